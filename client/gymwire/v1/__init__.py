@@ -1,0 +1,1 @@
+"""Generated stubs of the gymwire.v1 protocol."""

@@ -1,0 +1,135 @@
+from gymwire.v1 import environments_pb2 as _environments_pb2
+from gymwire.v1 import values_pb2 as _values_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PHASE_UNSPECIFIED: _ClassVar[Phase]
+    PHASE_RUNNING: _ClassVar[Phase]
+    PHASE_DONE: _ClassVar[Phase]
+    PHASE_FAILED: _ClassVar[Phase]
+    PHASE_LOST: _ClassVar[Phase]
+PHASE_UNSPECIFIED: Phase
+PHASE_RUNNING: Phase
+PHASE_DONE: Phase
+PHASE_FAILED: Phase
+PHASE_LOST: Phase
+
+class SnapshotFile(_message.Message):
+    __slots__ = ("format_version", "checksum", "size", "zstd")
+    FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    ZSTD_FIELD_NUMBER: _ClassVar[int]
+    format_version: int
+    checksum: bytes
+    size: int
+    zstd: bytes
+    def __init__(self, format_version: _Optional[int] = ..., checksum: _Optional[bytes] = ..., size: _Optional[int] = ..., zstd: _Optional[bytes] = ...) -> None: ...
+
+class Snapshot(_message.Message):
+    __slots__ = ("blocks",)
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    blocks: _containers.RepeatedCompositeFieldContainer[Block]
+    def __init__(self, blocks: _Optional[_Iterable[_Union[Block, _Mapping]]] = ...) -> None: ...
+
+class Block(_message.Message):
+    __slots__ = ("origin", "count", "columns", "state")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    origin: Origin
+    count: int
+    columns: _values_pb2.Value
+    state: SlotState
+    def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., count: _Optional[int] = ..., columns: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., state: _Optional[_Union[SlotState, _Mapping]] = ...) -> None: ...
+
+class Origin(_message.Message):
+    __slots__ = ("spec", "fingerprint", "method", "versions")
+    class VersionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    spec: _environments_pb2.EnvironmentSpec
+    fingerprint: bytes
+    method: _environments_pb2.SnapshotMethod
+    versions: _containers.ScalarMap[str, str]
+    def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., fingerprint: _Optional[bytes] = ..., method: _Optional[_Union[_environments_pb2.SnapshotMethod, str]] = ..., versions: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class SlotState(_message.Message):
+    __slots__ = ("data", "opaque", "operations", "digest", "phase", "last", "global_random")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    OPAQUE_FIELD_NUMBER: _ClassVar[int]
+    OPERATIONS_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    GLOBAL_RANDOM_FIELD_NUMBER: _ClassVar[int]
+    data: _values_pb2.Value
+    opaque: Opaque
+    operations: _containers.RepeatedScalarFieldContainer[bytes]
+    digest: int
+    phase: Phase
+    last: _values_pb2.Value
+    global_random: _values_pb2.Value
+    def __init__(self, data: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., opaque: _Optional[_Union[Opaque, _Mapping]] = ..., operations: _Optional[_Iterable[bytes]] = ..., digest: _Optional[int] = ..., phase: _Optional[_Union[Phase, str]] = ..., last: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., global_random: _Optional[_Union[_values_pb2.Value, _Mapping]] = ...) -> None: ...
+
+class Opaque(_message.Message):
+    __slots__ = ("zstd", "key_id", "signature")
+    ZSTD_FIELD_NUMBER: _ClassVar[int]
+    KEY_ID_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    zstd: bytes
+    key_id: str
+    signature: bytes
+    def __init__(self, zstd: _Optional[bytes] = ..., key_id: _Optional[str] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class Operation(_message.Message):
+    __slots__ = ("verb", "arguments")
+    class Verb(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        VERB_UNSPECIFIED: _ClassVar[Operation.Verb]
+        VERB_RESET: _ClassVar[Operation.Verb]
+        VERB_STEP: _ClassVar[Operation.Verb]
+        VERB_CALL: _ClassVar[Operation.Verb]
+        VERB_GET: _ClassVar[Operation.Verb]
+        VERB_SET: _ClassVar[Operation.Verb]
+        VERB_RENDER: _ClassVar[Operation.Verb]
+        VERB_RESEED: _ClassVar[Operation.Verb]
+    VERB_UNSPECIFIED: Operation.Verb
+    VERB_RESET: Operation.Verb
+    VERB_STEP: Operation.Verb
+    VERB_CALL: Operation.Verb
+    VERB_GET: Operation.Verb
+    VERB_SET: Operation.Verb
+    VERB_RENDER: Operation.Verb
+    VERB_RESEED: Operation.Verb
+    VERB_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    verb: Operation.Verb
+    arguments: _containers.RepeatedCompositeFieldContainer[_values_pb2.Value]
+    def __init__(self, verb: _Optional[_Union[Operation.Verb, str]] = ..., arguments: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ...) -> None: ...
+
+class SnapshotSource(_message.Message):
+    __slots__ = ("snapshot_id", "file", "indexes")
+    SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    INDEXES_FIELD_NUMBER: _ClassVar[int]
+    snapshot_id: str
+    file: bytes
+    indexes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, snapshot_id: _Optional[str] = ..., file: _Optional[bytes] = ..., indexes: _Optional[_Iterable[int]] = ...) -> None: ...
