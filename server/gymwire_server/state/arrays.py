@@ -1,0 +1,79 @@
+"""Pickles NumPy arrays so that views stay views."""
+
+import mmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Reduction = tuple[Any, ...]
+
+# From this size on it pays to look for one repeated value, as in the bounds of an image space.
+_LARGE_BYTES = 8192
+
+
+def root_of(array: Array) -> Array:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def reduce_view(view: Array, owner: Any, start: int) -> Reduction:
+    """Rebuild `view` over the copy of `owner`, whose memory begins at the address `start`."""
+    offset = address_of(view) - start
+    return _view, (owner, offset, view.shape, view.strides, view.dtype, view.flags.writeable)
+
+
+def reduce_array(array: Array) -> Reduction | None:
+    """Say how to rebuild `array`, or return None if its memory cannot be copied faithfully."""
+    if array.base is not None and array.size:
+        root = root_of(array)
+        if root is not array:
+            if array.dtype.hasobject:
+                return None
+            if root.flags.forc or _is_dense(root):
+                return reduce_view(array, root, address_of(root))
+        owner = root.base.obj if isinstance(root.base, memoryview) else root.base
+        if isinstance(owner, bytearray):
+            return reduce_view(array, owner, address_of(np.frombuffer(owner, np.uint8)))
+        if array.flags.writeable and (isinstance(owner, mmap.mmap) or hasattr(owner, "__array_interface__")):
+            return None
+    if array.dtype.hasobject:
+        return tuple(array.__reduce__())
+    dtype = array.dtype.str if array.dtype.isbuiltin == 1 else array.dtype
+    # The order of the axes in memory decides the order of a sum, and so its last bits.
+    strides = None if array.flags.c_contiguous or not _is_dense(array) else array.strides
+    content = array.tobytes() if strides is None else array.ravel("K").tobytes()
+    if len(content) >= _LARGE_BYTES and content.startswith(memoryview(content)[array.itemsize :]):
+        content = content[: array.itemsize]
+    return _array, (content, dtype, array.shape, strides, array.flags.writeable)
+
+
+def _is_dense(array: Array) -> bool:
+    return bool(array.transpose(np.argsort(array.strides)[::-1]).flags.c_contiguous)
+
+
+def _array(
+    content: bytes, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...] | None, writeable: bool
+) -> Array:
+    array: Array = np.ndarray(shape, dtype, strides=strides)
+    if array.nbytes:
+        array.ravel("K")[:] = np.frombuffer(content, dtype)
+    if not writeable:
+        array.flags.writeable = False
+    return array
+
+
+def _view(
+    owner: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, writeable: bool
+) -> Array:
+    memory = owner.ravel("K") if isinstance(owner, np.ndarray) else owner
+    view: Array = np.ndarray(shape, dtype, memory, offset, strides)
+    if not writeable:
+        view.flags.writeable = False
+    return view

@@ -1,0 +1,211 @@
+"""Copies the attributes of an environment's layers, with adapters for their native parts."""
+
+import sys
+from typing import Any
+
+from gymwire_server.state import graph
+from gymwire_server.state.adapters import adapter_for, call_hook
+from gymwire_server.state.arrays import Array, Reduction, address_of, reduce_view
+from gymwire_server.state.base import Commit, MethodName, State, StateError, UncopyableError, refusing
+from gymwire_server.state.classes import (
+    native_base,
+    package_of,
+    read_attributes,
+    short_name,
+    write_attributes,
+)
+from gymwire_server.state.drawing import drawing_companions, handle_names
+from gymwire_server.state.layers import (
+    CONSTRUCTION_RECORDS,
+    all_layers,
+    is_display_wrapper,
+    links_of,
+    spaces_of,
+)
+
+# Lambdas travel as bytecode, which only the same version of Python can run.
+_HEADER = b"gymwire copy 1, %s\n" % str(sys.implementation.cache_tag).encode()
+
+
+class Layers:
+    """The layers of one environment, as a source or a target of a copy."""
+
+    def __init__(self, env: Any, outside: Any = None) -> None:
+        """Copy only the layers around `outside`, if it is given."""
+        everything = all_layers(env)
+        self._displays = [layer for layer in everything if is_display_wrapper(layer)]
+        self._all = [layer for layer in everything if not is_display_wrapper(layer)]
+        depth = next((index for index, layer in enumerate(self._all) if layer is outside), None)
+        self._copied = self._all[:depth]
+        self._names = [type(layer).__name__ for layer in self._all]
+
+    def dump(self, extra: Any = None) -> bytes:
+        """Serialise the layers, and `extra` along with them."""
+        anchors: dict[int, Any] = {id(layer): ("layer", index) for index, layer in enumerate(self._all)}
+        records, spaces = [], []
+        for index, layer in enumerate(self._copied):
+            if native_base(type(layer)) is not object and adapter_for(type(layer)) is None:
+                raise UncopyableError(f"extends the native class {short_name(native_base(type(layer)))}")
+            attributes = read_attributes(layer)
+            handles = handle_names(layer)
+            adapter = adapter_for(type(layer))
+            for name in adapter.attributes if adapter else ():
+                if attributes.get(name) is not None:
+                    anchors[id(attributes[name])] = ("attribute", index, name)
+            for name in handles | _never_copied(layer):
+                attributes.pop(name, None)
+            saved = adapter.capture(layer) if adapter else None
+            records.append((attributes, sorted(handles), vars(layer).get("render_mode"), saved))
+        for index, layer in enumerate(self._all):
+            for path, space in spaces_of(layer):
+                if id(space) not in anchors:
+                    anchors[id(space)] = ("space", index, path, type(space))
+                    spaces.append((space, read_attributes(space)))
+        frames = [vars(display).get("frame_list") for display in self._displays]
+        try:
+            pickled = self._writer(anchors).write((records, spaces, frames, extra))
+        except graph.HandleError as error:
+            holders = [record[0] for record in records] + [{"a space": spaces, "its settings": extra}]
+            raise UncopyableError(self._explain(error, holders, anchors)) from None
+        except RecursionError:
+            raise UncopyableError("holds objects that are nested too deeply") from None
+        return b"".join((_HEADER, self._signature(), pickled))
+
+    def stage(self, opaque: bytes) -> tuple[Commit, Any]:
+        """Return the call that makes the layers as they were at `dump`, and its `extra`."""
+        prefix = _HEADER + self._signature()
+        if not opaque.startswith(prefix):
+            theirs = "; ".join(opaque[:4096].decode(errors="replace").split("\n")[:2])
+            ours = "; ".join(prefix.decode().split("\n")[:2])
+            raise StateError(
+                f"The snapshot is for [{theirs[:400]}], and this is [{ours}]. "
+                "Restore it with the same environment, wrappers and version of Python."
+            )
+        pickled = memoryview(opaque)[len(prefix) :]
+        records, spaces, frames, extra = graph.read(pickled, self._all, _Resolver(self._all))
+        contents = list(spaces)
+        native_commits = []
+        for layer, (attributes, handles, render_mode, saved) in zip(self._copied, records, strict=True):
+            adapter = adapter_for(type(layer))
+            if adapter is not None:
+                native_commits.append(adapter.stage(layer, saved))
+            contents.append((layer, _merged(layer, attributes, set(handles), render_mode)))
+
+        def commit() -> None:
+            for obj, attributes in contents:
+                write_attributes(obj, attributes)
+            for native_commit in native_commits:
+                native_commit()
+            for display in self._displays:
+                if "frame_list" in vars(display):
+                    display.frame_list = next((found for found in frames if found is not None), [])
+
+        return commit, extra
+
+    def _signature(self) -> bytes:
+        return " > ".join(self._names).encode() + b"\n"
+
+    def _writer(self, anchors: dict[int, Any]) -> graph.Writer:
+        return graph.Writer(self._all, anchors, self._reduce_borrowed)
+
+    def _reduce_borrowed(self, array: Array) -> Reduction | None:
+        for layer in self._copied:
+            lender = call_hook(layer, "lender", array)
+            if lender is not None:
+                holder = getattr(layer, lender[0])
+                rebuild, arguments = reduce_view(array, None, address_of(getattr(holder, lender[1])))
+                return _borrow, (holder, lender[1], rebuild, arguments[1:])
+        return None
+
+    def _explain(
+        self, error: graph.HandleError, holders: list[dict[str, Any]], anchors: dict[int, Any]
+    ) -> str:
+        """Find the attribute at fault, by writing them one at a time."""
+        faults = []
+        for name, value in (item for holder in holders for item in holder.items()):
+            try:
+                self._writer(anchors).write(value)
+            except graph.HandleError as fault:
+                # A bare pointer says less than the object around it.
+                is_pointer = fault.handle_type.__name__ in ("SwigPyObject", "_CDataBase", "__CDataGCP")
+                shown = (
+                    type(value) if is_pointer and package_of(type(value)) != "builtins" else fault.handle_type
+                )
+                faults.append((package_of(shown) == "pygame", f"holds a {short_name(shown)} in `{name}`"))
+        fallback = (True, f"holds a {short_name(error.handle_type)}")
+        return min(faults, key=lambda fault: fault[0], default=fallback)[1]
+
+
+def _borrow(holder: Any, field: str, rebuild: Any, arguments: tuple[Any, ...]) -> Any:
+    return rebuild(getattr(holder, field), *arguments)
+
+
+def _never_copied(layer: Any) -> set[str]:
+    adapter = adapter_for(type(layer))
+    names = {*CONSTRUCTION_RECORDS, *links_of(layer), *(adapter.attributes if adapter else ())}
+    # An environment may use this name for something of its own.
+    if type(vars(layer).get("spec")).__name__ not in ("EnvSpec", "NoneType"):
+        names.remove("spec")
+    return names
+
+
+def _merged(layer: Any, incoming: dict[str, Any], handles: set[str], render_mode: Any) -> dict[str, Any]:
+    """The attributes that `layer` gets: those of the source, and its own means of drawing."""
+    own = vars(layer)
+    own_handles = handle_names(layer)
+    kept = own_handles | handles | _never_copied(layer)
+    if own_handles != handles or own.get("render_mode") != render_mode:
+        kept |= drawing_companions(layer, incoming)
+    for name in kept:
+        if name in own:
+            incoming[name] = own[name]
+        else:
+            incoming.pop(name, None)
+    return incoming
+
+
+class _Resolver:
+    """Finds the target's object for each anchor of the source."""
+
+    def __init__(self, layers: list[Any]) -> None:
+        self._layers = layers
+        self._spaces = {
+            (index, path): space for index, layer in enumerate(layers) for path, space in spaces_of(layer)
+        }
+        self._claimed: set[int] = set()
+
+    def __call__(self, key: tuple[Any, ...]) -> Any:
+        kind, index, *rest = key
+        if kind == "layer":
+            return self._layers[index]
+        if kind == "attribute":
+            return vars(self._layers[index])[rest[0]]
+        # Spaces are refilled in place, because callers and caches hold on to them.
+        path, cls = rest
+        space = self._spaces.get((index, path))
+        if type(space) is not cls or id(space) in self._claimed:
+            return object.__new__(cls)
+        self._claimed.add(id(space))
+        return space
+
+
+class AttributeCopy:
+    """The "copy" and "adapter" methods, which differ only in whether some layer has an adapter."""
+
+    def __init__(self, name: MethodName, reason: str) -> None:
+        self.name = name
+        self.reason = reason
+
+    def attach(self, env: Any) -> None:
+        for layer in all_layers(env):
+            call_hook(layer, "attach")
+
+    def capture(self, env: Any) -> State:
+        with refusing("capture the environment"):
+            return State(opaque=Layers(env).dump())
+
+    def stage(self, env: Any, state: State) -> Commit:
+        if state.opaque is None:
+            raise StateError(f"The snapshot has no payload for the {self.name} method.")
+        with refusing("load the snapshot"):
+            return Layers(env).stage(state.opaque)[0]

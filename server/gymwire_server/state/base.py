@@ -1,0 +1,72 @@
+"""The types that every snapshot method shares."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+Commit = Callable[[], None]
+MethodName = Literal["clone_state", "adapter", "copy", "replay"]
+
+ADVICE = (
+    "Give the class `gymwire_snapshot = True` with clone_state() and restore_state(state), "
+    "or register an adapter for it."
+)
+
+
+class StateError(Exception):
+    """The state cannot be captured, restored or reseeded exactly."""
+
+
+class UncopyableError(StateError):
+    """Some part of the environment is beyond a copy. `reason` says which, in one line."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"The environment {reason}, so it cannot be copied exactly. {ADVICE}")
+        self.reason = reason
+
+
+@dataclass
+class State:
+    """One environment at one moment.
+
+    `data` is a plain tree, and is validated when it comes back. `opaque` is unpickled, so it
+    must only come back from a trusted source.
+    """
+
+    data: Any = None
+    opaque: bytes | None = None
+
+
+class Method(Protocol):
+    """How all the instances of one environment spec are captured and restored."""
+
+    @property
+    def name(self) -> MethodName: ...
+
+    @property
+    def reason(self) -> str:
+        """Why this method was chosen, in one line."""
+
+    def attach(self, env: Any) -> None:
+        """Prepare a new instance, before its first reset."""
+
+    def capture(self, env: Any) -> State:
+        """Return the state of `env`, which goes on as if nothing had happened."""
+
+    def stage(self, env: Any, state: State) -> Commit:
+        """Do all that can fail, leaving `env` as it is; return the call that restores it in place.
+
+        Call the result at most once, and before `env` is used again.
+        """
+
+
+@contextmanager
+def refusing(action: str) -> Iterator[None]:
+    """Turn whatever an environment's own code raises into a refusal."""
+    try:
+        yield
+    except StateError:
+        raise
+    except Exception as error:
+        raise StateError(f"Could not {action}: {type(error).__name__}: {error}") from error

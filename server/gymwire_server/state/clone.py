@@ -1,0 +1,107 @@
+"""The "clone_state" method, for classes that save and restore themselves."""
+
+from typing import Any
+
+from gymwire_server.state.base import Commit, MethodName, State, refusing
+from gymwire_server.state.bytecode import attribute_use
+from gymwire_server.state.layers import AS_BUILT, CONSTRUCTION_RECORDS, simulator_of
+from gymwire_server.state.plain import OwnGenerators, copy_plain, fields, np_random_names
+from gymwire_server.state.wrapper_state import capture_wrappers, stage_wrappers
+
+_COVERED_ELSEWHERE = CONSTRUCTION_RECORDS | {"np_random", "_np_random", "_np_random_seed"}
+_SCALARS = (bool, int, float, str)
+
+
+def opts_in(simulator: Any) -> bool:
+    return getattr(type(simulator), "gymwire_snapshot", False) is True
+
+
+class CloneState:
+    name: MethodName = "clone_state"
+    reason = "the class sets `gymwire_snapshot = True`"
+
+    def attach(self, env: Any) -> None:
+        simulator = simulator_of(env)
+        vars(simulator).setdefault(AS_BUILT, _settings(simulator))
+
+    def capture(self, env: Any) -> State:
+        simulator = simulator_of(env)
+        with refusing("capture the environment"):
+            wrappers = capture_wrappers(env, extra=_changed_settings(simulator))
+            data = {
+                "simulator": copy_plain(simulator.clone_state(), "The result of clone_state()"),
+                "generators": OwnGenerators(simulator, np_random_names(simulator)).capture(),
+                "wrappers": wrappers.data,
+            }
+        return State(data, wrappers.opaque)
+
+    def stage(self, env: Any, state: State) -> Commit:
+        simulator = simulator_of(env)
+        generators = OwnGenerators(simulator, np_random_names(simulator))
+        with refusing("load the snapshot"):
+            saved, generator_data, wrapper_data = fields(state.data, "simulator", "generators", "wrappers")
+            parsed = generators.parse(generator_data)
+            commit_wrappers, changed = stage_wrappers(env, State(wrapper_data, state.opaque))
+            _rehearse(simulator, generators, saved, changed or {})
+            saved = copy_plain(saved, "The snapshot")
+
+        def commit() -> None:
+            _apply_settings(simulator, changed or {})
+            simulator.restore_state(saved)
+            generators.load(*parsed)
+            commit_wrappers()
+
+        return commit
+
+
+def _rehearse(simulator: Any, generators: OwnGenerators, saved: Any, changed: dict[str, Any]) -> None:
+    """Restore and go back, since only restore_state() knows what it accepts."""
+    trial = copy_plain(saved, "The snapshot")
+    backup = copy_plain(simulator.clone_state(), "The result of clone_state()")
+    generator_backup = generators.capture()
+    attributes = dict(vars(simulator))
+    try:
+        _apply_settings(simulator, changed)
+        simulator.restore_state(trial)
+    finally:
+        vars(simulator).clear()
+        vars(simulator).update(attributes)
+        simulator.restore_state(backup)
+        generators.load(*generators.parse(generator_backup))
+
+
+def _settings(simulator: Any) -> dict[str, Any]:
+    """The attributes that the class never reassigns, and that clone_state() may well leave out."""
+    left_out = attribute_use(type(simulator)).reassigned
+    return {
+        name: value
+        for name, value in vars(simulator).items()
+        if name not in left_out and name not in _COVERED_ELSEWHERE
+    }
+
+
+def _changed_settings(simulator: Any) -> dict[str, Any]:
+    """The settings that were assigned from outside, as set_attr does."""
+    built = vars(simulator).get(AS_BUILT)
+    if built is None:
+        return {}
+    return {
+        name: value
+        for name, value in _settings(simulator).items()
+        if name not in built or not _same(value, built[name])
+    }
+
+
+def _same(first: Any, second: Any) -> bool:
+    return first is second or (type(first) is type(second) and type(first) in _SCALARS and first == second)
+
+
+def _apply_settings(simulator: Any, changed: dict[str, Any]) -> None:
+    own = vars(simulator)
+    for name in _changed_settings(simulator):
+        built = own[AS_BUILT]
+        if name in built:
+            own[name] = built[name]
+        else:
+            del own[name]
+    own.update(changed)

@@ -1,0 +1,93 @@
+"""Names the classes and functions that cannot be imported, such as those of a notebook.
+
+A copy of such a class would be another class, and `isinstance` or a comparison with an enum member
+would quietly turn false after a restore. So they are looked up in the target's own code instead.
+"""
+
+import sys
+from collections import Counter
+from functools import lru_cache
+from types import FunctionType
+from typing import Any
+
+from gymwire_server.state.bytecode import function_behind, nested_code
+
+Key = tuple[str, int]
+
+
+def is_importable(definition: Any) -> bool:
+    # Another process has another __main__.
+    found: Any = None if definition.__module__ == "__main__" else sys.modules.get(definition.__module__)
+    for part in definition.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is definition
+
+
+def global_names(function: FunctionType) -> list[str]:
+    names = (name for code in nested_code(function.__code__) for name in code.co_names)
+    return [name for name in dict.fromkeys(names) if name in function.__globals__]
+
+
+class Catalogue:
+    """Every definition that some roots lead to, under a key that holds in any process."""
+
+    def __init__(self, roots: tuple[Any, ...]) -> None:
+        self.by_key: dict[Key, Any] = {}
+        self.keys: dict[int, Key] = {}
+        self.namespace_keys: dict[int, Key] = {}
+        namesakes: Counter[str] = Counter()
+        pending = [(root, "") for root in roots]
+        seen: set[int] = set()
+        for item, global_name in pending:
+            if id(item) in seen:
+                continue
+            seen.add(id(item))
+            if isinstance(item, type | FunctionType):
+                if is_importable(item):
+                    continue
+                name = item.__qualname__
+            elif global_name and (type(item) is object or not is_importable(type(item))):
+                name = global_name  # A constant, which the code may compare by identity.
+            else:
+                name = ""
+            if name:
+                key = (name, namesakes[name])
+                namesakes[name] += 1
+                self.by_key[key] = item
+                self.keys[id(item)] = key
+                if isinstance(item, FunctionType):
+                    self.namespace_keys.setdefault(id(item.__globals__), key)
+            pending.extend(_leads_to(item))
+
+
+def _leads_to(item: Any) -> list[tuple[Any, str]]:
+    if isinstance(item, type):
+        members = [(name, value) for name, value in sorted(vars(item).items()) if name != "_abc_impl"]
+        return [(base, "") for base in item.__bases__] + [
+            (function_behind(value) or value, name) for name, value in members
+        ]
+    if isinstance(item, FunctionType):
+        found = [(item.__globals__[name], name) for name in global_names(item)]
+        for cell in item.__closure__ or ():
+            try:
+                if isinstance(cell.cell_contents, type | FunctionType):
+                    found.append((cell.cell_contents, ""))
+            except ValueError:  # The variable is not bound yet.
+                continue
+        return found
+    if type(item) in (list, tuple, dict):
+        return [(value, "") for value in (item.values() if type(item) is dict else item)]
+    return [(type(item), "")]
+
+
+_cached_catalogue = lru_cache(maxsize=64)(Catalogue)
+
+
+def catalogue_for(layers: list[Any]) -> Catalogue:
+    """Catalogue the classes of `layers`, and those of the arguments that they were built with."""
+    roots: list[Any] = [type(layer) for layer in layers]
+    for layer in layers:
+        spec_arguments = getattr(vars(layer).get("spec"), "kwargs", {})
+        for value in (*spec_arguments.values(), *vars(layer).get("_saved_kwargs", {}).values()):
+            roots.append(value if isinstance(value, type | FunctionType) else type(value))
+    return _cached_catalogue(tuple(root for root in roots if not is_importable(root)))
