@@ -170,12 +170,14 @@ class Space(_message.Message):
         characters: _containers.RepeatedScalarFieldContainer[str]
         def __init__(self, min_length: _Optional[int] = ..., max_length: _Optional[int] = ..., characters: _Optional[_Iterable[str]] = ...) -> None: ...
     class Mapping(_message.Message):
-        __slots__ = ("keys", "spaces")
+        __slots__ = ("keys", "spaces", "sort_keys")
         KEYS_FIELD_NUMBER: _ClassVar[int]
         SPACES_FIELD_NUMBER: _ClassVar[int]
+        SORT_KEYS_FIELD_NUMBER: _ClassVar[int]
         keys: _containers.RepeatedCompositeFieldContainer[Value]
         spaces: _containers.RepeatedCompositeFieldContainer[Space]
-        def __init__(self, keys: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., spaces: _Optional[_Iterable[_Union[Space, _Mapping]]] = ...) -> None: ...
+        sort_keys: bool
+        def __init__(self, keys: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., spaces: _Optional[_Iterable[_Union[Space, _Mapping]]] = ..., sort_keys: bool = ...) -> None: ...
     class Spaces(_message.Message):
         __slots__ = ("spaces",)
         SPACES_FIELD_NUMBER: _ClassVar[int]

@@ -1,0 +1,152 @@
+"""Checks and splits actions. Nothing is cast or clipped: an action arrives as it was given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gymwire.errors import InvalidRequest
+from gymwire.wire.spaces import ARRAY_SPACES, AnySpace
+from gymwire.wire.tensors import Array
+from gymwire.wire.values import foreign_array
+
+# Names the action in a row, for an error message.
+Namer = Callable[[int], str]
+
+
+def check_action(space: AnySpace, action: Any, name: str) -> None:
+    """Raises `InvalidRequest` unless the action has the space's form and discrete ranges."""
+    if type(action) in (int, np.int64) and type(space) is spaces.Discrete:
+        if int(space.start) <= action < int(space.start) + int(space.n):
+            return
+    if isinstance(space, ARRAY_SPACES):
+        _check_rows(space, _as_array(action, name)[None], lambda _: name)
+    elif isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in _parts(space, action, name):
+            check_action(part, action[key], f"{name}[{key!r}]")
+    elif isinstance(space, spaces.Text) and not isinstance(action, str):
+        raise InvalidRequest(f"{name} must be text, but is a {type(action).__name__}")
+
+
+def check_batch(space: AnySpace, batch: Any, count: int, namer: Namer, rows: Array | None = None) -> None:
+    """Checks a batch of `count` actions. With `rows`, the values of other rows are not looked at."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in _parts(space, batch, "the batch of actions"):
+            check_batch(part, batch[key], count, lambda row: f"{namer(row)}[{key!r}]", rows)  # noqa: B023
+        return
+    _check_length(batch, count)
+    if isinstance(batch, np.ndarray) and batch.dtype != object and isinstance(space, ARRAY_SPACES):
+        if rows is None:
+            _check_rows(space, batch, namer)
+        else:
+            _check_rows(space, batch[rows], lambda row: namer(int(rows[row])))
+    else:
+        for row in range(count) if rows is None else rows:
+            check_action(space, batch[row], namer(row))
+
+
+def take_rows(space: AnySpace, batch: Any, rows: slice | Sequence[int] | Array) -> Any:
+    """Some rows of a checked batch, as a batch."""
+    if isinstance(space, spaces.Dict):
+        return {key: take_rows(part, batch[key], rows) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(take_rows(part, batch[index], rows) for index, part in enumerate(space.spaces))
+    if isinstance(rows, slice) or isinstance(batch, np.ndarray):
+        return batch[rows]
+    return [batch[row] for row in rows]
+
+
+def split_batch(space: AnySpace, batch: Any, count: int) -> list[Any]:
+    """The actions of a checked batch, as `SyncVectorEnv` hands them to its environments."""
+    if isinstance(space, spaces.Dict):
+        keys = _batched_key_order(space)
+        columns = [split_batch(space[key], batch[key], count) for key in keys]
+        return [{key: column[row] for key, column in zip(keys, columns, strict=True)} for row in range(count)]
+    if isinstance(space, spaces.Tuple):
+        columns = [split_batch(part, batch[index], count) for index, part in enumerate(space.spaces)]
+        return [tuple(column[row] for column in columns) for row in range(count)]
+    return list(batch)
+
+
+def to_numpy(batch: Any) -> Any:
+    """Replaces Torch and JAX arrays, at any depth, with NumPy ones."""
+    if isinstance(batch, np.ndarray):
+        return batch
+    if isinstance(batch, dict):
+        return {key: to_numpy(part) for key, part in batch.items()}
+    if type(batch) in (list, tuple):
+        return type(batch)(map(to_numpy, batch))
+    array = foreign_array(batch)
+    return batch if array is None else array
+
+
+def _batched_key_order(space: spaces.Dict) -> list[Any]:
+    try:
+        return sorted(space.spaces) if getattr(space, "sort_keys", True) else list(space.spaces)
+    except TypeError:
+        return list(space.spaces)
+
+
+def _parts(space: spaces.Dict | spaces.Tuple, action: Any, name: str) -> list[tuple[Any, AnySpace]]:
+    if isinstance(space, spaces.Dict):
+        if not isinstance(action, dict) or action.keys() != space.spaces.keys():
+            got = f"has the keys {list(action)}" if isinstance(action, dict) else f"is a {type(action).__name__}"
+            raise InvalidRequest(f"{name} must be a dict with the keys {list(space.spaces)}, but {got}")
+        return list(space.spaces.items())
+    if _length(action) != len(space.spaces):
+        raise InvalidRequest(f"{name} must be a tuple of {len(space.spaces)} parts, but is {_sketch(action)}")
+    return list(enumerate(space.spaces))
+
+
+def _length(value: Any) -> int | None:
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
+        return len(value)
+    return None
+
+
+def _check_length(batch: Any, count: int) -> None:
+    if _length(batch) != count:
+        raise InvalidRequest(f"expected a batch of {count} actions, one for each slot, but got {_sketch(batch)}")
+
+
+def _sketch(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"an array of shape {value.shape}"
+    if isinstance(value, list | tuple):
+        return f"a {type(value).__name__} of {len(value)}"
+    return f"a single {type(value).__name__}"
+
+
+def _as_array(action: Any, name: str) -> Array:
+    try:
+        return np.asarray(action)
+    except ValueError:
+        raise InvalidRequest(f"{name} must be an array, but its rows differ in length") from None
+
+
+def _check_rows(space: AnySpace, rows: Array, namer: Namer) -> None:
+    if not len(rows):
+        return
+    if rows.shape[1:] != space.shape:
+        raise InvalidRequest(f"{namer(0)} must have shape {space.shape} for {space}, but has {rows.shape[1:]}")
+    whole = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    if rows.dtype.kind not in ("biu" if whole else "biuf"):
+        wanted = "integers" if whole else "numbers"
+        raise InvalidRequest(f"{namer(0)} must be made of {wanted} for {space}, but is {rows[0]!r:.80}")
+    if isinstance(space, spaces.Discrete):
+        low, high = int(space.start), int(space.start) + int(space.n) - 1
+        if low <= int(np.minimum.reduce(rows)) and int(np.maximum.reduce(rows)) <= high:
+            return
+        outside = (rows < low) | (rows > high)
+    elif isinstance(space, spaces.MultiDiscrete):
+        outside = (rows < space.start) | (rows > space.start + (space.nvec - 1))
+    elif isinstance(space, spaces.MultiBinary):
+        outside = (rows != 0) & (rows != 1)
+    else:
+        return
+    if outside.any():
+        row = int(np.argwhere(outside)[0][0])
+        raise InvalidRequest(f"{namer(row)} is {rows[row].tolist()!r:.80}, which is outside {space}")

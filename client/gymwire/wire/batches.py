@@ -1,0 +1,157 @@
+"""The results of many slots as columns: built in shards by workers, joined by whoever reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from gymwire.v1 import environments_pb2 as pb
+from gymwire.v1.values_pb2 import Tensor, Value
+from gymwire.wire.infos import encode_vector_infos, merge_infos
+from gymwire.wire.spaces import ARRAY_SPACES, AnySpace
+from gymwire.wire.tensors import DTYPES, Array, decode_tensor, encode_tensor
+from gymwire.wire.values import ENCODER, Encoder, decode
+
+
+def stack(space: AnySpace, samples: Sequence[Any]) -> Any:
+    """A batch of samples, cast as `SyncVectorEnv` casts them. A None gives a row of zeros."""
+    if isinstance(space, ARRAY_SPACES):
+        try:
+            batch = np.array(samples)
+            if batch.dtype == space.dtype and batch.shape[1:] == space.shape:
+                return batch
+        except ValueError:
+            pass
+        zero = np.zeros(space.shape or (), space.dtype)
+        filled = [zero if sample is None else sample for sample in samples]
+        return concatenate(space, filled, create_empty_array(space, len(samples)))
+    if isinstance(space, spaces.Dict):
+        return {key: stack(part, _pick(samples, key)) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(stack(part, _pick(samples, index)) for index, part in enumerate(space.spaces))
+    return list(samples)
+
+
+def _pick(samples: Sequence[Any], key: Any) -> list[Any]:
+    return [None if sample is None else sample[key] for sample in samples]
+
+
+def set_slots(batch: pb.Batch, slots: Sequence[int]) -> None:
+    batch.count, batch.first_slot = len(slots), slots[0]
+    if slots[-1] - slots[0] + 1 != len(slots):
+        batch.slots.extend(slots)
+
+
+def slots_of(batches: Sequence[pb.Batch]) -> list[int]:
+    return [
+        slot for batch in batches for slot in batch.slots or range(batch.first_slot, batch.first_slot + batch.count)
+    ]
+
+
+@dataclass(slots=True)
+class Columns:
+    """One agent's results over some rows. After a reset there are no rewards or flags."""
+
+    observations: Any
+    rewards: Array | None = None
+    terminated: Array | None = None
+    truncated: Array | None = None
+    infos: dict[Any, Any] = field(default_factory=dict)
+    alive: Array | None = None
+
+    def encode(self, message: pb.Columns, encoder: Encoder) -> None:
+        encoder.value(message.observations, self.observations)
+        if self.rewards is not None:
+            assert self.terminated is not None and self.truncated is not None
+            encode_tensor(message.rewards, self.rewards, encoder.compressor)
+            encode_tensor(message.terminated, self.terminated)
+            encode_tensor(message.truncated, self.truncated)
+        if self.infos:
+            encode_vector_infos(message.infos, self.infos, encoder)
+
+
+def join_columns(shards: Sequence[pb.Columns], counts: Sequence[int], leaf: type = tuple) -> Columns:
+    """Joins shards. `leaf` holds the samples of a space that does not stack."""
+    first = shards[0]
+    if first.HasField("native_infos"):
+        joined = Columns(decode(first.observations), infos=decode(first.native_infos))
+    else:
+        joined = Columns(join_values([shard.observations for shard in shards], leaf))
+        start, total = 0, sum(counts)
+        for shard, count in zip(shards, counts, strict=True):
+            if shard.infos:
+                merge_infos(joined.infos, shard.infos, range(start, start + count), total)
+            start += count
+    if first.HasField("rewards"):
+        joined.rewards = join_tensors([shard.rewards for shard in shards])
+        joined.terminated = join_tensors([shard.terminated for shard in shards])
+        joined.truncated = join_tensors([shard.truncated for shard in shards])
+    return joined
+
+
+def join_agents(batches: Sequence[pb.Batch], leaf: type = tuple) -> dict[Any, Columns]:
+    """Joins the shards of a pool of games. Every shard lists the same agents."""
+    counts = [batch.count for batch in batches]
+    joined = {}
+    for parts in zip(*(batch.agents for batch in batches), strict=True):
+        columns = joined[decode(parts[0].agent)] = join_columns([part.columns for part in parts], counts, leaf)
+        columns.alive = join_tensors([part.alive for part in parts])
+    return joined
+
+
+def join_values(shards: Sequence[Value], leaf: type) -> Any:
+    kind = shards[0].WhichOneof("kind")
+    if kind == "tensor":
+        return join_tensors([shard.tensor for shard in shards])
+    if kind == "dict":
+        groups = zip(*(shard.dict.entries for shard in shards), strict=True)
+        return {decode(group[0].key): join_values([entry.value for entry in group], leaf) for group in groups}
+    if kind == "tuple":
+        parts = zip(*(shard.tuple.items for shard in shards), strict=True)
+        return tuple(join_values(group, leaf) for group in parts)
+    return leaf(decode(item) for shard in shards for item in shard.list.items)
+
+
+def join_tensors(shards: Sequence[Tensor]) -> Array:
+    first = shards[0]
+    if len(shards) == 1:
+        return decode_tensor(first)
+    counts = [shard.shape[0] for shard in shards]
+    shape, dtype = (sum(counts), *first.shape[1:]), DTYPES[first.dtype]
+    if all(pieces := [shard.data for shard in shards]):
+        return np.frombuffer(b"".join(pieces), dtype).reshape(shape).copy()
+    joined, start = np.empty(shape, dtype), 0
+    for shard, count in zip(shards, counts, strict=True):
+        decode_tensor(shard, out=joined[start : start + count])
+        start += count
+    return joined
+
+
+def encode_agents(batch: pb.Batch, agents: dict[Any, Columns], encoder: Encoder) -> None:
+    for agent, columns in agents.items():
+        assert columns.alive is not None
+        part = batch.agents.add()
+        encoder.value(part.agent, agent)
+        encode_tensor(part.alive, columns.alive)
+        columns.encode(part.columns, encoder)
+
+
+def merge_batches(results: pb.Results, encoder: Encoder = ENCODER) -> None:
+    """Replaces the shards of a reply with one batch."""
+    batches = results.batches
+    if len(batches) < 2:
+        return
+    merged = pb.Batch()
+    set_slots(merged, slots_of(batches))
+    if batches[0].agents:
+        encode_agents(merged, join_agents(batches, list), encoder)
+    else:
+        shards, counts = [batch.columns for batch in batches], [batch.count for batch in batches]
+        join_columns(shards, counts, list).encode(merged.columns, encoder)
+    del batches[:]
+    batches.append(merged)

@@ -1,0 +1,105 @@
+"""Snapshot files, and picking slots out of snapshots."""
+
+from __future__ import annotations
+
+import bisect
+import hashlib
+import itertools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from gymwire.errors import GymwireError, InvalidRequest, SnapshotError
+from gymwire.v1 import snapshots_pb2 as pb
+from gymwire.wire.tensors import Array, Budget, compress, decompress_into
+from gymwire.wire.values import ENCODER, Decoder
+
+MAGIC = b"GYMWIRE\n"
+FORMAT_VERSION = 1
+DEFAULT_MAX_BYTES = 1 << 30
+_MAX_SLOTS = 1 << 24
+
+
+def pack(body: bytes) -> bytes:
+    """The file that holds an encoded `Snapshot`."""
+    frame = compress(body)
+    checksum = hashlib.sha256(frame).digest()
+    envelope = pb.SnapshotFile(format_version=FORMAT_VERSION, checksum=checksum, size=len(body), zstd=frame)
+    return MAGIC + envelope.SerializeToString()
+
+
+def unpack(file: bytes, max_bytes: int = DEFAULT_MAX_BYTES) -> pb.Snapshot:
+    """Checks and opens a file. Nothing in it is unpickled or run."""
+    if not file.startswith(MAGIC):
+        raise SnapshotError("this is not a gymwire snapshot, or it is truncated: it does not start with GYMWIRE")
+    try:
+        envelope = pb.SnapshotFile.FromString(file[len(MAGIC) :])
+    except DecodeError:
+        raise SnapshotError("the snapshot is truncated or altered: its envelope cannot be read") from None
+    if envelope.format_version > FORMAT_VERSION:
+        raise SnapshotError(
+            f"the snapshot has the newer format version {envelope.format_version}, and this gymwire reads "
+            f"up to {FORMAT_VERSION}: upgrade gymwire"
+        )
+    frame = envelope.zstd
+    if not envelope.format_version or hashlib.sha256(frame).digest() != envelope.checksum:
+        raise SnapshotError("the snapshot is truncated or altered: its checksum does not match")
+    if envelope.size > max_bytes:
+        raise SnapshotError(
+            f"the snapshot expands to {envelope.size} bytes, more than max_decompressed_bytes ({max_bytes})"
+        )
+    # Untouched pages cost nothing, so a false size allocates no real memory.
+    body = np.empty(envelope.size, np.uint8)
+    try:
+        decompress_into(frame, body)
+        snapshot = pb.Snapshot.FromString(body.tobytes())
+    except (InvalidRequest, DecodeError) as error:
+        raise SnapshotError(f"the snapshot is altered: {error}") from None
+    if not 0 < count_slots(snapshot) <= _MAX_SLOTS or not all(block.count for block in snapshot.blocks):
+        raise SnapshotError("the snapshot is altered: its number of slots is impossible")
+    return snapshot
+
+
+def count_slots(snapshot: pb.Snapshot) -> int:
+    return sum(block.count for block in snapshot.blocks)
+
+
+def read_columns(block: pb.Block, max_bytes: int = DEFAULT_MAX_BYTES) -> dict[str, Array]:
+    """The state of a run of built-in slots."""
+    try:
+        columns = Decoder(Budget(max_bytes, max_bytes)).value(block.columns)
+    except GymwireError as error:
+        raise SnapshotError(f"the snapshot is altered: {error}") from None
+    if not isinstance(columns, dict) or not all(
+        isinstance(column, np.ndarray) and column.shape[:1] == (block.count,) for column in columns.values()
+    ):
+        raise SnapshotError("the snapshot is altered: its columns do not have one row for each slot")
+    return columns
+
+
+def select(snapshot: pb.Snapshot, indexes: Sequence[int]) -> list[pb.Block]:
+    """Blocks that hold the slots at `indexes`, in that order."""
+    blocks = snapshot.blocks
+    ends = list(itertools.accumulate(block.count for block in blocks))
+    if indexes and max(indexes) >= ends[-1]:
+        raise SnapshotError(f"the snapshot has {ends[-1]} slots, so it has no slot {max(indexes)}")
+    chosen: list[pb.Block] = []
+    for number, run in itertools.groupby(indexes, lambda index: bisect.bisect_right(ends, index)):
+        block = blocks[number]
+        rows = [index - ends[number] + block.count for index in run]
+        if block.count == 1 and not (block.HasField("columns") and len(rows) > 1):
+            chosen += [block] * len(rows)
+        elif len(rows) == block.count and rows == list(range(block.count)):
+            chosen.append(block)
+        elif block.HasField("columns"):
+            part = pb.Block(origin=block.origin, count=len(rows))
+            ENCODER.value(part.columns, {name: column[rows] for name, column in read_columns(block).items()})
+            chosen.append(part)
+        else:
+            raise SnapshotError("a snapshot of a native vector environment cannot be split into slots")
+    return chosen
+
+
+def join(blocks: Iterable[pb.Block]) -> pb.Snapshot:
+    return pb.Snapshot(blocks=blocks)

@@ -1,0 +1,78 @@
+"""Exceptions as `Error` messages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gymwire import errors
+from gymwire.errors import SlotFailure
+from gymwire.v1 import errors_pb2 as pb
+
+LOST = "EnvLost"
+CRASHED = "WorkerCrash"
+TIMED_OUT = "StepTimeout"
+
+# Subclasses come before their bases. The last entry is the name of the gRPC status code.
+_REASONS: tuple[tuple[type[errors.GymwireError], pb.Reason, str], ...] = (
+    (errors.UnknownPool, pb.REASON_UNKNOWN_POOL, "NOT_FOUND"),
+    (errors.TakenOver, pb.REASON_TAKEN_OVER, "FAILED_PRECONDITION"),
+    (errors.InvalidRequest, pb.REASON_INVALID_REQUEST, "INVALID_ARGUMENT"),
+    (errors.EnvError, pb.REASON_ENVIRONMENT_FAILED, "ABORTED"),
+    (errors.EnvLost, pb.REASON_ENVIRONMENT_LOST, "DATA_LOSS"),
+    (errors.SnapshotError, pb.REASON_SNAPSHOT, "FAILED_PRECONDITION"),
+    (errors.Unavailable, pb.REASON_UNAVAILABLE, "UNAVAILABLE"),
+    (errors.Unauthenticated, pb.REASON_UNAUTHENTICATED, "UNAUTHENTICATED"),
+    (errors.Denied, pb.REASON_DENIED, "PERMISSION_DENIED"),
+    (errors.AtCapacity, pb.REASON_AT_CAPACITY, "RESOURCE_EXHAUSTED"),
+    (errors.UnknownAttribute, pb.REASON_UNKNOWN_ATTRIBUTE, "NOT_FOUND"),
+    (errors.SeatTimeout, pb.REASON_SEAT_TIMEOUT, "DEADLINE_EXCEEDED"),
+    (errors.GymwireError, pb.REASON_UNSPECIFIED, "INTERNAL"),
+)
+_TYPES = {reason: kind for kind, reason, _ in _REASONS}
+STATUS_CODES = {reason: code for _, reason, code in _REASONS}
+_MAX_TEXT = 16_000
+
+
+def printable(text: str, limit: int = _MAX_TEXT) -> str:
+    """Text that is safe in a message, a log or a terminal: bounded, with control characters escaped."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} ... {text[-(limit // 2) :]}"
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def encode_error(error: errors.GymwireError) -> pb.Error:
+    reason = next(reason for kind, reason, _ in _REASONS if isinstance(error, kind))
+    message = pb.Error(reason=reason, message=printable(str(error)), setting=getattr(error, "setting", ""))
+    for index, (slot, kind, text, trace) in enumerate(getattr(error, "failures", ())):
+        # Thousands of slots often fail in the same way, and a few tracebacks tell it all.
+        trace_text = printable(trace) if index < 8 else ""
+        message.failures.add(slot=slot, type=printable(kind), message=printable(text, 2000), traceback=trace_text)
+    return message
+
+
+def decode_error(message: pb.Error) -> errors.GymwireError:
+    kind = _TYPES.get(message.reason, errors.GymwireError)
+    if issubclass(kind, errors.EnvError | errors.EnvLost):
+        return kind(message.message, decode_failures(message))
+    if issubclass(kind, errors.AtCapacity):
+        return kind(message.message, message.setting)
+    return kind(message.message)
+
+
+def decode_failures(message: pb.Error) -> list[SlotFailure]:
+    return [SlotFailure(f.slot, f.type, f.message, f.traceback) for f in message.failures]
+
+
+def slot_error(failures: Sequence[SlotFailure]) -> errors.EnvError | errors.EnvLost:
+    """The one error that reports these failures."""
+    if lost := [failure for failure in failures if failure.type == LOST]:
+        subject = name_slots([failure.slot for failure in lost])
+        return errors.EnvLost(f"{subject} lost: {lost[0].message}. A reset or a restore brings it back", failures)
+    first = failures[0]
+    others = f" ({name_slots([f.slot for f in failures[1:]])} failed too)" if len(failures) > 1 else ""
+    return errors.EnvError(f"slot {first.slot}: {first.type}: {first.message}{others}", failures)
+
+
+def name_slots(slots: Sequence[int]) -> str:
+    more = f" and {len(slots) - 16} more" if len(slots) > 16 else ""
+    return f"slot{'s' * (len(slots) > 1)} {', '.join(map(str, slots[:16]))}{more}"

@@ -1,0 +1,197 @@
+"""NumPy arrays as `Tensor` messages."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from typing import Any
+
+import numpy as np
+import zstandard
+from google.protobuf.message import Message
+from numpy.typing import NDArray
+
+from gymwire.errors import AtCapacity, InvalidRequest
+from gymwire.v1 import values_pb2 as pb
+
+Array = NDArray[Any]
+
+DTYPES: dict[int, np.dtype[Any]] = {
+    pb.DTYPE_LONG_DOUBLE: np.dtype(np.longdouble),
+    pb.DTYPE_COMPLEX_LONG_DOUBLE: np.dtype(np.clongdouble),
+    **{
+        pb.Dtype.Value(f"DTYPE_{name.upper()}"): np.dtype(name)
+        for name in (
+            *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+            *("float16", "float32", "float64", "complex64", "complex128"),
+        )
+    },
+}
+DTYPE_CODES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in DTYPES.items()}
+MAX_AXES = 32
+
+
+class EncodeError(InvalidRequest):
+    """A value has no form on the wire."""
+
+
+class _Zstd(threading.local):
+    """zstd contexts are costly to make and not safe to share between threads."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_zstd = _Zstd()
+
+
+def compress(data: Any) -> bytes:
+    return _zstd.compressor.compress(data)
+
+
+def decompress_into(frame: bytes, buffer: Any) -> None:
+    """Fills `buffer` exactly, and never expands more, whatever the frame declares."""
+    view = memoryview(buffer)
+    try:
+        reader = _zstd.decompressor.stream_reader(frame)
+        filled = 0
+        while filled < len(view) and (count := reader.readinto(view[filled:])):
+            filled += count
+        if filled != len(view) or reader.read(1):
+            raise InvalidRequest(f"compressed data does not have its declared size of {len(view)} bytes")
+    except zstandard.ZstdError as error:
+        raise InvalidRequest(f"compressed data is damaged: {error}") from None
+
+
+def decompress(frame: bytes) -> bytes:
+    """Expands a frame that is known to be ours."""
+    return _zstd.decompressor.decompress(frame)
+
+
+class Compressor:
+    """Compresses large tensors for as long as that saves more time than it takes."""
+
+    MIN_BYTES = 16 * 1024
+    # About what it costs to move a byte through the front and loopback TCP.
+    SECONDS_PER_BYTE = 2e-9
+    REST = 64
+
+    def __init__(self) -> None:
+        self._resting: dict[int, int] = {}
+
+    def __call__(self, array: Array) -> bytes | None:
+        size = array.nbytes
+        if self._resting.get(size):
+            self._resting[size] -= 1
+            return None
+        started = time.thread_time()
+        frame = compress(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        spent = time.thread_time() - started
+        if len(frame) * 10 > size and (size - len(frame)) * self.SECONDS_PER_BYTE < spent:
+            if len(self._resting) > 256:
+                self._resting.clear()
+            self._resting[size] = self.REST
+        return frame if len(frame) < size else None
+
+
+def encode_tensor(tensor: pb.Tensor, array: Array, compressor: Compressor | None = None) -> None:
+    code = DTYPE_CODES.get(array.dtype)
+    if code is None:
+        native = array.dtype.newbyteorder("=")
+        if native not in DTYPE_CODES:
+            raise EncodeError(f"an array of dtype {array.dtype} cannot be sent")
+        array, code = array.astype(native), DTYPE_CODES[native]
+    tensor.dtype = code
+    tensor.shape.extend(array.shape)
+    if compressor is not None and array.nbytes >= compressor.MIN_BYTES and (frame := compressor(array)):
+        tensor.zstd = frame
+    else:
+        tensor.data = array.tobytes()
+
+
+class Budget:
+    """Bounds what one untrusted message may expand to, before anything is allocated."""
+
+    def __init__(self, tensor_bytes: int, decompressed_bytes: int) -> None:
+        self._tensor_bytes = tensor_bytes
+        self._limit = self._left = decompressed_bytes
+
+    def charge(self, shape: tuple[int, ...], itemsize: int) -> None:
+        # An empty axis must not hide huge ones, which would still be iterated over.
+        size = math.prod(length or 1 for length in shape) * itemsize
+        if size > self._tensor_bytes:
+            raise AtCapacity(
+                f"a tensor of shape {shape} is larger than max_tensor_bytes ({self._tensor_bytes})",
+                "max_tensor_bytes",
+            )
+        self._left -= size
+        if self._left < 0:
+            raise AtCapacity(
+                f"the request expands to more than max_decompressed_bytes ({self._limit})",
+                "max_decompressed_bytes",
+            )
+
+
+def decode_tensor(tensor: pb.Tensor, budget: Budget | None = None, out: Array | None = None) -> Array:
+    """Gives a writable array that shares memory with nothing, or fills the contiguous `out`."""
+    dtype = DTYPES.get(tensor.dtype)
+    if dtype is None:
+        raise InvalidRequest(f"a tensor needs a known dtype, such as DTYPE_INT64, but has {tensor.dtype}")
+    shape = tuple(tensor.shape[:])
+    if budget is not None:
+        if len(shape) > MAX_AXES:
+            raise InvalidRequest(f"a tensor has {len(shape)} axes, and the most is {MAX_AXES}")
+        budget.charge(shape, dtype.itemsize)
+    if data := tensor.data:
+        try:
+            array = np.frombuffer(data, dtype).reshape(shape)
+        except ValueError:
+            raise InvalidRequest(
+                f"a {dtype} tensor of shape {shape} needs {math.prod(shape) * dtype.itemsize} bytes, "
+                f"but has {len(data)}"
+            ) from None
+    elif frame := tensor.zstd:
+        array = np.empty(shape, dtype) if out is None else out
+        decompress_into(frame, array.reshape(-1).view(np.uint8))
+        return array
+    else:
+        array = _from_numbers(tensor, dtype, shape)
+    if out is None:
+        return array.copy()
+    out[...] = array
+    return out
+
+
+def _from_numbers(tensor: pb.Tensor, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    if len(tensor.numbers) != math.prod(shape):
+        raise InvalidRequest(
+            f"a tensor of shape {shape} needs {math.prod(shape)} numbers, but has {len(tensor.numbers)}"
+        )
+    numbers = np.array(tensor.numbers, np.float64).reshape(shape)
+    with np.errstate(all="ignore"):
+        array = numbers.astype(dtype)
+    if dtype.kind in "biu" and not np.array_equal(array, numbers):
+        raise InvalidRequest(f"the number {numbers[array != numbers].flat[0]} does not fit dtype {dtype}")
+    return array
+
+
+def to_plain_numbers(message: Message) -> None:
+    """Rewrites, in place, each tensor in a message whose elements a double holds exactly."""
+    if isinstance(message, pb.Tensor):
+        array = decode_tensor(message)
+        if array.dtype.kind == "c" or array.itemsize > 8:
+            return
+        if array.dtype.kind in "iu" and array.size and max(int(array.max()), -int(array.min())) > 2**53:
+            return
+        message.data = message.zstd = b""
+        message.numbers[:] = array.astype(np.float64).ravel().tolist()
+        return
+    for field, content in message.ListFields():
+        if isinstance(content, Message):
+            to_plain_numbers(content)
+        elif field.message_type is not None:
+            for item in content.values() if field.message_type.GetOptions().map_entry else content:
+                if isinstance(item, Message):
+                    to_plain_numbers(item)

@@ -1,0 +1,286 @@
+"""Python values as `Value` messages, with their types kept."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import GraphInstance, Space
+
+from gymwire.errors import AtCapacity, InvalidRequest
+from gymwire.v1 import values_pb2 as pb
+from gymwire.wire.spaces import SpaceCodec
+from gymwire.wire.tensors import MAX_AXES, Array, Budget, Compressor, EncodeError, decode_tensor, encode_tensor
+
+# Protobuf parsers stop at 100 nested messages, and a dict takes three for each level.
+MAX_DEPTH = 28
+_BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+
+
+@dataclass(frozen=True)
+class Untransferable:
+    """Stands in an info for a value that cannot travel, and names its type."""
+
+    type_name: str
+
+
+class Encoder:
+    """Writes values into messages.
+
+    Args:
+        compressor: Compresses large tensors.
+        on_replaced: Told the key and type of each info value that is replaced by a marker.
+    """
+
+    def __init__(
+        self, compressor: Compressor | None = None, on_replaced: Callable[[str, str], None] | None = None
+    ) -> None:
+        self.compressor = compressor
+        self._on_replaced = on_replaced
+
+    def value(self, message: pb.Value, value: Any, depth: int = 0) -> None:
+        kind = type(value)
+        if kind is np.ndarray:
+            self._array(message, value, depth)
+        elif kind is int:
+            if -(2**63) <= value < 2**63:
+                message.int_value = value
+            else:
+                message.big_int = value.to_bytes(value.bit_length() // 8 + 1, "big", signed=True)
+        elif kind is float:
+            message.float_value = value
+        elif kind is str:
+            try:
+                message.text = value
+            except ValueError:
+                raise EncodeError(f"the text {value[:40]!r} is not valid Unicode") from None
+        elif kind is bool:
+            message.bool_value = value
+        elif kind is dict:
+            self._dict(message.dict, value, depth)
+        elif value is None:
+            message.SetInParent()
+        elif isinstance(value, np.number | np.bool_):
+            encode_tensor(message.scalar, np.asarray(value))
+        else:
+            self._uncommon(message, value, depth)
+
+    def values(self, messages: Any, values: Iterable[Any], depth: int = 0) -> None:
+        """Appends to a repeated field."""
+        for value in values:
+            self.value(messages.add(), value, depth)
+
+    def arguments(self, messages: Any, arguments: Mapping[str, Any]) -> None:
+        """Fills a map field."""
+        for name, value in arguments.items():
+            try:
+                self.value(messages[name], value)
+            except EncodeError as error:
+                raise EncodeError(f"argument {name!r}: {error}") from None
+
+    def info(self, message: pb.Value, info: Any, key: str = "", depth: int = 0) -> None:
+        """Like `value`, but puts a marker in place of each entry that cannot travel."""
+        try:
+            self.value(message, info, depth)
+            return
+        except EncodeError:
+            message.Clear()
+        if isinstance(info, dict) and depth < MAX_DEPTH - 1:
+            for name, item in info.items():
+                entry = message.dict.entries.add()
+                path = f"{key}.{name}" if key else str(name)
+                self.info_key(entry.key, name)
+                self.info(entry.value, item, path, depth + 1)
+        else:
+            message.untransferable = type(info).__name__
+            if self._on_replaced is not None:
+                self._on_replaced(key, type(info).__name__)
+
+    def info_key(self, message: pb.Value, key: Any) -> None:
+        try:
+            self.value(message, key)
+        except EncodeError:
+            self.value(message, ascii(key))
+
+    def _uncommon(self, message: pb.Value, value: Any, depth: int) -> None:
+        if hasattr(type(value), "__gymwire_data__"):
+            self.value(message, value.__gymwire_data__(), depth)
+        elif isinstance(value, GraphInstance):
+            self._items(message.graph, value, depth)
+        elif isinstance(value, tuple):
+            self._items(message.tuple, value, depth)
+        elif isinstance(value, list):
+            self._items(message.list, value, depth)
+        elif isinstance(value, dict):
+            self._dict(message.dict, value, depth)
+        elif isinstance(value, bytes):
+            message.bytes_value = bytes(value)
+        elif isinstance(value, str):
+            self.value(message, "".join(value))
+        elif isinstance(value, int):
+            self.value(message, int(value))
+        elif isinstance(value, float):
+            self.value(message, float(value))
+        elif isinstance(value, Space):
+            SpaceCodec.encode(message.space, value, self)
+        elif isinstance(value, np.random.Generator):
+            self._dict(message.generator, value.bit_generator.state, depth)
+        elif isinstance(value, Untransferable):
+            message.untransferable = value.type_name
+        elif (array := foreign_array(value)) is not None:
+            self._array(message, array, depth)
+        else:
+            raise EncodeError(f"a value of type {type(value).__name__} cannot be sent")
+
+    def _array(self, message: pb.Value, array: Array, depth: int) -> None:
+        if array.dtype.kind not in "OU":
+            encode_tensor(message.tensor, array, self.compressor)
+            return
+        message.array.shape.extend(array.shape)
+        if array.dtype.kind == "U":
+            message.array.text_width = max(1, array.itemsize // 4)
+        self._items(message.array, array.ravel().tolist(), depth)
+
+    def _items(self, message: pb.Values | pb.ValueArray, items: Iterable[Any], depth: int) -> None:
+        message.SetInParent()
+        self.values(message.items, items, _deeper(depth))
+
+    def _dict(self, message: pb.Dict, mapping: Mapping[Any, Any], depth: int) -> None:
+        message.SetInParent()
+        if mapping:
+            depth = _deeper(depth)
+            for key, item in mapping.items():
+                entry = message.entries.add()
+                self.value(entry.key, key, depth)
+                self.value(entry.value, item, depth)
+
+
+def _deeper(depth: int) -> int:
+    if depth >= MAX_DEPTH:
+        raise EncodeError(f"a value is nested deeper than max_depth ({MAX_DEPTH}), or contains itself")
+    return depth + 1
+
+
+def foreign_array(value: Any) -> Array | None:
+    """Converts a Torch, JAX or other array without importing its library."""
+    if not hasattr(type(value), "__array__") or isinstance(value, np.ma.MaskedArray | np.generic):
+        return None
+    try:
+        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    except Exception as error:
+        raise EncodeError(f"a {type(value).__name__} cannot be made a NumPy array: {error}") from None
+
+
+class Decoder:
+    """Reads values from messages. With a budget, it is safe on untrusted ones."""
+
+    def __init__(self, budget: Budget | None = None, max_depth: int = MAX_DEPTH) -> None:
+        self.budget = budget
+        self._max_depth = max_depth
+
+    def value(self, message: pb.Value, depth: int = 0) -> Any:
+        kind = message.WhichOneof("kind")
+        if kind == "tensor":
+            return decode_tensor(message.tensor, self.budget)
+        if kind in ("int_value", "text", "float_value", "bool_value", "bytes_value"):
+            return getattr(message, kind)
+        if kind == "dict":
+            return self._dict(message.dict, depth)
+        if kind is None:
+            return None
+        if kind == "scalar":
+            if message.scalar.shape:
+                raise InvalidRequest(f"a scalar has no shape, but this one has {list(message.scalar.shape)}")
+            return decode_tensor(message.scalar, self.budget)[()]
+        if kind == "list":
+            return self.values(message.list.items, self.deeper(depth))
+        if kind == "tuple":
+            return tuple(self.values(message.tuple.items, self.deeper(depth)))
+        return self._uncommon(kind, message, depth)
+
+    def values(self, messages: Iterable[pb.Value], depth: int = 0) -> list[Any]:
+        return [self.value(message, depth) for message in messages]
+
+    def arguments(self, messages: Mapping[str, pb.Value]) -> dict[str, Any]:
+        return {name: self.value(messages[name]) for name in sorted(messages)}
+
+    def key(self, message: pb.Value, depth: int = 0) -> Any:
+        """Reads a value that must be usable as a dict key, such as an agent's id."""
+        key = self.value(message, depth)
+        try:
+            hash(key)
+        except TypeError:
+            raise InvalidRequest(f"a {type(key).__name__} cannot be a key or an agent's id") from None
+        return key
+
+    def deeper(self, depth: int) -> int:
+        if depth >= self._max_depth:
+            raise AtCapacity(f"a value is nested deeper than max_depth ({self._max_depth})", "max_depth")
+        return depth + 1
+
+    def _dict(self, message: pb.Dict, depth: int) -> dict[Any, Any]:
+        if not (entries := message.entries):
+            return {}
+        depth = self.deeper(depth)
+        return {self.key(entry.key, depth): self.value(entry.value, depth) for entry in entries}
+
+    def _uncommon(self, kind: str, message: pb.Value, depth: int) -> Any:
+        if kind == "big_int":
+            if self.budget is not None and len(message.big_int) > 1024:
+                raise InvalidRequest("an integer is longer than 1,024 bytes")
+            return int.from_bytes(message.big_int, "big", signed=True)
+        if kind == "graph":
+            if len(message.graph.items) != 3:
+                raise InvalidRequest("a graph has three items: nodes, edges and edge links")
+            return GraphInstance(*self.values(message.graph.items, self.deeper(depth)))
+        if kind == "array":
+            return self._array(message.array, depth)
+        if kind == "space":
+            return SpaceCodec(self).decode(message.space, depth=self.deeper(depth))
+        if kind == "generator":
+            return _generator(self._dict(message.generator, depth))
+        return Untransferable(message.untransferable)
+
+    def _array(self, message: pb.ValueArray, depth: int) -> Array:
+        shape = tuple(message.shape)
+        if len(shape) > MAX_AXES or math.prod(shape) != len(message.items):
+            raise InvalidRequest(f"an array of shape {shape[:MAX_AXES]} has {len(message.items)} items")
+        if self.budget is not None:
+            self.budget.charge(shape, max(8, 4 * message.text_width))
+        items = self.values(message.items, self.deeper(depth))
+        if not message.text_width:
+            return np.fromiter(items, object, len(items)).reshape(shape)
+        if not all(isinstance(item, str) for item in items):
+            raise InvalidRequest("an array of text holds something else")
+        return np.array(items, f"U{message.text_width}").reshape(shape)
+
+
+def _generator(state: dict[Any, Any]) -> np.random.Generator:
+    name = state.get("bit_generator")
+    if not isinstance(name, str) or name not in _BIT_GENERATORS:
+        raise InvalidRequest(f"a generator must be one of {', '.join(_BIT_GENERATORS)}")
+    bits = getattr(np.random, name)(0)
+    try:
+        # NumPy takes these positions on trust, and reads memory at them.
+        if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
+            raise ValueError("its position is out of range")
+        bits.state = state
+    except (TypeError, ValueError, LookupError, OverflowError, AttributeError) as error:
+        raise InvalidRequest(f"a generator's state is invalid: {error}") from None
+    return np.random.Generator(bits)
+
+
+ENCODER = Encoder()
+DECODER = Decoder()
+
+
+def encode(value: Any) -> pb.Value:
+    message = pb.Value()
+    ENCODER.value(message, value)
+    return message
+
+
+decode = DECODER.value
