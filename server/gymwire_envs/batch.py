@@ -1,0 +1,56 @@
+"""Built-in environments as batches whose slots can be stepped, reset, saved and restored in any subset."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import gymnasium
+import pettingzoo
+from gymnasium.envs.registration import load_env_creator
+from gymnasium.vector import AutoresetMode
+
+from gymwire_envs import _checks
+from gymwire_envs._engine import Batch
+from gymwire_envs._registry import BATCHED_ENVS, BATCHED_GAME
+
+__all__ = ["Batch", "is_batched", "make_batch"]
+
+
+def is_batched(env_id: str) -> bool:
+    """Whether `make_batch` knows this id."""
+    return env_id in BATCHED_ENVS or env_id == BATCHED_GAME
+
+
+def make_batch(
+    env_id: str,
+    num_slots: int,
+    *,
+    autoreset_mode: AutoresetMode | None,
+    max_episode_steps: int | None = None,
+    **env_kwargs: Any,
+) -> Batch:
+    """A batch whose slots each behave as `gymnasium.make(env_id, max_episode_steps, **env_kwargs)` does.
+
+    The one difference is `seed=s`, which gives slot i the seed s + i.
+    """
+    _checks.one_of("env_id", env_id, [*BATCHED_ENVS, BATCHED_GAME])
+    prototype: Any
+    if env_id == BATCHED_GAME:
+        prototype = pettingzoo.make("parallel", env_id, **env_kwargs)
+    else:
+        spec = gymnasium.spec(env_id)
+        env_kwargs = copy.deepcopy(spec.kwargs) | env_kwargs
+        prototype = load_env_creator(str(spec.entry_point))(**env_kwargs)
+        prototype.spec = dataclasses.replace(
+            spec, kwargs=env_kwargs, max_episode_steps=None, order_enforce=False, disable_env_checker=True
+        )
+        if max_episode_steps is None:
+            max_episode_steps = spec.max_episode_steps
+    batch: Batch = prototype._batch_class(
+        prototype,
+        num_slots,
+        autoreset_mode=autoreset_mode,
+        max_episode_steps=None if max_episode_steps == -1 else max_episode_steps,
+        seed=env_kwargs.get("seed"),
+    )
+    return batch

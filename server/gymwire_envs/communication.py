@@ -1,0 +1,126 @@
+"""Discrete messages between the agents of a PettingZoo environment.
+
+An action is one integer vector: the entries for the task, then the tokens of the message.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import MultiDiscrete
+
+from gymwire_envs import _checks
+from gymwire_envs._dynamics import Array
+
+BROADCAST = "broadcast"
+
+
+@dataclass(frozen=True)
+class AgentLayout:
+    """What one agent does, says and hears.
+
+    Attributes:
+        task_sizes: The number of choices in each task entry of the action.
+        message_vocab: The number of tokens that each message entry can hold.
+        message_obs_size: How many entries of the observation hold received tokens.
+    """
+
+    task_sizes: Sequence[int] = ()
+    message_vocab: Sequence[int] = ()
+    message_obs_size: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("task_sizes", "message_vocab"):
+            sizes = getattr(self, name)
+            if not isinstance(sizes, Sequence | np.ndarray):
+                raise ValueError(f"{name} must be a list of sizes, got {_checks.shown(sizes)}")
+            object.__setattr__(
+                self, name, tuple(_checks.integer(f"each of {name}", size, 1) for size in sizes)
+            )
+        object.__setattr__(
+            self, "message_obs_size", _checks.integer("message_obs_size", self.message_obs_size, 0)
+        )
+
+    def action_space(self) -> MultiDiscrete:
+        return MultiDiscrete([*self.task_sizes, *self.message_vocab])
+
+
+class Communicating:
+    """A mixin for environments whose agents talk. Call `declare_communication` in `__init__`."""
+
+    def declare_communication(
+        self, layouts: Mapping[Any, AgentLayout], delivery: str | Sequence[Hashable] = BROADCAST
+    ) -> None:
+        """Set each agent's layout, and who hears a message: everyone else, or a list of agents."""
+        if isinstance(delivery, str):
+            if delivery != BROADCAST:
+                raise ValueError(f'delivery must be "{BROADCAST}" or a list of agents, got {delivery!r}')
+        elif unknown := [agent for agent in delivery if agent not in layouts]:
+            raise ValueError(f"delivery names the unknown agent {unknown[0]!r}")
+        self._layouts: dict[Any, AgentLayout] = dict(layouts)
+        self._targets = None if isinstance(delivery, str) else list(delivery)
+
+    @property
+    def delivery(self) -> str | list[Any]:
+        return BROADCAST if self._targets is None else list(self._targets)
+
+    def task_sizes(self, agent: Hashable) -> list[int]:
+        return list(self._layout(agent).task_sizes)
+
+    def message_vocab(self, agent: Hashable) -> list[int]:
+        return list(self._layout(agent).message_vocab)
+
+    def message_obs_size(self, agent: Hashable) -> int:
+        return self._layout(agent).message_obs_size
+
+    def recipients(self, sender: Hashable) -> list[Any]:
+        """The agents that hear `sender`. A target list is taken as it stands, even if it has the sender."""
+        self._layout(sender)
+        if self._targets is None:
+            return [agent for agent in self._layouts if agent != sender]
+        return list(self._targets)
+
+    def split_action(self, agent: Hashable, action: Any) -> tuple[Array, Array]:
+        """`split_action` by this agent's layout, with errors that name the agent."""
+        layout = self._layout(agent)
+        try:
+            return split_action(action, layout)
+        except ValueError as error:
+            raise ValueError(f"agent {agent!r}: {error}") from None
+
+    def _layout(self, agent: Hashable) -> AgentLayout:
+        if not isinstance(agent, Hashable) or agent not in self._layouts:
+            raise ValueError(f"unknown agent {_checks.shown(agent)}; the agents are {list(self._layouts)}")
+        return self._layouts[agent]
+
+
+def split_action(action: Any, layout: AgentLayout) -> tuple[Array, Array]:
+    """Check an action and part it into task entries and message tokens. Leading axes are a batch."""
+    entries, sizes, tasks = (
+        np.asarray(action),
+        [*layout.task_sizes, *layout.message_vocab],
+        len(layout.task_sizes),
+    )
+    if entries.shape[-1:] != (len(sizes),) or (entries.size and entries.dtype.kind not in "iu"):
+        raise ValueError(
+            f"an action must be an integer vector of length {len(sizes)}, got {_checks.shown(action)}"
+        )
+    outside = np.argwhere((entries < 0) | (entries >= sizes))
+    if len(outside):
+        entry = outside[0][-1]
+        name = f"task entry {entry}" if entry < tasks else f"token {entry - tasks}"
+        raise ValueError(f"{name} must be from 0 to {sizes[entry] - 1}, got {entries[tuple(outside[0])]}")
+    return entries[..., :tasks].astype(np.int64), entries[..., tasks:].astype(np.int64)
+
+
+def place_message(observation: Array, tokens: Any, offset: int = 0) -> Array:
+    """Write tokens as numbers into `observation` at `offset`, and return it. Leading axes are a batch."""
+    values = np.atleast_1d(np.asarray(tokens, np.float32))
+    end = _checks.integer("offset", offset, 0) + values.shape[-1]
+    if end > observation.shape[-1]:
+        raise ValueError(
+            f"tokens from offset {offset} to {end} overrun an observation of {observation.shape[-1]}"
+        )
+    observation[..., offset:end] = values
+    return observation

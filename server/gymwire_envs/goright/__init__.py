@@ -1,0 +1,1 @@
+"""The GoRight corridor of Talvitie et al., and its variant with two prizes."""

@@ -1,0 +1,131 @@
+"""GoRight and Double GoRight."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gymwire_envs import _checks
+from gymwire_envs._dynamics import Array
+from gymwire_envs._single import RENDER_MODES, BatchedEnv
+from gymwire_envs.goright import rendering
+from gymwire_envs.goright.dynamics import GoRightDynamics
+from gymwire_envs.goright.rules import DOUBLE_RULES, LEFT, RIGHT, STATUSES, Situation, single_prize
+
+MAX_LIGHTS = 256
+
+
+class _CorridorEnv(BatchedEnv[GoRightDynamics]):
+    """The attributes give the exact state, free of the observation's offsets."""
+
+    metadata: dict[str, Any] = {  # noqa: RUF012
+        "render_modes": RENDER_MODES,
+        "render_fps": 4,
+        "play_keys": {"left": LEFT, "right": RIGHT},
+    }
+    _title: str
+
+    @property
+    def num_lights(self) -> int:
+        return self._dynamics.corridor.num_lights
+
+    @property
+    def noise(self) -> bool:
+        return self._dynamics.noise
+
+    @property
+    def show_previous_status(self) -> bool:
+        return self._dynamics.show_previous_status
+
+    @property
+    def position(self) -> int:
+        """Setting it turns the lights off."""
+        return self._situation.position
+
+    @position.setter
+    def position(self, position: int) -> None:
+        corridor = self._dynamics.corridor
+        self._change(position=_checks.integer("position", position, corridor.first, corridor.last), lights=0)
+
+    @property
+    def status(self) -> int:
+        return self._situation.status
+
+    @status.setter
+    def status(self, status: int) -> None:
+        self._change(status=_checks.one_of("status", status, STATUSES))
+
+    @property
+    def previous_status(self) -> int:
+        return self._situation.previous_status
+
+    @previous_status.setter
+    def previous_status(self, status: int) -> None:
+        self._change(previous_status=_checks.one_of("previous_status", status, STATUSES))
+
+    @property
+    def lights(self) -> list[int]:
+        return self._dynamics.corridor.lamps(self._situation.lights)
+
+    @lights.setter
+    def lights(self, lights: Sequence[int]) -> None:
+        lamps = np.asarray(lights)
+        if lamps.shape != (self.num_lights,) or not np.isin(lamps, (0, 1)).all():
+            raise ValueError(f"lights must be {self.num_lights} zeros and ones, got {_checks.shown(lights)}")
+        bits = sum(1 << index for index, lamp in enumerate(lamps) if lamp)
+        if self._situation._replace(lights=bits) not in self._dynamics.tables.numbers:
+            raise ValueError(f"lights cannot be {_checks.shown(lights)} at position {self.position}")
+        self._change(lights=bits)
+
+    @property
+    def _situation(self) -> Situation:
+        return self._dynamics.tables.situations[self._read("situation")]
+
+    def _change(self, **changes: int) -> None:
+        self._write(situation=self._dynamics.tables.numbers[self._situation._replace(**changes)])
+
+    def _text(self) -> str:
+        return rendering.text(self._dynamics.corridor, self._situation)
+
+    def _picture(self) -> Array:
+        return rendering.picture(self._title, self._dynamics.corridor, self._situation)
+
+
+class GoRight(_CorridorEnv):
+    """Observes `[position, status, lights...]`. Action 0 moves left and 1 right."""
+
+    _title = "GoRight"
+
+    def __init__(
+        self,
+        num_lights: int = 2,
+        *,
+        noise: bool = True,
+        show_previous_status: bool = False,
+        seed: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        corridor = single_prize(_checks.integer("num_lights", num_lights, 1, MAX_LIGHTS))
+        super().__init__(GoRightDynamics(corridor, noise, show_previous_status), seed, render_mode)
+
+
+class DoubleGoRight(_CorridorEnv):
+    """GoRight with a prize of 3 at position 10 and one of 6 at position 20."""
+
+    _title = "Double GoRight"
+
+    def __init__(
+        self,
+        rules: str = "described",
+        *,
+        noise: bool = True,
+        show_previous_status: bool = False,
+        seed: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        self._rules: str = _checks.one_of("rules", rules, DOUBLE_RULES)
+        super().__init__(GoRightDynamics(DOUBLE_RULES[rules], noise, show_previous_status), seed, render_mode)
+
+    @property
+    def rules(self) -> str:
+        return self._rules

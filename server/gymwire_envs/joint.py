@@ -1,0 +1,58 @@
+"""A parallel environment seen as one team."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gymnasium import Space
+from pettingzoo import ParallelEnv
+
+
+class JointEnv:
+    """Takes a list of actions and gives lists back, in the order of `agents`.
+
+    An agent that is out of the game observes None and earns 0, and its action is ignored.
+    Where the environment has no `possible_agents`, the lists grow as agents first appear.
+    """
+
+    def __init__(self, env: ParallelEnv[Any, Any, Any]) -> None:
+        self.env = env
+        self.agents: list[Any] = list(getattr(env, "possible_agents", ()))
+        self.infos: list[dict[str, Any]] = []
+
+    @property
+    def observation_spaces(self) -> list[Space[Any]]:
+        return [self.env.observation_space(agent) for agent in self.agents]
+
+    @property
+    def action_spaces(self) -> list[Space[Any]]:
+        return [self.env.action_space(agent) for agent in self.agents]
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> list[Any]:
+        observations, infos = self.env.reset(seed=seed, options=options)
+        self._note(infos)
+        return [observations.get(agent) for agent in self.agents]
+
+    def step(self, actions: Sequence[Any]) -> tuple[list[Any], list[float], bool]:
+        """Return observations, rewards, and whether every agent has finished."""
+        if len(actions) != len(self.agents):
+            raise ValueError(f"expected an action for each of {self.agents}, got {len(actions)}")
+        live = set(self.env.agents)
+        observations, rewards, _, _, infos = self.env.step(
+            {agent: action for agent, action in zip(self.agents, actions, strict=True) if agent in live}
+        )
+        self._note(infos)
+        return (
+            [observations.get(agent) for agent in self.agents],
+            [float(rewards.get(agent, 0.0)) for agent in self.agents],
+            not self.env.agents,
+        )
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()  # type: ignore[no-untyped-call]
+
+    def _note(self, infos: dict[Any, dict[str, Any]]) -> None:
+        self.agents = list(dict.fromkeys([*self.agents, *self.env.agents]))
+        self.infos = [infos.get(agent, {}) for agent in self.agents]
