@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Callable, Collection
-from functools import lru_cache
 from typing import Any, Protocol
 
 from gymwire_server.state.classes import full_name
@@ -54,6 +53,7 @@ _BUILT_IN = {
     "ale_py.env.AtariEnv": ("atari_adapter", "AtariAdapter"),
 }
 _registered: dict[type, Adapter] = {}
+_resolved: dict[type, Adapter | None] = {}
 
 
 def register_adapter(cls: type, adapter: Adapter) -> None:
@@ -64,11 +64,16 @@ def register_adapter(cls: type, adapter: Adapter) -> None:
     if missing:
         raise TypeError(f"The adapter for {cls.__name__} lacks {', '.join(missing)}.")
     _registered[cls] = adapter
-    adapter_for.cache_clear()
+    _resolved.clear()
 
 
-@lru_cache(maxsize=1024)
 def adapter_for(cls: type) -> Adapter | None:
+    if cls not in _resolved:
+        _resolved[cls] = _nearest_adapter(cls)
+    return _resolved[cls]
+
+
+def _nearest_adapter(cls: type) -> Adapter | None:
     for base in cls.__mro__:
         if base in _registered:
             return _registered[base]

@@ -14,7 +14,7 @@ from gymwire_server.state.classes import (
     short_name,
     write_attributes,
 )
-from gymwire_server.state.drawing import drawing_companions, handle_names
+from gymwire_server.state.drawing import drawing_companions, handle_names, open_canvas
 from gymwire_server.state.layers import (
     CONSTRUCTION_RECORDS,
     all_layers,
@@ -55,7 +55,7 @@ class Layers:
             for name in handles | _never_copied(layer):
                 attributes.pop(name, None)
             saved = adapter.capture(layer) if adapter else None
-            records.append((attributes, sorted(handles), vars(layer).get("render_mode"), saved))
+            records.append((attributes, handles, vars(layer).get("render_mode"), saved))
         for index, layer in enumerate(self._all):
             for path, space in spaces_of(layer):
                 if id(space) not in anchors:
@@ -83,17 +83,19 @@ class Layers:
             )
         pickled = memoryview(opaque)[len(prefix) :]
         records, spaces, frames, extra = graph.read(pickled, self._all, _Resolver(self._all))
-        contents = list(spaces)
-        native_commits = []
-        for layer, (attributes, handles, render_mode, saved) in zip(self._copied, records, strict=True):
-            adapter = adapter_for(type(layer))
-            if adapter is not None:
-                native_commits.append(adapter.stage(layer, saved))
-            contents.append((layer, _merged(layer, attributes, set(handles), render_mode)))
+        pairs = list(zip(self._copied, records, strict=True))
+        native_commits = [
+            adapter.stage(layer, saved)
+            for layer, (*_, saved) in pairs
+            if (adapter := adapter_for(type(layer))) is not None
+        ]
 
         def commit() -> None:
-            for obj, attributes in contents:
-                write_attributes(obj, attributes)
+            for layer, (attributes, handles, render_mode, _) in pairs:
+                open_canvas(layer)
+                write_attributes(layer, _merged(layer, attributes, handles, render_mode))
+            for space, attributes in spaces:
+                write_attributes(space, attributes)
             for native_commit in native_commits:
                 native_commit()
             for display in self._displays:
@@ -126,14 +128,20 @@ class Layers:
             try:
                 self._writer(anchors).write(value)
             except graph.HandleError as fault:
-                # A bare pointer says less than the object around it.
-                is_pointer = fault.handle_type.__name__ in ("SwigPyObject", "_CDataBase", "__CDataGCP")
-                shown = (
-                    type(value) if is_pointer and package_of(type(value)) != "builtins" else fault.handle_type
-                )
+                shown = _library_object(value, fault.handle_type)
+                # A canvas is seldom the deeper cause.
                 faults.append((package_of(shown) == "pygame", f"holds a {short_name(shown)} in `{name}`"))
         fallback = (True, f"holds a {short_name(error.handle_type)}")
         return min(faults, key=lambda fault: fault[0], default=fallback)[1]
+
+
+def _library_object(value: Any, handle_type: type) -> type:
+    """The class to blame for a handle: a bare pointer says less than the object around it."""
+    if handle_type.__name__ != "SwigPyObject" and package_of(handle_type) != "_cffi_backend":
+        return handle_type
+    while type(value) in (list, tuple) and value:
+        value = value[0]
+    return handle_type if package_of(type(value)) == "builtins" else type(value)
 
 
 def _borrow(holder: Any, field: str, rebuild: Any, arguments: tuple[Any, ...]) -> Any:

@@ -4,9 +4,10 @@ import dis
 import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
+
+from gymwire_server.state.classes import per_class
 
 _GAME_METHODS = ("reset", "step", "observe", "state")
 
@@ -20,10 +21,10 @@ class AttributeUse:
     set_by_drawing: frozenset[str]
     """Those of `drawing_only` that rendering assigns."""
     reassigned: frozenset[str]
-    """Assigned by a method other than the constructor or a property's setter."""
+    """Assigned in the course of playing, rendering or restoring."""
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def attribute_use(cls: type) -> AttributeUse:
     methods: dict[str, list[CodeType]] = {}
     for base in cls.__mro__:
@@ -35,8 +36,8 @@ def attribute_use(cls: type) -> AttributeUse:
     game = frozenset(name for code in _reachable(game_methods, _GAME_METHODS) for name in code.co_names)
     drawing = _reachable(methods, ["render"])
     drawing_only = frozenset(name for code in drawing for name in code.co_names) - game
-    after_construction = [code for name, codes in methods.items() if name != "__init__" for code in codes]
-    return AttributeUse(game, drawing_only, drawing_only & _assigned(drawing), _assigned(after_construction))
+    running = _reachable(methods, (*_GAME_METHODS, "render", "restore_state", "reseed"))
+    return AttributeUse(game, drawing_only, drawing_only & _assigned(drawing), _assigned(running))
 
 
 def function_behind(member: Any) -> FunctionType | None:

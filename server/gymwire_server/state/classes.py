@@ -1,11 +1,20 @@
 """What can be told about a class: its name, and whether its instances hide native state."""
 
 import types
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 _IMMUTABLE_TYPE = 1 << 8
 _HEAP_TYPE = 1 << 9
+
+
+_Answer = TypeVar("_Answer")
+
+
+def per_class(function: Callable[[type], _Answer]) -> Callable[[type], _Answer]:
+    """Remember the answer for each class."""
+    return lru_cache(maxsize=4096)(function)
 
 
 def module_of(cls: type) -> str:
@@ -25,13 +34,13 @@ def short_name(cls: type) -> str:
     return cls.__qualname__ if package == "builtins" else f"{package}.{cls.__qualname__}"
 
 
-@lru_cache(maxsize=4096)
+@per_class
 def ancestry(cls: type) -> frozenset[str]:
     """The full names of `cls` and its bases, to recognise a library's class without importing it."""
     return frozenset(full_name(base) for base in cls.__mro__)
 
 
-@lru_cache(maxsize=4096)
+@per_class
 def native_base(cls: type) -> type:
     """The nearest class in the MRO that is not written in Python: `object` for a plain class."""
     return next(base for base in cls.__mro__ if _is_native(base))
@@ -50,7 +59,7 @@ def _is_native(cls: type) -> bool:
     )
 
 
-@lru_cache(maxsize=4096)
+@per_class
 def slots_of(cls: type) -> dict[str, types.MemberDescriptorType]:
     return {
         name: member

@@ -1,9 +1,11 @@
 """The "clone_state" method, for classes that save and restore themselves."""
 
+from contextlib import suppress
 from typing import Any
 
 from gymwire_server.state.base import Commit, MethodName, State, refusing
 from gymwire_server.state.bytecode import attribute_use
+from gymwire_server.state.classes import read_attributes, write_attributes
 from gymwire_server.state.layers import AS_BUILT, CONSTRUCTION_RECORDS, simulator_of
 from gymwire_server.state.plain import OwnGenerators, copy_plain, fields, np_random_names
 from gymwire_server.state.wrapper_state import capture_wrappers, stage_wrappers
@@ -57,21 +59,24 @@ class CloneState:
 def _rehearse(simulator: Any, generators: OwnGenerators, saved: Any, changed: dict[str, Any]) -> None:
     """Restore and go back, since only restore_state() knows what it accepts."""
     trial = copy_plain(saved, "The snapshot")
-    backup = copy_plain(simulator.clone_state(), "The result of clone_state()")
+    backups = []
+    # An instance that was never reset may have nothing to clone, and has nothing to lose.
+    with suppress(AttributeError, TypeError):
+        backups.append(copy_plain(simulator.clone_state(), "The result of clone_state()"))
     generator_backup = generators.capture()
-    attributes = dict(vars(simulator))
+    attributes = read_attributes(simulator)
     try:
         _apply_settings(simulator, changed)
         simulator.restore_state(trial)
     finally:
-        vars(simulator).clear()
-        vars(simulator).update(attributes)
-        simulator.restore_state(backup)
+        write_attributes(simulator, attributes)
+        for backup in backups:
+            simulator.restore_state(backup)
         generators.load(*generators.parse(generator_backup))
 
 
 def _settings(simulator: Any) -> dict[str, Any]:
-    """The attributes that the class never reassigns, and that clone_state() may well leave out."""
+    """The attributes that play never reassigns, and that clone_state() may well leave out."""
     left_out = attribute_use(type(simulator)).reassigned
     return {
         name: value

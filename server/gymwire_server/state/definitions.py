@@ -17,7 +17,8 @@ Key = tuple[str, int]
 
 def is_importable(definition: Any) -> bool:
     # Another process has another __main__.
-    found: Any = None if definition.__module__ == "__main__" else sys.modules.get(definition.__module__)
+    module = getattr(definition, "__module__", "__main__")
+    found: Any = None if module == "__main__" else sys.modules.get(module)
     for part in definition.__qualname__.split("."):
         found = getattr(found, part, None)
     return found is definition

@@ -5,7 +5,7 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
-from gymwire_server.state.classes import package_of
+from gymwire_server.state.classes import package_of, per_class
 from gymwire_server.state.layers import all_layers, wrappers_of
 
 # Import names and the distributions that may provide them; this spares a slow scan of them all.
@@ -27,7 +27,7 @@ def versions(env: Any) -> dict[str, str]:
     return dict(sorted(item for layer in inner for item in _versions_for(type(layer)).items()))
 
 
-@cache
+@per_class
 def _versions_for(cls: type) -> dict[str, str]:
     # Going by the code rather than the attributes gives the same answer before and after a reset.
     packages = {package_of(base) for base in cls.__mro__}

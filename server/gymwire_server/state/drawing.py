@@ -1,11 +1,12 @@
 """Tells rendering handles, which stay with their instance, from state, which is copied."""
 
-from functools import lru_cache
 from typing import Any
 
 from gymwire_server.state.bytecode import attribute_use
-from gymwire_server.state.classes import ancestry, package_of
+from gymwire_server.state.classes import ancestry, package_of, per_class
+from gymwire_server.state.layers import CONSTRUCTION_RECORDS
 
+_NEVER_HANDLES = frozenset({type(None), bool, int, float, str})
 _CANVAS_NAMES = frozenset({"Surface", "Font", "Window"})
 _VIEWER_PACKAGES = frozenset({"matplotlib", "pyglet", "glfw", "OpenGL"})
 _VIEWER_CLASSES = frozenset(
@@ -21,12 +22,12 @@ _VIEWER_CLASSES = frozenset(
 _WRITE_ONLY_MODULES = ("pettingzoo.classic.",)
 
 
-@lru_cache(maxsize=4096)
+@per_class
 def _is_viewer(cls: type) -> bool:
     return package_of(cls) in _VIEWER_PACKAGES or not _VIEWER_CLASSES.isdisjoint(ancestry(cls))
 
 
-@lru_cache(maxsize=4096)
+@per_class
 def _is_canvas(cls: type) -> bool:
     return any(package_of(base) == "pygame" and base.__name__ in _CANVAS_NAMES for base in cls.__mro__)
 
@@ -48,7 +49,7 @@ def handle_names(layer: Any) -> set[str]:
     names = set()
     for name, value in vars(layer).items():
         cls: type = type(value)
-        if value is None or cls in (int, float, bool, str):
+        if cls in _NEVER_HANDLES or name in CONSTRUCTION_RECORDS:
             continue
         if _is_viewer(cls) or (_holds_only_canvases(value) and not _game_reads(type(layer), name)):
             names.add(name)
@@ -57,6 +58,19 @@ def handle_names(layer: Any) -> set[str]:
 
 def _game_reads(cls: type, name: str) -> bool:
     return name in attribute_use(cls).game and not cls.__module__.startswith(_WRITE_ONLY_MODULES)
+
+
+def open_canvas(layer: Any) -> None:
+    """Reset a game whose render() needs a canvas that only its reset() makes. Restore it next."""
+    own = vars(layer)
+    cls = type(layer)
+    wants_canvas = own.get("render_mode") is not None and own.get("screen", False) is None
+    if (
+        wants_canvas
+        and cls.__module__.startswith(_WRITE_ONLY_MODULES)
+        and "screen" in attribute_use(cls).game
+    ):
+        layer.reset()
 
 
 def drawing_companions(layer: Any, incoming: dict[str, Any]) -> set[str]:

@@ -6,7 +6,7 @@ import pickle
 import random
 import types
 from collections import deque
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,14 @@ import xxhash
 
 from gymwire_server.state.adapters import adapter_for, call_hook
 from gymwire_server.state.base import StateError, refusing
-from gymwire_server.state.classes import ancestry, native_base, package_of, read_attributes, short_name
+from gymwire_server.state.classes import (
+    ancestry,
+    native_base,
+    package_of,
+    per_class,
+    read_attributes,
+    short_name,
+)
 from gymwire_server.state.clone import opts_in
 from gymwire_server.state.drawing import handle_names
 from gymwire_server.state.graph import GLOBAL_GENERATORS
@@ -99,7 +106,7 @@ class Search(pickle.Pickler):
         return None
 
 
-@lru_cache(maxsize=4096)
+@per_class
 def _is_barren(cls: type) -> bool:
     if issubclass(cls, (type, types.ModuleType, enum.Enum, logging.Logger, np.generic, np.dtype)):
         return True

@@ -22,7 +22,7 @@ class _Globals(NamedTuple):
 
 def _numpy_globals() -> tuple[Any, float | None]:
     """Return the bit generator and the held-back draw, which this may use up."""
-    bits = np.random.get_bit_generator()  # type: ignore[no-untyped-call]
+    bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
     if type(bits) is not np.random.MT19937:
         state: Any = np.random.get_state(legacy=False)
         return bits, state["gauss"] if state["has_gauss"] else None
@@ -37,7 +37,7 @@ def _numpy_globals() -> tuple[Any, float | None]:
 
 
 def _install_numpy(bits: Any, gaussian: float | None) -> None:
-    np.random.set_bit_generator(bits)  # type: ignore[no-untyped-call]
+    np.random.set_bit_generator(bits)  # type: ignore[attr-defined]
     if gaussian is not None:
         np.random.set_state({**bits.state, "has_gauss": 1, "gauss": gaussian})
 

@@ -16,7 +16,7 @@ import sys
 import types
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from gymwire_server.state.classes import (
     full_name,
     module_of,
     native_base,
+    per_class,
     read_attributes,
     slots_of,
     write_attributes,
@@ -203,7 +204,7 @@ _REDUCERS: list[tuple[Any, Callable[[Writer, Any], Any]]] = [
 ]
 
 
-@lru_cache(maxsize=4096)
+@per_class
 def _reducer_for(cls: type) -> Callable[[Writer, Any], Any]:
     if cls is np.ndarray:
         return Writer._array
@@ -222,13 +223,13 @@ def _reducer_for(cls: type) -> Callable[[Writer, Any], Any]:
     return Writer._named_callable
 
 
-@lru_cache(maxsize=4096)
+@per_class
 def _pickles_plainly(cls: type) -> bool:
     hooks = {name for base in cls.__mro__[:-1] for name in vars(base)}.intersection(_PICKLING_HOOKS)
     return not hooks and not slots_of(cls)
 
 
-@lru_cache(maxsize=4096)
+@per_class
 def _constants_of(cls: type) -> dict[int, tuple[Any, Any, str]] | None:
     """The instances that `cls` or its module defines, which code may compare by identity."""
     if not is_importable(cls):

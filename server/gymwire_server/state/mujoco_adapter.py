@@ -5,17 +5,35 @@ no call recomputes those. So the whole MjData is saved. Its serialised form hold
 which carries whatever domain randomisation has changed.
 """
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
-import mujoco
 import numpy as np
 import xxhash
 
 from gymwire_server.state.arrays import Array, address_of
 from gymwire_server.state.base import StateError
 
+mujoco: Any = importlib.import_module("mujoco")  # Its bindings come without type information.
+
 _CACHED_STATES = 4
+
+
+class _LastCapture:
+    """A live copy of the latest capture, which spares a fork or a search the cost of decoding it."""
+
+    def __init__(self) -> None:
+        self.key: int | None = None
+        self.model_digest = 0
+        self.data: Any = None
+
+    def keep(self, env: Any, key: int) -> None:
+        self.key = None
+        if self.data is None or _layout(self.data.model) != _layout(env.model):
+            self.data = mujoco.MjData(env.model)
+        mujoco.mj_copyData(self.data, env.model, env.data)
+        self.key, self.model_digest = key, _digest(env.model)
 
 
 class MujocoAdapter:
@@ -24,6 +42,7 @@ class MujocoAdapter:
     def __init__(self) -> None:
         # Decoding is most of a restore's cost, and a rollout restores one state many times.
         self._decoded: dict[int, tuple[Any, int]] = {}
+        self._last = _LastCapture()
 
     def obstacle(self, env: Any) -> str | None:
         return (
@@ -33,17 +52,29 @@ class MujocoAdapter:
     def capture(self, env: Any) -> bytes:
         if env.data.model is not env.model:
             raise StateError("`data` was not made from `model`. After replacing one, replace the other too.")
-        return bytes(env.data.__getstate__())
+        saved: bytes = env.data.__getstate__()
+        self._last.keep(env, xxhash.xxh3_128_intdigest(saved))
+        return saved
 
     def stage(self, env: Any, saved: bytes) -> Callable[[], None]:
-        source, model_digest = self._decode(saved)
-        same_model = model_digest == _digest(env.model)
-        if not same_model:
+        key, own_model = xxhash.xxh3_128_intdigest(saved), _digest(env.model)
+        last = self._last
+        if (last.key, last.model_digest) == (key, own_model):
+
+            def commit_last() -> None:
+                # Another capture may have taken its place since.
+                data = last.data if last.key == key else self._decode(key, saved)[0]
+                mujoco.mj_copyData(env.data, env.model, data)
+
+            return commit_last
+
+        source, source_model = self._decode(key, saved)
+        if source_model != own_model:
             _check_same_structure(source.model, env.model)
 
         def commit() -> None:
             # In place, since the renderer and the environment's own code hold these objects.
-            if not same_model:
+            if source_model != own_model:
                 _copy_fields(source.model, env.model)
             mujoco.mj_copyData(env.data, env.model, source)
 
@@ -67,8 +98,7 @@ class MujocoAdapter:
                     return attribute, name
         return None
 
-    def _decode(self, saved: bytes) -> tuple[Any, int]:
-        key = xxhash.xxh3_128_intdigest(saved)
+    def _decode(self, key: int, saved: bytes) -> tuple[Any, int]:
         entry = self._decoded.pop(key, None)
         if entry is None:
             if len(self._decoded) >= _CACHED_STATES:
@@ -78,6 +108,10 @@ class MujocoAdapter:
             entry = data, _digest(data.model)
         self._decoded[key] = entry
         return entry
+
+
+def _layout(model: Any) -> tuple[bytes, int]:
+    return model._sizes.tobytes(), model.narena
 
 
 def _digest(model: Any) -> int:

@@ -1,5 +1,6 @@
 """Swaps a simulator for a new one between episodes, so that a replay need go back only one."""
 
+import re
 from typing import Any
 
 from gymwire_server.state.adapters import call_hook
@@ -24,6 +25,8 @@ from gymwire_server.state.wrapper_state import (
     shared_attributes,
     stage_wrappers,
 )
+
+_GENERATOR_NAME = re.compile("rng|rand|gen", re.IGNORECASE)
 
 
 def capture_between_episodes(env: Any) -> State:
@@ -86,12 +89,14 @@ def _generators(simulator: Any) -> dict[str, Any]:
 
 
 def _generator_names(simulator: Any) -> list[str]:
-    """Where data may put a generator: where there is one, or where the class is yet to assign."""
+    """Where data may put a generator: where there is one, or where a reset is yet to make one."""
     attributes = vars(simulator)
     unset = {
         name
         for name in attribute_use(type(simulator)).reassigned
-        if attributes.get(name) is None and not hasattr(type(simulator), name)
+        if _GENERATOR_NAME.search(name)
+        and attributes.get(name) is None
+        and not hasattr(type(simulator), name)
     }
     held = {name for name, value in attributes.items() if isinstance(value, GENERATOR_TYPES)}
     return sorted({*np_random_names(simulator), *held, *unset})
