@@ -1,0 +1,196 @@
+"""The cells of a maze, and the jumps that entering one can cause."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self, TypeAlias
+
+from gymwire_envs import _checks
+
+Position: TypeAlias = tuple[int, int]
+
+WELCOME, BOUNCE_BACK, RELATIVE, ABSOLUTE = JUMP_KINDS = ("welcome", "bounce back", "relative", "absolute")
+FLAGS = ("is_initial", "is_terminal", "is_goal", "is_open")
+_MAX_NAME_LENGTH = 32
+_MAX_COORDINATE = 2**31
+
+
+@dataclass(frozen=True)
+class Jump:
+    """One possible outcome of trying a cell."""
+
+    kind: str
+    probability: float = 1.0
+    row: int = 0
+    column: int = 0
+
+    def __post_init__(self) -> None:
+        _checks.one_of("a jump's kind", self.kind, JUMP_KINDS)
+        object.__setattr__(self, "probability", _checks.number("probability", self.probability))
+        for name in ("row", "column"):
+            coordinate = _checks.integer(name, getattr(self, name), -_MAX_COORDINATE, _MAX_COORDINATE)
+            object.__setattr__(self, name, coordinate)
+
+    @classmethod
+    def welcome(cls, probability: float = 1.0) -> Self:
+        """The robot enters the cell that it tried."""
+        return cls(WELCOME, probability)
+
+    @classmethod
+    def bounce_back(cls, probability: float = 1.0) -> Self:
+        """The robot stays where it was."""
+        return cls(BOUNCE_BACK, probability)
+
+    @classmethod
+    def relative(cls, rows: int, columns: int, probability: float = 1.0) -> Self:
+        """The robot lands this far from the cell that it tried, with no wrapping."""
+        return cls(RELATIVE, probability, rows, columns)
+
+    @classmethod
+    def absolute(cls, row: int, column: int, probability: float = 1.0) -> Self:
+        return cls(ABSOLUTE, probability, row, column)
+
+    @property
+    def has_target(self) -> bool:
+        return self.kind in (RELATIVE, ABSOLUTE)
+
+    def landing(self, tried: Position) -> Position | None:
+        """Where the robot ends, or None if that is wherever it came from."""
+        if self.kind == RELATIVE:
+            return tried[0] + self.row, tried[1] + self.column
+        if self.kind == ABSOLUTE:
+            return self.row, self.column
+        return tried if self.kind == WELCOME else None
+
+    def __str__(self) -> str:
+        target = f"({self.row}, {self.column})" if self.has_target else ""
+        return f"{self.kind}{target} {self.probability:g}"
+
+
+Jumps: TypeAlias = Sequence[Jump] | None
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A square of a maze. The constructor makes a custom cell, and the class methods make the usual kinds.
+
+    Attributes:
+        reward: Paid for each step that ends here.
+        jumps: What trying the cell leads to. With none, the robot enters.
+        is_open: Whether a move may try the cell. A wall is closed.
+    """
+
+    name: str
+    reward: float = -1.0
+    jumps: Sequence[Jump] = ()
+    is_initial: bool = False
+    is_terminal: bool = False
+    is_goal: bool = False
+    is_open: bool = True
+
+    def __post_init__(self) -> None:
+        name = self.name
+        if not (
+            isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= _MAX_NAME_LENGTH
+        ):
+            raise ValueError(
+                f"name must be 1 to {_MAX_NAME_LENGTH} printable characters, got {_checks.shown(name)}"
+            )
+        jumps = () if self.jumps is None else self.jumps
+        if not isinstance(jumps, list | tuple) or not all(isinstance(jump, Jump) for jump in jumps):
+            raise ValueError(f"jumps must be a list of Jump, got {_checks.shown(jumps)}")
+        plain = {"name": str(name), "reward": _checks.number("reward", self.reward), "jumps": tuple(jumps)}
+        for field, value in (
+            plain | {flag: _checks.flag(flag, getattr(self, flag)) for flag in FLAGS}
+        ).items():
+            object.__setattr__(self, field, value)
+
+    @classmethod
+    def space(cls, reward: float = -1.0, jumps: Jumps = None) -> Self:
+        return cls("space", reward, jumps or ())
+
+    @classmethod
+    def start(cls, reward: float = -1.0, jumps: Jumps = None) -> Self:
+        return cls("start", reward, jumps or (), is_initial=True)
+
+    @classmethod
+    def goal(cls, reward: float = 10.0, jumps: Jumps = None) -> Self:
+        return cls("goal", reward, jumps or (), is_terminal=True, is_goal=True)
+
+    @classmethod
+    def hole(cls, reward: float = -100.0, jumps: Jumps = None) -> Self:
+        return cls("hole", reward, jumps or (), is_terminal=True)
+
+    @classmethod
+    def bounce(cls, reward: float = -1.0, jumps: Jumps = None) -> Self:
+        """Sends the robot back, unless given jumps. The reward counts only if they can let the robot in."""
+        return cls("bounce", reward, (Jump.bounce_back(),) if jumps is None else jumps)
+
+    @classmethod
+    def wall(cls) -> Self:
+        return cls("wall", is_open=False)
+
+    @cached_property
+    def can_stand(self) -> bool:
+        """Whether the robot can ever be in this cell."""
+        welcomes = not self.jumps or any(jump.kind == WELCOME and jump.probability > 0 for jump in self.jumps)
+        return self.is_initial or (self.is_open and welcomes)
+
+    @cached_property
+    def always_welcomes(self) -> bool:
+        return all(jump.kind == WELCOME or jump.probability == 0 for jump in self.jumps)
+
+    @cached_property
+    def outcomes(self) -> tuple[tuple[Jump, float], ...]:
+        """The jumps that can happen, with probabilities freed of their rounding error."""
+        jumps = [jump for jump in self.jumps if jump.probability > 0] or [Jump.welcome()]
+        total = math.fsum(jump.probability for jump in jumps)
+        return tuple((jump, jump.probability / total) for jump in jumps)
+
+
+KINDS: dict[str, Callable[..., Cell]] = {
+    kind: getattr(Cell, kind) for kind in ("space", "start", "goal", "hole", "bounce", "wall")
+}
+
+
+def cell_to_data(cell: Cell) -> dict[str, Any]:
+    jumps = [
+        {"kind": jump.kind, "probability": jump.probability}
+        | ({"row": jump.row, "column": jump.column} if jump.has_target else {})
+        for jump in cell.jumps
+    ]
+    flags = {flag: getattr(cell, flag) for flag in FLAGS}
+    return {"kind": "custom", "name": cell.name, "reward": cell.reward, "jumps": jumps, **flags}
+
+
+def cell_from_data(data: Any) -> Cell:
+    settings = dict(_checks.record("a cell", data, ["kind"], ["name", "reward", "jumps", *FLAGS]))
+    kind = _checks.one_of("kind", keyword(settings.pop("kind")), [*KINDS, "custom"])
+    if settings.get("jumps") is not None:
+        if not isinstance(settings["jumps"], list | tuple):
+            raise ValueError(f"jumps must be a list, got {_checks.shown(settings['jumps'])}")
+        settings["jumps"] = [_jump_from_data(jump) for jump in settings["jumps"]]
+    if kind == "custom":
+        return Cell(**_checks.record("a custom cell", settings, ["name"], settings))
+    allowed = () if kind == "wall" else ("reward", "jumps")
+    for key in settings:
+        if key not in allowed:
+            raise ValueError(f"a {kind} cannot set {key}; a custom cell can")
+    return KINDS[kind](**settings)
+
+
+def keyword(word: Any) -> Any:
+    """A keyword as we spell it, whatever its case and whatever joins its words."""
+    return (
+        " ".join(word.lower().replace("_", " ").replace("-", " ").split()) if isinstance(word, str) else word
+    )
+
+
+def _jump_from_data(data: Any) -> Jump:
+    _checks.record("a jump", data, ["kind"], ["probability", "row", "column"])
+    jump = Jump(**data | {"kind": keyword(data["kind"])})
+    _checks.record(
+        f"a {jump.kind} jump", data, ["row", "column"] if jump.has_target else [], ["kind", "probability"]
+    )
+    return jump

@@ -1,0 +1,92 @@
+"""The GridMaze environment."""
+
+from typing import Any
+
+from gymwire_envs import _checks
+from gymwire_envs._dynamics import Array
+from gymwire_envs._single import RENDER_MODES, BatchedEnv
+from gymwire_envs.gridmaze import picture, text
+from gymwire_envs.gridmaze.cells import Position
+from gymwire_envs.gridmaze.dynamics import GridMazeDynamics, Transitions
+from gymwire_envs.gridmaze.grid import ACTION_NAMES, ACTIONS
+from gymwire_envs.gridmaze.maze import Maze, as_maze
+from gymwire_envs.gridmaze.overlay import Overlay
+
+
+class GridMaze(BatchedEnv[GridMazeDynamics]):
+    """Observes `row * columns + column`. Actions are 0 left, 1 up, 2 down and 3 right.
+
+    Args:
+        maze: A `Maze`, its text or JSON form, or its plain data. Never a path.
+        illegal_moves: "stay" leaves the robot in place, and "error" raises ValueError.
+        tables: Arguments of `Maze.format` for every rendering to show.
+    """
+
+    metadata: dict[str, Any] = {  # noqa: RUF012
+        "render_modes": RENDER_MODES,
+        "render_fps": 4,
+        "play_keys": dict(zip(ACTION_NAMES, ACTIONS, strict=True)),
+    }
+
+    def __init__(
+        self,
+        maze: Maze | str | dict[str, Any] | list[str] | None = None,
+        *,
+        illegal_moves: str = "stay",
+        tables: dict[str, Any] | None = None,
+        seed: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        self._maze = as_maze(maze)
+        tables = _checks.record(
+            "tables", {} if tables is None else tables, [], ["values", "q_values", "policy"]
+        )
+        self._overlay = Overlay(self._maze, **tables)
+        super().__init__(GridMazeDynamics(self._maze, illegal_moves), seed, render_mode)
+
+    @property
+    def maze(self) -> dict[str, Any]:
+        """The maze as plain data, which `Maze.from_data` reads."""
+        return self._maze.to_data()
+
+    @property
+    def rows(self) -> int:
+        return self._maze.rows
+
+    @property
+    def columns(self) -> int:
+        return self._maze.columns
+
+    @property
+    def illegal_moves(self) -> str:
+        return self._dynamics.illegal_moves
+
+    @property
+    def position(self) -> Position:
+        return divmod(self._read("cell"), self.columns)
+
+    @position.setter
+    def position(self, position: Position) -> None:
+        self._write(cell=self._maze.observation(position))
+
+    @property
+    def P(self) -> Transitions:
+        """`P[state][action]` lists `(probability, next state, reward, terminated)`."""
+        return self._dynamics.transitions
+
+    def render(self, values: Any = None, q_values: Any = None, policy: Any = None) -> Any:
+        """Render, this once with the tables of `Maze.format` if any are given."""
+        overlay = Overlay(self._maze, values, q_values, policy)
+        if overlay.is_empty or self.render_mode is None:
+            return super().render()
+        return (text.describe if self.render_mode == "ansi" else picture.draw)(
+            self._maze, overlay, self.position
+        )
+
+    def _text(self) -> str:
+        if self._overlay.is_empty:
+            return text.screen(self._maze, self.position)
+        return text.describe(self._maze, self._overlay, self.position)
+
+    def _picture(self) -> Array:
+        return picture.draw(self._maze, self._overlay, self.position)

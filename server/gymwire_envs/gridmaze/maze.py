@@ -1,0 +1,190 @@
+"""A maze that can be built, read, written and printed."""
+
+import itertools
+import os
+import string
+import sys
+from typing import Any, Self
+
+from gymwire_envs import _checks
+from gymwire_envs._dynamics import Array
+from gymwire_envs.gridmaze import picture, syntax, text
+from gymwire_envs.gridmaze.cells import Cell, Position, cell_from_data, cell_to_data
+from gymwire_envs.gridmaze.grid import Grid, name_of
+from gymwire_envs.gridmaze.overlay import Overlay
+
+_STANDARD_SYMBOLS = {
+    "#": Cell.wall(),
+    ".": Cell.space(),
+    "S": Cell.start(),
+    "G": Cell.goal(),
+    "H": Cell.hole(),
+    "B": Cell.bounce(),
+}
+_RESERVED = "=/{["
+
+_DEFAULT = """
+# # # # # #
+# S . . . #
+# . H 2 j #
+# . 2 . H #
+. . B . G .
+# # # # # #
+
+2 = space -2
+j = space; relative(1, 0) 0.5, welcome 0.5
+"""
+
+
+class Maze(Grid):
+    """Rows and columns of cells, read and set as `maze[row, column]`.
+
+    >>> maze = Maze(3, 4)
+    >>> maze[1, 1], maze[1, 2] = Cell.start(), Cell.goal()
+    >>> maze.to_data()["grid"]
+    ['####', '#SG#', '####']
+    """
+
+    @classmethod
+    def default(cls) -> Self:
+        return cls.parse(_DEFAULT)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file in the text or the JSON form."""
+        with open(path, "rb") as file:
+            content = file.read(4 * syntax.MAX_CHARACTERS + 8)
+        try:
+            return cls.parse(syntax.decode(content))
+        except ValueError as error:
+            raise ValueError(f"{os.fspath(path)}: {error}") from None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read the text or the JSON form."""
+        return cls.from_data(syntax.read(text))
+
+    @classmethod
+    def from_data(cls, data: Any) -> Self:
+        """Read what `to_data` gives, or just a list of rows."""
+        if isinstance(data, list | tuple):
+            data = {"grid": data}
+        _checks.record("a maze", data, ["grid"], ["legend"])
+        legend = {} if data.get("legend") is None else data["legend"]
+        if not isinstance(legend, dict):
+            raise ValueError(f"legend must be a dict from symbol to cell, got {_checks.shown(legend)}")
+        if not isinstance(data["grid"], list | tuple) or not data["grid"]:
+            raise ValueError("a maze needs a grid of one row or more")
+        lines = [syntax.line_of(row[0] if isinstance(row, list) and row else row) for row in data["grid"]]
+        rows = [_symbols(row, index, lines[index]) for index, row in enumerate(data["grid"])]
+
+        def describe(position: Position) -> str:
+            row, column = position
+            place = _on_line(name_of(position), lines[row])
+            defined = syntax.line_of(legend.get(rows[row][column : column + 1]))
+            return f"{place}, defined on line {defined}" if defined else place
+
+        maze = cls(len(rows), len(rows[0]))
+        cells = dict(_STANDARD_SYMBOLS)
+        for symbol, definition in legend.items():
+            try:
+                cells[symbol] = _defined(symbol, definition)
+            except ValueError as error:
+                uses = ((row, found.index(symbol)) for row, found in enumerate(rows) if symbol in list(found))
+                use = next(uses, None)
+                unused = _on_line(f"the definition of {_checks.shown(symbol)}", syntax.line_of(definition))
+                raise ValueError(f"{describe(use) if use else unused}: {error}") from None
+        for row, symbols in enumerate(rows):
+            for column, symbol in enumerate(symbols):
+                if symbol not in cells:
+                    known = " ".join(itertools.islice(cells, 30))
+                    raise ValueError(
+                        f"{describe((row, column))}: unknown symbol {symbol!r}; the symbols are {known}"
+                    )
+            if len(symbols) != maze.columns:
+                raise ValueError(
+                    f"{describe((row, min(len(symbols), maze.columns)))}: the row has {len(symbols)} "
+                    f"cells and the first has {maze.columns}; blanks are not cells, so write . for a space"
+                )
+            maze._cells[row] = [cells[symbol] for symbol in symbols]
+        maze._validate(describe)
+        return maze
+
+    def to_data(self) -> dict[str, Any]:
+        """Plain data, fit for `json.dump` and for `maze=`."""
+        symbols = {cell: symbol for symbol, cell in _STANDARD_SYMBOLS.items()}
+        letters = itertools.chain(
+            string.ascii_lowercase, filter(str.isalpha, map(chr, range(0xC0, sys.maxunicode)))
+        )
+        legend = {}
+        for _, cell in self.items():
+            if cell not in symbols:
+                symbols[cell] = next(letters)
+                legend[symbols[cell]] = cell_to_data(cell)
+        return {"grid": ["".join(symbols[cell] for cell in cells) for cells in self._cells], "legend": legend}
+
+    def __gymwire_data__(self) -> dict[str, Any]:
+        return self.to_data()
+
+    def copy(self) -> Self:
+        twin = type(self)(self.rows, self.columns)
+        twin._cells = [list(cells) for cells in self._cells]
+        return twin
+
+    def format(self, values: Any = None, q_values: Any = None, policy: Any = None) -> str:
+        """The jumps and then the grid, with any tables under each row.
+
+        Each table is a dict or an array, indexed by observation.
+
+        Args:
+            values: A number for each state.
+            q_values: Four numbers for each state, or a dict by action.
+            policy: For each state an action, a list of tied actions, or the probabilities of the actions.
+        """
+        return text.describe(self, Overlay(self, values, q_values, policy))
+
+    def draw(self, values: Any = None, q_values: Any = None, policy: Any = None) -> Array:
+        """An RGB picture, with the tables that `format` takes."""
+        return picture.draw(self, Overlay(self, values, q_values, policy))
+
+    def __str__(self) -> str:
+        return self.format()
+
+
+def as_maze(source: Any) -> Maze:
+    """A valid maze of our own from whatever `maze=` accepts."""
+    if source is None:
+        return Maze.default()
+    if isinstance(source, os.PathLike) or (
+        isinstance(source, str) and "\n" not in source and source.lower().endswith((".txt", ".json", ".maze"))
+    ):
+        raise ValueError(f"maze takes no paths; pass Maze.load({os.fspath(source)!r})")
+    if not isinstance(source, Maze | str | dict | list | tuple):
+        raise ValueError(f"maze must be a Maze, text or plain data, got {_checks.shown(source)}")
+    try:
+        if isinstance(source, Maze):
+            source.validate()
+            return source.copy()
+        return Maze.parse(source) if isinstance(source, str) else Maze.from_data(source)
+    except ValueError as error:
+        raise ValueError(f"maze: {error}") from None
+
+
+def _on_line(place: str, line: int | None) -> str:
+    return place if line is None else f"{place} on line {line}"
+
+
+def _symbols(row: Any, index: int, line: int | None) -> str:
+    if isinstance(row, list | tuple) and all(isinstance(symbol, str) and len(symbol) == 1 for symbol in row):
+        row = "".join(row)
+    if not isinstance(row, str) or not row.strip():
+        raise ValueError(
+            f"{_on_line(f'row {index}', line)} must be a string of symbols, got {_checks.shown(row)}"
+        )
+    return "".join(row.split())
+
+
+def _defined(symbol: Any, definition: Any) -> Cell:
+    if not isinstance(symbol, str) or len(symbol) != 1 or symbol.isspace() or symbol in _RESERVED:
+        raise ValueError(f"a symbol must be one visible character other than {' '.join(_RESERVED)}")
+    return cell_from_data(syntax.read_definition(definition) if isinstance(definition, str) else definition)

@@ -1,0 +1,144 @@
+"""Turns the text and JSON forms of a maze into plain data that remembers its line numbers."""
+
+import bisect
+import json
+import json.scanner
+import re
+from typing import Any
+
+from gymwire_envs import _checks
+from gymwire_envs.gridmaze.cells import FLAGS, keyword
+
+MAX_CHARACTERS = 16_000_000
+
+_LINE_BREAK = re.compile(r"\r\n?|\n")
+# What word processors and exports put in a file unseen: byte-order marks, zero-width spaces, DOS's end mark.
+_INVISIBLE = re.compile("[\ufeff\u200b\u2060\x1a]")
+_MINUS_SIGNS = str.maketrans("\u2212\u2013", "--")
+_NUMBER = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?)(?:/(\d+)|(%))?")
+_JUMP = re.compile(
+    r"(welcome|bounce[ _-]?back|(relative|absolute) ?\( ?([+-]?\d+) ?, ?([+-]?\d+) ?\)) ?(\S*)"
+)
+_BETWEEN_JUMPS = re.compile(r"[,;](?= ?[a-z])")
+_FLAG_WORDS = {flag.removeprefix("is_"): (flag, True) for flag in FLAGS} | {"closed": ("is_open", False)}
+
+
+class _Line(str):
+    line: int
+
+
+class _Entry(dict[str, Any]):
+    line: int
+
+
+def line_of(value: Any) -> int | None:
+    """The line on which a row or a definition was written, if it came from text."""
+    return value.line if isinstance(value, _Line | _Entry) else None
+
+
+def decode(content: bytes) -> str:
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def read(text: str) -> Any:
+    """Either form as plain data. JSON is told by its opening bracket."""
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"a maze's text must be at most {MAX_CHARACTERS} characters")
+    lines = _LINE_BREAK.split(_INVISIBLE.sub("", text))
+    joined = "\n".join(lines)
+    return _read_json(joined) if joined.lstrip().startswith(("{", "[")) else _read_text(lines)
+
+
+def read_definition(definition: str) -> dict[str, Any]:
+    """`KIND [REWARD] [; JUMPS]` or `custom NAME [REWARD] [FLAGS] [; JUMPS]` as a cell's data."""
+    head, _, jumps = " ".join(definition.translate(_MINUS_SIGNS).split()).partition(";")
+    kind, *words = head.split() or [""]
+    cell: dict[str, Any] = {"kind": kind}
+    if keyword(kind) == "custom" and words:
+        cell["name"] = words.pop(0)
+    for word in words:
+        key, value = _FLAG_WORDS.get(keyword(word)) or ("reward", _read_number("reward", word))
+        if key in cell:
+            raise ValueError(f"{_checks.shown(word)} sets {key} a second time")
+        cell[key] = value
+    if jumps := jumps.strip(" ,;").lower():
+        cell["jumps"] = [_read_jump(jump.strip()) for jump in _BETWEEN_JUMPS.split(jumps)]
+    return cell
+
+
+def _read_jump(text: str) -> dict[str, Any]:
+    match = _JUMP.fullmatch(text)
+    if match is None:
+        raise ValueError(
+            f"cannot read the jump {_checks.shown(text)}; write welcome, bounce back, "
+            "relative(ROWS, COLUMNS) or absolute(ROW, COLUMN), then a probability, with commas between"
+        )
+    whole, kind, row, column, probability = match.groups()
+    jump: dict[str, Any] = {"kind": "welcome" if whole == "welcome" else "bounce back"}
+    if kind:
+        jump = {"kind": kind, "row": int(row), "column": int(column)}
+    return jump | {"probability": _read_number("probability", probability or "1")}
+
+
+def _read_number(name: str, text: str) -> float:
+    match = _NUMBER.fullmatch(text.lower())
+    if match is None or float(match[2] or 1) == 0:
+        raise ValueError(
+            f"cannot read the {name} {_checks.shown(text)}; write numbers as -2, 0.25, 1/4 or 25%"
+        )
+    return float(match[1]) / float(match[2] or (100 if match[3] else 1))
+
+
+def _read_text(lines: list[str]) -> dict[str, Any]:
+    grid: list[str] = []
+    legend: dict[str, str] = {}
+    for number, line in enumerate(lines, 1):
+        content = line.partition("//")[0].strip()
+        symbol, equals, definition = content.partition("=")
+        symbol = symbol.strip()
+        if equals and symbol in legend:
+            raise ValueError(
+                f"line {number}: {symbol!r} was already defined on line {line_of(legend[symbol])}"
+            )
+        if equals:
+            legend[symbol] = _located(_Line(definition), number)
+        elif content:
+            grid.append(_located(_Line(content), number))
+    return {"grid": grid, "legend": legend}
+
+
+def _read_json(text: str) -> Any:
+    breaks = [match.start() for match in re.finditer("\n", text)]
+    decoder: Any = json.JSONDecoder(object_pairs_hook=list)
+    parse_string, parse_object = decoder.parse_string, decoder.parse_object
+
+    def located_string(source: str, offset: int, strict: bool) -> tuple[str, int]:
+        value, end = parse_string(source, offset, False)  # a typed row may hold tabs
+        return _located(_Line(value), bisect.bisect_left(breaks, offset) + 1), end
+
+    def located_object(start: tuple[str, int], *args: Any) -> tuple[dict[str, Any], int]:
+        pairs, end = parse_object(start, *args)
+        entry = _located(_Entry(), bisect.bisect_left(breaks, start[1]) + 1)
+        for key, value in pairs:
+            if key in entry:
+                raise ValueError(f"line {line_of(value) or entry.line}: the key {key!r} appears twice")
+            entry[key] = value
+        return entry, end
+
+    # The standard parser reports no positions for valid input, but its Python scanner lets us add them.
+    decoder.parse_string, decoder.parse_object = located_string, located_object
+    decoder.scan_once = json.scanner.py_make_scanner(decoder)  # type: ignore[attr-defined]
+    try:
+        return decoder.decode(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}") from None
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply to be a maze") from None
+
+
+def _located(value: Any, line: int) -> Any:
+    value.line = line
+    return value
