@@ -44,7 +44,8 @@ class CloneState:
             saved, generator_data, wrapper_data = fields(state.data, "simulator", "generators", "wrappers")
             parsed = generators.parse(generator_data)
             commit_wrappers, changed = stage_wrappers(env, State(wrapper_data, state.opaque))
-            _rehearse(simulator, generators, saved, changed or {})
+            with generators.preserved():
+                _rehearse(simulator, saved, changed or {})
             saved = copy_plain(saved, "The snapshot")
 
         def commit() -> None:
@@ -56,14 +57,13 @@ class CloneState:
         return commit
 
 
-def _rehearse(simulator: Any, generators: OwnGenerators, saved: Any, changed: dict[str, Any]) -> None:
+def _rehearse(simulator: Any, saved: Any, changed: dict[str, Any]) -> None:
     """Restore and go back, since only restore_state() knows what it accepts."""
     trial = copy_plain(saved, "The snapshot")
     backups = []
     # An instance that was never reset may have nothing to clone, and has nothing to lose.
     with suppress(AttributeError, TypeError):
         backups.append(copy_plain(simulator.clone_state(), "The result of clone_state()"))
-    generator_backup = generators.capture()
     attributes = read_attributes(simulator)
     try:
         _apply_settings(simulator, changed)
@@ -72,7 +72,6 @@ def _rehearse(simulator: Any, generators: OwnGenerators, saved: Any, changed: di
         write_attributes(simulator, attributes)
         for backup in backups:
             simulator.restore_state(backup)
-        generators.load(*generators.parse(generator_backup))
 
 
 def _settings(simulator: Any) -> dict[str, Any]:

@@ -85,4 +85,4 @@ def drawing_companions(layer: Any, incoming: dict[str, Any]) -> set[str]:
         for name in use.set_by_drawing & incoming.keys()
         if incoming[name] is None or type(incoming[name]) is bool
     }
-    return flags | ((use.drawing_only & own.keys()) - incoming.keys())
+    return flags | {name for name in use.drawing_only if name in own and name not in incoming}

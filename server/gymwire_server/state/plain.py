@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -120,16 +121,13 @@ class OwnGenerators:
 
     def __init__(self, layer: Any, names: list[str]) -> None:
         self._layer = layer
-        self._names = names
-
-    def _holders(self) -> dict[str, tuple[dict[str, Any], str]]:
-        holders = {name: (vars(self._layer), name) for name in self._names}
-        return holders | {path: (vars(space), "_np_random") for path, space in _samplers(self._layer)}
+        self._holders = {name: (vars(layer), name) for name in names}
+        self._holders |= {path: (vars(space), "_np_random") for path, space in _samplers(layer)}
 
     def capture(self) -> dict[str, Any]:
         states = {
             key: generator_data(holder[name])
-            for key, (holder, name) in self._holders().items()
+            for key, (holder, name) in self._holders.items()
             if isinstance(holder.get(name), GENERATOR_TYPES)
         }
         seed = vars(self._layer).get("_np_random_seed")
@@ -139,13 +137,26 @@ class OwnGenerators:
         states, seed = fields(data, "states", "seed")
         if type(states) is not dict or not (seed is None or type(seed) is int):
             raise StateError("The snapshot's generators are malformed.")
-        unknown = states.keys() - self._holders().keys()
+        unknown = states.keys() - self._holders.keys()
         if unknown:
             raise StateError(f"The snapshot has a generator, {unknown.pop()!r}, that this environment lacks.")
         return {key: new_generator(state) for key, state in states.items()}, seed
 
+    @contextmanager
+    def preserved(self) -> Iterator[None]:
+        """Undo whatever the block does to the states of the generators that exist now."""
+        held = (holder.get(name) for holder, name in self._holders.values())
+        states = [
+            (found, generator_data(found)["state"]) for found in held if isinstance(found, GENERATOR_TYPES)
+        ]
+        try:
+            yield
+        finally:
+            for generator, state in states:
+                _set_state(generator, state)
+
     def load(self, generators: dict[str, Any], seed: int | None) -> None:
-        for key, (holder, name) in self._holders().items():
+        for key, (holder, name) in self._holders.items():
             if key in generators or isinstance(holder.get(name), GENERATOR_TYPES):
                 holder[name] = adopt(holder.get(name), generators.get(key))
         if seed is not None or "_np_random_seed" in vars(self._layer):
