@@ -132,6 +132,11 @@ class BatchedEnv(SlotView[DynamicsT], gymnasium.Env[Any, Any]):
         super().reseed(seed)
         self._seed_np_random(seed)
 
+    def _bound_to(self, batch: Batch, slot: int) -> Self:
+        view = super()._bound_to(batch, slot)
+        view._np_random = view._np_random_seed = None  # or every view would share one
+        return view
+
     def _seed_np_random(self, seed: int | None) -> None:
         self._np_random, self._np_random_seed = seeding.np_random(None if seed is None else int(seed))
 

@@ -1,10 +1,11 @@
 """The cells of a maze, and the jumps that entering one can cause."""
 
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 from gymwire_envs import _checks
 
@@ -13,6 +14,7 @@ Position: TypeAlias = tuple[int, int]
 WELCOME, BOUNCE_BACK, RELATIVE, ABSOLUTE = JUMP_KINDS = ("welcome", "bounce back", "relative", "absolute")
 FLAGS = ("is_initial", "is_terminal", "is_goal", "is_open")
 _MAX_NAME_LENGTH = 32
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _MAX_COORDINATE = 2**31
 
 
@@ -92,7 +94,10 @@ class Cell:
     def __post_init__(self) -> None:
         name = self.name
         if not (
-            isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= _MAX_NAME_LENGTH
+            isinstance(name, str)
+            and name.strip()
+            and not _CONTROL.search(name)
+            and len(name) <= _MAX_NAME_LENGTH
         ):
             raise ValueError(
                 f"name must be 1 to {_MAX_NAME_LENGTH} printable characters, got {_checks.shown(name)}"
@@ -147,50 +152,3 @@ class Cell:
         jumps = [jump for jump in self.jumps if jump.probability > 0] or [Jump.welcome()]
         total = math.fsum(jump.probability for jump in jumps)
         return tuple((jump, jump.probability / total) for jump in jumps)
-
-
-KINDS: dict[str, Callable[..., Cell]] = {
-    kind: getattr(Cell, kind) for kind in ("space", "start", "goal", "hole", "bounce", "wall")
-}
-
-
-def cell_to_data(cell: Cell) -> dict[str, Any]:
-    jumps = [
-        {"kind": jump.kind, "probability": jump.probability}
-        | ({"row": jump.row, "column": jump.column} if jump.has_target else {})
-        for jump in cell.jumps
-    ]
-    flags = {flag: getattr(cell, flag) for flag in FLAGS}
-    return {"kind": "custom", "name": cell.name, "reward": cell.reward, "jumps": jumps, **flags}
-
-
-def cell_from_data(data: Any) -> Cell:
-    settings = dict(_checks.record("a cell", data, ["kind"], ["name", "reward", "jumps", *FLAGS]))
-    kind = _checks.one_of("kind", keyword(settings.pop("kind")), [*KINDS, "custom"])
-    if settings.get("jumps") is not None:
-        if not isinstance(settings["jumps"], list | tuple):
-            raise ValueError(f"jumps must be a list, got {_checks.shown(settings['jumps'])}")
-        settings["jumps"] = [_jump_from_data(jump) for jump in settings["jumps"]]
-    if kind == "custom":
-        return Cell(**_checks.record("a custom cell", settings, ["name"], settings))
-    allowed = () if kind == "wall" else ("reward", "jumps")
-    for key in settings:
-        if key not in allowed:
-            raise ValueError(f"a {kind} cannot set {key}; a custom cell can")
-    return KINDS[kind](**settings)
-
-
-def keyword(word: Any) -> Any:
-    """A keyword as we spell it, whatever its case and whatever joins its words."""
-    return (
-        " ".join(word.lower().replace("_", " ").replace("-", " ").split()) if isinstance(word, str) else word
-    )
-
-
-def _jump_from_data(data: Any) -> Jump:
-    _checks.record("a jump", data, ["kind"], ["probability", "row", "column"])
-    jump = Jump(**data | {"kind": keyword(data["kind"])})
-    _checks.record(
-        f"a {jump.kind} jump", data, ["row", "column"] if jump.has_target else [], ["kind", "probability"]
-    )
-    return jump

@@ -9,8 +9,9 @@ from typing import Any, Self
 from gymwire_envs import _checks
 from gymwire_envs._dynamics import Array
 from gymwire_envs.gridmaze import picture, syntax, text
-from gymwire_envs.gridmaze.cells import Cell, Position, cell_from_data, cell_to_data
+from gymwire_envs.gridmaze.cells import Cell, Position
 from gymwire_envs.gridmaze.grid import Grid, name_of
+from gymwire_envs.gridmaze.legend import cell_to_data, read_cell
 from gymwire_envs.gridmaze.overlay import Overlay
 
 _STANDARD_SYMBOLS = {
@@ -21,7 +22,7 @@ _STANDARD_SYMBOLS = {
     "H": Cell.hole(),
     "B": Cell.bounce(),
 }
-_RESERVED = "=/{["
+_RESERVED = "=/{[`"
 
 _DEFAULT = """
 # # # # # #
@@ -99,7 +100,8 @@ class Maze(Grid):
                 if symbol not in cells:
                     known = " ".join(itertools.islice(cells, 30))
                     raise ValueError(
-                        f"{describe((row, column))}: unknown symbol {symbol!r}; the symbols are {known}"
+                        f"{describe((row, column))}: unknown symbol {symbol!r}; "
+                        f"the symbols are {known}, and a comment starts with //"
                     )
             if len(symbols) != maze.columns:
                 raise ValueError(
@@ -187,4 +189,4 @@ def _symbols(row: Any, index: int, line: int | None) -> str:
 def _defined(symbol: Any, definition: Any) -> Cell:
     if not isinstance(symbol, str) or len(symbol) != 1 or symbol.isspace() or symbol in _RESERVED:
         raise ValueError(f"a symbol must be one visible character other than {' '.join(_RESERVED)}")
-    return cell_from_data(syntax.read_definition(definition) if isinstance(definition, str) else definition)
+    return read_cell(definition)

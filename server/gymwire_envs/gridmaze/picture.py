@@ -22,7 +22,7 @@ class _Board:
     def __init__(self, grid: Grid, overlay: Overlay) -> None:
         self.grid, self.overlay = grid, overlay
         self.has_tables = not overlay.is_empty
-        wanted = 150 if overlay.q_values is not None else 104 if self.has_tables else 84
+        wanted = 150 if overlay.q_values is not None else 120 if self.has_tables else 84
         self.side = max(1, min(wanted, _MAX_BOARD // max(grid.rows, grid.columns)))
         self.type_size = min(16.0, self.side / 5.2)
         self.canvas = paint.Canvas(
@@ -87,7 +87,7 @@ class _Board:
             self.canvas.disc(start, 3.5, _PURPLE)
             self.canvas.arrow(start, end, _PURPLE, 2.2)
             if len(cell.outcomes) <= 2:
-                label = (start[0] - 7, start[1] + (9 if target[0] > position[0] else -8))
+                label = (start[0] - 7, start[1] + (0.12 * self.side if target[0] > position[0] else -8))
                 self.canvas.text(label, f"{probability:.2g}", 0.8 * self.type_size, _PURPLE, align="r")
 
     def _labels(self, position: Position, cell: Cell, has_robot: bool) -> None:
@@ -117,8 +117,8 @@ class _Board:
             self._write(position, 0.39 * down, 0.34 * right, _rounded(worth), paint.INK, scale=0.9, fit=0.24)
         value, actions = self.overlay.value(position), self.overlay.actions(position)
         if value is not None:
-            down = 0 if actions is None else 0.18 if action_values else 0.22
-            self._write(position, down, 0, _rounded(value), paint.BLUE, scale=1.25, fit=0.42)
+            drop = 0 if actions is None else 0.18
+            self._write(position, drop, 0, _rounded(value), paint.BLUE, scale=1.25, fit=0.42)
         if actions is not None:
             self._policy(position, actions, *((0, 0.2) if value is None else (-0.09, 0.16)))
 

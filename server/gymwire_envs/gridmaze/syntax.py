@@ -6,21 +6,11 @@ import json.scanner
 import re
 from typing import Any
 
-from gymwire_envs import _checks
-from gymwire_envs.gridmaze.cells import FLAGS, keyword
-
 MAX_CHARACTERS = 16_000_000
 
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 # What word processors and exports put in a file unseen: byte-order marks, zero-width spaces, DOS's end mark.
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060\x1a]")
-_MINUS_SIGNS = str.maketrans("\u2212\u2013", "--")
-_NUMBER = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?)(?:/(\d+)|(%))?")
-_JUMP = re.compile(
-    r"(welcome|bounce[ _-]?back|(relative|absolute) ?\( ?([+-]?\d+) ?, ?([+-]?\d+) ?\)) ?(\S*)"
-)
-_BETWEEN_JUMPS = re.compile(r"[,;](?= ?[a-z])")
-_FLAG_WORDS = {flag.removeprefix("is_"): (flag, True) for flag in FLAGS} | {"closed": ("is_open", False)}
 
 
 class _Line(str):
@@ -47,49 +37,13 @@ def read(text: str) -> Any:
     """Either form as plain data. JSON is told by its opening bracket."""
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"a maze's text must be at most {MAX_CHARACTERS} characters")
-    lines = _LINE_BREAK.split(_INVISIBLE.sub("", text))
+    # Comment lines and Markdown fences are blanked, not dropped, to keep the numbering.
+    lines = [
+        "" if line.lstrip().startswith(("//", "```")) else line
+        for line in _LINE_BREAK.split(_INVISIBLE.sub("", text))
+    ]
     joined = "\n".join(lines)
     return _read_json(joined) if joined.lstrip().startswith(("{", "[")) else _read_text(lines)
-
-
-def read_definition(definition: str) -> dict[str, Any]:
-    """`KIND [REWARD] [; JUMPS]` or `custom NAME [REWARD] [FLAGS] [; JUMPS]` as a cell's data."""
-    head, _, jumps = " ".join(definition.translate(_MINUS_SIGNS).split()).partition(";")
-    kind, *words = head.split() or [""]
-    cell: dict[str, Any] = {"kind": kind}
-    if keyword(kind) == "custom" and words:
-        cell["name"] = words.pop(0)
-    for word in words:
-        key, value = _FLAG_WORDS.get(keyword(word)) or ("reward", _read_number("reward", word))
-        if key in cell:
-            raise ValueError(f"{_checks.shown(word)} sets {key} a second time")
-        cell[key] = value
-    if jumps := jumps.strip(" ,;").lower():
-        cell["jumps"] = [_read_jump(jump.strip()) for jump in _BETWEEN_JUMPS.split(jumps)]
-    return cell
-
-
-def _read_jump(text: str) -> dict[str, Any]:
-    match = _JUMP.fullmatch(text)
-    if match is None:
-        raise ValueError(
-            f"cannot read the jump {_checks.shown(text)}; write welcome, bounce back, "
-            "relative(ROWS, COLUMNS) or absolute(ROW, COLUMN), then a probability, with commas between"
-        )
-    whole, kind, row, column, probability = match.groups()
-    jump: dict[str, Any] = {"kind": "welcome" if whole == "welcome" else "bounce back"}
-    if kind:
-        jump = {"kind": kind, "row": int(row), "column": int(column)}
-    return jump | {"probability": _read_number("probability", probability or "1")}
-
-
-def _read_number(name: str, text: str) -> float:
-    match = _NUMBER.fullmatch(text.lower())
-    if match is None or float(match[2] or 1) == 0:
-        raise ValueError(
-            f"cannot read the {name} {_checks.shown(text)}; write numbers as -2, 0.25, 1/4 or 25%"
-        )
-    return float(match[1]) / float(match[2] or (100 if match[3] else 1))
 
 
 def _read_text(lines: list[str]) -> dict[str, Any]:
