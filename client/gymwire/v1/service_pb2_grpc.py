@@ -159,7 +159,8 @@ class GymwireServiceServicer(object):
     """
 
     def Stream(self, request_iterator, context):
-        """Carries any number of the requests below. An error does not end it.
+        """Carries any number of the requests below. An error does not end it. With the metadata
+        "gymwire-notices: 1", the server also sends a reply to no request as soon as it starts draining.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -31,20 +31,18 @@ def check_action(space: AnySpace, action: Any, name: str) -> None:
         raise InvalidRequest(f"{name} must be text, but is a {type(action).__name__}")
 
 
-def check_batch(space: AnySpace, batch: Any, count: int, namer: Namer, rows: Array | None = None) -> None:
-    """Checks a batch of `count` actions. With `rows`, the values of other rows are not looked at."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in _parts(space, batch, "the batch of actions"):
-            check_batch(part, batch[key], count, lambda row: f"{namer(row)}[{key!r}]", rows)  # noqa: B023
-        return
-    _check_length(batch, count)
-    if isinstance(batch, np.ndarray) and batch.dtype != object and isinstance(space, ARRAY_SPACES):
-        if rows is None:
+def check_batch(space: AnySpace, batch: Any, count: int, namer: Namer, values: bool = True) -> None:
+    """Checks a batch of `count` actions; without `values`, only that it is such a batch."""
+    if isinstance(space, ARRAY_SPACES) and type(batch) is np.ndarray and batch.dtype.kind != "O":
+        _check_length(batch, count)
+        if values:
             _check_rows(space, batch, namer)
-        else:
-            _check_rows(space, batch[rows], lambda row: namer(int(rows[row])))
+    elif isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in _parts(space, batch, "the batch of actions"):
+            check_batch(part, batch[key], count, lambda row: f"{namer(row)}[{key!r}]", values)  # noqa: B023
     else:
-        for row in range(count) if rows is None else rows:
+        _check_length(batch, count)
+        for row in range(count * values):
             check_action(space, batch[row], namer(row))
 
 
@@ -93,7 +91,11 @@ def _batched_key_order(space: spaces.Dict) -> list[Any]:
 def _parts(space: spaces.Dict | spaces.Tuple, action: Any, name: str) -> list[tuple[Any, AnySpace]]:
     if isinstance(space, spaces.Dict):
         if not isinstance(action, dict) or action.keys() != space.spaces.keys():
-            got = f"has the keys {list(action)}" if isinstance(action, dict) else f"is a {type(action).__name__}"
+            got = (
+                f"has the keys {list(action)}"
+                if isinstance(action, dict)
+                else f"is a {type(action).__name__}"
+            )
             raise InvalidRequest(f"{name} must be a dict with the keys {list(space.spaces)}, but {got}")
         return list(space.spaces.items())
     if _length(action) != len(space.spaces):
@@ -109,7 +111,9 @@ def _length(value: Any) -> int | None:
 
 def _check_length(batch: Any, count: int) -> None:
     if _length(batch) != count:
-        raise InvalidRequest(f"expected a batch of {count} actions, one for each slot, but got {_sketch(batch)}")
+        raise InvalidRequest(
+            f"expected a batch of {count} actions, one for each slot, but got {_sketch(batch)}"
+        )
 
 
 def _sketch(value: Any) -> str:
@@ -131,7 +135,9 @@ def _check_rows(space: AnySpace, rows: Array, namer: Namer) -> None:
     if not len(rows):
         return
     if rows.shape[1:] != space.shape:
-        raise InvalidRequest(f"{namer(0)} must have shape {space.shape} for {space}, but has {rows.shape[1:]}")
+        raise InvalidRequest(
+            f"{namer(0)} must have shape {space.shape} for {space}, but has {rows.shape[1:]}"
+        )
     whole = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     if rows.dtype.kind not in ("biu" if whole else "biuf"):
         wanted = "integers" if whole else "numbers"

@@ -49,7 +49,9 @@ def set_slots(batch: pb.Batch, slots: Sequence[int]) -> None:
 
 def slots_of(batches: Sequence[pb.Batch]) -> list[int]:
     return [
-        slot for batch in batches for slot in batch.slots or range(batch.first_slot, batch.first_slot + batch.count)
+        slot
+        for batch in batches
+        for slot in batch.slots or range(batch.first_slot, batch.first_slot + batch.count)
     ]
 
 
@@ -99,7 +101,9 @@ def join_agents(batches: Sequence[pb.Batch], leaf: type = tuple) -> dict[Any, Co
     counts = [batch.count for batch in batches]
     joined = {}
     for parts in zip(*(batch.agents for batch in batches), strict=True):
-        columns = joined[decode(parts[0].agent)] = join_columns([part.columns for part in parts], counts, leaf)
+        columns = joined[decode(parts[0].agent)] = join_columns(
+            [part.columns for part in parts], counts, leaf
+        )
         columns.alive = join_tensors([part.alive for part in parts])
     return joined
 

@@ -108,11 +108,17 @@ def merge_infos(infos: dict[Any, Any], columns: Iterable[pb.InfoColumn], rows: r
         mask[where] = True
 
 
-def _assign_stacked(infos: dict[Any, Any], key: Any, stacked: Array, plain: bool, where: Any, total: int) -> None:
+def _assign_stacked(
+    infos: dict[Any, Any], key: Any, stacked: Array, plain: bool, where: Any, total: int
+) -> None:
     target = infos.get(key)
     if target is None and key != _FINAL_OBS:
         target = infos[key] = np.zeros((total, *stacked.shape[1:]), stacked.dtype)
-    if isinstance(target, np.ndarray) and target.dtype == stacked.dtype and target.shape[1:] == stacked.shape[1:]:
+    if (
+        isinstance(target, np.ndarray)
+        and target.dtype == stacked.dtype
+        and target.shape[1:] == stacked.shape[1:]
+    ):
         target[where] = stacked
     else:
         for row, value in zip(np.arange(total)[where], stacked.tolist() if plain else stacked, strict=True):

@@ -32,7 +32,9 @@ def pack(body: bytes) -> bytes:
 def unpack(file: bytes, max_bytes: int = DEFAULT_MAX_BYTES) -> pb.Snapshot:
     """Checks and opens a file. Nothing in it is unpickled or run."""
     if not file.startswith(MAGIC):
-        raise SnapshotError("this is not a gymwire snapshot, or it is truncated: it does not start with GYMWIRE")
+        raise SnapshotError(
+            "this is not a gymwire snapshot, or it is truncated: it does not start with GYMWIRE"
+        )
     try:
         envelope = pb.SnapshotFile.FromString(file[len(MAGIC) :])
     except DecodeError:

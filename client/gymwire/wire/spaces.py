@@ -12,7 +12,15 @@ from gymnasium import spaces
 
 from gymwire.errors import GymwireError, InvalidRequest
 from gymwire.v1 import values_pb2 as pb
-from gymwire.wire.tensors import DTYPE_CODES, DTYPES, MAX_AXES, Array, EncodeError, decode_tensor, encode_tensor
+from gymwire.wire.tensors import (
+    DTYPE_CODES,
+    DTYPES,
+    MAX_AXES,
+    Array,
+    EncodeError,
+    decode_tensor,
+    encode_tensor,
+)
 
 if TYPE_CHECKING:
     from gymwire.wire.values import Decoder, Encoder
@@ -165,7 +173,9 @@ class SpaceCodec:
             return spaces.Sequence(feature, stack=message.sequence.stack)
         if kind == "graph":
             graph = message.graph
-            return spaces.Graph(child(graph.node, 0), child(graph.edge, 1) if graph.HasField("edge") else None)
+            return spaces.Graph(
+                child(graph.node, 0), child(graph.edge, 1) if graph.HasField("edge") else None
+            )
         if kind == "custom":
             return CustomSpace(message.custom.type, message.custom.description, path, self._call)
         raise InvalidRequest("a space has no kind")

@@ -46,7 +46,9 @@ def encode_error(error: errors.GymwireError) -> pb.Error:
     for index, (slot, kind, text, trace) in enumerate(getattr(error, "failures", ())):
         # Thousands of slots often fail in the same way, and a few tracebacks tell it all.
         trace_text = printable(trace) if index < 8 else ""
-        message.failures.add(slot=slot, type=printable(kind), message=printable(text, 2000), traceback=trace_text)
+        message.failures.add(
+            slot=slot, type=printable(kind), message=printable(text, 2000), traceback=trace_text
+        )
     return message
 
 
@@ -67,7 +69,9 @@ def slot_error(failures: Sequence[SlotFailure]) -> errors.EnvError | errors.EnvL
     """The one error that reports these failures."""
     if lost := [failure for failure in failures if failure.type == LOST]:
         subject = name_slots([failure.slot for failure in lost])
-        return errors.EnvLost(f"{subject} lost: {lost[0].message}. A reset or a restore brings it back", failures)
+        return errors.EnvLost(
+            f"{subject} lost: {lost[0].message}. A reset or a restore brings it back", failures
+        )
     first = failures[0]
     others = f" ({name_slots([f.slot for f in failures[1:]])} failed too)" if len(failures) > 1 else ""
     return errors.EnvError(f"slot {first.slot}: {first.type}: {first.message}{others}", failures)

@@ -65,7 +65,14 @@ def encode_game(message: pb.Game, game: Game, encoder: Encoder) -> None:
         encoder.value(message.turn, game.turn)
     # In a turn-based game only one agent has an observation, so the rewards give the order.
     ordering = game.rewards if game.turn is not None else game.observations
-    tables = (ordering, game.rewards, game.terminations, game.truncations, game.infos, game.cumulative_rewards)
+    tables = (
+        ordering,
+        game.rewards,
+        game.terminations,
+        game.truncations,
+        game.infos,
+        game.cumulative_rewards,
+    )
     for agent in dict.fromkeys(agent for table in (*tables, game.observations) for agent in table):
         entry = message.agents.add()
         encoder.value(entry.agent, agent)

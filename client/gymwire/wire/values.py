@@ -13,7 +13,15 @@ from gymnasium.spaces import GraphInstance, Space
 from gymwire.errors import AtCapacity, InvalidRequest
 from gymwire.v1 import values_pb2 as pb
 from gymwire.wire.spaces import SpaceCodec
-from gymwire.wire.tensors import MAX_AXES, Array, Budget, Compressor, EncodeError, decode_tensor, encode_tensor
+from gymwire.wire.tensors import (
+    MAX_AXES,
+    Array,
+    Budget,
+    Compressor,
+    EncodeError,
+    decode_tensor,
+    encode_tensor,
+)
 
 # Protobuf parsers stop at 100 nested messages, and a dict takes three for each level.
 MAX_DEPTH = 28

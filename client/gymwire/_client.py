@@ -1,0 +1,360 @@
+"""Makes environments on a set of servers."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from gymnasium.vector import AutoresetMode
+
+from gymwire._embedded import implicit_server, local_server
+from gymwire._envs import blocking
+from gymwire._envs.base import Blueprint, Remote
+from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv
+from gymwire._envs.single import AsyncEnv
+from gymwire._envs.vector import AsyncParallelVectorEnv, AsyncVectorEnv
+from gymwire._options import EnvKwargs, PoolOptions, Wrapper, autoreset_of, fill_request, is_native, positive
+from gymwire._remote import cluster
+from gymwire._remote.link import Access
+from gymwire._remote.opening import read_ticket, take_over_parts
+from gymwire._remote.pool import RemotePool
+from gymwire._transport.asynchronous import ASYNC
+from gymwire._transport.blocking import BLOCKING
+from gymwire._transport.endpoints import FilePath, Tls
+from gymwire._transport.io import Io, finish
+from gymwire._transport.stream import Broken
+from gymwire.errors import InvalidRequest, Unavailable
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import service_pb2 as pb
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Address = str | Sequence[str] | None
+TlsOption = Tls | FilePath | bool | None
+DEFAULT_TIMEOUT = 10.0
+
+
+class AsyncClient:
+    """Makes environments whose methods are awaited. It holds no connection, so it can be pickled.
+
+    Args:
+        address: HOST:PORT, unix:PATH or a list of them. A name may have several DNS records.
+            By default $GYMWIRE_ADDRESS, or else an embedded server.
+        token: By default $GYMWIRE_TOKEN.
+        tls: True, the path of the authority's certificate, or a `Tls`. By default from $GYMWIRE_TLS_CA.
+        timeout: For how many seconds a call goes on trying to reach a server.
+    """
+
+    _io: Io = ASYNC
+
+    def __init__(
+        self,
+        address: Address = None,
+        *,
+        token: str | None = None,
+        tls: TlsOption = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        if address is None:
+            address = os.environ.get("GYMWIRE_ADDRESS") or None
+        listed = address.split(",") if isinstance(address, str) else address
+        if listed is not None and not (
+            isinstance(listed, Sequence) and listed and all(isinstance(each, str) for each in listed)
+        ):
+            raise InvalidRequest(f"address must be 'HOST:PORT' or a list of those, but is {address!r}")
+        addresses = tuple(each.strip() for each in listed or ())
+        local = local_server(addresses[0]) if addresses else None
+        token = (token or (local and local._token) or os.environ.get("GYMWIRE_TOKEN") or "").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InvalidRequest("a token must be printable ASCII")
+        if not (isinstance(timeout, int | float) and timeout > 0):
+            raise InvalidRequest(f"timeout must be a positive number of seconds, but is {timeout!r}")
+        if not isinstance(tls, Tls):
+            tls = (
+                Tls._from_environment()
+                if tls is None
+                else Tls()
+                if tls is True
+                else Tls(tls)
+                if tls
+                else None
+            )
+        self._given = Access(addresses, token or None, tls, timeout)
+        self._made: weakref.WeakSet[Remote] = weakref.WeakSet()
+
+    @property
+    def _access(self) -> Access:
+        return (
+            self._given
+            if self._given.addresses
+            else Access((implicit_server().address,), None, None, self._given.timeout)
+        )
+
+    def __getstate__(self) -> Access:
+        return self._given
+
+    def __setstate__(self, access: Access) -> None:
+        self._given, self._made = access, weakref.WeakSet()
+
+    async def make(
+        self,
+        env_id: Any,
+        /,
+        *,
+        wrappers: Sequence[Wrapper] = (),
+        env_kwargs: EnvKwargs | None = None,
+        pool: PoolOptions | None = None,
+        **kwargs: Any,
+    ) -> AsyncEnv:
+        """Makes one Gymnasium environment. Other keywords go to its constructor, as in `gymnasium.make`.
+
+        Args:
+            env_id: An id that the server has. An embedded server also takes a class.
+            wrappers: Run on the server, innermost first. Each is a name, a class, or a pair with its arguments.
+            env_kwargs: Constructor arguments whose names collide with these. A pool takes one dict for each slot too.
+            pool: How the pool is run.
+        """
+        return await self._open(
+            AsyncEnv, _one(env_pb.KIND_SINGLE_AGENT), env_id, kwargs, env_kwargs, wrappers, pool
+        )  # type: ignore[no-any-return]
+
+    async def make_vec(
+        self,
+        env_id: Any,
+        /,
+        num_envs: int = 1,
+        *,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        vectorization_mode: Any = None,
+        wrappers: Sequence[Wrapper] = (),
+        env_kwargs: EnvKwargs | None = None,
+        pool: PoolOptions | None = None,
+        **kwargs: Any,
+    ) -> AsyncVectorEnv:
+        """Makes a pool that behaves as `SyncVectorEnv`, or with "vector_entry_point" as the id's own vector class."""
+        request = _many(env_pb.KIND_SINGLE_AGENT, num_envs, autoreset_mode)
+        request.spec.native_vector = is_native(vectorization_mode)
+        made: AsyncVectorEnv = await self._open(
+            AsyncVectorEnv, request, env_id, kwargs, env_kwargs, wrappers, pool
+        )
+        if request.autoreset != env_pb.AUTORESET_NEXT_STEP and made.metadata.get(
+            "autoreset_mode"
+        ) != AutoresetMode(autoreset_mode):
+            await made.close()
+            raise InvalidRequest(
+                f"the vector class of {env_id} has its own autoreset mode; pass its own arguments in env_kwargs"
+            )
+        return made
+
+    async def make_parallel(
+        self,
+        env_id: Any,
+        /,
+        *,
+        wrappers: Sequence[Wrapper] = (),
+        env_kwargs: EnvKwargs | None = None,
+        pool: PoolOptions | None = None,
+        **kwargs: Any,
+    ) -> AsyncParallelEnv:
+        """Makes one PettingZoo game whose agents act at once."""
+        return await self._open(
+            AsyncParallelEnv, _one(env_pb.KIND_PARALLEL), env_id, kwargs, env_kwargs, wrappers, pool
+        )  # type: ignore[no-any-return]
+
+    async def make_aec(
+        self,
+        env_id: Any,
+        /,
+        *,
+        wrappers: Sequence[Wrapper] = (),
+        env_kwargs: EnvKwargs | None = None,
+        pool: PoolOptions | None = None,
+        **kwargs: Any,
+    ) -> AsyncAECEnv:
+        """Makes one PettingZoo game whose agents take turns."""
+        return await self._open(
+            AsyncAECEnv, _one(env_pb.KIND_TURN_BASED), env_id, kwargs, env_kwargs, wrappers, pool
+        )  # type: ignore[no-any-return]
+
+    async def make_parallel_vec(
+        self,
+        env_id: Any,
+        /,
+        num_envs: int = 1,
+        *,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        wrappers: Sequence[Wrapper] = (),
+        env_kwargs: EnvKwargs | None = None,
+        pool: PoolOptions | None = None,
+        **kwargs: Any,
+    ) -> AsyncParallelVectorEnv:
+        """Makes a pool of parallel games, which gives a batch for each agent and resets finished games."""
+        request = _many(env_pb.KIND_PARALLEL, num_envs, autoreset_mode)
+        return await self._open(AsyncParallelVectorEnv, request, env_id, kwargs, env_kwargs, wrappers, pool)  # type: ignore[no-any-return]
+
+    async def _open(
+        self,
+        kind: type[Remote],
+        request: pb.CreatePoolRequest,
+        env_id: Any,
+        arguments: dict[str, Any],
+        env_kwargs: EnvKwargs | None,
+        wrappers: Sequence[Wrapper] | None,
+        options: PoolOptions | None,
+    ) -> Any:
+        options, access = options or PoolOptions(), self._access
+        if not isinstance(options, PoolOptions):
+            raise InvalidRequest(f"pool must be a PoolOptions, but is {options!r}")
+        local = local_server(access.addresses[0]) if len(access.addresses) == 1 else None
+        if not self._given.addresses:
+            # The embedded server lives and dies with this program.
+            options = dataclasses.replace(options, failover=False)
+        human = fill_request(request, env_id, arguments, env_kwargs, wrappers or (), options, local)
+        made = await kind._open(self._io, access, Blueprint(request, options, human))
+        self._made.add(made)
+        return made
+
+    async def attach(self, ticket: str) -> Any:
+        """Takes over the environment of a ticket from `detach`, or the seat of one from `open_seat`."""
+        facts = read_ticket(ticket)
+        kind = {known.__name__: known for known in blocking.FACADES}[facts["class"]]
+        options, access = (
+            PoolOptions(**facts["options"]),
+            dataclasses.replace(self._given, addresses=facts["addresses"]),
+        )
+        parts = await take_over_parts(self._io, access, facts, options.failover)
+        request = pb.CreatePoolRequest()
+        for part in parts:
+            if part.recipe is not None:
+                request.MergeFrom(
+                    part.recipe
+                    if part is parts[0]
+                    else pb.CreatePoolRequest(slot_arguments=part.recipe.slot_arguments)
+                )
+        request.num_slots, request.lost = parts[-1].slots.stop, False
+        del request.shard_sizes[:]
+        made = kind(RemotePool(parts, options.mixed_servers), Blueprint(request, options))
+        self._made.add(made)
+        await made._catch_up()
+        return made
+
+    async def list_environments(self, containing: str = "") -> dict[str, list[str]]:
+        """The ids that the server has, each with its kinds: "single_agent", "parallel" or "turn_based"."""
+        (_, listing), *_ = await self._ask(
+            "list_environments", pb.ListEnvironmentsRequest(filter=containing), first=True
+        )
+        return {entry.id: [kind_name(kind) for kind in entry.kinds] for entry in listing.environments}
+
+    async def _ask(self, name: str, request: Any, first: bool = False) -> list[tuple[str, Any]]:
+        """Asks each server, or only the first that answers. Gives their addresses and replies."""
+        links, replies, problem = await cluster.survey(self._io, self._access), [], None
+        try:
+            for link in links:
+                try:
+                    replies.append((str(link.endpoint), await link.ask(name, request)))
+                except Broken as error:
+                    problem = f"lost the server at {link.endpoint}: {error}"
+                if first and replies:
+                    break
+        finally:
+            for link in links:
+                link.close()
+        if not replies:
+            raise Unavailable(problem)
+        return replies
+
+    async def close(self) -> None:
+        """Closes the environments that this client made."""
+        for made in list(self._made):
+            await made.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def kind_name(kind: int) -> str:
+    return env_pb.Kind.Name(kind).removeprefix("KIND_").lower()
+
+
+def _one(kind: env_pb.Kind) -> pb.CreatePoolRequest:
+    spec = env_pb.EnvironmentSpec(kind=kind)
+    return pb.CreatePoolRequest(
+        spec=spec, num_slots=1, autoreset=env_pb.AUTORESET_NONE, encoding=pb.Encoding(per_slot=True)
+    )
+
+
+def _many(kind: env_pb.Kind, count: int, mode: AutoresetMode | str) -> pb.CreatePoolRequest:
+    spec = env_pb.EnvironmentSpec(kind=kind)
+    return pb.CreatePoolRequest(
+        spec=spec, num_slots=positive("num_envs", count), autoreset=autoreset_of(mode)
+    )
+
+
+class _BlockingTwin(AsyncClient):
+    _io = BLOCKING
+
+
+def _making(method: Callable[Concatenate[Any, P], Any], _: type[T]) -> Callable[Concatenate[Any, P], T]:
+    @functools.wraps(method, assigned=("__name__", "__doc__"))
+    def make(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        twin = finish(method(self._twin, *args, **kwargs))
+        return blocking.FACADES[type(twin)](twin)  # type: ignore[no-any-return]
+
+    return make
+
+
+class Client:
+    """Makes environments on a set of servers. Get one from `connect`. It can be pickled, with its token."""
+
+    def __init__(
+        self,
+        address: Address = None,
+        *,
+        token: str | None = None,
+        tls: TlsOption = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        self._twin = _BlockingTwin(address, token=token, tls=tls, timeout=timeout)
+
+    make = _making(AsyncClient.make, blocking.RemoteEnv)
+    make_vec = _making(AsyncClient.make_vec, blocking.RemoteVectorEnv)
+    make_parallel = _making(AsyncClient.make_parallel, blocking.RemoteParallelEnv)
+    make_aec = _making(AsyncClient.make_aec, blocking.RemoteAECEnv)
+    make_parallel_vec = _making(AsyncClient.make_parallel_vec, blocking.RemoteParallelVectorEnv)
+    attach: Callable[[Any, str], Any] = _making(AsyncClient.attach, object)
+    list_environments = blocking.blocking(AsyncClient.list_environments)
+    close = blocking.blocking(AsyncClient.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def connect(
+    address: Address = None,
+    *,
+    token: str | None = None,
+    tls: TlsOption = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Client:
+    """Checks that a server answers, and gives a client for it.
+
+    Args:
+        address: HOST:PORT, unix:PATH or a list of them. A name may have several DNS records.
+            By default $GYMWIRE_ADDRESS, or else an embedded server.
+        token: By default $GYMWIRE_TOKEN.
+        tls: True, the path of the authority's certificate, or a `Tls`. By default from $GYMWIRE_TLS_CA.
+        timeout: For how many seconds a call goes on trying to reach a server.
+    """
+    client = Client(address, token=token, tls=tls, timeout=timeout)
+    finish(client._twin._ask("heartbeat", pb.HeartbeatRequest(), first=True))
+    return client

@@ -1,0 +1,246 @@
+"""A server as a child process of this program."""
+
+from __future__ import annotations
+
+import atexit
+import base64
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+import pickle
+import pkgutil
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from typing import Any, Self
+
+import cloudpickle
+import gymnasium
+
+from gymwire.errors import InvalidRequest, Unavailable
+from gymwire.v1 import environments_pb2 as env_pb
+
+_START_SECONDS = 180
+_running: dict[str, Server] = {}
+_implicit: Server | None = None
+_guard = threading.Lock()
+
+
+class Server:
+    """A running server. It stops when it is closed, or when this program ends in any way.
+
+    Attributes:
+        address: Where clients reach it.
+    """
+
+    def __init__(self, settings: dict[str, Any], config: str | os.PathLike[str] | None = None) -> None:
+        # A socket's path must be short.
+        self._folder = tempfile.mkdtemp(
+            prefix="gymwire-", dir=None if len(tempfile.gettempdir()) < 70 else "/tmp"
+        )
+        if settings.keys() & {"host", "port"}:
+            settings = {"host": "127.0.0.1", "port": 0, **settings}
+        else:
+            settings = {"host": f"unix:{self._folder}/socket", **settings}
+        self._token: str | None = settings.get("token")
+        self._shared: dict[tuple[int, str], bytes] = {}
+        self._lock = threading.Lock()
+        self._pipe, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "gymwire_server.embedded", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                # Ctrl-C is for the program, which may want to go on using the server.
+                start_new_session=True,
+            )
+        self._owner = os.getpid()
+        self.address = ""
+        try:
+            self._pipe.settimeout(_START_SECONDS)
+            hello = {
+                "settings": {"log_level": "warning", **settings},
+                "config": config,
+                "path": _path(),
+                "folder": self._folder,
+            }
+            if "error" in (answer := self._tell(hello)):
+                raise InvalidRequest(answer["error"])
+        except BaseException:
+            self.close()
+            raise
+        self.address = answer["address"]
+        _running[self.address] = self
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def close(self) -> None:
+        """Stops the server and its workers. Its pools are lost."""
+        _running.pop(self.address, None)
+        self._pipe.close()
+        if self._owner == os.getpid():
+            self._process.send_signal(signal.SIGINT if self.address else signal.SIGKILL)
+            try:
+                self._process.wait(5)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<gymwire.Server at {self.address}>"
+
+    def _tell(self, message: Any) -> Any:
+        try:
+            self._pipe.sendall(json.dumps(message, default=os.fspath).encode() + b"\n")
+            with self._pipe.makefile() as lines:
+                return json.loads(lines.readline())
+        except TypeError as error:
+            raise InvalidRequest(f"a setting must be plain data: {error}") from None
+        except (OSError, ValueError):
+            raise Unavailable(
+                "the embedded server has stopped; its last words are on standard error"
+            ) from None
+
+    def _share_environment(self, kind: int, env_id: Any) -> Any:
+        """Sends this program's registration of an id, or a class that has none. Gives the id to ask for."""
+        if isinstance(env_id, str):
+            spec = _registered(kind, env_id)
+            if spec is None or env_id.startswith("gymwire/"):
+                return env_id
+        elif callable(env_id):
+            name = "local/" + re.sub(r"\W", "", getattr(env_id, "__name__", "env")) + "-v0"
+            spec, env_id = _spec_class(kind)(name, env_id), name
+        else:
+            return env_id
+        for name in ("entry_point", "vector_entry_point"):
+            code = getattr(spec, name, None)
+            if isinstance(code, str) and _is_private(code.partition(":")[0]):
+                spec = dataclasses.replace(spec, **{name: pkgutil.resolve_name(code)})
+        self._share(kind, env_id, _pickled(spec, spec.entry_point, env_id))
+        return env_id
+
+    def _share_wrapper(self, wrapper: Any, keywords: Mapping[str, Any]) -> str:
+        name = getattr(wrapper, "__qualname__", type(wrapper).__name__)
+        payload = _pickled(functools.partial(wrapper, **keywords), wrapper, name)
+        # The name goes into snapshots, where it must tell one function or set of arguments from another.
+        if keywords or not isinstance(wrapper, type):
+            name += (
+                "#"
+                + hashlib.sha256(
+                    cloudpickle.dumps(dict(keywords)) if isinstance(wrapper, type) else payload
+                ).hexdigest()[:8]
+            )
+        self._share(env_pb.KIND_UNSPECIFIED, f"local/{name}", payload)
+        return f"local/{name}"
+
+    def _share(self, kind: int, name: str, payload: bytes) -> None:
+        definition = pickle.dumps((_path(), os.getcwd(), payload))
+        with self._lock:
+            if self._shared.get((kind, name)) != definition:
+                self._tell([kind, name, base64.b64encode(definition).decode()])
+                self._shared[kind, name] = definition
+
+
+def _path() -> list[str]:
+    return [os.path.abspath(entry) for entry in sys.path]
+
+
+def _spec_class(kind: int) -> Any:
+    if kind == env_pb.KIND_SINGLE_AGENT:
+        return gymnasium.envs.registration.EnvSpec
+    from pettingzoo.env_registry.spec import EnvSpec
+
+    return EnvSpec
+
+
+def _registered(kind: int, env_id: str) -> Any:
+    name = {env_pb.KIND_PARALLEL: "parallel_registry", env_pb.KIND_TURN_BASED: "aec_registry"}.get(kind)  # type: ignore[call-overload]
+    registry = getattr(sys.modules.get("pettingzoo"), name, {}) if name else gymnasium.registry
+    if env_id in registry:
+        return registry[env_id]
+    versions = [spec for known, spec in registry.items() if known.rpartition("-v")[0] == env_id]
+    return max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def _is_private(module_name: str) -> bool:
+    """Whether this program has a module that another process could not import by that name."""
+    module = sys.modules.get(module_name)
+    if module is None or module_name == "__main__":
+        return module is not None
+    return (
+        getattr(module, "__spec__", None) is None
+        or PathFinder.find_spec(module_name.partition(".")[0]) is None
+    )
+
+
+def _pickled(definition: Any, code: Any, name: str) -> bytes:
+    module_name = getattr(code, "__module__", None)
+    if isinstance(module_name, str) and module_name != "__main__" and _is_private(module_name):
+        with suppress(ValueError):
+            cloudpickle.register_pickle_by_value(sys.modules[module_name])
+    try:
+        return cloudpickle.dumps(definition)  # type: ignore[no-any-return]
+    except Exception as error:
+        raise InvalidRequest(f"{name} cannot be sent to the embedded server: {error}") from error
+
+
+def serve(*, config: str | os.PathLike[str] | None = None, **settings: Any) -> Server:
+    """Starts a server, which also serves whatever this program has registered.
+
+    Takes any setting of `gymwire serve`, such as `imports=["my_envs"]` or `workers=2`. It listens on a
+    Unix socket that only this user can reach, unless it is given a `host` or a `port`.
+    """
+    return Server(settings, config)
+
+
+def implicit_server() -> Server:
+    """The server for calls that give no address. It trusts this program with files, as a local environment would."""
+    global _implicit  # noqa: PLW0603
+    with _guard:
+        if _implicit is None or _implicit._process.poll() is not None:
+            unset = dict.fromkeys(
+                ("token", "tls_cert", "tls_key", "tls_client_ca", "health_port", "metrics_port")
+            )
+            # The lease is long because a debugger stops heartbeats too.
+            _implicit = Server({**unset, "tenants": {}, "allow_files": ["*"], "lease_seconds": 7 * 86400})
+        return _implicit
+
+
+def local_server(address: str) -> Server | None:
+    return _running.get(address)
+
+
+def _forget_all() -> None:
+    """A forked child starts its own server, and must not keep its parent's alive."""
+    global _implicit, _guard  # noqa: PLW0603
+    _implicit, _guard = None, threading.Lock()
+    _close_all()
+
+
+def _close_all() -> None:
+    for server in list(_running.values()):
+        server.close()
+
+
+os.register_at_fork(after_in_child=_forget_all)
+atexit.register(_close_all)

@@ -1,0 +1,387 @@
+"""What every kind of remote environment does alike."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import operator
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from gymwire._envs.rollout import Rollout, fill_rollout, read_rollout
+from gymwire._envs.window import Window
+from gymwire._options import PoolOptions
+from gymwire._remote.link import Access, Call
+from gymwire._remote.opening import create_parts, write_ticket
+from gymwire._remote.part import INLINE_BYTES
+from gymwire._remote.pool import Addressed, RemotePool
+from gymwire._remote.states import Content, Pick, take
+from gymwire._snapshot import Snapshot, export, joined
+from gymwire._transport.io import Io, finish
+from gymwire.errors import EnvError, EnvLost, GymwireError, InvalidRequest, SnapshotError
+from gymwire.v1 import service_pb2 as pb
+from gymwire.v1.values_pb2 import Space
+from gymwire.wire.spaces import AnySpace, SpaceCodec, SpacePath
+from gymwire.wire.status import decode_error, decode_failures, slot_error
+from gymwire.wire.values import DECODER, ENCODER, decode
+
+# Writes one part's request. It is told where that part's slots are among those addressed.
+Fill = Callable[[Any, slice], None]
+Slots = Sequence[int] | None
+Seed = int | Sequence[int | None] | None
+Keep = Literal["client", "server"]
+Snapshots = Snapshot | Iterable[Snapshot]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that it takes to make another environment like this one."""
+
+    request: pb.CreatePoolRequest
+    options: PoolOptions
+    human: bool = False
+
+
+class Remote:
+    """Holds a pool. Subclasses say how actions are written and results are read."""
+
+    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
+        self._pool, self._blueprint = pool, blueprint
+        self._description = description = pool.parts[0].pool.description
+        self._window = Window(description.id) if blueprint.human else None
+        self._warned: set[str] = set()
+        self.metadata: dict[str, Any] = decode(description.metadata)
+        self.render_mode: str | None = "human" if blueprint.human else description.render_mode or None
+        weakref.finalize(self, setattr, pool, "abandoned", True).atexit = False
+
+    @classmethod
+    async def _open(cls, io: Io, access: Access, blueprint: Blueprint) -> Self:
+        options = blueprint.options
+        parts = await create_parts(
+            io, access, blueprint.request, options.shards, options.failover, options.mixed_servers
+        )
+        return cls(RemotePool(parts, options.mixed_servers), blueprint)
+
+    def _space(self, message: Space, *path: Any) -> AnySpace:
+        # A weak reference, for spaces are often kept after their environment is dropped.
+        method = weakref.WeakMethod(self._use_space)
+
+        def call(path: SpacePath, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            if (use := method()) is None:
+                raise InvalidRequest("the environment of this space is closed")
+            return finish(use(path, name, arguments, keywords))
+
+        return SpaceCodec(DECODER, call if self._pool.io.blocking else None).decode(message, path)
+
+    async def _use_space(
+        self, path: SpacePath, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        call = Call(pb.StreamRequest(call=pb.CallRequest(name=name)), "call")
+        ENCODER.values(call.request.call.space_path, path)
+        ENCODER.values(call.request.call.arguments, arguments)
+        ENCODER.arguments(call.request.call.keywords, keywords)
+        return decode((await self._run([(0, call)]))[0].values[0])
+
+    def _address(
+        self, name: str, slots: Slots, fill: Fill | None, picks: Sequence[Pick] = ()
+    ) -> list[Addressed]:
+        """One call for each part that has some of the slots, which are in ascending order."""
+        calls, shared = [], sum(len(pick.indexes) for pick in picks) == 1
+        for index, part in enumerate(self._pool.parts):
+            call = Call(pb.StreamRequest(), name)
+            message, positions = getattr(call.request, name), slice(part.slots.start, part.slots.stop)
+            if slots is not None:
+                positions = slice(
+                    bisect.bisect_left(slots, positions.start), bisect.bisect_left(slots, positions.stop)
+                )
+                if positions.start == positions.stop:
+                    continue
+                message.slots.extend(slots[positions])
+            if fill is not None:
+                fill(message, positions)
+            if picks:
+                call.picks = picks if shared else take(picks, positions)
+            calls.append((index, call))
+        return calls
+
+    async def _run(self, calls: list[Addressed]) -> list[Any]:
+        async with self._pool:
+            await self._pool.run(calls)
+        return self._results([call for _, call in calls])
+
+    def _results(self, calls: Sequence[Call]) -> list[Any]:
+        """The message that each call got. Raises if any failed."""
+        results, errors = [], []
+        for call in calls:
+            response = call.response
+            assert response is not None
+            if response.warnings:
+                self._warn(response.warnings)
+            if response.HasField("error"):
+                errors.append(response.error)
+            results.append(getattr(response, call.name))
+        if not errors:
+            return results
+        if not all(error.failures for error in errors):
+            raise decode_error(next(error for error in errors if not error.failures))
+        error = slot_error([failure for error in errors for failure in decode_failures(error)])
+        if error.failures[0].traceback:
+            error.add_note(f"On the server:\n{error.failures[0].traceback}")
+        self._add_partial_results(error, results)
+        raise error
+
+    def _add_partial_results(self, error: EnvError | EnvLost, messages: list[Any]) -> None:
+        """A pool of one has none."""
+
+    def _warn(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            if text not in self._warned:
+                self._warned.add(text)
+                warnings.warn(text, stacklevel=6)
+
+    async def _reset(self, slots: Slots, seed: Any, options: Any) -> list[Any]:
+        def fill(message: pb.ResetRequest, positions: slice) -> None:
+            _fill_seeds(message, seed, slots, self._pool.size, positions)
+            message.report_all = slots is not None
+            if options is not None:
+                ENCODER.value(message.options, options)
+
+        return await self._shown(await self._run(self._with_the_rest(self._address("reset", slots, fill))))
+
+    async def _restore(self, slots: Slots, given: Snapshot, seed: Any) -> list[Any]:
+        def fill(message: pb.RestoreRequest, positions: slice) -> None:
+            _fill_seeds(message, seed, slots, self._pool.size, positions)
+            message.report_all = slots is not None
+
+        count = self._pool.size if slots is None else len(slots)
+        if len(given) not in (1, count):
+            raise SnapshotError(
+                f"wrong slot count: the snapshot has {len(given)} slots, where {count} (or one for all) fit"
+            )
+        calls = self._address("restore", slots, fill, given._picks)
+        # Each server restores all or nothing. Across several, that takes a way back.
+        before = await self._snapshot(slots, "server", include_failed=True) if len(calls) > 1 else None
+        try:
+            return await self._shown(await self._run(self._with_the_rest(calls)))
+        except GymwireError:
+            if before is not None and any(
+                call.response and not call.response.HasField("error") for _, call in calls
+            ):
+                await self._run(self._address("restore", slots, None, before._picks))
+            raise
+
+    def _with_the_rest(self, calls: list[Addressed]) -> list[Addressed]:
+        """Asks the parts that a request leaves alone for their last observations."""
+        own = dict(calls)
+        return [
+            (index, own.get(index) or Call(pb.StreamRequest(), "observe"))
+            for index in range(len(self._pool.parts))
+        ]
+
+    async def _snapshot(self, slots: Slots, keep: Keep, include_failed: bool = False) -> Snapshot:
+        if keep not in ("client", "server"):
+            raise InvalidRequest(f"keep must be 'client' or 'server', but is {keep!r}")
+
+        def fill(message: pb.TakeSnapshotRequest, _: slice) -> None:
+            message.inline_bytes, message.include_failed = INLINE_BYTES * (keep == "client"), include_failed
+
+        calls = self._address("take_snapshot", slots, fill)
+        picks = await self._run_keeping(
+            calls,
+            lambda index, call: len(call.request.take_snapshot.slots) or len(self._pool.parts[index].slots),
+        )
+        snapshot = Snapshot(picks)
+        if keep == "client":
+            await export(snapshot)
+            for content, _ in picks:
+                for link, _ in list(content.kept.values()):
+                    content.forget(link)
+        return snapshot
+
+    async def _run_keeping(self, calls: list[Addressed], count: Callable[[int, Call], int]) -> list[Pick]:
+        """Runs calls that give snapshots. Handles are noted before a drain can move the pool."""
+        picks = []
+        async with self._pool:
+            await self._pool.run(calls)
+            for index, call in calls:
+                message = getattr(call.response, call.name)
+                content = Content(count(index, call), getattr(message, "file", b""))
+                if message.snapshot_id:
+                    content.keep_at(self._pool.parts[index].link, message.snapshot_id)
+                picks.append(Pick(content, range(content.count)))
+        self._results([call for _, call in calls])
+        return picks
+
+    async def _fork(self, slots: Slots, seed: Seed) -> Self:
+        snapshot = await self._snapshot(slots and sorted(slots), "server")
+        request = pb.CreatePoolRequest()
+        request.CopyFrom(self._blueprint.request)
+        if slots is not None:
+            snapshot = in_order(snapshot, slots)
+            request.num_slots = len(slots)
+            if own := self._blueprint.request.slot_arguments:
+                del request.slot_arguments[:]
+                request.slot_arguments.extend(own[slot] for slot in slots)
+        twin = await self._open(
+            self._pool.io, self._pool.access, dataclasses.replace(self._blueprint, request=request)
+        )
+        try:
+            await twin.restore(snapshot, seed=seed)  # type: ignore[attr-defined]
+        except BaseException:
+            await twin.close()
+            raise
+        return twin
+
+    async def _catch_up(self) -> None:
+        """Learns what the pool's last holder knew."""
+
+    async def _members(
+        self, name: str, mode: Any, arguments: Sequence[Any], keywords: dict[str, Any], slots: Slots = None
+    ) -> list[Any]:
+        each = mode == pb.CallRequest.MODE_SET and len(arguments) > 1
+
+        def fill(message: pb.CallRequest, positions: slice) -> None:
+            message.name, message.mode = name, mode
+            ENCODER.values(message.arguments, arguments[positions] if each else arguments)
+            ENCODER.arguments(message.keywords, keywords)
+
+        if not isinstance(name, str):
+            raise InvalidRequest(f"the name of an attribute must be text, but is {name!r}")
+        return [
+            decode(value)
+            for message in await self._run(self._address("call", slots, fill))
+            for value in message.values
+        ]
+
+    async def _frames(self) -> list[Any]:
+        return [
+            decode(frame)
+            for message in await self._run(self._address("render", None, None))
+            for frame in message.frames
+        ]
+
+    async def _shown(self, results: list[Any]) -> list[Any]:
+        if self._window is not None:
+            frames = await self._frames()
+            pause = self._window.show(
+                frames[0] if self._description.indivisible else frames, self.metadata.get("render_fps")
+            )
+            await self._pool.io.sleep(pause)
+        return results
+
+    async def rollout(
+        self,
+        snapshot: Snapshots,
+        actions: Any = None,
+        *,
+        count: int | None = None,
+        max_steps: int = 1000,
+        policy_seed: int | None = None,
+        seeds: Seed = None,
+        observations: bool = False,
+        infos: bool = False,
+        end_states: bool = False,
+    ) -> Rollout:
+        """Plays K sequences in one request, each until its episode ends. This environment does not move.
+
+        Args:
+            snapshot: Where all sequences start, or where each does.
+            actions: `actions[k][h]`, as an array or as lists. Without it, the moves are random legal ones.
+            count: For random moves: K. By default, the number of slots in the snapshot.
+            max_steps: For random moves: the most steps in a sequence.
+            policy_seed: For random moves: makes them repeatable.
+            seeds: Gives each sequence its own future: `seeds + k`, or `seeds[k]`.
+            observations: Report the observation after each step.
+            infos: Report the info of each step.
+            end_states: Keep each sequence's last state on the server.
+        """
+        start = joined(snapshot)
+        call = Call(pb.StreamRequest(), "rollout", start._picks)
+        request = call.request.rollout
+        request.observations, request.infos, request.end_states = observations, infos, end_states
+        size = fill_rollout(request, actions, len(start) if count is None else count, max_steps, policy_seed)
+        if seeds is not None:
+            ENCODER.values(
+                request.seeds,
+                checked_seeds(
+                    [seeds + k for k in range(size)] if isinstance(seeds, int | np.integer) else seeds
+                ),
+            )
+        ends = await self._run_keeping([(0, call)], lambda *_: size)
+        return read_rollout(call.result(), request, Snapshot(ends) if end_states else None)
+
+    async def detach(self) -> str:
+        """Lets go of the environment without ending it, and gives a ticket for `gymwire.attach`.
+
+        The ticket is good for one lease of the server.
+        """
+        async with self._pool:
+            while any(part.link.pending for part in self._pool.parts):
+                await self._pool.wait()
+            ticket = self._ticket([(part.link, part.pool.id, part.recipe) for part in self._pool.parts])
+        await self._pool.close(
+            "the environment was detached, and now belongs to whoever attaches its ticket", free=False
+        )
+        return ticket
+
+    def _ticket(self, places: list[Any]) -> str:
+        facts = {"class": type(self).__name__, "options": dataclasses.asdict(self._blueprint.options)}
+        return write_ticket(facts, self._pool.access, places)
+
+    async def close(self) -> None:
+        """Frees the pool. It may be called twice, and always returns."""
+        await self._pool.close()
+        if self._window is not None:
+            self._window.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __reduce__(self) -> Any:
+        raise InvalidRequest("a live environment cannot be pickled: send detach()'s ticket, or a snapshot()")
+
+
+def checked_seeds(seeds: Any) -> list[int | None]:
+    try:
+        checked = [None if seed is None else operator.index(seed) for seed in seeds]
+    except TypeError:
+        checked = [-1]
+    if any(seed is not None and seed < 0 for seed in checked):
+        raise InvalidRequest(
+            f"a seed must be None or an integer that is not negative, but got {seeds!r:.100}"
+        )
+    return checked
+
+
+def _fill_seeds(message: Any, seed: Any, slots: Slots, size: int, positions: slice) -> None:
+    """An integer gives slot i seed + i; a list has one for each of the addressed slots."""
+    if seed is None:
+        return
+    addressed = range(size) if slots is None else slots
+    if isinstance(seed, list | tuple | range | np.ndarray) and np.ndim(seed):
+        if len(seed) != len(addressed):
+            raise InvalidRequest(f"expected {len(addressed)} seeds, one for each slot, but got {len(seed)}")
+        ENCODER.values(message.seeds, checked_seeds(seed)[positions])
+        return
+    first = checked_seeds([seed])[0]
+    assert first is not None
+    if first < 2**64:
+        message.seed = first
+    else:
+        ENCODER.values(message.seeds, [first + slot for slot in addressed[positions]])
+
+
+def in_order(snapshot: Snapshot, slots: Sequence[int]) -> Snapshot:
+    """Reorders a snapshot of these slots from ascending order into theirs."""
+    if list(slots) == sorted(slots):
+        return snapshot
+    own = dict(zip(sorted(slots), snapshot, strict=True))
+    return joined(own[slot] for slot in slots)

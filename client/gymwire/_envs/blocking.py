@@ -1,0 +1,286 @@
+"""The standard Gymnasium and PettingZoo classes. Each method runs its asynchronous twin to the end."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+from pettingzoo import AECEnv, ParallelEnv
+
+from gymwire._envs.base import Blueprint, Remote, Seed
+from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv, OneGame
+from gymwire._envs.single import AsyncEnv, OneSlot
+from gymwire._envs.vector import AsyncParallelVectorEnv, AsyncVectorEnv, EnvIds, ManySlots
+from gymwire._options import fill_arguments
+from gymwire._remote.link import Access
+from gymwire._transport.blocking import BLOCKING
+from gymwire._transport.io import finish
+from gymwire.errors import Denied, InvalidRequest
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.spaces import AnySpace
+from gymwire.wire.values import Untransferable, decode
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], T]:
+    @functools.wraps(method)
+    def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return finish(method(self._twin, *args, **kwargs))
+
+    return run
+
+
+class _Facade:
+    _twin: Any
+    _COPIED: tuple[str, ...] = ("metadata", "render_mode")
+
+    def __init__(self, twin: Remote) -> None:
+        vars(self).update(
+            {name: getattr(twin, name) for name in self._COPIED if hasattr(twin, name)}, _twin=twin
+        )
+
+    rollout = blocking(Remote.rollout)
+    detach = blocking(Remote.detach)
+
+    def close(self) -> None:
+        """Frees the pool. It may be called twice, and always returns."""
+        finish(self._twin.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> Any:
+        self.close()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.fork()  # type: ignore[attr-defined, no-any-return]
+
+    def __reduce__(self) -> Any:
+        return self._twin.__reduce__()
+
+
+class _OneSlot(_Facade):
+    """Public attributes that this object lacks are the remote environment's."""
+
+    step = blocking(OneSlot.step)
+    step_from = blocking(OneSlot.step_from)
+    render = blocking(OneSlot.render)
+    snapshot = blocking(OneSlot.snapshot)
+    restore = blocking(OneSlot.restore)
+    call = blocking(OneSlot.call)
+    get_attr = blocking(OneSlot.get_attr)
+    set_attr = blocking(OneSlot.set_attr)
+
+    def fork(self, *, seed: int | None = None) -> Self:
+        """A new environment in this one's exact state."""
+        return type(self)(finish(self._twin.fork(seed=seed)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in self._COPIED:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        try:
+            value = self.get_attr(name)
+        except (Denied, InvalidRequest) as error:
+            raise AttributeError(str(error)) from error
+        return (
+            functools.partial(self.call, name)
+            if isinstance(value, Untransferable) and value.type_name == "method"
+            else value
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or name in self._COPIED or hasattr(type(self), name):
+            super().__setattr__(name, value)
+        else:
+            self.set_attr(name, value)
+
+
+class RemoteEnv(_OneSlot, gymnasium.Env[Any, Any]):  # type: ignore[misc]
+    """A Gymnasium environment that runs on a server."""
+
+    _COPIED = (*_Facade._COPIED, "observation_space", "action_space")
+
+    def __init__(self, twin: AsyncEnv) -> None:
+        super().__init__(twin)
+        self.spec = _spec_of(twin)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        result: tuple[Any, dict[str, Any]] = finish(self._twin.reset(seed, options))
+        # Wrappers on this side draw from this object's own generator.
+        gymnasium.Env.reset(self, seed=None if seed is None else int(seed))
+        return result
+
+    def __str__(self) -> str:
+        return f"<RemoteEnv<{self._twin._description.id}>>"
+
+
+class _ManySlots(_Facade):
+    _COPIED = (*_Facade._COPIED, "num_envs", "autoreset_mode")
+
+    reset = blocking(ManySlots.reset)
+    step = blocking(ManySlots.step)
+    send = blocking(ManySlots.send)
+    recv = blocking(ManySlots.recv)
+    render = blocking(ManySlots.render)
+    snapshot = blocking(ManySlots.snapshot)
+    restore = blocking(ManySlots.restore)
+    call = blocking(ManySlots.call)
+    get_attr = blocking(ManySlots.get_attr)
+    set_attr = blocking(ManySlots.set_attr)
+
+    def fork(self, env_ids: EnvIds = None, *, seed: Seed = None) -> Self:
+        """A new pool in the exact state of all slots, or of some."""
+        return type(self)(finish(self._twin.fork(env_ids, seed=seed)))
+
+    @property
+    def closed(self) -> bool:
+        return bool(self._twin._pool.closed)
+
+
+class RemoteVectorEnv(_ManySlots, VectorEnv[Any, Any, Any]):  # type: ignore[misc]
+    """A Gymnasium vector environment whose slots run on one or more servers."""
+
+    _COPIED = (
+        *_ManySlots._COPIED,
+        "observation_space",
+        "action_space",
+        "single_observation_space",
+        "single_action_space",
+    )
+
+    def __init__(self, twin: AsyncVectorEnv) -> None:
+        super().__init__(twin)
+        self.spec = _spec_of(twin)
+
+    @property
+    def np_random_seed(self) -> Any:
+        return self.get_attr("np_random_seed")
+
+
+class _OneGame(_OneSlot):
+    _COPIED = (
+        *_Facade._COPIED,
+        "possible_agents",
+        "observation_spaces",
+        "action_spaces",
+        "state_space",
+        "delivery",
+    )
+
+    reset = blocking(OneSlot.reset)
+    state = blocking(OneGame.state)
+    wait = blocking(OneGame.wait)
+    open_seat = blocking(OneGame.open_seat)
+
+    def observation_space(self, agent: Any) -> AnySpace:
+        return self._twin.observation_space(agent)  # type: ignore[no-any-return]
+
+    def action_space(self, agent: Any) -> AnySpace:
+        return self._twin.action_space(agent)  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        if hasattr(type(self._twin), name) and (name == "_cumulative_rewards" or not name.startswith("_")):
+            return getattr(self._twin, name)
+        return super().__getattr__(name)
+
+
+class RemoteParallelEnv(_OneGame, ParallelEnv):  # type: ignore[misc, type-arg]
+    """A PettingZoo parallel environment that runs on a server, or a seat in one."""
+
+    def step(self, actions: dict[Any, Any]) -> Any:  # type: ignore[override]
+        return finish(self._twin.step(actions))
+
+
+class RemoteAECEnv(_OneGame, AECEnv):  # type: ignore[misc, type-arg]
+    """A PettingZoo turn-based environment that runs on a server, or a seat in one."""
+
+    observe = blocking(AsyncAECEnv.observe)
+    restore = blocking(AsyncAECEnv.restore)
+
+    def last(self, observe: bool = True) -> Any:
+        return self._twin.last(observe)
+
+
+class RemoteParallelVectorEnv(_ManySlots):
+    """Many parallel games, stepped at once. Each result maps an agent to a batch, with one row for each game.
+
+    Attributes:
+        alive: For each agent, the games in which it acts next.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._twin, name)
+
+
+FACADES: dict[type[Remote], Any] = {
+    AsyncEnv: RemoteEnv,
+    AsyncVectorEnv: RemoteVectorEnv,
+    AsyncParallelEnv: RemoteParallelEnv,
+    AsyncAECEnv: RemoteAECEnv,
+    AsyncParallelVectorEnv: RemoteParallelVectorEnv,
+}
+
+
+@dataclass(frozen=True, repr=False)
+class _Maker:
+    """The entry point of a spec: makes one more environment on the same servers."""
+
+    access: Access
+    blueprint: Blueprint
+    known: dict[str, Any]
+
+    def __call__(self, **arguments: Any) -> RemoteEnv:
+        request = pb.CreatePoolRequest()
+        request.CopyFrom(self.blueprint.request)
+        request.num_slots, request.autoreset, request.encoding.per_slot = 1, env_pb.AUTORESET_NONE, True
+        request.spec.native_vector = False
+        del request.slot_arguments[1:]
+        # What the registry gave must not come back as the client's own, which the policy might refuse.
+        changed = {
+            name: value
+            for name, value in arguments.items()
+            if name not in self.known or repr(value) != repr(self.known[name])
+        }
+        human = fill_arguments(request.spec.arguments, changed) or (
+            self.blueprint.human and "render_mode" not in changed
+        )
+        return RemoteEnv(
+            finish(
+                AsyncEnv._open(
+                    BLOCKING, self.access, dataclasses.replace(self.blueprint, request=request, human=human)
+                )
+            )
+        )
+
+    def __repr__(self) -> str:
+        return f"<remote at {', '.join(self.access.addresses)}>"
+
+
+class _RemoteSpec(EnvSpec):
+    def make(self, **kwargs: Any) -> Any:
+        # The step limit and the checks are on the server, where snapshots cover them.
+        assert isinstance(self.entry_point, _Maker)
+        return gymnasium.make(self, **kwargs) if self.additional_wrappers else self.entry_point(**kwargs)
+
+
+def _spec_of(twin: Remote) -> EnvSpec:
+    facts = decode(twin._description.registration)
+    if twin._blueprint.human:
+        facts["kwargs"]["render_mode"] = "human"
+    maker = _Maker(twin._pool.access, twin._blueprint, dict(facts["kwargs"]))
+    return _RemoteSpec(twin._description.id, maker, order_enforce=False, disable_env_checker=True, **facts)

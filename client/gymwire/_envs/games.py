@@ -1,0 +1,217 @@
+"""One game of several agents."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from gymwire._envs.base import Blueprint, Remote
+from gymwire._envs.single import OneSlot, unless_unimplemented
+from gymwire._remote.link import Call
+from gymwire._remote.pool import RemotePool
+from gymwire.errors import InvalidRequest
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.spaces import AnySpace
+from gymwire.wire.tensors import EncodeError
+from gymwire.wire.timesteps import Game, decode_game
+from gymwire.wire.values import DECODER, ENCODER, decode
+
+
+class Roster(Remote):
+    """Knows a game's agents: their spaces, and the layout of their messages."""
+
+    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
+        super().__init__(pool, blueprint)
+        description = self._description
+        self._specs: dict[Any, env_pb.AgentSpec] = {}
+        self.observation_spaces: dict[Any, AnySpace] = {}
+        self.action_spaces: dict[Any, AnySpace] = {}
+        self._meet(description.agents)
+        if not description.open_roster:
+            self.possible_agents = list(self._specs)
+        if description.HasField("state_space"):
+            self.state_space = self._space(description.state_space, "state_space")
+        if description.HasField("delivery"):
+            self.delivery = (
+                "broadcast"
+                if description.delivery.broadcast
+                else DECODER.values(description.delivery.targets)
+            )
+
+    def _meet(self, specs: Sequence[env_pb.AgentSpec]) -> None:
+        for spec in specs:
+            if (agent := decode(spec.agent)) not in self._specs:
+                self._specs[agent] = spec
+                self.observation_spaces[agent] = self._space(
+                    spec.observation_space, "observation_space", agent
+                )
+                self.action_spaces[agent] = self._space(spec.action_space, "action_space", agent)
+
+    def _known(self, agent: Any) -> Any:
+        if agent not in self._specs:
+            raise InvalidRequest(f"unknown agent {agent!r}; the agents are {list(self._specs)}")
+        return agent
+
+    def message_vocab(self, agent: Any) -> list[int]:
+        """The vocabulary size of each message entry in the agent's actions."""
+        return list(self._specs[self._known(agent)].messages.vocabulary_sizes)
+
+    def task_sizes(self, agent: Any) -> list[int]:
+        """The number of choices of each entry that comes before those."""
+        return list(self._specs[self._known(agent)].messages.task_sizes)
+
+    def message_obs_size(self, agent: Any) -> int:
+        """How many entries of the agent's observations hold received tokens."""
+        return self._specs[self._known(agent)].messages.received_size
+
+
+def write_agent_actions(entries: Any, actions: Any) -> None:
+    if not isinstance(actions, Mapping):
+        raise InvalidRequest(
+            f"the actions must be a dict from agent to action, but are a {type(actions).__name__}"
+        )
+    for agent, action in actions.items():
+        entry = entries.add()
+        try:
+            ENCODER.value(entry.agent, agent)
+            ENCODER.value(entry.action, action)
+        except EncodeError as error:
+            raise EncodeError(f"agent {agent!r}: {error}") from None
+
+
+class OneGame(Roster, OneSlot):
+    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
+        super().__init__(pool, blueprint)
+        self._game = Game([])
+        self._message = env_pb.Game()
+
+    @property
+    def agents(self) -> list[Any]:
+        return self._game.live
+
+    def observation_space(self, agent: Any) -> AnySpace:
+        return self.observation_spaces[self._known(agent)]
+
+    def action_space(self, agent: Any) -> AnySpace:
+        return self.action_spaces[self._known(agent)]
+
+    def _update(self, result: env_pb.SlotResult) -> Game:
+        self._meet(result.game.newcomers)
+        self._message, self._game = result.game, decode_game(result.game)
+        return self._game
+
+    async def state(self) -> Any:
+        """The state of the whole game."""
+        return await unless_unimplemented(self.call("state"))
+
+    async def wait(self) -> Any:
+        """Catches up with the game after a `SeatTimeout` or an interrupted call. A seat waits for its turn."""
+        return self._read_start((await self._run(self._address("observe", None, None)))[0].results.slots[0])
+
+    async def _catch_up(self) -> None:
+        if self._pool.parts[0].recipe is not None:
+            await self.wait()
+
+    async def open_seat(self, agents: Any, timeout: float = 60.0) -> str:
+        """Gives a ticket with which `gymwire.attach` plays one agent, or a list of them, and sees only theirs.
+
+        From then on only seats move the game. Reset it first to choose its seed, and keep it open.
+
+        Args:
+            agents: An agent, or a list of agents.
+            timeout: How long the other seats wait for this one before they get `SeatTimeout`.
+        """
+        call = Call(pb.StreamRequest(open_seat=pb.OpenSeatRequest(timeout_seconds=timeout)), "open_seat")
+        ENCODER.values(call.request.open_seat.agents, agents if isinstance(agents, list) else [agents])
+        async with self._pool:
+            await self._pool.run([(0, call)])
+            seat, part = call.result().seat, self._pool.parts[0]
+            # Others now move the game, and their tickets name this server.
+            part.journal = part.recipe = None
+        return self._ticket([(part.link, seat.id, None)])
+
+
+class AsyncParallelEnv(OneGame):
+    """A PettingZoo parallel environment whose methods are awaited."""
+
+    def _write_action(self, message: env_pb.SlotAction, action: Any) -> None:
+        write_agent_actions(message.agents, action)
+
+    def _read_start(self, result: env_pb.SlotResult) -> tuple[dict[Any, Any], dict[Any, Any]]:
+        game = self._update(result)
+        return game.observations, game.infos
+
+    def _read_step(self, result: env_pb.SlotResult) -> tuple[dict[Any, Any], ...]:
+        game = self._update(result)
+        return game.observations, game.rewards, game.terminations, game.truncations, game.infos
+
+
+class AsyncAECEnv(OneGame):
+    """A PettingZoo turn-based environment whose methods are awaited. `last` needs no request."""
+
+    def _read_start(self, result: env_pb.SlotResult) -> None:
+        self._update(result)
+
+    _read_step = _read_start
+
+    async def restore(self, snapshot: Any, *, seed: int | None = None) -> Any:
+        """Goes back to a snapshot, and returns the observation and info of the agent in turn."""
+        await super().restore(snapshot, seed=seed)
+        return self._own_observation(), self._game.infos.get(self._game.turn, {})
+
+    @property
+    def agent_selection(self) -> Any:
+        return self._game.turn
+
+    @property
+    def rewards(self) -> dict[Any, Any]:
+        return self._game.rewards
+
+    @property
+    def terminations(self) -> dict[Any, Any]:
+        return self._game.terminations
+
+    @property
+    def truncations(self) -> dict[Any, Any]:
+        return self._game.truncations
+
+    @property
+    def infos(self) -> dict[Any, Any]:
+        return self._game.infos
+
+    @property
+    def _cumulative_rewards(self) -> dict[Any, Any]:
+        return self._game.cumulative_rewards
+
+    def _own_observation(self) -> Any:
+        """Decoded anew each time, so that no two calls share memory."""
+        observed = (
+            entry.timestep for entry in self._message.agents if entry.timestep.HasField("observation")
+        )
+        return next((decode(timestep.observation) for timestep in observed), None)
+
+    async def observe(self, agent: Any) -> Any:
+        """What an agent sees. For the agent in turn this costs no request."""
+        if agent in self._game.observations:
+            return self._own_observation()
+        return await self.call("observe", self._known(agent))
+
+    def last(self, observe: bool = True) -> tuple[Any, ...]:
+        """The observation, cumulative reward, flags and info of the agent in turn."""
+        game, agent = self._game, self._game.turn
+        if agent not in game.live:
+            raise InvalidRequest("no agent is in turn: call reset() first")
+        observation = self._own_observation() if observe else None
+        return (
+            observation,
+            game.cumulative_rewards[agent],
+            game.terminations[agent],
+            game.truncations[agent],
+            game.infos[agent],
+        )
+
+    def agent_iter(self, max_iter: int = 2**63) -> Iterator[Any]:
+        """Yields the agent in turn until the game is over."""
+        while self._game.live and (max_iter := max_iter - 1) >= 0:
+            yield self._game.turn

@@ -1,0 +1,108 @@
+"""Pools of one slot, whose results keep every type."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from gymwire._envs.base import Blueprint, Keep, Remote, Snapshots
+from gymwire._remote.link import Call
+from gymwire._remote.pool import RemotePool
+from gymwire._snapshot import Snapshot, joined
+from gymwire.errors import EnvError, InvalidRequest
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.timesteps import decode_timestep
+from gymwire.wire.values import ENCODER
+
+
+class OneSlot(Remote):
+    def _write_action(self, message: env_pb.SlotAction, action: Any) -> None:
+        ENCODER.value(message.action, action)
+
+    def _read_start(self, result: env_pb.SlotResult) -> Any:
+        """What a reset or a restore returns."""
+        raise NotImplementedError
+
+    def _read_step(self, result: env_pb.SlotResult) -> Any:
+        raise NotImplementedError
+
+    async def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        """Starts a new episode."""
+        if isinstance(seed, list | tuple):
+            raise InvalidRequest(f"one environment takes one seed, but got {seed!r}")
+        return self._read_start((await self._reset(None, seed, options))[0].results.slots[0])
+
+    async def step(self, action: Any) -> Any:
+        """Takes one step, exactly once."""
+        call = Call(pb.StreamRequest(), "step")
+        self._write_action(call.request.step.slot_actions.add(), action)
+        messages = await self._run([(0, call)])
+        if self._window is not None:
+            await self._shown(messages)
+        return self._read_step(messages[0].results.slots[0])
+
+    async def step_from(self, snapshot: Snapshot, action: Any) -> tuple[Any, Snapshot]:
+        """Restores, steps and keeps a snapshot in one round trip. Gives the step's result, and the handle."""
+        call = Call(
+            pb.StreamRequest(step=pb.StepRequest(snapshot_after=True)), "step", joined(snapshot)._picks
+        )
+        self._write_action(call.request.step.slot_actions.add(), action)
+        picks = await self._run_keeping([(0, call)], lambda *_: 1)
+        return self._read_step(call.result().results.slots[0]), Snapshot(picks)
+
+    async def render(self) -> Any:
+        """Draws the environment in its render mode."""
+        if self._window is not None:
+            await self._shown([])
+            return None
+        return (await unless_unimplemented(self._frames()))[0]
+
+    async def snapshot(self, keep: Keep = "client") -> Snapshot:
+        """Saves the exact state. `keep="server"` gives a cheap handle, not the bytes."""
+        return await self._snapshot(None, keep)
+
+    async def restore(self, snapshot: Snapshots, *, seed: int | None = None) -> Any:
+        """Goes back to a snapshot, and returns what a reset would. A `seed` draws a different future."""
+        return self._read_start((await self._restore(None, joined(snapshot), seed))[0].results.slots[0])
+
+    async def fork(self, *, seed: int | None = None) -> Self:
+        """A new environment in this one's exact state."""
+        return await self._fork(None, seed)
+
+    async def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a public method of the environment or of its wrappers."""
+        return (await self._members(name, pb.CallRequest.MODE_UNSPECIFIED, args, kwargs))[0]
+
+    async def get_attr(self, name: str) -> Any:
+        """A copy of a public attribute."""
+        return (await self._members(name, pb.CallRequest.MODE_GET, (), {}))[0]
+
+    async def set_attr(self, name: str, value: Any) -> None:
+        """Sets a public attribute."""
+        await self._members(name, pb.CallRequest.MODE_SET, [value], {})
+
+
+async def unless_unimplemented(work: Any) -> Any:
+    """Callers test for an optional method by catching NotImplementedError."""
+    try:
+        return await work
+    except EnvError as error:
+        if error.type == "NotImplementedError":
+            raise NotImplementedError(error.message) from None
+        raise
+
+
+class AsyncEnv(OneSlot):
+    """A Gymnasium environment whose methods are awaited."""
+
+    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
+        super().__init__(pool, blueprint)
+        self.observation_space = self._space(self._description.observation_space, "observation_space")
+        self.action_space = self._space(self._description.action_space, "action_space")
+
+    def _read_start(self, result: env_pb.SlotResult) -> tuple[Any, dict[str, Any]]:
+        timestep = decode_timestep(result.timestep)
+        return timestep.observation, timestep.info or {}
+
+    def _read_step(self, result: env_pb.SlotResult) -> tuple[Any, ...]:
+        return tuple(decode_timestep(result.timestep))

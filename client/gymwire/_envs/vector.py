@@ -1,0 +1,373 @@
+"""Pools of many slots, whose results are batches."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+
+from gymwire._envs.base import Blueprint, Keep, Remote, Seed, Slots, Snapshots, checked_seeds, in_order
+from gymwire._envs.games import Roster, write_agent_actions
+from gymwire._options import AUTORESET
+from gymwire._remote.link import Call
+from gymwire._remote.pool import Addressed, RemotePool
+from gymwire._snapshot import Snapshot, joined
+from gymwire.errors import EnvError, EnvLost, InvalidRequest
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.actions import check_batch, take_rows, to_numpy
+from gymwire.wire.batches import Columns, join_agents, join_columns, slots_of
+from gymwire.wire.spaces import AnySpace
+from gymwire.wire.status import name_slots
+from gymwire.wire.values import ENCODER
+
+EnvIds = Sequence[int] | np.ndarray[Any, Any] | None
+
+
+class ManySlots(Remote):
+    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
+        super().__init__(pool, blueprint)
+        self.num_envs = pool.size
+        modes = {code: mode for mode, code in AUTORESET.items()}
+        own = (
+            self.metadata.get("autoreset_mode")
+            if self._description.indivisible
+            else modes[pool.parts[0].pool.autoreset]
+        )
+        if own is not None:
+            self.autoreset_mode = self.metadata["autoreset_mode"] = AutoresetMode(own)
+        self._sent: list[Call] = []
+        self._busy: set[int] = set()
+        # One server cannot refuse a step on another's behalf, so over several the client keeps track.
+        self._unready = set(range(self.num_envs)) if len(pool.parts) > 1 else None
+
+    def _check_actions(self, actions: Any, slots: Sequence[int]) -> None:
+        raise NotImplementedError
+
+    def _take_actions(self, actions: Any, rows: Any) -> Any:
+        raise NotImplementedError
+
+    def _write_actions(self, message: pb.StepRequest, actions: Any) -> None:
+        raise NotImplementedError
+
+    def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
+        """Observations and infos; after a step, with rewards and flags between them."""
+        raise NotImplementedError
+
+    def _finished(self, results: tuple[Any, ...], slots: Sequence[int]) -> Any:
+        """Which of these slots' episodes are over."""
+        raise NotImplementedError
+
+    async def reset(self, *, seed: Seed = None, options: dict[str, Any] | None = None) -> Any:
+        """Starts new episodes: in all slots, or in those of `options["reset_mask"]`."""
+        self._check_idle()
+        slots = None
+        if isinstance(options, dict) and "reset_mask" in options and not self._description.indivisible:
+            options = dict(options)
+            slots = self._masked(options.pop("reset_mask"))
+            if np.ndim(seed) and len(seeds := checked_seeds(seed)) == self.num_envs:
+                seed = [seeds[slot] for slot in slots]
+        return self._started(await self._reset(slots, seed, options), slots)
+
+    def _started(self, messages: list[Any], slots: Slots) -> tuple[Any, ...]:
+        if self._unready is not None:
+            self._unready -= set(range(self.num_envs) if slots is None else slots)
+        for batch in _batches([message for message in messages if isinstance(message, pb.ObserveResponse)]):
+            for columns in [batch.columns, *(agent.columns for agent in batch.agents)][bool(batch.agents) :]:
+                del columns.infos[:]
+        return self._read(_batches(messages))
+
+    async def step(self, actions: Any) -> Any:
+        """Steps every slot, exactly once."""
+        self._check_idle()
+        if self._unready is None:
+            call = Call(pb.StreamRequest(), "step")
+            self._write_actions(call.request.step, actions)
+            calls = [(0, call)]
+        else:
+            actions = self._checked(actions, range(self.num_envs))
+            calls = self._address(
+                "step", None, lambda m, rows: self._write_actions(m, self._take_actions(actions, rows))
+            )
+        messages = await self._run(calls)
+        if self._window is not None:
+            await self._shown(messages)
+        return self._stepped(_batches(messages), range(self.num_envs))
+
+    def _stepped(self, batches: list[env_pb.Batch], slots: Sequence[int]) -> tuple[Any, ...]:
+        results = self._read(batches)
+        if self._unready is not None and self.autoreset_mode is AutoresetMode.DISABLED:
+            self._unready.update(itertools.compress(slots, self._finished(results, slots)))
+        return results
+
+    def _checked(self, actions: Any, slots: Sequence[int]) -> Any:
+        self._check_actions(actions := to_numpy(actions), slots)
+        if self._unready and (unready := sorted(self._unready.intersection(slots))):
+            raise InvalidRequest(
+                f"{name_slots(unready)}: not reset yet, finished or failed: call reset() before step()"
+            )
+        return actions
+
+    async def send(self, actions: Any, env_ids: EnvIds = None) -> None:
+        """Starts a step in these slots, and returns at once. `recv` gives the results."""
+        given = self._ids(env_ids) or range(self.num_envs)
+        if busy := sorted(self._busy.intersection(given)):
+            raise InvalidRequest(f"{name_slots(busy)}: the last send() has not been received")
+        actions, order = self._checked(actions, given), sorted(range(len(given)), key=given.__getitem__)
+        # One request for each shard, so that none waits for another.
+        shards = [
+            (index, size) for index, part in enumerate(self._pool.parts) for size in part.pool.shard_sizes
+        ]
+        ends = list(itertools.accumulate(size for _, size in shards))
+        calls: list[Addressed] = []
+        for shard, group in itertools.groupby(order, lambda row: bisect.bisect_right(ends, given[row])):
+            rows = list(group)
+            call = Call(pb.StreamRequest(step=pb.StepRequest(slots=[given[row] for row in rows])), "step")
+            self._write_actions(call.request.step, self._take_actions(actions, rows))
+            calls.append((shards[shard][0], call))
+        async with self._pool:
+            await self._pool.post(calls)
+            self._sent += [call for _, call in calls]
+            self._busy.update(given)
+
+    async def recv(self, min_ready: int = 1) -> tuple[Any, ...]:
+        """Waits until at least `min_ready` sent slots have stepped, and gives all that have.
+
+        Returns:
+            What `step` gives, with one row for each of those slots, followed by their `env_ids`.
+        """
+        async with self._pool:
+            if not 0 < min_ready <= len(self._busy):
+                raise InvalidRequest(
+                    f"min_ready is {min_ready}, but {len(self._busy)} slots have been sent and not received"
+                )
+            await self._pool.wait(0)
+            while (
+                sum(len(call.request.step.slots) for call in self._sent if call.response is not None)
+                < min_ready
+            ):
+                await self._pool.wait()
+            ready = sorted(
+                (call for call in self._sent if call.response is not None),
+                key=lambda call: call.request.step.slots[0],
+            )
+            # A refused request has no results to carry, so it is reported by itself.
+            ready = [call for call in ready if call.response and not call.response.HasField("step")][
+                :1
+            ] or ready
+            self._sent = [call for call in self._sent if call not in ready]
+            self._busy.difference_update(slot for call in ready for slot in call.request.step.slots)
+        batches = _batches(self._results(ready))
+        return (*self._stepped(batches, slots := slots_of(batches)), np.array(slots))
+
+    def _check_idle(self) -> None:
+        if self._busy:
+            raise InvalidRequest(f"{name_slots(sorted(self._busy))}: call recv() first, for the last send()")
+
+    def _add_partial_results(self, error: EnvError | EnvLost, messages: list[Any]) -> None:
+        if not all(hasattr(message, "results") for message in messages):
+            return
+        if self._unready is not None:
+            self._unready.update(error.slots)
+            if not isinstance(messages[0], pb.StepResponse):
+                self._unready -= set(
+                    slots_of(_batches([m for m in messages if not isinstance(m, pb.ObserveResponse)]))
+                )
+        if batches := _batches(messages):
+            error.results = (*self._read(batches), np.array(slots_of(batches)))
+
+    def _masked(self, mask: Any) -> list[int]:
+        if not (
+            isinstance(mask, np.ndarray)
+            and mask.shape == (self.num_envs,)
+            and mask.dtype == bool
+            and mask.any()
+        ):
+            raise InvalidRequest(
+                f"reset_mask must be a bool array of shape ({self.num_envs},) with a True, but is {mask!r:.100}"
+            )
+        return np.flatnonzero(mask).tolist()
+
+    def _ids(self, env_ids: EnvIds) -> list[int] | None:
+        if env_ids is None:
+            return None
+        try:
+            slots = [operator.index(slot) for slot in env_ids if not isinstance(slot, bool)]
+        except TypeError:
+            slots = []
+        if not slots or len(set(slots)) < len(env_ids) or min(slots) < 0 or max(slots) >= self.num_envs:
+            raise InvalidRequest(
+                f"env_ids must be distinct slot numbers from 0 to {self.num_envs - 1}, but are {env_ids!r:.100}"
+            )
+        return slots
+
+    async def snapshot(self, env_ids: EnvIds = None, keep: Keep = "client") -> Snapshot:
+        """Saves the exact state of all slots or some. `keep="server"` gives a cheap handle, not the bytes."""
+        slots = self._ids(env_ids)
+        snapshot = await self._snapshot(slots and sorted(slots), keep)
+        return in_order(snapshot, slots) if slots else snapshot
+
+    async def restore(self, snapshot: Snapshots, env_ids: EnvIds = None, *, seed: Seed = None) -> Any:
+        """Gives each slot its state, or all the same one, and returns the whole pool's observations and infos.
+
+        A `seed` draws different futures: slot i gets `seed + i`, or a list has one for each restored slot.
+        """
+        self._check_idle()
+        slots, snapshot = self._ids(env_ids), joined(snapshot)
+        if slots and slots != sorted(slots):
+            order = sorted(range(len(slots)), key=slots.__getitem__)
+            if len(snapshot) == len(slots):
+                snapshot = joined(map(list(snapshot).__getitem__, order))
+            if np.ndim(seed) and len(seeds := checked_seeds(seed)) == len(slots):
+                seed = [seeds[row] for row in order]
+        slots = slots and sorted(slots)
+        return self._started(await self._restore(slots, snapshot, seed), slots)
+
+    async def fork(self, env_ids: EnvIds = None, *, seed: Seed = None) -> Self:
+        """A new pool in the exact state of all slots, or of some."""
+        return await self._fork(self._ids(env_ids), seed)
+
+    async def _catch_up(self) -> None:
+        self._started(await self._run(self._address("observe", None, None)), None)
+
+    async def render(self) -> Any:
+        """One frame for each slot."""
+        if self._window is not None:
+            await self._shown([])
+            return (None,) * self.num_envs
+        return self._each(await self._frames())
+
+    def _each(self, values: list[Any]) -> Any:
+        return values[0] if self._description.indivisible else tuple(values)
+
+    async def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a public method in each slot, or reads the attribute if it is not one."""
+        return self._each(await self._members(name, pb.CallRequest.MODE_UNSPECIFIED, args, kwargs))
+
+    async def get_attr(self, name: str) -> Any:
+        """A copy of a public attribute from each slot. As in Gymnasium, a method is called."""
+        return await self.call(name)
+
+    async def set_attr(self, name: str, values: Any) -> None:
+        """Sets a public attribute: a list or tuple has one value for each slot, and anything else is for all."""
+        if self._description.indivisible or not isinstance(values, list | tuple):
+            values = [values]
+        elif len(values) != self.num_envs:
+            raise InvalidRequest(f"expected {self.num_envs} values, one for each slot, but got {len(values)}")
+        await self._members(name, pb.CallRequest.MODE_SET, values, {})
+
+
+def _batches(messages: list[Any]) -> list[env_pb.Batch]:
+    return [batch for message in messages for batch in message.results.batches]
+
+
+def _as_tuple(columns: Columns) -> tuple[Any, ...]:
+    if columns.rewards is None:
+        return columns.observations, columns.infos
+    return columns.observations, columns.rewards, columns.terminated, columns.truncated, columns.infos
+
+
+class AsyncVectorEnv(ManySlots):
+    """A Gymnasium vector environment whose methods are awaited."""
+
+    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
+        super().__init__(pool, blueprint)
+        self.single_observation_space = self._space(self._description.observation_space, "observation_space")
+        self.single_action_space = self._space(self._description.action_space, "action_space")
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+
+    def _check_actions(self, actions: Any, slots: Sequence[int]) -> None:
+        check_batch(
+            self.single_action_space, actions, len(slots), lambda row: f"the action of slot {slots[row]}"
+        )
+
+    def _take_actions(self, actions: Any, rows: Any) -> Any:
+        return take_rows(self.single_action_space, actions, rows)
+
+    def _write_actions(self, message: pb.StepRequest, actions: Any) -> None:
+        ENCODER.value(message.actions, actions)
+
+    def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
+        return _as_tuple(
+            join_columns([batch.columns for batch in batches], [batch.count for batch in batches])
+        )
+
+    def _finished(self, results: tuple[Any, ...], slots: Sequence[int]) -> Any:
+        return results[2] | results[3]
+
+
+class AsyncParallelVectorEnv(ManySlots, Roster):
+    """Many parallel games, stepped at once. Each result maps an agent to a batch, with one row for each game.
+
+    Attributes:
+        alive: For each agent, the games in which it acts next. Its other rows are ignored in actions,
+            and are zero in results unless it has just finished.
+    """
+
+    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
+        super().__init__(pool, blueprint)
+        self.alive = {agent: np.zeros(self.num_envs, bool) for agent in self.possible_agents}
+        self._batched = {
+            agent: (batch_space(space, self.num_envs), batch_space(self.action_spaces[agent], self.num_envs))
+            for agent, space in self.observation_spaces.items()
+        }
+
+    def single_observation_space(self, agent: Any) -> AnySpace:
+        return self.observation_spaces[self._known(agent)]
+
+    def single_action_space(self, agent: Any) -> AnySpace:
+        return self.action_spaces[self._known(agent)]
+
+    def observation_space(self, agent: Any) -> AnySpace:
+        return self._batched[self._known(agent)][0]
+
+    def action_space(self, agent: Any) -> AnySpace:
+        return self._batched[self._known(agent)][1]
+
+    def _check_actions(self, actions: Any, slots: Sequence[int]) -> None:
+        if not isinstance(actions, Mapping):
+            raise InvalidRequest(
+                f"the actions must be a dict from agent to batch, but are a {type(actions).__name__}"
+            )
+        for agent in dict.fromkeys([*map(self._known, actions), *self.alive]):
+            space, rows = self.action_spaces[agent], np.flatnonzero(self.alive[agent][slots])
+            if agent in actions:
+                check_batch(space, actions[agent], len(slots), str, values=False)
+                own = take_rows(space, actions[agent], rows)
+                check_batch(
+                    space,
+                    own,
+                    len(rows),
+                    lambda row: f"the action of agent {agent!r} in slot {slots[rows[row]]}",
+                )  # noqa: B023
+            elif len(rows):
+                raise InvalidRequest(
+                    f"no action for agent {agent!r}, which is alive in slot {slots[rows[0]]}"
+                )
+
+    def _take_actions(self, actions: Any, rows: Any) -> Any:
+        return {agent: take_rows(self.action_spaces[agent], batch, rows) for agent, batch in actions.items()}
+
+    def _write_actions(self, message: pb.StepRequest, actions: Any) -> None:
+        write_agent_actions(message.agent_actions, actions)
+
+    def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
+        agents = join_agents(batches)
+        whole = sum(batch.count for batch in batches) == self.num_envs and len(batches) == 1
+        rows: Any = slice(None) if whole else slots_of(batches)
+        # New arrays, for users keep the masks of earlier steps.
+        self.alive = {agent: mask.copy() for agent, mask in self.alive.items()}
+        for agent, columns in agents.items():
+            self.alive[agent][rows] = columns.alive
+        parts = zip(*map(_as_tuple, agents.values()), strict=True)
+        return tuple(dict(zip(agents, part, strict=True)) for part in parts)
+
+    def _finished(self, results: tuple[Any, ...], slots: Sequence[int]) -> Any:
+        return ~np.any([mask[slots] for mask in self.alive.values()], axis=0)

@@ -1,0 +1,272 @@
+"""Requests and replies to one server, over as many connections as that takes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import ssl
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gymwire._transport.endpoints import Endpoint, Tls
+from gymwire._transport.io import Connection, Io, Unopened, describe_failure
+from gymwire._transport.stream import Broken, GrpcStream
+from gymwire.errors import AtCapacity, Denied, GymwireError, Unavailable
+from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.status import decode_error
+
+TICK_SECONDS = 0.25
+# A load balancer may need this many tries to lead back to the same server.
+_BALANCER_TRIES = 24
+_MAX_BREAKS = 50
+
+
+@dataclass(frozen=True)
+class Access:
+    """How to reach servers."""
+
+    addresses: tuple[str, ...]
+    token: str | None = field(repr=False)
+    tls: Tls | None
+    timeout: float
+
+    @property
+    def silence(self) -> float:
+        """How long a server may take over a request that it answers at once."""
+        return min(3.0, self.timeout / 2)
+
+
+@functools.lru_cache(maxsize=16)
+def _tls_context(tls: Tls, _hour: int) -> ssl.SSLContext:
+    """Read again now and then, so that a long run picks up renewed certificates."""
+    return tls._context()
+
+
+class Call:
+    """A request, and in time its reply."""
+
+    __slots__ = ("encoded", "name", "picks", "request", "response", "sequence")
+
+    def __init__(self, request: pb.StreamRequest, name: str, picks: Sequence[Any] = ()) -> None:
+        self.request, self.name = request, name
+        self.picks = picks
+        """The snapshot slots that it restores, which another server would have to be sent."""
+        self.encoded = b""
+        self.sequence = 0
+        self.response: pb.StreamResponse | None = None
+
+    def result(self) -> Any:
+        assert self.response is not None
+        if self.response.HasField("error"):
+            raise decode_error(self.response.error)
+        return getattr(self.response, self.name)
+
+
+class Link:
+    def __init__(
+        self,
+        io: Io,
+        access: Access,
+        endpoint: Endpoint,
+        connection: Connection,
+        info: pb.GetServerInfoResponse,
+    ) -> None:
+        self.io, self.access, self.endpoint, self.connection, self.info = (
+            io,
+            access,
+            endpoint,
+            connection,
+            info,
+        )
+        self.draining = info.draining
+        self.pending: dict[int, Call] = {}
+        self.pool_id = ""
+        """Whose lease the heartbeats renew."""
+        self.released: deque[str] = deque()
+        """Kept snapshots to free with the next request. Finalizers append here, from any thread."""
+        self.contents: weakref.WeakSet[Any] = weakref.WeakSet()
+        """The snapshots that this link's lease keeps."""
+        self.on_reply: Callable[[Call, pb.StreamResponse], None] | None = None
+        self.bytes_moved = 0
+        self._ids = itertools.count(1)
+        self._max_bytes = int(info.limits["max_message_bytes"])
+        self._renewed = self._asked = time.monotonic()
+        self._probed = 0.0
+        self._breaks = 0
+
+    @classmethod
+    async def open(cls, io: Io, access: Access, endpoint: Endpoint, timeout: float) -> Link:
+        """Raises `Broken` if the server cannot be reached."""
+        return cls(io, access, endpoint, *await _greet(io, access, endpoint, timeout))
+
+    def twin(self) -> Link:
+        """A link to the same server, which connects when it is first used."""
+        return Link(self.io, self.access, self.endpoint, Unopened(), self.info)
+
+    def prepare(self, call: Call) -> None:
+        """Encodes a call for this link. Raises if the server would end the stream over its size."""
+        request = call.request
+        request.id = next(self._ids)
+        call.encoded = request.SerializeToString()
+        if len(call.encoded) > self._max_bytes:
+            raise AtCapacity(
+                f"a request of {len(call.encoded)} bytes is larger than the server's max_message_bytes ({self._max_bytes})",
+                "max_message_bytes",
+            )
+
+    def post(self, call: Call) -> None:
+        now = time.monotonic()
+        if not self.pending:
+            self._asked = now
+        if call.sequence:
+            self._renewed = now
+        self.pending[call.request.id] = call
+        if self.released:
+            self._send_heartbeat(now)
+        self._send(call.encoded)
+
+    def _send(self, encoded: bytes) -> None:
+        self.bytes_moved += len(encoded)
+        self.connection.stream.send(encoded)
+        self.connection.flush()
+
+    def _send_heartbeat(self, now: float) -> None:
+        released = [self.released.popleft() for _ in range(min(len(self.released), self._max_bytes // 100))]
+        heartbeat = pb.HeartbeatRequest(pool_id=self.pool_id)
+        self._renewed = now
+        self._send(
+            pb.StreamRequest(id=next(self._ids), release=released, heartbeat=heartbeat).SerializeToString()
+        )
+
+    def take_in(self) -> None:
+        """Handles what has arrived, and keeps the lease alive. Raises `Broken` if the server is gone or silent."""
+        connection = self.connection
+        inbox = connection.stream.inbox
+        while inbox:
+            self.bytes_moved += len(inbox[0])
+            response = pb.StreamResponse.FromString(inbox.popleft())
+            self.draining = response.draining
+            if (call := self.pending.get(response.id)) is not None:
+                if self.on_reply is not None:
+                    self.on_reply(call, response)
+                call.response, self._breaks = response, 0
+                del self.pending[response.id]
+        if connection.error is not None:
+            raise connection.error.with_traceback(None)
+        now = time.monotonic()
+        if self._probed > connection.heard:
+            if now - self._probed > self.access.silence:
+                connection.poll()
+                if self._probed > connection.heard:
+                    connection.fail(Broken(f"the server has been silent for {now - connection.heard:.0f} s"))
+                    raise Broken(str(connection.error))
+        elif (self.pending and now - max(connection.heard, self._asked) > self.access.silence / 3) or (
+            now - self._renewed > min(self.info.lease_seconds / 4, 15) or (self.released and not self.pending)
+        ):
+            self._probed = now
+            self._send_heartbeat(now)
+
+    async def reconnect(self, timeout: float | None = None) -> bool:
+        """Sends the unanswered requests again, or gives False if another server answers in its place.
+
+        Raises `Broken` if none does.
+        """
+        cause = self.connection.error
+        self.connection.close()
+        self._breaks += bool(self.pending)
+        if self._breaks > _MAX_BREAKS:
+            self._breaks = 0
+            raise Unavailable(
+                f"the connection to {self.endpoint} broke {_MAX_BREAKS} times over one request: {cause}"
+            )
+        for _ in range(_BALANCER_TRIES):
+            connection, info = await _greet(
+                self.io, self.access, self.endpoint, timeout or self.access.silence
+            )
+            if info.server_id == self.info.server_id:
+                self.connection, self.info, self.draining = connection, info, info.draining
+                self._max_bytes = int(info.limits["max_message_bytes"])
+                self._probed = self._renewed = 0.0
+                for call in self.pending.values():
+                    self._send(call.encoded)
+                return True
+            connection.close()
+        return False
+
+    async def finish(self, calls: Sequence[Call]) -> None:
+        """Waits for these replies. Raises `Broken` if this server cannot be reached again."""
+        failures = 0
+        while calls[-1].response is None or any(call.response is None for call in calls):
+            await self.io.wait([self.connection], TICK_SECONDS)
+            try:
+                self.take_in()
+            except Broken:
+                if self.connection.error is None:
+                    raise
+                try:
+                    if not await self.reconnect():
+                        raise Replaced("the server has been replaced by another") from None
+                except Broken as error:
+                    if (failures := failures + 1) > 3 or isinstance(error, Replaced):
+                        raise
+                    await self.io.sleep(0.05 * failures)
+
+    async def ask(self, name: str, message: Any) -> Any:
+        """For a request that is harmless to repeat."""
+        call = Call(pb.StreamRequest(**{name: message}), name)
+        self.prepare(call)
+        self.post(call)
+        await self.finish([call])
+        return call.result()
+
+    def close(self) -> None:
+        self.connection.close()
+
+
+class Replaced(Broken):
+    """Another server answers at the address."""
+
+
+async def _greet(
+    io: Io, access: Access, endpoint: Endpoint, timeout: float
+) -> tuple[Connection, pb.GetServerInfoResponse]:
+    deadline, tls = time.monotonic() + timeout, access.tls
+    if tls is not None and tls.server_name:
+        endpoint = endpoint._replace(name=tls.server_name)
+    stream = GrpcStream(endpoint.name, tls is not None, access.token)
+    try:
+        connection = await io.connect(
+            endpoint, tls and _tls_context(tls, int(time.time() // 3600)), stream, timeout
+        )
+    except ssl.SSLCertVerificationError as error:
+        raise Denied(f"the certificate of {endpoint} cannot be trusted: {error.verify_message}") from None
+    except OSError as error:
+        raise Broken(describe_failure(error)) from None
+    try:
+        stream.send(pb.StreamRequest(get_server_info=pb.GetServerInfoRequest()).SerializeToString())
+        connection.flush()
+        while True:
+            while stream.inbox:
+                if (response := pb.StreamResponse.FromString(stream.inbox.popleft())).HasField(
+                    "get_server_info"
+                ):
+                    return connection, response.get_server_info
+            if isinstance(connection.error, GymwireError):
+                raise connection.error
+            if connection.error is not None:
+                doubt = "Does it want a client certificate?" if tls else "Does it need tls=?"
+                raise HungUp(f"{connection.error}. {doubt}")
+            if (left := deadline - time.monotonic()) <= 0:
+                raise Broken(f"it did not answer within {timeout:g} s")
+            await io.wait([connection], left)
+    except BaseException:
+        connection.close()
+        raise
+
+
+class HungUp(Broken):
+    """The connection was accepted and then closed, as a proxy does when it has no server or is cut."""

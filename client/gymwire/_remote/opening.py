@@ -1,0 +1,148 @@
+"""Makes a pool on the servers that suit it, or takes one over from a ticket."""
+
+from __future__ import annotations
+
+import base64
+import json
+import secrets
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from gymwire._remote import cluster
+from gymwire._remote.journal import Journal
+from gymwire._remote.link import Access, Link
+from gymwire._remote.moving import release
+from gymwire._remote.part import Part
+from gymwire._transport.endpoints import Endpoint
+from gymwire._transport.io import Io, Unopened
+from gymwire._transport.stream import Broken
+from gymwire.errors import AtCapacity, EnvLost, InvalidRequest, Unavailable, UnknownPool
+from gymwire.v1 import service_pb2 as pb
+
+_TICKET_PREFIX = "gymwire1."
+_ROUNDS = 3
+
+
+async def create_parts(
+    io: Io, access: Access, recipe: pb.CreatePoolRequest, shards: int | None, journaled: bool, mixed: bool
+) -> list[Part]:
+    """Tries again if a server fills up, drains or goes away between the survey and the request."""
+    passed_over: dict[str, Exception] = {}
+    while True:
+        links, parts = await cluster.survey(io, access), list[Part]()
+        try:
+            usable = [link for link in links if link.info.server_id not in passed_over]
+            if not usable or len(passed_over) >= _ROUNDS + len(links):
+                error = [*passed_over.values()][-1]
+                raise (
+                    error
+                    if not isinstance(error, Broken)
+                    else Unavailable(f"lost the server while making the pool: {error}")
+                )
+            if len(usable) > 1:
+                usable = await cluster.alike(usable, _first_spec(recipe), mixed)
+            for link, size in cluster.allot(
+                usable, recipe.num_slots, divisible=not recipe.spec.native_vector
+            ):
+                try:
+                    first = parts[-1].slots.stop if parts else 0
+                    parts.append(await Part.create(link, _share(recipe, first, size, shards), journaled))
+                except (Broken, Unavailable, AtCapacity) as error:
+                    passed_over[link.info.server_id] = error
+                    break
+            else:
+                made, parts, links = (
+                    parts,
+                    [],
+                    [link for link in links if link not in {part.link for part in parts}],
+                )
+                return made
+        finally:
+            for part in parts:
+                await release(part)
+            for link in links:
+                link.close()
+
+
+def _first_spec(recipe: pb.CreatePoolRequest) -> Any:
+    spec = pb.DescribeEnvironmentRequest(spec=recipe.spec).spec
+    for slot in recipe.slot_arguments[:1]:
+        for name, value in slot.arguments.items():
+            spec.arguments[name].CopyFrom(value)
+    return spec
+
+
+def _share(recipe: pb.CreatePoolRequest, first: int, size: int, shards: int | None) -> pb.CreatePoolRequest:
+    share = pb.CreatePoolRequest()
+    share.CopyFrom(recipe)
+    share.first_slot, share.num_slots = first, size
+    del share.slot_arguments[first + size :]
+    del share.slot_arguments[:first]
+    if shards is not None:
+        whole, extra = divmod(size, shards)
+        share.shard_sizes.extend(filter(None, (whole + (index < extra) for index in range(shards))))
+    return share
+
+
+def write_ticket(
+    facts: dict[str, Any], access: Access, places: list[tuple[Link, str, pb.CreatePoolRequest | None]]
+) -> str:
+    """A ticket holds no token, but with the token it gives full use of the pool."""
+    parts = [
+        [
+            link.endpoint,
+            link.info.server_id,
+            pool_id,
+            recipe and base64.b64encode(recipe.SerializeToString()).decode(),
+        ]
+        for link, pool_id, recipe in places
+    ]
+    content = json.dumps({**facts, "addresses": access.addresses, "parts": parts})
+    return _TICKET_PREFIX + base64.urlsafe_b64encode(content.encode()).decode()
+
+
+def read_ticket(ticket: str) -> dict[str, Any]:
+    try:
+        facts: dict[str, Any] = json.loads(
+            base64.urlsafe_b64decode(ticket.strip().removeprefix(_TICKET_PREFIX))
+        )
+        facts["addresses"] = tuple(facts["addresses"])
+        facts["parts"] = [
+            (
+                Endpoint(name, family, target if isinstance(target, str) else tuple(target)),
+                server_id,
+                pool_id,
+                recipe and pb.CreatePoolRequest.FromString(base64.b64decode(recipe)),
+            )
+            for (name, family, target), server_id, pool_id, recipe in facts["parts"]
+        ]
+    except (ValueError, TypeError, KeyError, AttributeError, DecodeError):
+        raise InvalidRequest("this is not a whole ticket from detach() or open_seat()") from None
+    return facts
+
+
+async def take_over_parts(io: Io, access: Access, facts: dict[str, Any], journaled: bool) -> list[Part]:
+    parts: list[Part] = []
+    links: list[Link] = []
+    try:
+        for endpoint, server_id, pool_id, recipe in facts["parts"]:
+            info = pb.GetServerInfoResponse(server_id=server_id, limits={"max_message_bytes": 1024})
+            links.append(link := Link(io, access, endpoint, Unopened(), info))
+            pool = (
+                await link.ask(
+                    "take_over", pb.TakeOverRequest(pool_id=pool_id, key=secrets.token_urlsafe(16))
+                )
+            ).pool
+            parts.append(part := Part(link, pool, recipe, Journal() if journaled and pool.recovery else None))
+            if part.journal is not None:
+                part.journal.interrupt(urgent=True)
+    except BaseException as error:
+        for link in links:
+            link.close()
+        if isinstance(error, Broken):
+            raise Unavailable(f"cannot reach the ticket's server at {links[-1].endpoint}: {error}") from None
+        if isinstance(error, UnknownPool):
+            raise EnvLost(f"the ticket has expired: {error}") from None
+        raise
+    return parts

@@ -1,0 +1,108 @@
+"""The slots of a pool that live on one server."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+
+from gymwire._remote.cluster import lineage_of
+from gymwire._remote.journal import Journal
+from gymwire._remote.link import Call, Link
+from gymwire._remote.states import Content, Pick, download, fill_sources
+from gymwire._transport.stream import Broken
+from gymwire.v1 import service_pb2 as pb
+from gymwire.v1.errors_pb2 import REASON_UNKNOWN_POOL
+
+INLINE_BYTES = 1 << 20
+
+
+class Expired(Broken):
+    """The server is there, but no longer has the pool."""
+
+
+class Part:
+    """Numbers its requests, so that the link may repeat them.
+
+    Args:
+        recipe: How to make these slots again; None for a seat, which cannot be.
+    """
+
+    def __init__(
+        self, link: Link, pool: pb.Pool, recipe: pb.CreatePoolRequest | None, journal: Journal | None
+    ) -> None:
+        self.link, self.pool, self.recipe, self.journal = link, pool, recipe, journal
+        first = recipe.first_slot if recipe else 0
+        self.slots = range(first, first + pool.num_slots)
+        self.lineage = lineage_of(link, pool.description)
+        self.expired = False
+        self._epoch, self._sequence, self._answered = pool.epoch, 0, 0
+        link.pool_id, link.on_reply = pool.id, self._on_reply
+
+    @classmethod
+    async def create(cls, link: Link, recipe: pb.CreatePoolRequest, journaled: bool) -> Part:
+        recipe.key = secrets.token_urlsafe(16)
+        pool = (await link.ask("create_pool", recipe)).pool
+        return cls(link, pool, recipe, Journal() if journaled and pool.recovery else None)
+
+    async def name_sources(self, call: Call) -> None:
+        message = getattr(call.request, call.name)
+        await fill_sources(
+            message.restore_first if call.name == "step" else message.sources, call.picks, self.link
+        )
+
+    def prepare(self, call: Call) -> None:
+        message, pending = getattr(call.request, call.name), self.link.pending
+        call.sequence = self._sequence = self._sequence + 1
+        unanswered = (
+            next((other.sequence for other in pending.values() if other.sequence), 0) if pending else 0
+        )
+        message.pool_id, order = self.link.pool_id, message.order
+        order.sequence, order.acknowledged = call.sequence, (unanswered or self._answered + 1) - 1
+        if self._epoch:
+            order.epoch = self._epoch
+        self.link.prepare(call)
+
+    def _on_reply(self, call: Call, response: pb.StreamResponse) -> None:
+        if not call.sequence:
+            return
+        if response.HasField("error") and response.error.reason == REASON_UNKNOWN_POOL:
+            self.expired = True
+            raise Expired(response.error.message)
+        self._answered = max(self._answered, call.sequence)
+        if self.journal is not None:
+            self.journal.record(call, response)
+
+    async def run(self, calls: Sequence[Call]) -> None:
+        """Runs calls on this server alone. Raises `Broken` if it has gone."""
+        for call in calls:
+            if call.picks:
+                await self.name_sources(call)
+            self.prepare(call)
+            self.link.post(call)
+        await self.link.finish(calls)
+
+    async def restore(self, content: Content) -> None:
+        call = Call(pb.StreamRequest(), "restore", [Pick(content, range(content.count))])
+        await self.run([call])
+        call.result()
+
+    async def checkpoint(self) -> Content:
+        request = pb.TakeSnapshotRequest(inline_bytes=64 * INLINE_BYTES, include_failed=True)
+        call = Call(pb.StreamRequest(take_snapshot=request), "take_snapshot")
+        await self.run([call])
+        if file := call.result().file:
+            return Content(len(self.slots), file)
+        try:
+            return Content(len(self.slots), await download(self.link, call.result().snapshot_id))
+        finally:
+            self.link.released.append(call.result().snapshot_id)
+
+    def request_close(self) -> Call:
+        """Does not wait. If it goes unheard, the lease frees the pool."""
+        request = pb.ClosePoolRequest(pool_id=self.pool.id, order=pb.Order(epoch=self._epoch))
+        call = Call(pb.StreamRequest(close_pool=request), "close_pool")
+        self.link.on_reply = None
+        self.link.pending.clear()
+        self.link.prepare(call)
+        self.link.post(call)
+        return call

@@ -1,0 +1,122 @@
+"""The bytes behind a `Snapshot`: here, kept on servers, or both."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gymwire._remote.link import Link
+from gymwire._transport.stream import Broken
+from gymwire.errors import AtCapacity, SnapshotError
+from gymwire.v1 import service_pb2 as pb
+from gymwire.v1.snapshots_pb2 import Snapshot
+from gymwire.wire import snapshots
+
+_CHUNK_BYTES = 1 << 20
+
+
+class Content:
+    """One snapshot as a server took it, or as a file held it."""
+
+    def __init__(self, count: int, file: bytes = b"") -> None:
+        self.count, self.file = count, file
+        self.kept: dict[str, tuple[Link, str]] = {}
+        """By server id: the link whose lease holds it there, and its id."""
+        self._parsed: Snapshot | None = None
+
+    def keep_at(self, link: Link, snapshot_id: str) -> Content:
+        self.kept[link.info.server_id] = link, snapshot_id
+        link.contents.add(self)
+        return self
+
+    def forget(self, link: Link) -> None:
+        """The server's copy is gone, or no longer wanted."""
+        link.contents.discard(self)
+        if (kept := self.kept.pop(link.info.server_id, None)) is not None:
+            kept[0].released.append(kept[1])
+
+    def __del__(self) -> None:
+        for link, snapshot_id in self.kept.values():
+            link.released.append(snapshot_id)
+
+    def parsed(self) -> Snapshot:
+        if self._parsed is None:
+            self._parsed = snapshots.unpack(self.file)
+        return self._parsed
+
+    async def fetch(self, through: Link | None = None) -> None:
+        """Makes sure that the bytes are here. Unless given its link, uses a connection of its own."""
+        if self.file:
+            return
+        if not self.kept:
+            raise SnapshotError("the snapshot's handle has expired: its lease ended, or its server went away")
+        home, snapshot_id = next(iter(self.kept.values()))
+        if through is not None:
+            self.file = await download(through, snapshot_id)
+            return
+        link = home.twin()
+        try:
+            self.file = await download(link, snapshot_id)
+        except Broken as error:
+            raise SnapshotError(
+                f"the snapshot is kept on {home.endpoint}, which cannot be reached: {error}"
+            ) from None
+        finally:
+            link.close()
+
+
+class Pick(NamedTuple):
+    """Some slots of a content."""
+
+    content: Content
+    indexes: Sequence[int]
+
+
+def take(picks: Sequence[Pick], positions: slice) -> list[Pick]:
+    """A run of the slots that the picks hold together."""
+    taken, start, stop = [], positions.start, positions.stop
+    for content, indexes in picks:
+        if own := indexes[max(start, 0) : max(stop, 0)]:
+            taken.append(Pick(content, own))
+        start, stop = start - len(indexes), stop - len(indexes)
+    return taken
+
+
+async def download(link: Link, snapshot_id: str) -> bytes:
+    file = bytearray()
+    while True:
+        part = await link.ask(
+            "export_snapshot", pb.ExportSnapshotRequest(snapshot_id=snapshot_id, offset=len(file))
+        )
+        file += part.chunk
+        if len(file) >= part.size:
+            return bytes(file)
+
+
+async def _upload(link: Link, file: bytes) -> str:
+    request = pb.ImportSnapshotRequest(
+        pool_id=link.pool_id, snapshot_id=secrets.token_urlsafe(16), size=len(file)
+    )
+    size = min(_CHUNK_BYTES, int(link.info.limits["max_message_bytes"]) // 2)
+    for request.offset in range(0, len(file), size):
+        request.chunk = file[request.offset : request.offset + size]
+        await link.ask("import_snapshot", request)
+    return request.snapshot_id
+
+
+async def fill_sources(sources: Any, picks: Sequence[Pick], link: Link) -> None:
+    """Names the picks in a request. Bytes go to each server once; or every time, if it has no room to keep them."""
+    del sources[:]
+    for content, indexes in picks:
+        source = sources.add()
+        if indexes != range(content.count):
+            source.indexes.extend(indexes)
+        if link.info.server_id not in content.kept:
+            await content.fetch()
+            try:
+                content.keep_at(link, await _upload(link, content.file))
+            except AtCapacity:
+                source.file = content.file
+                continue
+        source.snapshot_id = content.kept[link.info.server_id][1]

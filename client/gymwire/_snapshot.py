@@ -1,0 +1,162 @@
+"""Saved states."""
+
+from __future__ import annotations
+
+import operator
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from gymwire._remote.states import Content, Pick, take
+from gymwire._transport.io import finish
+from gymwire.errors import SnapshotError
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.wire import snapshots
+from gymwire.wire.values import DECODER
+
+
+class Snapshot:
+    """The exact state of one or more slots. `snapshot[i]` is that of one.
+
+    It is either self-contained, or a handle to a state that a server keeps for as long as the
+    handle exists. Pickling it makes it self-contained.
+    """
+
+    def __init__(self, picks: Sequence[Pick]) -> None:
+        self._picks = picks
+
+    def __len__(self) -> int:
+        return sum(len(pick.indexes) for pick in self._picks)
+
+    def __getitem__(self, index: int | slice) -> Snapshot:
+        positions = range(len(self))[index if isinstance(index, slice) else operator.index(index)]
+        if isinstance(positions, int):
+            return Snapshot(take(self._picks, slice(positions, positions + 1)))
+        if not positions:
+            raise IndexError("a snapshot needs at least one slot")
+        return joined(self[position] for position in positions)
+
+    def __iter__(self) -> Iterator[Snapshot]:
+        return (Snapshot([Pick(content, [index])]) for content, indexes in self._picks for index in indexes)
+
+    def __repr__(self) -> str:
+        where = "self-contained" if self.portable else "kept on a server"
+        return f"<Snapshot of {len(self)} slot{'s' * (len(self) > 1)}, {where}>"
+
+    @property
+    def portable(self) -> bool:
+        """Whether it needs no server."""
+        return all(pick.content.file for pick in self._picks)
+
+    def export(self) -> Snapshot:
+        """Fetches the state from the server, so that it outlives it. Gives this same snapshot."""
+        if any(
+            not link.io.blocking
+            for pick in self._picks
+            if not pick.content.file
+            for link, _ in pick.content.kept.values()
+        ):
+            raise SnapshotError(
+                "this handle belongs to an asyncio client: use `await gymwire.aio.export(snapshot)`"
+            )
+        return finish(export(self))
+
+    def to_bytes(self) -> bytes:
+        """The content of a snapshot file: compressed, and with a checksum."""
+        (content, indexes), *others = self.export()._picks
+        if not others and list(indexes) == list(range(content.count)):
+            return content.file
+        return snapshots.pack(snapshots.join(self._blocks()).SerializeToString())
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Snapshot:
+        """Raises `SnapshotError` for data that is truncated, altered or of a newer format."""
+        file = bytes(memoryview(data))
+        count = snapshots.count_slots(snapshots.unpack(file))
+        return cls([Pick(Content(count, file), range(count))])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file atomically: the path holds the old content or the new, never a part."""
+        data, target = self.to_bytes(), Path(path).resolve()
+        draft = target.with_name(f".gymwire-{secrets.token_hex(8)}.tmp")
+        try:
+            with draft.open("xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        except OSError as error:
+            raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+        finally:
+            draft.unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Snapshot:
+        try:
+            return cls.from_bytes(Path(path).read_bytes())
+        except SnapshotError as error:
+            raise SnapshotError(f"{path}: {error}") from None
+
+    def describe(self) -> dict[str, Any]:
+        """What it holds, as plain data. The environment and arguments are those of its first slot."""
+        blocks = self.export()._blocks()
+        origin, opaque = (
+            blocks[0].origin,
+            [block.state.opaque for block in blocks if block.state.HasField("opaque")],
+        )
+        return {
+            "format_version": snapshots.FORMAT_VERSION,
+            "environment": origin.spec.id,
+            "arguments": DECODER.arguments(origin.spec.arguments),
+            "wrappers": [wrapper.name for wrapper in origin.spec.wrappers],
+            "slots": len(self),
+            "method": method_name(origin.method),
+            "payload": "opaque" if opaque else "data",
+            "operations": sum(len(block.state.operations) for block in blocks),
+            "key_id": opaque[0].key_id if opaque else None,
+            "versions": dict(sorted(origin.versions.items())),
+        }
+
+    def _blocks(self) -> list[Any]:
+        return [
+            block for content, indexes in self._picks for block in snapshots.select(content.parsed(), indexes)
+        ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot.from_bytes, (self.to_bytes(),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Snapshot:
+        return self
+
+    def __copy__(self) -> Snapshot:
+        return self
+
+
+async def export(snapshot: Snapshot) -> Snapshot:
+    """Fetches a handle's state from the server, so that it outlives it. Gives the same snapshot."""
+    for pick in snapshot._picks:
+        await pick.content.fetch()
+    return snapshot
+
+
+def joined(given: Snapshot | Iterable[Snapshot]) -> Snapshot:
+    """One snapshot with the slots of several."""
+    if isinstance(given, Snapshot):
+        return given
+    parts = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    picks: list[Pick] = []
+    for part in parts or [None]:
+        if not isinstance(part, Snapshot):
+            raise SnapshotError(f"expected a Snapshot or a list of them, but got a {type(part).__name__}")
+        for content, indexes in part._picks:
+            if not picks or picks[-1].content is not content:
+                picks.append(Pick(content, []))
+            picks[-1].indexes.extend(indexes)  # type: ignore[attr-defined]
+    return Snapshot(picks)
+
+
+def method_name(method: int) -> str:
+    known = method in env_pb.SnapshotMethod.values()
+    return env_pb.SnapshotMethod.Name(method).removeprefix("SNAPSHOT_METHOD_").lower() if known else "unknown"

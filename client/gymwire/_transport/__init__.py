@@ -1,0 +1,1 @@
+"""One gRPC stream on one connection, blocking or under asyncio."""

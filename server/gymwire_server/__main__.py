@@ -1,0 +1,3 @@
+from gymwire_server.cli import main
+
+main()

@@ -1,0 +1,58 @@
+"""Makes each numbered request run exactly once, by keeping its reply until it is acknowledged."""
+
+from __future__ import annotations
+
+import asyncio
+
+from gymwire.errors import AtCapacity, InvalidRequest, TakenOver
+from gymwire.v1.service_pb2 import Order
+
+# What keeping a reply costs besides its bytes.
+_ENTRY_BYTES = 256
+
+
+class Ledger:
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._replies: dict[int, asyncio.Future[bytes]] = {}
+        self._bytes = self._highest = 0
+        self._takeover_key = ""
+        self.epoch = 0
+
+    def check_epoch(self, order: Order) -> None:
+        if order.epoch != self.epoch:
+            raise TakenOver("another client has taken this pool over")
+
+    def find(self, order: Order) -> asyncio.Future[bytes] | None:
+        """Forgets what is acknowledged, and gives the reply if the request is a repeat."""
+        self.check_epoch(order)
+        replies, acknowledged, sequence = self._replies, order.acknowledged, order.sequence
+        while replies and (oldest := next(iter(replies))) <= acknowledged and replies[oldest].done():
+            self._bytes -= len(replies.pop(oldest).result()) + _ENTRY_BYTES
+        if not sequence or sequence in replies:
+            return replies.get(sequence)
+        if sequence <= self._highest:
+            raise InvalidRequest(f"sequence number {sequence} is stale: the pool has reached {self._highest}")
+        if self._bytes > self._max_bytes:
+            raise AtCapacity(
+                f"unacknowledged replies have passed max_unread_bytes ({self._max_bytes})", "max_unread_bytes"
+            )
+        return None
+
+    def enter(self, sequence: int) -> asyncio.Future[bytes]:
+        """Enters a new request. Pass the result to `settle`."""
+        reply: asyncio.Future[bytes] = asyncio.Future()
+        if sequence:
+            self._replies[sequence], self._highest = reply, sequence
+        return reply
+
+    def settle(self, sequence: int, reply: asyncio.Future[bytes], body: bytes) -> None:
+        reply.set_result(body)
+        if self._replies.get(sequence) is reply:
+            self._bytes += len(body) + _ENTRY_BYTES
+
+    def take_over(self, key: str) -> None:
+        if not key or key != self._takeover_key:
+            self._takeover_key = key
+            self.epoch += 1
+            self._replies, self._bytes, self._highest = {}, 0, 0

@@ -1,0 +1,108 @@
+"""Opens the server's ports."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import socket
+import ssl
+from typing import Any
+
+import grpc
+
+from gymwire_server.settings import Settings, SettingsError, read_text
+
+
+def new_server(settings: Settings) -> Any:
+    options = {
+        # Otherwise a second server would share the port in silence.
+        "grpc.so_reuseport": 0,
+        "grpc.max_receive_message_length": settings.max_message_bytes,
+        "grpc.max_send_message_length": -1,
+        "grpc.keepalive_permit_without_calls": 1,
+        "grpc.http2.min_ping_interval_without_data_ms": 500,
+        "grpc.http2.max_ping_strikes": 0,
+        # Frees the streams of a client that vanished, once its pools are gone too.
+        "grpc.keepalive_time_ms": int(min(settings.lease_seconds, 3600) * 1000) + 60_000,
+        # A burst of actors must queue, not be turned away.
+        "grpc.server.max_pending_requests": 100_000,
+        "grpc.server.max_pending_requests_hard_limit": 100_000,
+    }
+    return grpc.aio.server(options=list(options.items()))
+
+
+def check_exposure(settings: Settings) -> None:
+    protected = settings.token or settings.tenants or settings.tls_client_ca
+    if not (
+        protected or settings.insecure or settings.host.startswith("unix:") or _is_loopback(settings.host)
+    ):
+        raise SettingsError(
+            f"listening on {settings.host} would let anyone on the network in: set a token (GYMWIRE_TOKEN), "
+            "require client certificates (--tls-client-ca), or pass --insecure"
+        )
+
+
+def _is_loopback(host: str) -> bool:
+    return all(
+        ipaddress.ip_address(str(entry[4][0]).partition("%")[0]).is_loopback for entry in _resolve(host, 0)
+    )
+
+
+def _resolve(host: str, port: int) -> list[Any]:
+    try:
+        return socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise SettingsError(f"cannot listen on {host!r}: {error}") from None
+
+
+def listen(server: Any, host: str, port: int, credentials: Any = None) -> str:
+    """Gives the address that clients use."""
+    unix = host.startswith("unix:")
+    if ":" in host and not unix:
+        host = f"[{host.strip('[]')}]"
+    address = host if unix else f"{host}:{port}"
+    _check_free(address, host, port)
+    try:
+        port = (
+            server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
+        )
+    except RuntimeError:
+        raise SettingsError(f"cannot listen on {address}") from None
+    return host if unix else f"{host}:{port}"
+
+
+def _check_free(address: str, host: str, port: int) -> None:
+    """gRPC does not say why it cannot listen, and would take a live server's Unix socket away."""
+    if host.startswith("unix:"):
+        path = host.removeprefix("unix:").removeprefix("//")
+        if not os.path.isdir(os.path.dirname(path) or "."):
+            raise SettingsError(f"cannot listen on {address}: its folder does not exist")
+        with socket.socket(socket.AF_UNIX) as probe:
+            if len(path) < 100 and probe.connect_ex(path) == 0:
+                raise SettingsError(f"cannot listen on {address}: it is already in use")
+        return
+    family, kind, _, _, target = _resolve(host, port)[0]
+    with socket.socket(family, kind) as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(target)
+        except OSError as error:
+            raise SettingsError(f"cannot listen on {address}: {str(error.strerror).lower()}") from None
+
+
+def tls_credentials(settings: Settings) -> Any:
+    if settings.tls_cert is None or settings.tls_key is None:
+        return None
+    chain, key = read_text(settings.tls_cert), read_text(settings.tls_key)
+    authority = read_text(settings.tls_client_ca) if settings.tls_client_ca else None
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        if authority is not None:
+            context.load_verify_locations(cadata=authority)
+    except (ssl.SSLError, ValueError, TypeError) as error:
+        raise SettingsError(
+            f"the TLS files must be PEM, with a key that matches the certificate: {error}"
+        ) from None
+    roots = None if authority is None else authority.encode()
+    return grpc.ssl_server_credentials([(key.encode(), chain.encode())], roots, roots is not None)

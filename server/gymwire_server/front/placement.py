@@ -1,0 +1,78 @@
+"""Decides how a new pool is cut into shards, and which worker gets each."""
+
+from __future__ import annotations
+
+import itertools
+
+from gymwire.errors import InvalidRequest
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import service_pb2 as pb
+from gymwire_server.front.shard import Shard
+from gymwire_server.front.workers import Workers
+from gymwire_server.jobs import Recipe, ShardPlan
+from gymwire_server.policy import matches
+from gymwire_server.settings import Settings
+
+# A built-in steps fewer slots than this faster than a second worker wakes up.
+_BATCHED_SLOTS_A_SHARD = 16_384
+_MAX_SHARDS = 1024
+
+
+def split_evenly(whole: range, parts: int) -> list[range]:
+    size, extra = divmod(len(whole), parts)
+    return _split(whole, [size + (index < extra) for index in range(parts)])
+
+
+def _split(whole: range, sizes: list[int]) -> list[range]:
+    return [whole[start:stop] for start, stop in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+
+
+def place(
+    request: pb.CreatePoolRequest,
+    recipe: Recipe,
+    slot_arguments: list[dict[str, object]],
+    settings: Settings,
+    workers: Workers,
+) -> list[Shard]:
+    """Also notes in `request` whether the settings give its slots their own processes."""
+    names = (request.spec.id, recipe.id)
+    request.process_per_slot |= any(matches(name, settings.process_per_slot) for name in names)
+    recovery = not (request.no_recovery or any(matches(name, settings.no_recovery) for name in names))
+    slots = range(request.first_slot, request.first_slot + request.num_slots)
+    cuts = _cut(request, recipe, slots, workers.count)
+    alone = request.process_per_slot or workers.is_suspect(recipe)
+    if alone:
+        workers.check_room(len(cuts))
+    turn_based = recipe.kind == env_pb.KIND_TURN_BASED
+    plans = [
+        ShardPlan(
+            recipe,
+            own,
+            slots,
+            env_pb.AUTORESET_NONE if turn_based else request.autoreset or env_pb.AUTORESET_NEXT_STEP,
+            slot_arguments[own.start - slots.start : own.stop - slots.start],
+            per_slot=(request.encoding.per_slot or turn_based) and not recipe.native_vector,
+            zstd=request.encoding.zstd,
+            recovery=recovery,
+            truncate_lost=request.truncate_lost,
+            lost="its server went away, and it could not be rebuilt exactly" * request.lost,
+        )
+        for own in cuts
+    ]
+    homes = [None] * len(plans) if alone else workers.shared(len(plans))
+    return [Shard(workers, plan, home) for plan, home in zip(plans, homes, strict=True)]
+
+
+def _cut(request: pb.CreatePoolRequest, recipe: Recipe, slots: range, workers: int) -> list[range]:
+    if recipe.native_vector:
+        return [slots]
+    if request.process_per_slot:
+        return split_evenly(slots, len(slots))
+    if sizes := request.shard_sizes[: _MAX_SHARDS + 1]:
+        if sum(sizes) != len(slots) or 0 in sizes or len(sizes) > _MAX_SHARDS:
+            raise InvalidRequest(
+                f"shard_sizes must be at most {_MAX_SHARDS} positive numbers that add up to {len(slots)}"
+            )
+        return _split(slots, sizes)
+    worthwhile = len(slots) // _BATCHED_SLOTS_A_SHARD if recipe.batched else len(slots)
+    return split_evenly(slots, max(1, min(workers, worthwhile)))

@@ -1,0 +1,222 @@
+"""All pools and seats: their making, their owners, their leases and their end."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import logging
+import time
+
+from gymwire.errors import InvalidRequest, Unavailable, UnknownPool
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import service_pb2 as pb
+from gymwire_server.front.access import Account
+from gymwire_server.front.ledger import Ledger
+from gymwire_server.front.placement import place
+from gymwire_server.front.pool import Pool
+from gymwire_server.front.recipes import Recipes
+from gymwire_server.front.seats import Seat, Table
+from gymwire_server.front.store import Lease, States, Store
+from gymwire_server.front.workers import Workers
+from gymwire_server.jobs import request_decoder
+from gymwire_server.settings import Settings
+
+log = logging.getLogger("gymwire")
+_MAX_KEY_LENGTH = 128
+
+
+class Pools:
+    def __init__(self, settings: Settings, workers: Workers, recipes: Recipes, store: Store) -> None:
+        self._settings, self._workers, self._recipes, self._store = settings, workers, recipes, store
+        self._open: dict[str, Pool | Seat] = {}
+        self._leases: dict[str, Lease] = {}
+        """By the id of a pool, which may be closed while its snapshots live on."""
+        self._creations: dict[tuple[Account, str], asyncio.Future[Pool]] = {}
+        self._closing: set[asyncio.Future[None]] = set()
+        self.draining = asyncio.Event()
+
+    def find(self, account: Account, pool_id: str) -> Pool | Seat:
+        found = self._open.get(pool_id)
+        if found is None or found.lease.account is not account:
+            raise UnknownPool(
+                "there is no such pool: it was closed, its lease ended, or it is on another server"
+            )
+        return found
+
+    def lease(self, account: Account, pool_id: str) -> Lease:
+        """Renews a lease."""
+        lease = self._leases.get(pool_id)
+        if lease is None or lease.account is not account:
+            lease = self.find(account, pool_id).lease
+        lease.renewed = time.monotonic()
+        return lease
+
+    def owned(self, account: Account) -> list[Pool]:
+        return [
+            pool for pool in self._open.values() if isinstance(pool, Pool) and pool.lease.account is account
+        ]
+
+    async def create(self, account: Account, request: pb.CreatePoolRequest) -> Pool:
+        if not request.key:
+            return await self._create(account, request)
+        if len(request.key) > _MAX_KEY_LENGTH:
+            raise InvalidRequest(f"a key has at most {_MAX_KEY_LENGTH} characters")
+        key = (account, request.key)
+        if key not in self._creations:
+            self._creations[key] = asyncio.ensure_future(self._create(account, request))
+        try:
+            return await self._creations[key]
+        except Exception:
+            self._creations.pop(key, None)
+            raise
+
+    async def _create(self, account: Account, request: pb.CreatePoolRequest) -> Pool:
+        if self.draining.is_set():
+            raise Unavailable("the server is draining, and takes no new pools")
+        request.num_slots = count = request.num_slots or 1
+        if request.autoreset not in env_pb.Autoreset.values() or request.first_slot + count >= 2**31:
+            raise InvalidRequest("autoreset is not a known mode, or the slot numbers pass 2**31")
+        account.take(max_pools=1, max_slots=count)
+        pool = None
+        try:
+            pool = await self._lay_out(account, request)
+            opened = await asyncio.gather(*(shard.open() for shard in pool.shards), return_exceptions=True)
+            pool.description = _common_description(opened)
+        except BaseException:
+            account.give_back(max_pools=1, max_slots=count)
+            if pool is not None:
+                self._close_soon(pool)
+            raise
+        pool.lease.renewed = time.monotonic()
+        self._open[pool.id], self._leases[pool.id] = pool, pool.lease
+        log.debug("opened pool %.6s: %d x %s for %s", pool.id, count, pool.description.id, account.name)
+        return pool
+
+    async def _lay_out(self, account: Account, request: pb.CreatePoolRequest) -> Pool:
+        if len(request.slot_arguments) not in (0, request.num_slots):
+            raise InvalidRequest(
+                f"expected arguments for each of {request.num_slots} slots, but got {len(request.slot_arguments)}"
+            )
+        decoder = request_decoder(self._settings)
+        own = [
+            self._recipes.arguments(request.spec, slot.arguments, decoder) for slot in request.slot_arguments
+        ]
+        recipe = await self._recipes.resolve(request.spec)
+        if own and recipe.native_vector:
+            raise InvalidRequest("a native vector environment cannot have arguments for each slot")
+        recipe = dataclasses.replace(recipe, batched=recipe.batched and not own)
+        shards = place(request, recipe, own, self._settings, self._workers)
+        return Pool(
+            request,
+            shards,
+            Lease(account),
+            Ledger(self._settings.max_unread_bytes),
+            self._store,
+            self._workers,
+        )
+
+    async def describe(
+        self, account: Account, spec: env_pb.EnvironmentSpec, reset: bool
+    ) -> env_pb.Description:
+        pool = await self._create(
+            account, pb.CreatePoolRequest(spec=spec, no_recovery=True, encoding=pb.Encoding(per_slot=True))
+        )
+        try:
+            with pool.lease:
+                return (
+                    env_pb.Description.FromString(await pool.shards[0].describe_after_reset())
+                    if reset
+                    else pool.description
+                )
+        finally:
+            self.close(pool)
+
+    async def fork(self, pool: Pool, request: pb.ForkRequest) -> Pool:
+        body, count, _ = await pool.save(pb.TakeSnapshotRequest(slots=request.slots))
+        wanted = pb.CreatePoolRequest()
+        wanted.CopyFrom(pool.request)
+        wanted.num_slots, wanted.first_slot, wanted.key, wanted.lost = count, 0, "", False
+        del wanted.shard_sizes[:]
+        if request.slots and wanted.slot_arguments:
+            del wanted.slot_arguments[:]
+            wanted.slot_arguments.extend(
+                pool.request.slot_arguments[slot - pool.slots.start] for slot in request.slots
+            )
+        twin = await self._create(pool.lease.account, wanted)
+        try:
+            with twin.lease:
+                await twin.fill(States(body, count))
+        except BaseException:
+            self.close(twin)
+            raise
+        return twin
+
+    async def open_seat(self, pool: Pool, request: pb.OpenSeatRequest) -> Seat:
+        table = pool.table or Table(pool)
+        seat = Seat(table, request, Ledger(self._settings.max_unread_bytes), request_decoder(self._settings))
+        pool.lease.account.take(max_pools=1)
+        table.seats.append(seat)
+        self._open[seat.id] = seat
+        if pool.table is None:
+            pool.table = table
+            await table.load()
+        return seat
+
+    def close(self, holder: Pool | Seat) -> None:
+        if self._open.pop(holder.id, None) is None:
+            return
+        account = holder.lease.account
+        if isinstance(holder, Seat):
+            account.give_back(max_pools=1)
+            holder.leave()
+            return
+        for seat in list(holder.table.seats) if holder.table else ():
+            self.close(seat)
+        account.give_back(max_pools=1, max_slots=len(holder.slots))
+        self._creations.pop((account, holder.request.key), None)
+        if not holder.lease.snapshot_ids and not holder.lease.busy:
+            del self._leases[holder.id]
+        self._close_soon(holder)
+
+    def _close_soon(self, pool: Pool) -> None:
+        """An environment's close() may be slow or hang, and no client should wait for that."""
+        closing = asyncio.ensure_future(pool.close())
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)
+
+    async def close_all(self, timeout: float) -> None:
+        for holder in list(self._open.values()):
+            self.close(holder)
+        if self._closing:
+            await asyncio.wait(self._closing, timeout=timeout)
+
+    async def expire_leases(self) -> None:
+        seconds = self._settings.lease_seconds
+        while True:
+            before = time.monotonic()
+            await asyncio.sleep(seconds / 4)
+            # If it was the server that stood still, its clients get time to be heard.
+            if time.monotonic() - before > seconds / 2:
+                continue
+            for pool_id, lease in list(self._leases.items()):
+                if lease.idle_seconds() > seconds:
+                    if pool := self._open.get(pool_id):
+                        log.info("the lease of pool %.6s has ended", pool_id)
+                        self.close(pool)
+                    self._store.delete(lease.account, list(lease.snapshot_ids))
+                    self._leases.pop(pool_id, None)
+
+
+def _common_description(opened: list[bytes | BaseException]) -> env_pb.Description:
+    descriptions = []
+    for result in opened:
+        if isinstance(result, BaseException):
+            raise result
+        descriptions.append(env_pb.Description.FromString(result))
+    for other in descriptions[1:]:
+        for part in ("observation_space", "action_space", "agents"):
+            if getattr(other, part) != getattr(descriptions[0], part):
+                raise InvalidRequest(
+                    f"the slots of a pool must have the same spaces, but they differ in {part}"
+                )
+    return descriptions[0]

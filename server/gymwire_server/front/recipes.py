@@ -1,0 +1,86 @@
+"""Turns what a client asks for into what a worker builds, if the policy allows it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from gymwire.errors import InvalidRequest
+from gymwire.v1 import environments_pb2 as pb
+from gymwire.v1.values_pb2 import Value
+from gymwire.wire.values import Decoder
+from gymwire_server.front.workers import Workers
+from gymwire_server.jobs import Recipe, request_decoder
+from gymwire_server.policy import Policy
+from gymwire_server.settings import Settings
+
+_MAX_ID_LENGTH = 200
+_MAX_WRAPPERS = 64
+
+
+class Recipes:
+    def __init__(self, settings: Settings, workers: Workers) -> None:
+        self._settings, self._workers = settings, workers
+        self._policy = Policy(settings)
+        self.definitions: dict[tuple[int, str], bytes] = {}
+        """From the embedding program, by kind and id. Wrappers have no kind."""
+
+    def check(self, spec: pb.EnvironmentSpec) -> Recipe:
+        """Applies the policy, which needs no worker."""
+        if not 0 < len(spec.id) <= _MAX_ID_LENGTH or len(spec.wrappers) > _MAX_WRAPPERS:
+            raise InvalidRequest(
+                f"an environment needs an id of 1 to {_MAX_ID_LENGTH} characters, and at most {_MAX_WRAPPERS} wrappers"
+            )
+        if spec.kind not in pb.Kind.values():
+            raise InvalidRequest(f"unknown kind of environment: {spec.kind}")
+        decoder = request_decoder(self._settings)
+        env_id, arguments = spec.id, self.arguments(spec, spec.arguments, decoder)
+        wrappers: list[tuple[str, dict[str, Any]]] = []
+        if preset := self._settings.presets.get(spec.id):
+            env_id, arguments = preset.id, preset.arguments | arguments
+            for entry in preset.wrappers:
+                name, keywords = (entry, {}) if isinstance(entry, str) else entry
+                wrappers.append((name if ":" in name else f"gymnasium.wrappers:{name}", keywords))
+        elif re.search(r"-v\d+$", env_id) or not self._settings.allow_envs:
+            # An id without its version is checked once a worker has completed it.
+            self._policy.check_environment(env_id)
+        definitions = (
+            {"env": self.definitions[spec.kind, env_id]} if (spec.kind, env_id) in self.definitions else {}
+        )
+        for wrapper in spec.wrappers:
+            self._policy.check_no_files(keywords := decoder.arguments(wrapper.arguments))
+            if defined := self.definitions.get((pb.KIND_UNSPECIFIED, wrapper.name)):
+                definitions[wrapper.name] = defined
+            wrappers.append((wrapper.name if defined else self._policy.wrapper_path(wrapper.name), keywords))
+        asked = spec.SerializeToString(deterministic=True)
+        return Recipe(
+            env_id,
+            spec.kind,
+            arguments,
+            wrappers,
+            spec.native_vector,
+            spec.rebuild_on_reset,
+            asked,
+            definitions,
+        )
+
+    def arguments(
+        self, spec: pb.EnvironmentSpec, given: Mapping[str, Value], decoder: Decoder
+    ) -> dict[str, Any]:
+        arguments, preset = decoder.arguments(given), self._settings.presets.get(spec.id)
+        self._policy.check_arguments(arguments, preset.allow_arguments if preset else None)
+        return arguments
+
+    async def resolve(self, spec: pb.EnvironmentSpec) -> Recipe:
+        recipe: Recipe = await self._workers.ask("resolve", self.check(spec))
+        if spec.id not in self._settings.presets:
+            self._policy.check_environment(recipe.id)
+        return recipe
+
+    async def listing(self) -> dict[str, list[int]]:
+        registered: dict[str, list[int]] = await self._workers.ask("list")
+        served = {env_id: kinds for env_id, kinds in registered.items() if self._policy.serves(env_id)}
+        return served | {
+            name: registered.get(preset.id, []) for name, preset in self._settings.presets.items()
+        }

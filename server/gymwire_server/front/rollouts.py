@@ -1,0 +1,92 @@
+"""Spreads a rollout's sequences over the workers, and joins what they gave."""
+
+from __future__ import annotations
+
+import asyncio
+
+import numpy as np
+
+from gymwire.errors import AtCapacity, InvalidRequest
+from gymwire.v1 import service_pb2 as pb
+from gymwire.v1.values_pb2 import Value
+from gymwire.wire.tensors import decode_tensor, encode_tensor
+from gymwire_server.front.placement import split_evenly
+from gymwire_server.front.pool import Pool, Turn
+from gymwire_server.front.shard import body_of
+from gymwire_server.jobs import Task
+from gymwire_server.settings import Settings
+
+
+async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -> bytes:
+    count, horizon = _size_of(request)
+    if count * max(horizon, 1) > settings.max_rollout_steps:
+        raise AtCapacity(
+            f"{count} sequences of {horizon} steps pass max_rollout_steps ({settings.max_rollout_steps})",
+            "max_rollout_steps",
+        )
+    if pool.plan.recipe.native_vector:
+        raise InvalidRequest("a native vector environment cannot roll out: make an ordinary pool for that")
+    if len(request.seeds) not in (0, count):
+        raise InvalidRequest(f"expected {count} seeds, one for each sequence, but got {len(request.seeds)}")
+    states = await pool.store.gather(pool.lease.account, request.sources, count)
+    del request.sources[:]
+    raw = pb.StreamRequest(rollout=request).SerializeToString()
+    shares = split_evenly(range(count), min(count, pool.workers.count))
+    alone = pool.request.process_per_slot or pool.workers.is_suspect(pool.plan.recipe)
+    new = [pool.add_scout(alone) for _ in range(len(shares) - len(pool.scouts))]
+    scouts = pool.scouts[: len(shares)]
+    async with Turn(scouts):
+        # One that fails to open is tried again, and reported, when it is given its task.
+        await asyncio.gather(*(scout.open() for scout in new), return_exceptions=True)
+        outcomes = await pool.run(
+            scouts, [Task(raw, states.part(share), share) for share in shares], journaled=False
+        )
+    parts = [pb.StreamResponse.FromString(body_of(outcome)) for outcome in outcomes]
+    reply = _join(parts, horizon if request.HasField("actions") else 0)
+    if request.end_states:
+        reply.rollout.snapshot_id = pool.store.keep(pool.lease, b"".join(o.states for o in outcomes), count)
+    pool.workers.metrics.stepped(int(decode_tensor(reply.rollout.lengths).sum()))
+    return pool.finished(reply)
+
+
+def _size_of(request: pb.RolloutRequest) -> tuple[int, int]:
+    if not request.HasField("actions"):
+        count, horizon = request.count, request.max_steps
+    elif request.actions.HasField("tensor") and len(request.actions.tensor.shape) >= 2:
+        count, horizon = request.actions.tensor.shape[:2]
+    elif plans := request.actions.list.items or request.actions.tuple.items:
+        count, horizon = len(plans), max(map(_length, plans))
+    else:
+        count = horizon = 0
+    if not count:
+        raise InvalidRequest(
+            "a rollout needs actions[K][H] for at least one sequence, or a count of random ones"
+        )
+    return count, horizon
+
+
+def _length(plan: Value) -> int:
+    kind = plan.WhichOneof("kind")
+    if kind == "tensor" and plan.tensor.shape:
+        return plan.tensor.shape[0]
+    if kind not in ("list", "tuple"):
+        raise InvalidRequest("each of a rollout's sequences must be a list of actions")
+    return len(getattr(plan, kind).items)
+
+
+def _join(parts: list[pb.StreamResponse], horizon: int) -> pb.StreamResponse:
+    reply = pb.StreamResponse(warnings=[warning for part in parts for warning in part.warnings])
+    joined, rollouts = reply.rollout, [part.rollout for part in parts]
+    horizon = max(horizon, *(rollout.rewards.shape[1] for rollout in rollouts))
+    for name in ("rewards", "terminated", "truncated"):
+        arrays = [decode_tensor(getattr(rollout, name)) for rollout in rollouts]
+        padding = [
+            [(0, (horizon - array.shape[1]) * (axis == 1)) for axis in range(array.ndim)] for array in arrays
+        ]
+        encode_tensor(getattr(joined, name), np.concatenate(list(map(np.pad, arrays, padding))))
+    encode_tensor(joined.lengths, np.concatenate([decode_tensor(rollout.lengths) for rollout in rollouts]))
+    joined.agents.extend(rollouts[0].agents)
+    for rollout in rollouts:
+        for name in ("observations", "infos", "actions"):
+            getattr(joined, name).extend(getattr(rollout, name))
+    return reply

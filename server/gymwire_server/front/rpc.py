@@ -1,0 +1,144 @@
+"""The gRPC methods. Messages stay encoded, so a worker's reply goes out without being parsed."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+from google.rpc import status_pb2
+
+from gymwire.errors import GymwireError, InvalidRequest
+from gymwire.v1 import errors_pb2
+from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.status import STATUS_CODES, encode_error, printable
+from gymwire_server.front.access import Account
+from gymwire_server.front.service import Service
+
+SERVICE = pb.DESCRIPTOR.services_by_name["GymwireService"]
+_MAX_UNANSWERED = 1024
+# Trailers past 8 KB fail at random, and text can triple in size there.
+_MAX_DETAIL_BYTES = 3000
+
+# The event loop holds its tasks only weakly.
+_running: set[asyncio.Task[Any]] = set()
+
+
+def _detached(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    """Work goes on to its end even if the connection does not, so that its repeat finds a reply."""
+    task = asyncio.create_task(work)
+    _running.add(task)
+    task.add_done_callback(_running.discard)
+    return task
+
+
+class _Stream:
+    """Answers requests as they finish. A client that does not read is not read from either."""
+
+    def __init__(self, service: Service, account: Account, context: Any) -> None:
+        self._service, self._account, self._context = service, account, context
+        self._max_bytes = service.settings.max_unread_bytes
+        self._writing = asyncio.Lock()
+        self._progress = asyncio.Event()
+        self._unanswered = self._bytes = 0
+
+    async def serve(self) -> None:
+        wants_notices = any(key == "gymwire-notices" for key, _ in self._context.invocation_metadata())
+        watcher = _detached(self._announce_drain()) if wants_notices else None
+        try:
+            await self._read()
+        finally:
+            if watcher is not None:
+                watcher.cancel()
+
+    async def _announce_drain(self) -> None:
+        await self._service.pools.draining.wait()
+        await self._write(pb.StreamResponse(draining=True).SerializeToString())
+
+    async def _write(self, reply: bytes) -> None:
+        # The stream may have ended. The ledger still has the reply.
+        with suppress(Exception):
+            async with self._writing:
+                await self._context.write(reply)
+
+    async def _read(self) -> None:
+        while (raw := await self._context.read()) is not grpc.aio.EOF:
+            self._unanswered += 1
+            self._bytes += len(raw)
+            _detached(self._answer(raw))
+            # Lets the request reach its worker before the next read is set up.
+            await asyncio.sleep(0)
+            while self._unanswered >= _MAX_UNANSWERED or self._bytes > self._max_bytes:
+                await self._wait()
+        while self._unanswered:
+            await self._wait()
+
+    async def _wait(self) -> None:
+        self._progress.clear()
+        await self._progress.wait()
+
+    async def _answer(self, raw: bytes) -> None:
+        reply = await self._service.answer(self._account, raw)
+        self._bytes += len(reply) - len(raw)
+        await self._write(reply)
+        self._unanswered -= 1
+        self._bytes -= len(reply)
+        self._progress.set()
+
+
+def handlers(service: Service) -> Any:
+    async def admit(context: Any) -> Account:
+        try:
+            return service.gate.admit(context.invocation_metadata())
+        except GymwireError as error:
+            await _abort(context, encode_error(error))
+            raise
+
+    async def stream(_: Any, context: Any) -> None:
+        await _Stream(service, await admit(context), context).serve()
+
+    def unary(name: str) -> Any:
+        async def handle(raw: bytes, context: Any) -> bytes:
+            account, envelope = await admit(context), pb.StreamRequest()
+            try:
+                getattr(envelope, name).MergeFromString(raw)
+            except DecodeError:
+                await _abort(context, encode_error(InvalidRequest("the request is not valid protobuf")))
+            getattr(envelope, name).SetInParent()
+            reply = await asyncio.shield(_detached(service.answer(account, envelope.SerializeToString())))
+            response = pb.StreamResponse.FromString(reply)
+            if response.HasField("error"):
+                await _abort(context, response.error)
+            return getattr(response, name).SerializeToString()  # type: ignore[no-any-return]
+
+        return grpc.unary_unary_rpc_method_handler(handle)
+
+    names = {field.message_type: field.name for field in pb.StreamRequest.DESCRIPTOR.oneofs[0].fields}
+    methods = {
+        method.name: unary(names[method.input_type])
+        for method in SERVICE.methods
+        if method.input_type in names
+    }
+    methods["Stream"] = grpc.stream_stream_rpc_method_handler(stream)
+    return grpc.method_handlers_generic_handler(SERVICE.full_name, methods)
+
+
+async def _abort(context: Any, error: errors_pb2.Error) -> None:
+    error.message = _shortened(error.message, 600)
+    for index, failure in enumerate(error.failures):
+        failure.type = _shortened(failure.type, 80)
+        failure.message = _shortened(failure.message, 300) if index == 0 else ""
+        failure.traceback = _shortened(failure.traceback, 1000) if index == 0 else ""
+    while error.ByteSize() > _MAX_DETAIL_BYTES:
+        del error.failures[len(error.failures) // 2 :]
+    code = grpc.StatusCode[STATUS_CODES[error.reason]]
+    status = status_pb2.Status(code=code.value[0], message=error.message)
+    status.details.add().Pack(error)
+    await context.abort(code, error.message, (("grpc-status-details-bin", status.SerializeToString()),))
+
+
+def _shortened(text: str, size: int) -> str:
+    return printable(text, size if text.isascii() else size // 4)

@@ -1,0 +1,119 @@
+"""The life of a server: start, serve, drain, stop."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import uvloop
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+from prometheus_client import start_http_server
+
+from gymwire_server.front import listener, rpc
+from gymwire_server.front.service import Service
+from gymwire_server.logs import configure_logging
+from gymwire_server.settings import Settings, SettingsError
+from gymwire_server.signing import Signer, load_key
+
+log = logging.getLogger("gymwire")
+_SERVING, _NOT_SERVING = health_pb2.HealthCheckResponse.SERVING, health_pb2.HealthCheckResponse.NOT_SERVING
+_READINESS = ("", rpc.SERVICE.full_name)
+
+# Told the address when the server is ready. If it gives something to wait for, the server ends with that.
+OnReady = Callable[[str, Service], Awaitable[None] | None]
+
+
+def run(settings: Settings, on_ready: OnReady) -> None:
+    """Serves until a signal comes. Raises `SettingsError` if the server cannot start."""
+    listener.check_exposure(settings)
+    configure_logging(settings)
+    with suppress(ValueError, OSError):
+        # Each actor holds a connection.
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    uvloop.run(_Server(settings).serve(on_ready))
+
+
+class _Server:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._service = Service(settings, Signer(load_key(settings)))
+        self._servers: list[Any] = []
+        self._tasks: list[asyncio.Future[None]] = []
+
+    async def serve(self, on_ready: OnReady) -> None:
+        self._stop, self._health = asyncio.Event(), health.aio.HealthServicer()
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, self._stop.set)
+        loop.add_signal_handler(signal.SIGTERM, self._on_sigterm)
+        try:
+            address = await self._start()
+            self._tasks.append(asyncio.ensure_future(self._service.pools.expire_leases()))
+            gc.freeze()
+            if (lifeline := on_ready(address, self._service)) is not None:
+                self._tasks.append(asyncio.ensure_future(lifeline))
+                self._tasks[-1].add_done_callback(lambda _: self._stop.set())
+            await self._stop.wait()
+        finally:
+            await asyncio.gather(*(server.stop(0.1) for server in self._servers))
+            await self._service.pools.close_all(timeout=2)
+            self._service.workers.stop()
+
+    async def _start(self) -> str:
+        settings = self._settings
+        main = listener.new_server(settings)
+        main.add_generic_rpc_handlers([rpc.handlers(self._service)])
+        reflection.enable_server_reflection(
+            (rpc.SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME), main
+        )
+        address = listener.listen(main, settings.host, settings.port, listener.tls_credentials(settings))
+        servers, side_host = [main], "127.0.0.1" if settings.host.startswith("unix:") else settings.host
+        if settings.health_port is not None:
+            servers.append(listener.new_server(settings))
+            log.info("health checks on %s", listener.listen(servers[1], side_host, settings.health_port))
+        if settings.metrics_port is not None:
+            self._export_metrics(side_host.strip("[]"), settings.metrics_port)
+        for name in (*_READINESS, "liveness"):
+            await self._health.set(name, _SERVING)
+        await self._service.workers.start()
+        for server in servers:
+            health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+            await server.start()
+            self._servers.append(server)
+        log.info("serving on %s with %d workers", address, self._service.workers.count)
+        return address
+
+    def _export_metrics(self, host: str, port: int) -> None:
+        try:
+            exporter, _ = start_http_server(port, host, self._service.metrics.registry)
+        except OSError as error:
+            raise SettingsError(
+                f"cannot serve metrics on {host}:{port}: {str(error.strerror).lower()}"
+            ) from None
+        log.info("metrics on %s:%d", host, exporter.server_port)
+
+    def _on_sigterm(self) -> None:
+        if self._service.pools.draining.is_set():
+            self._stop.set()
+        else:
+            self._service.pools.draining.set()
+            self._tasks.append(asyncio.ensure_future(self._drain()))
+
+    async def _drain(self) -> None:
+        """The port stays open meanwhile, for clients need it to take their slots away."""
+        log.info("draining for at most %g s", self._settings.drain_seconds)
+        for name in _READINESS:
+            await self._health.set(name, _NOT_SERVING)
+        deadline = time.monotonic() + self._settings.drain_seconds
+        while not self._service.is_empty() and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        log.info("stopping with %d pools left", self._service.gate.server.used["max_pools"])
+        self._stop.set()

@@ -1,0 +1,221 @@
+"""Answers one request, however it arrived."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Awaitable
+from importlib import metadata
+from time import perf_counter
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from gymwire.errors import Denied, GymwireError, InvalidRequest, UnknownPool
+from gymwire.v1 import service_pb2 as pb
+from gymwire.v1.errors_pb2 import Reason
+from gymwire.wire.status import encode_error
+from gymwire.wire.tensors import to_plain_numbers
+from gymwire_server.front.access import Account, Gate
+from gymwire_server.front.metrics import Metrics
+from gymwire_server.front.pool import Pool
+from gymwire_server.front.pools import Pools
+from gymwire_server.front.recipes import Recipes
+from gymwire_server.front.rollouts import roll_out
+from gymwire_server.front.seats import Seat
+from gymwire_server.front.store import Store
+from gymwire_server.front.workers import Workers
+from gymwire_server.settings import Settings
+from gymwire_server.signing import Signer
+
+log = logging.getLogger("gymwire")
+_NUMBERED = {
+    "step",
+    "reset",
+    "observe",
+    "render",
+    "call",
+    "take_snapshot",
+    "restore",
+    "fork",
+    "rollout",
+    "open_seat",
+}
+_CAPABILITIES = ("zstd", "shards", "snapshots", "rollouts", "seats")
+
+
+class Service:
+    def __init__(self, settings: Settings, signer: Signer) -> None:
+        self.settings, self._key_id = settings, signer.key_id
+        self._id, self._version = secrets.token_hex(8), metadata.version("gymwire")
+        self.gate = Gate(settings)
+        self.metrics = Metrics(exported=settings.metrics_port is not None)
+        self.workers = Workers(settings, signer, self.metrics)
+        self.recipes = Recipes(settings, self.workers)
+        self._store = Store(settings, self.recipes)
+        self.pools = Pools(settings, self.workers, self.recipes, self._store)
+        server, gauge = self.gate.server, self.metrics.gauge
+        gauge("pools", "Open pools and seats.", lambda: server.used["max_pools"])
+        gauge("slots_used", "Slots in open pools.", lambda: server.used["max_slots"])
+        gauge("slots_free", "Slots left under max_slots.", lambda: server.free("max_slots"))
+        gauge("snapshots", "Kept snapshots.", lambda: len(self._store))
+        gauge("snapshot_bytes", "The size of all kept snapshots.", lambda: server.used["max_snapshot_bytes"])
+        gauge("workers", "Worker processes.", lambda: self.workers.processes)
+        gauge("draining", "1 while the server is draining.", self.pools.draining.is_set)
+
+    def is_empty(self) -> bool:
+        return not any(self.gate.server.used.values())
+
+    async def answer(self, account: Account, raw: bytes) -> bytes:
+        """Takes an encoded `StreamRequest` and gives an encoded `StreamResponse`. Must not be cancelled."""
+        arrived = perf_counter()
+        try:
+            envelope = pb.StreamRequest.FromString(raw)
+        except DecodeError:
+            return self._failure(
+                InvalidRequest("the request is not valid protobuf, or is nested far past max_depth")
+            )
+        name = envelope.WhichOneof("request")
+        try:
+            if envelope.release:
+                self._store.delete(account, envelope.release)
+            if name in _NUMBERED:
+                body = await self._once(account, name, getattr(envelope, name), raw)
+            elif name is None:
+                raise InvalidRequest("the request has no operation that this server knows")
+            else:
+                response = await getattr(self, f"_{name}")(account, getattr(envelope, name))
+                body = pb.StreamResponse(**{name: response}).SerializeToString()
+        except Exception as error:
+            body = self._failure(error)
+        seconds = perf_counter() - arrived
+        if self.metrics.exported:
+            self.metrics.answered(name or "unknown", seconds)
+        tail = pb.StreamResponse(
+            id=envelope.id, draining=self.pools.draining.is_set(), server_seconds=seconds
+        )
+        return body + tail.SerializeToString()
+
+    def _failure(self, error: Exception) -> bytes:
+        if not isinstance(error, GymwireError):
+            log.error("a request met a fault in the server", exc_info=error)
+            error = GymwireError(f"a fault in the server: {type(error).__name__}: {error}")
+        message = encode_error(error)
+        self.metrics.failed(Reason.Name(message.reason))
+        return pb.StreamResponse(error=message).SerializeToString()
+
+    async def _once(self, account: Account, name: str, request: Any, raw: bytes) -> bytes:
+        holder, order = self.pools.find(account, request.pool_id), request.order
+        with holder.lease:
+            if (earlier := holder.ledger.find(order)) is not None:
+                return await asyncio.shield(earlier)
+            reply = holder.ledger.enter(sequence := order.sequence)
+            try:
+                body = await self._operate(holder, name, request, raw)
+            except Exception as error:
+                body = self._failure(error)
+            holder.ledger.settle(sequence, reply, body)
+            return body
+
+    def _operate(self, holder: Pool | Seat, name: str, request: Any, raw: bytes) -> Awaitable[bytes]:
+        if (operation := getattr(holder, name, None)) is not None:
+            return operation(request, raw)  # type: ignore[no-any-return]
+        if isinstance(holder, Seat):
+            raise Denied(f"a seat sees only its own agents, so it cannot {name.replace('_', ' ')}")
+        return (
+            roll_out(holder, request, self.settings)
+            if name == "rollout"
+            else self._derive(holder, name, request)
+        )
+
+    async def _derive(self, pool: Pool, name: str, request: Any) -> bytes:
+        response = pb.StreamResponse()
+        if name == "fork":
+            response.fork.pool.CopyFrom((await self.pools.fork(pool, request)).message())
+        else:
+            response.open_seat.seat.CopyFrom((await self.pools.open_seat(pool, request)).message())
+        return response.SerializeToString()
+
+    async def _get_server_info(self, account: Account, _: Any) -> pb.GetServerInfoResponse:
+        limits = {
+            name: value for name, value in self.settings if name.startswith("max_") or name == "step_timeout"
+        }
+        return pb.GetServerInfoResponse(
+            server_id=self._id,
+            version=self._version,
+            capabilities=_CAPABILITIES,
+            key_id=self._key_id,
+            limits=limits,
+            lease_seconds=self.settings.lease_seconds,
+            draining=self.pools.draining.is_set(),
+            workers=self.workers.count,
+            used_slots=self.gate.server.used["max_slots"],
+            free_slots=min(account.free("max_slots"), 2**32 - 1) if account.free("max_pools") else 0,
+            steps=self.metrics.steps,
+        )
+
+    async def _list_environments(
+        self, _: Account, request: pb.ListEnvironmentsRequest
+    ) -> pb.ListEnvironmentsResponse:
+        response, wanted = pb.ListEnvironmentsResponse(), request.filter.lower()
+        for env_id, kinds in sorted((await self.recipes.listing()).items()):
+            if wanted in env_id.lower():
+                response.environments.add(id=env_id, kinds=kinds)
+        return response
+
+    async def _describe_environment(self, account: Account, request: pb.DescribeEnvironmentRequest) -> Any:
+        description = await self.pools.describe(account, request.spec, request.reset)
+        if request.plain_numbers:
+            to_plain_numbers(description)
+        return pb.DescribeEnvironmentResponse(description=description)
+
+    async def _create_pool(self, account: Account, request: pb.CreatePoolRequest) -> pb.CreatePoolResponse:
+        return pb.CreatePoolResponse(pool=(await self.pools.create(account, request)).message())
+
+    async def _get_pool(self, account: Account, request: pb.GetPoolRequest) -> pb.GetPoolResponse:
+        self.pools.lease(account, request.pool_id)
+        return pb.GetPoolResponse(pool=self.pools.find(account, request.pool_id).message())
+
+    async def _list_pools(self, account: Account, _: Any) -> pb.ListPoolsResponse:
+        response = pb.ListPoolsResponse()
+        for pool in self.pools.owned(account):
+            response.pools.add(
+                label=pool.id[:6],
+                environment_id=pool.description.id,
+                num_slots=len(pool.slots),
+                steps=pool.steps,
+                idle_seconds=pool.lease.idle_seconds(),
+            )
+        return response
+
+    async def _close_pool(self, account: Account, request: pb.ClosePoolRequest) -> pb.ClosePoolResponse:
+        try:
+            holder = self.pools.find(account, request.pool_id)
+        except UnknownPool:
+            return pb.ClosePoolResponse()
+        holder.ledger.check_epoch(request.order)
+        self.pools.close(holder)
+        return pb.ClosePoolResponse()
+
+    async def _take_over(self, account: Account, request: pb.TakeOverRequest) -> pb.TakeOverResponse:
+        holder = self.pools.find(account, request.pool_id)
+        with holder.lease:
+            holder.ledger.take_over(request.key[:128])
+        return pb.TakeOverResponse(pool=holder.message())
+
+    async def _heartbeat(self, account: Account, request: pb.HeartbeatRequest) -> pb.HeartbeatResponse:
+        if request.pool_id:
+            self.pools.lease(account, request.pool_id)
+        return pb.HeartbeatResponse(draining=self.pools.draining.is_set())
+
+    async def _export_snapshot(self, account: Account, request: pb.ExportSnapshotRequest) -> Any:
+        return await self._store.export_chunk(account, request)
+
+    async def _import_snapshot(self, account: Account, request: pb.ImportSnapshotRequest) -> Any:
+        with (lease := self.pools.lease(account, request.pool_id)):
+            return await self._store.import_chunk(lease, request)
+
+    async def _delete_snapshots(self, account: Account, request: pb.DeleteSnapshotsRequest) -> Any:
+        self._store.delete(account, request.snapshot_ids)
+        return pb.DeleteSnapshotsResponse()

@@ -1,0 +1,121 @@
+"""All worker processes: the shared ones, and those that serve one shard alone."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import os
+from collections import OrderedDict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gymwire.errors import AtCapacity, Unavailable
+from gymwire.v1.errors_pb2 import Error
+from gymwire.wire.status import decode_error
+from gymwire_server.front.metrics import Metrics
+from gymwire_server.front.process import Death, WorkerProcess
+from gymwire_server.jobs import Recipe
+from gymwire_server.settings import Settings, SettingsError
+from gymwire_server.signing import Signer
+
+_MAX_SUSPECTS = 4096
+
+
+def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may use. `os.cpu_count` knows nothing of a container's limit."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((cgroups / name).read_text() for name in files).split())
+            if quota > 0:
+                return min(cores, math.ceil(quota / period))
+    return cores
+
+
+class Workers:
+    def __init__(self, settings: Settings, signer: Signer, metrics: Metrics) -> None:
+        self._settings, self._signer, self.metrics = settings, signer, metrics
+        self.count = settings.workers or cpu_quota()
+        self._shared: list[WorkerProcess] = []
+        self._private: set[WorkerProcess] = set()
+        self._suspects: OrderedDict[bytes, None] = OrderedDict()
+        self._stopping = False
+
+    async def start(self) -> None:
+        self._shared = [self._spawn() for _ in range(self.count)]
+        for worker in list(self._shared):
+            if problem := await worker.ready:
+                raise SettingsError(problem)
+
+    def stop(self) -> None:
+        self._stopping = True
+        for worker in [*self._shared, *self._private]:
+            worker.kill()
+
+    @property
+    def processes(self) -> int:
+        return len(self._shared) + len(self._private)
+
+    def _spawn(self) -> WorkerProcess:
+        if self._stopping:
+            raise Unavailable("the server is stopping")
+        try:
+            return WorkerProcess(self._settings, self._signer, self._on_death)
+        except OSError as error:
+            raise Unavailable(f"the server cannot start a worker: {error}") from None
+
+    def _on_death(self, worker: WorkerProcess, why: str) -> None:
+        self._private.discard(worker)
+        if why:
+            self.metrics.restarts.labels(why).inc()
+        # One that could not even start is tried again only when a request needs it.
+        if worker in self._shared and not worker.ready.result():
+            with suppress(Unavailable):
+                self._shared[self._shared.index(worker)] = self._spawn()
+
+    def shared(self, count: int = 1) -> list[WorkerProcess]:
+        """The least loaded shared workers, taken in turn."""
+        self._shared = [self._spawn() if worker.death else worker for worker in self._shared]
+        ranked = sorted(self._shared, key=lambda worker: worker.slots)
+        return [ranked[index % len(ranked)] for index in range(count)]
+
+    def has_room(self, count: int = 1) -> bool:
+        return len(self._private) + count <= self._settings.max_processes
+
+    def check_room(self, count: int) -> None:
+        if not self.has_room(count):
+            limit = self._settings.max_processes
+            raise AtCapacity(f"{count} more processes would pass max_processes ({limit})", "max_processes")
+
+    def private(self) -> WorkerProcess:
+        self.check_room(1)
+        worker = self._spawn()
+        self._private.add(worker)
+        return worker
+
+    def release(self, worker: WorkerProcess, slots: int) -> None:
+        worker.slots -= slots
+        if worker in self._private:
+            worker.kill()
+
+    def suspect(self, recipe: Recipe) -> None:
+        """This environment has hung or crashed a worker, so from now on it shares none."""
+        self._suspects[recipe.asked] = None
+        if len(self._suspects) > _MAX_SUSPECTS:
+            self._suspects.popitem(last=False)
+
+    def is_suspect(self, recipe: Recipe) -> bool:
+        return recipe.asked in self._suspects
+
+    async def ask(self, verb: str, argument: Any = None) -> Any:
+        """Runs a job that needs no shard, on whichever shared worker answers first."""
+        for _ in range(3):
+            asked = [worker.submit(verb, 0, argument) for worker in self.shared(min(2, self.count))]
+            for finished in asyncio.as_completed(asked):
+                if not isinstance(answer := await finished, Death):
+                    if answer.refusal:
+                        raise decode_error(Error.FromString(answer.refusal))
+                    return answer.body
+        assert isinstance(answer, Death)
+        raise Unavailable(f"no worker could answer: {answer.cause}")

@@ -1,0 +1,36 @@
+"""The log: one line for each record on standard error, as text or as JSON."""
+
+from __future__ import annotations
+
+import json
+import logging
+from datetime import UTC, datetime
+
+from gymwire.wire.status import printable
+from gymwire_server.settings import Settings
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        message = record.getMessage().strip()
+        if record.exc_info:
+            message += "\n" + self.formatException(record.exc_info)
+        if self._as_json:
+            return json.dumps(
+                {"time": time, "level": record.levelname.lower(), "pid": record.process, "message": message}
+            )
+        # Clients choose some of this text, so it must not be able to pass for another record.
+        return f"{time} {record.levelname.lower():7} {printable(message)}".replace("\n", "\n    | ")
+
+
+def configure_logging(settings: Settings) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(settings.log_format == "json"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("gymwire").setLevel(settings.log_level.upper())
+    logging.captureWarnings(True)

@@ -1,0 +1,154 @@
+"""What clients may build and touch."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+
+from gymwire.errors import Denied, InvalidRequest
+from gymwire_server.settings import Settings
+
+# These touch no file, open no window and take no function.
+HARMLESS_WRAPPERS = (
+    *("AddRenderObservation", "AddWhiteNoise", "AtariPreprocessing", "Autoreset", "ClipAction", "ClipReward"),
+    *(
+        "DelayObservation",
+        "DiscretizeAction",
+        "DiscretizeObservation",
+        "DtypeObservation",
+        "FilterObservation",
+    ),
+    *("FlattenObservation", "FrameStackObservation", "GrayscaleObservation", "MaxAndSkipObservation"),
+    *("NormalizeObservation", "NormalizeReward", "ObstructView", "OrderEnforcing", "RecordEpisodeStatistics"),
+    *("RenderCollection", "RepeatAction", "RescaleAction", "RescaleObservation", "ReshapeObservation"),
+    *("ResizeObservation", "StickyAction", "TimeAwareObservation", "TimeLimit"),
+)
+# These build whatever their arguments name, or connect to it.
+_NEVER_SERVED = ("gymwire/Remote*", "GymV2?Environment*")
+_LIFECYCLE = ("step", "reset", "close", "close_extras")
+# These reach any attribute by its name, or are the links between wrappers.
+_INDIRECT = ("get_wrapper_attr", "set_wrapper_attr", "has_wrapper_attr", "call", "get_attr", "set_attr")
+_FILE_NAME = re.compile(
+    r"(^|_)(files?|dirs?|directory|folder|xml|urdf|rom|urls?|uri|modules?|entry_point|checkpoint)($|_)"
+    r"|path$|path_to|file_?name|log_?(dir|file)|f_?name",
+    re.IGNORECASE,
+)
+_FILE_METHOD = re.compile(r"(^|_)(save|load|dump|write|read|open|export|import|exec|eval)", re.IGNORECASE)
+_FILE_VALUE = re.compile(
+    r"(/|~|\.\.?[/\\]|[A-Za-z]:\\)[^\n]*|[^\n]*/\.\./[^\n]*|\w+://\S+"
+    r"|\S+\.(xml|urdf|json|ya?ml|toml|txt|csv|log|py|so|bin|pkl|pickle|np[yz]|pt|h5|png|jpe?g|gif|mp4|zip|key|pem)"
+)
+_MAX_PATH = 4096
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+class Policy:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._wrappers = {
+            name: f"gymnasium.wrappers:{name}"
+            for name in HARMLESS_WRAPPERS
+            if matches(name, settings.builtin_wrappers)
+        }
+        for path in settings.allow_wrappers:
+            self._wrappers[path] = self._wrappers[path.partition(":")[2]] = path
+
+    def serves(self, env_id: str) -> bool:
+        return matches(env_id, self._settings.allow_envs) and not matches(env_id, _NEVER_SERVED)
+
+    def check_environment(self, env_id: str) -> None:
+        if not self.serves(env_id):
+            raise Denied(
+                f"this server does not allow the environment {env_id!r} (see its setting allow_envs)"
+            )
+
+    def check_arguments(self, arguments: Mapping[str, Any], allowed: Sequence[str] | None = None) -> None:
+        for name, value in arguments.items():
+            if not matches(name, self._settings.allow_arguments if allowed is None else allowed):
+                raise Denied(
+                    f"this server does not allow the argument {name!r} (see its setting allow_arguments)"
+                )
+            self._check_render_mode(name, value)
+        self.check_no_files(arguments)
+
+    def wrapper_path(self, name: str) -> str:
+        """The module:Class of a wrapper that clients may use."""
+        if name not in self._wrappers:
+            near = difflib.get_close_matches(name[:100], self._wrappers, 1, cutoff=0.8)
+            hint = f"did you mean {near[0]!r}?" if near else "see its setting allow_wrappers"
+            raise Denied(f"this server does not allow the wrapper {name!r} ({hint})")
+        return self._wrappers[name]
+
+    def check_member(self, name: str) -> None:
+        """Checks the name of a method or an attribute."""
+        allowed = self._settings.allow_methods
+        if not name.isidentifier():
+            raise InvalidRequest(f"{name!r:.100} is not the name of an attribute")
+        if name in _LIFECYCLE:
+            raise InvalidRequest(f"{name!r} cannot be used as an attribute: use the pool's own {name}()")
+        if name.startswith("_") or name in _INDIRECT:
+            if name not in allowed:
+                raise Denied(f"{name!r} is private: the server's setting allow_methods would have to name it")
+        elif not matches(name, allowed):
+            raise Denied(f"this server does not allow {name!r} (see its setting allow_methods)")
+
+    def check_call(self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+        self.check_member(name)
+        if matches(name, self._settings.allow_files):
+            return
+        everything = [*arguments, *keywords.values()]
+        if _FILE_METHOD.search(name) and next(_texts(everything, name), None):
+            raise _file_denied(name)
+        self.check_no_files({name: arguments, **keywords})
+
+    def check_set(self, name: str, value: Any) -> None:
+        self.check_member(name)
+        self._check_render_mode(name, value)
+        self.check_no_files({name: value})
+
+    def check_no_files(self, values: Any) -> None:
+        """Refuses text that has the name, or the look, of a file's path."""
+        allowed = self._settings.allow_files
+        for name, text in _texts(values, "options"):
+            if (_FILE_NAME.search(name) or _looks_like_path(text)) and not matches(name, allowed):
+                raise _file_denied(name)
+
+    @staticmethod
+    def _check_render_mode(name: str, value: Any) -> None:
+        if name == "render_mode" and isinstance(value, str) and value == "human":
+            raise InvalidRequest("render_mode 'human' would open a window on the server: ask for 'rgb_array'")
+
+
+def _file_denied(name: str) -> Denied:
+    return Denied(f"{name!r:.100} could name a file or a module on the server (see its setting allow_files)")
+
+
+def _looks_like_path(text: str) -> bool:
+    if len(text) > _MAX_PATH:
+        return False
+    return bool(_FILE_VALUE.fullmatch(text)) or ("/" in text and os.path.lexists(text))
+
+
+def _texts(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    """Each piece of text in a value, with the nearest name above it."""
+    if isinstance(value, str | bytes):
+        if value:
+            yield name, value if isinstance(value, str) else value[: _MAX_PATH + 1].decode("latin-1")
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            named = isinstance(key, str) and not _FILE_NAME.search(name)
+            yield from _texts(item, key[:200] if named else name)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item, name)
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "OU":
+        yield from _texts(value.ravel().tolist(), name)

@@ -1,0 +1,239 @@
+"""The server's settings, from defaults, a TOML file, GYMWIRE_* variables and flags, in rising priority."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import tomllib
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
+
+PREFIX = "GYMWIRE_"
+# Read by the client or the CLI, so they are not misspelt settings.
+_OTHER_VARIABLES = ("address", "config", "tls_ca", "tls_client_cert", "tls_client_key", "tls_server_name")
+MIB = 1 << 20
+
+Count = Annotated[int, Field(ge=1)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Secret = Annotated[SecretStr, Field(min_length=1)]
+
+
+class SettingsError(ValueError):
+    """The server cannot start as it is configured."""
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, hide_input_in_errors=True
+    )
+
+
+class Tenant(_Strict):
+    """One of several tokens, with its own pools, snapshots and quota."""
+
+    token: Secret
+    max_pools: Count | None = None
+    max_slots: Count | None = None
+    max_snapshot_bytes: Count | None = None
+
+
+class Preset(_Strict):
+    """An environment that the operator has set up, which clients make by name."""
+
+    id: str
+    arguments: dict[str, Any] = {}
+    wrappers: list[str | tuple[str, dict[str, Any]]] = []
+    allow_arguments: list[str] = ["render_mode"]
+
+
+class Settings(_Strict):
+    host: str = "127.0.0.1"
+    """The address to listen on, or unix:PATH for a Unix socket."""
+    port: Port = 50051
+    """The TCP port; 0 picks a free one."""
+    workers: Count | None = None
+    """Shared worker processes. By default, as many as the CPU quota."""
+    imports: list[str] = []
+    """Modules that register environments."""
+    process_per_slot: list[str] = []
+    """Ids (or patterns) whose slots each get a process of their own."""
+    no_recovery: list[str] = []
+    """Ids whose operations must never be run again, because they affect the outside world."""
+    global_random: list[str] = []
+    """Ids that use the global random or np.random too rarely for the server to notice."""
+
+    token: Secret | None = None
+    """The bearer token that clients must send."""
+    tenants: dict[str, Tenant] = {}
+    """Several tokens by name, each with its own pools, snapshots and quota."""
+    tls_cert: Path | None = None
+    """The server's certificate chain (PEM). Turns TLS on."""
+    tls_key: Path | None = None
+    """The certificate's private key (PEM)."""
+    tls_client_ca: Path | None = None
+    """Accept only clients with a certificate from this authority (PEM)."""
+    insecure: bool = False
+    """Allow listening beyond loopback with no token and no client certificates."""
+    snapshot_key: Secret | None = None
+    """The key that signs snapshots. By default one is made once and kept in the state folder."""
+    snapshot_key_file: Path | None = None
+    """A file that holds that key."""
+
+    allow_envs: list[str] = ["*"]
+    """Ids that clients may use."""
+    allow_arguments: list[str] = ["*"]
+    """Constructor arguments that clients may give."""
+    allow_methods: list[str] = ["*"]
+    """Methods and attributes that clients may use. Private ones must be listed by their full name."""
+    allow_files: list[str] = []
+    """Arguments, options, methods and attributes through which clients may name files or modules."""
+    allow_wrappers: list[str] = []
+    """More wrappers that clients may use, each as module:Class."""
+    builtin_wrappers: list[str] = ["*"]
+    """Which of Gymnasium's harmless wrappers clients may use."""
+    presets: dict[str, Preset] = {}
+    """Named environments with fixed arguments and wrappers."""
+
+    step_timeout: Seconds = 60
+    """Seconds that one environment may take over one step, reset, call or construction."""
+    lease_seconds: Seconds = 60
+    """Seconds that a pool outlives its client."""
+    drain_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 25
+    """Seconds that clients get to move away after SIGTERM."""
+    max_pools: Count = 10_000
+    """Open pools and seats."""
+    max_slots: Count = 200_000
+    """Slots in all pools."""
+    max_processes: Count = 128
+    """Processes beyond the shared workers."""
+    max_message_bytes: Annotated[int, Field(ge=1024, lt=2**31)] = 128 * MIB
+    """The size of one request."""
+    max_depth: Annotated[int, Field(ge=1, le=28)] = 24
+    """Levels of nesting in a value."""
+    max_tensor_bytes: Count = 512 * MIB
+    """The declared size of one tensor, and the size of a rollout's observations."""
+    max_decompressed_bytes: Count = 1024 * MIB
+    """What one request or snapshot file may expand to."""
+    max_rollout_steps: Count = 4_000_000
+    """Sequences times steps in one rollout."""
+    max_snapshot_bytes: Count = 2048 * MIB
+    """All kept snapshots. When full, new ones are refused."""
+    max_unread_bytes: Count = 512 * MIB
+    """Replies that one pool has not acknowledged, or one stream has not read."""
+    max_journal_bytes: Count = 256 * MIB
+    """Operations kept for replay, for one pool on one worker."""
+    max_replay_seconds: Seconds = 600
+    """The time that replaying them would take."""
+
+    health_port: Port | None = None
+    """A second port with only the gRPC health service, in plaintext, for probes."""
+    metrics_port: Port | None = None
+    """The HTTP port of the Prometheus metrics."""
+    log_format: Literal["text", "json"] = "text"
+    """The format of the log on standard error: text or json."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe messages to log: debug, info, warning or error."""
+
+
+def container_of(name: str) -> type | None:
+    """`list` or `dict` for a setting that holds several things."""
+    origin = typing.get_origin(Settings.model_fields[name].annotation)
+    return origin if origin in (list, dict) else None  # type: ignore[no-any-return]
+
+
+def load_settings(config: Path | None, environment: Mapping[str, str], flags: Mapping[str, Any]) -> Settings:
+    layers: list[tuple[str, Mapping[str, Any]]] = [
+        (f"in {config}", _read_file(config) if config else {}),
+        ("in the environment", _read_variables(environment)),
+        ("among the options", flags),
+    ]
+    merged = {name: value for _, layer in layers for name, value in layer.items()}
+    try:
+        settings = Settings.model_validate(merged)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        path = [str(part) for part in problem["loc"]]
+        source = next(where for where, layer in reversed(layers) if path[0] in layer)
+        if problem["type"] == "extra_forbidden":
+            model = {"tenants": Tenant, "presets": Preset}.get(path[0], Settings) if path[1:] else Settings
+            hint = _suggestion(path[-1], model.model_fields)  # type: ignore[attr-defined]
+            raise SettingsError(f"unknown setting {'.'.join(path)!r} {source}{hint}") from None
+        raise SettingsError(f"setting {'.'.join(path)!r} {source}: {problem['msg'].lower()}") from None
+    _check_together(settings)
+    return settings
+
+
+def _suggestion(name: str, known: Iterable[str]) -> str:
+    near = difflib.get_close_matches(name.lower().replace("-", "_"), list(known), 1)
+    return f"; did you mean {near[0]!r}?" if near else ""
+
+
+def read_text(path: Path) -> str:
+    """Reads a file as editors save it: UTF-8 or UTF-16, with or without a BOM, with any line ending."""
+    try:
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise SettingsError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise SettingsError(f"cannot read {path}: it is not UTF-8 text") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}") from None
+
+
+def _read_variables(environment: Mapping[str, str]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for variable, text in environment.items():
+        name = variable.removeprefix(PREFIX).lower()
+        # Kubernetes sets GYMWIRE_PORT=tcp://... and others for a Service named gymwire.
+        if (
+            not variable.startswith(PREFIX)
+            or name in _OTHER_VARIABLES
+            or not text
+            or text.startswith("tcp://")
+        ):
+            continue
+        if name in Settings.model_fields:
+            found[name] = parse_text(name, text, variable)
+        elif near := difflib.get_close_matches(name, list(Settings.model_fields), 1, cutoff=0.8):
+            raise SettingsError(f"unknown variable {variable}; did you mean {PREFIX}{near[0].upper()}?")
+    return found
+
+
+def parse_text(name: str, text: str, source: str) -> Any:
+    """Reads a setting that was given as text. A list is JSON or separated by commas; a table is JSON."""
+    container, text = container_of(name), text.strip()
+    if container is dict or (container is list and text.startswith("[")):
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise SettingsError(f"{source} is not valid JSON: {error}") from None
+    return [item.strip() for item in text.split(",") if item.strip()] if container else text
+
+
+def _check_together(settings: Settings) -> None:
+    if bool(settings.tls_cert) != bool(settings.tls_key):
+        raise SettingsError("tls_cert and tls_key must be given together")
+    if settings.tls_client_ca and not settings.tls_cert:
+        raise SettingsError("tls_client_ca needs tls_cert and tls_key")
+    if settings.snapshot_key and settings.snapshot_key_file:
+        raise SettingsError("give snapshot_key or snapshot_key_file, not both")
+    tokens = [tenant.token for tenant in settings.tenants.values()] + [settings.token] * bool(settings.token)
+    if len(set(tokens)) < len(tokens):
+        raise SettingsError("two tenants have the same token")
+    if settings.token and "default" in settings.tenants:
+        raise SettingsError("the tenant name 'default' belongs to the setting 'token'")
+    for wrapper in settings.allow_wrappers:
+        if wrapper.count(":") != 1:
+            raise SettingsError(f"allow_wrappers needs the form module:Class, but has {wrapper!r}")

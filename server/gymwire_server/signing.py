@@ -1,0 +1,80 @@
+"""The snapshot key, and the signatures that guard opaque state."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import logging
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from gymwire.errors import SnapshotError
+from gymwire.v1 import snapshots_pb2 as pb
+from gymwire.wire.tensors import compress, decompress
+from gymwire_server.settings import Settings, SettingsError, read_text
+
+log = logging.getLogger("gymwire")
+
+
+class Signer:
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        # Key ids are public, so guessing a key from its id is made slow.
+        self.key_id = hashlib.pbkdf2_hmac("sha256", key, b"gymwire key id", 20_000)[:8].hex()
+
+    def seal(self, message: pb.Opaque, state: bytes, origin: pb.Origin) -> None:
+        message.zstd = frame = compress(state)
+        message.key_id = self.key_id
+        message.signature = self._sign(frame, origin)
+
+    def open(self, message: pb.Opaque, origin: pb.Origin) -> bytes:
+        if message.key_id != self.key_id:
+            raise SnapshotError(
+                f"the snapshot was signed with another key ({message.key_id[:16]!r}) than this server's "
+                f"({self.key_id!r}): give both servers the same GYMWIRE_SNAPSHOT_KEY"
+            )
+        frame = message.zstd
+        if not hmac.compare_digest(message.signature, self._sign(frame, origin)):
+            raise SnapshotError("the snapshot was altered: its signature does not hold")
+        return decompress(frame)
+
+    def _sign(self, frame: bytes, origin: pb.Origin) -> bytes:
+        context = ascii((origin.fingerprint.hex(), sorted(origin.versions.items()))).encode()
+        signature = hmac.new(self._key, hashlib.sha256(context).digest(), "sha256")
+        signature.update(frame)
+        return signature.digest()
+
+
+def load_key(settings: Settings) -> bytes:
+    if settings.snapshot_key:
+        return settings.snapshot_key.get_secret_value().strip().encode()
+    path = settings.snapshot_key_file
+    if path is None:
+        try:
+            path = _own_key_file()
+        except (OSError, RuntimeError) as error:
+            log.warning(
+                "cannot keep a snapshot key (%s), so signed snapshots will not outlive this server", error
+            )
+            return secrets.token_hex(32).encode()
+    if not (key := read_text(path).strip()):
+        raise SettingsError(f"the snapshot key file {path} is empty")
+    return key.encode()
+
+
+def _own_key_file() -> Path:
+    folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "gymwire"
+    path = folder / "snapshot.key"
+    if not path.exists():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
+            draft.write(secrets.token_hex(32) + "\n")
+            draft.flush()
+            os.fsync(draft.fileno())
+            # Of several servers that start at once, the first to link wins.
+            with suppress(FileExistsError):
+                os.link(draft.name, path)
+    return path

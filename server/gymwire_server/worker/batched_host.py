@@ -1,0 +1,244 @@
+"""Hosts a built-in environment as one batch of arrays."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+
+from gymwire.errors import InvalidRequest, SnapshotError
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import snapshots_pb2 as pb
+from gymwire.wire.batches import Columns
+from gymwire.wire.infos import info_of_row
+from gymwire.wire.snapshots import read_columns
+from gymwire.wire.spaces import AnySpace
+from gymwire.wire.tensors import Array
+from gymwire.wire.timesteps import Game, Timestep
+from gymwire.wire.values import ENCODER
+from gymwire_envs.batch import make_batch
+from gymwire_server.jobs import ShardPlan
+from gymwire_server.worker.blueprint import METHODS, Blueprint, Context
+from gymwire_server.worker.drivers import Result
+from gymwire_server.worker.host import Actions, Report, Rows, Stacked, construction_error, pick_actions
+from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.slot import call_member, member, read_member
+
+_MODES: dict[int, AutoresetMode] = {
+    env_pb.AUTORESET_NEXT_STEP: AutoresetMode.NEXT_STEP,
+    env_pb.AUTORESET_SAME_STEP: AutoresetMode.SAME_STEP,
+    env_pb.AUTORESET_DISABLED: AutoresetMode.DISABLED,
+}
+_VERSIONS = {"gymwire": metadata.version("gymwire")}
+
+
+class BatchedHost:
+    def __init__(self, context: Context, plan: ShardPlan) -> None:
+        self.plan = plan
+        self._context = context
+        self.blueprint = Blueprint(context, plan.recipe, {})
+        self.blueprint.origin.versions.update(_VERSIONS)
+        self.blueprint.origin.method = METHODS["clone_state"]
+        # PHASE_FAILED or PHASE_LOST for a slot that is so, which the batch itself knows nothing of.
+        self._marks = np.full(len(plan.slots), pb.PHASE_LOST if plan.lost else 0, np.uint8)
+
+    def build(self) -> Work[None]:
+        plan, arguments = self.plan, dict(self.blueprint.arguments)
+        yield from self._context.pulse.enter(plan.slots.start)
+        arguments.pop("disable_env_checker", None)
+        try:
+            if isinstance(arguments.get("seed"), int | np.integer):
+                arguments["seed"] += plan.slots.start
+            mode = _MODES.get(plan.autoreset)
+            self._batch = make_batch(plan.recipe.id, len(plan.slots), autoreset_mode=mode, **arguments)
+        except Exception as error:
+            raise construction_error(plan, plan.slots.start, error) from None
+        self._batch.first_slot = plan.slots.start
+
+    def env(self, row: int) -> Any:
+        return self._batch.view(row)
+
+    def method(self) -> tuple[str, str]:
+        return "clone_state", "a built-in's state is a few arrays"
+
+    def _index(self, rows: Rows) -> Array | None:
+        return None if len(rows) == self._batch.num_slots else np.array(rows, np.intp)
+
+    def _where(self, rows: Rows) -> Any:
+        return slice(None) if len(rows) == self._batch.num_slots else np.array(rows, np.intp)
+
+    def phases(self, rows: Rows) -> list[int]:
+        phases = np.where(self._batch.needs_reset, 0, self._batch.done + np.uint8(pb.PHASE_RUNNING))
+        return np.where(self._marks, self._marks, phases)[self._where(rows)].tolist()  # type: ignore[no-any-return]
+
+    def fail(self, rows: Rows) -> None:
+        self._marks[self._where(rows)] = pb.PHASE_FAILED
+
+    def is_wary(self) -> bool:
+        batch = self._batch
+        stopped = batch.autoreset_mode is AutoresetMode.DISABLED and np.count_nonzero(batch.done)
+        return bool(stopped or np.count_nonzero(self._marks) or np.count_nonzero(batch.needs_reset))
+
+    def has_overflowed(self) -> bool:
+        return False
+
+    def check_reset(self, options: Any) -> None:
+        try:
+            self._batch.reset_slots(np.zeros(0, np.intp), None, options)
+        except ValueError as error:
+            raise InvalidRequest(str(error)) from None
+
+    def reset(self, rows: Rows, seeds: Sequence[Any], options: Any) -> Work[Report]:
+        yield from self._context.pulse.enter(self.plan.slots.start)
+        self._marks[self._where(rows)] = 0
+        observations, infos = self._batch.reset_slots(self._index(rows), seeds, options)
+        return self._report(rows, observations, None, None, None, infos)
+
+    def check_step(self, rows: Rows, actions: Actions) -> None:
+        if np.count_nonzero(self._marks):
+            rows, actions = self._without_lost(rows, actions)
+        try:
+            self._batch.check_actions(self._index(rows), self._stacked(actions))
+        except ValueError as error:
+            raise InvalidRequest(str(error)) from None
+
+    def step(self, rows: Rows, actions: Actions) -> Work[Report]:
+        if np.count_nonzero(self._marks) and self._marks[self._where(rows)].any():
+            return (yield from self._step_with_lost(rows, actions))
+        self._context.pulse.beat(self.plan.slots.start)
+        return self._report(rows, *self._batch.step_slots(self._index(rows), self._stacked(actions)))
+
+    def _stacked(self, actions: Actions) -> Any:
+        if isinstance(actions, Stacked):
+            return actions.batch
+        if self._batch.agents is None:
+            return actions
+        for action in actions:
+            self.blueprint.driver.check(self.env(0), None, action, "")
+        agents = [agent for agent in self._batch.agents if all(agent in action for action in actions)]
+        return {agent: [action[agent] for action in actions] for agent in agents}
+
+    def _without_lost(self, rows: Rows, actions: Actions) -> tuple[Rows, Actions]:
+        kept = [index for index, row in enumerate(rows) if not self._marks[row]]
+        return [rows[index] for index in kept], pick_actions(self, actions, kept)
+
+    def _step_with_lost(self, rows: Rows, actions: Actions) -> Work[Report]:
+        """Lost slots report a truncation, and the others step."""
+        driver, lost = self.blueprint.driver, [row for row in rows if self._marks[row]]
+        others, actions = self._without_lost(rows, actions)
+        results = (
+            dict(zip(others, self.listed((yield from self.step(others, actions))), strict=True))
+            if others
+            else {}
+        )
+        for row, fresh in zip(
+            lost, self.listed((yield from self.reset(lost, [None] * len(lost), None))), strict=True
+        ):
+            results[row] = driver.as_step(fresh, lost=True)
+            if self._batch.autoreset_mode is AutoresetMode.SAME_STEP:
+                results[row] = driver.with_final(results[row], fresh)
+            else:
+                self._batch.done[row] = True
+        return Report(rows, [results[row] for row in rows])
+
+    def observe(self, rows: Rows) -> Report:
+        observations, infos = self._batch.observe_slots(self._index(rows))
+        return self._report(rows, observations, None, None, None, infos)
+
+    def _report(self, rows: Rows, *parts: Any) -> Report:
+        if self._batch.agents is None:
+            return Report(rows, Columns(*parts))
+        alive = ~(self._batch.done | self._batch.needs_reset)[self._where(rows)]
+        agents = {agent: Columns(*(part and part[agent] for part in parts)) for agent in self._batch.agents}
+        return Report(rows, {agent: dataclasses.replace(own, alive=alive) for agent, own in agents.items()})
+
+    def listed(self, report: Report) -> list[Result]:
+        results, env = report.results, self.env(0)
+        if isinstance(results, list):
+            return results
+        if isinstance(results, Columns):
+            return [*_timesteps(results, env.observation_space)]
+        games = [Game([]) for _ in report.rows]
+        for agent, columns in results.items():
+            assert columns.alive is not None
+            own = _timesteps(columns, env.observation_space(agent))
+            for game, alive, timestep in zip(games, columns.alive, own, strict=True):
+                game.live += [agent] * bool(alive)
+                game.observations[agent], game.infos[agent] = timestep.observation, timestep.info
+                if timestep.reward is not None:
+                    game.rewards[agent], game.terminations[agent], game.truncations[agent] = timestep[1:4]
+        return [*games]
+
+    def perform(self, row: int, verb: pb.Operation.Verb, *arguments: Any) -> Any:
+        env, driver = self.env(row), self.blueprint.driver
+        if verb == pb.Operation.VERB_RENDER:
+            return env.render()
+        if verb == pb.Operation.VERB_SET:
+            name, value = arguments
+            if name not in self._batch.fields:
+                # Slots share all else, and a snapshot would not hold the change.
+                raise InvalidRequest(
+                    f"{name!r} is not part of a slot's state in {self.plan.recipe.id}, so it cannot be set"
+                )
+            return driver.set(env, name, value)
+        found = member(driver, env, arguments[0])
+        return read_member(found) if verb == pb.Operation.VERB_GET else call_member(found, *arguments[1:])
+
+    def save(self, rows: Rows, snapshot: pb.Snapshot) -> Work[None]:
+        yield from self._context.pulse.enter(self.plan.slots.start)
+        block = snapshot.blocks.add(origin=self.blueprint.origin, count=len(rows))
+        columns = {**self._batch.get_state(self._index(rows)), "mark": self._marks[self._where(rows)]}
+        ENCODER.value(block.columns, columns)
+
+    def stage(self, rows: Rows, blocks: Sequence[pb.Block], seeds: Sequence[Any]) -> Work[Callable[[], None]]:
+        parts = []
+        for block in blocks:
+            yield from self._context.pulse.enter(self.plan.slots.start)
+            self.blueprint.check_fit(block.origin)
+            columns = read_columns(block, self._context.settings.max_decompressed_bytes)
+            marks = columns.pop("mark", None)
+            try:
+                self._batch.check_state(columns, block.count)
+                if (
+                    marks is None
+                    or marks.ndim != 1
+                    or not set(marks.tolist()) <= {0, pb.PHASE_FAILED, pb.PHASE_LOST}
+                ):
+                    raise ValueError("its marks are invalid")
+            except ValueError as error:
+                raise SnapshotError(f"the snapshot is altered: {error}") from None
+            parts.append(columns | {"mark": marks})
+        state = (
+            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            if parts[1:]
+            else parts[0]
+        )
+        seeded = [(row, seed) for row, seed in zip(rows, seeds, strict=True) if seed is not None]
+
+        def commit() -> None:
+            # A state of one row broadcasts to all.
+            self._marks[self._where(rows)] = state.pop("mark")
+            self._batch.set_state(self._index(rows), state)
+            if seeded:
+                self._batch.reseed_slots(np.array([row for row, _ in seeded]), [seed for _, seed in seeded])
+
+        return commit
+
+    def close(self) -> Work[None]:
+        yield from ()
+
+
+def _timesteps(columns: Columns, space: AnySpace) -> list[Timestep]:
+    """Rows in the types that a single built-in environment gives."""
+    observations = columns.observations
+    observations = observations.tolist() if isinstance(space, spaces.Discrete) else list(observations)
+    count = len(observations)
+    outcome = (columns.rewards, columns.terminated, columns.truncated)
+    flat = [[None] * count if column is None else column.tolist() for column in outcome]
+    infos = [info_of_row(columns.infos, row) for row in range(count)]
+    return [Timestep(*parts) for parts in zip(observations, *flat, infos, strict=True)]

@@ -1,0 +1,133 @@
+"""One way of building an environment, and which snapshots fit what it builds."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import hashlib
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from gymwire.errors import SnapshotError
+from gymwire.v1 import environments_pb2, snapshots_pb2, values_pb2
+from gymwire.wire.values import ENCODER
+from gymwire_server.jobs import Recipe
+from gymwire_server.policy import Policy, matches
+from gymwire_server.settings import Settings
+from gymwire_server.signing import Signer
+from gymwire_server.state import Method
+from gymwire_server.worker import catalog
+from gymwire_server.worker.drivers import driver_for
+from gymwire_server.worker.pulse import Pulse
+
+METHODS = {
+    name: environments_pb2.SnapshotMethod.Value(f"SNAPSHOT_METHOD_{name.upper()}")
+    for name in ("clone_state", "adapter", "copy", "replay")
+}
+# These change nothing that a snapshot holds.
+_IRRELEVANT = ("render_mode", "disable_env_checker")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all shards of a worker share."""
+
+    settings: Settings
+    policy: Policy
+    signer: Signer
+    pulse: Pulse
+
+
+@dataclass
+class Traits:
+    """What a worker has learnt about an environment by running it."""
+
+    method: Method | None = None
+    settled: bool = False
+    """The method was checked again after a reset, when some simulators first appear."""
+    uses_globals: bool = False
+    watches: dict[str, int] = field(default_factory=lambda: {"build": 2, "reset": 8, "step": 128})
+    """How many more calls of each sort to watch for use of the global generators."""
+
+
+@functools.lru_cache(maxsize=256)
+def _traits(fingerprint: bytes, definitions: tuple[bytes, ...]) -> Traits:
+    return Traits()
+
+
+class Blueprint:
+    def __init__(
+        self, context: Context, recipe: Recipe, own_arguments: dict[str, Any], count: int = 1
+    ) -> None:
+        self.context = context
+        self.recipe = recipe
+        self.driver = driver_for(recipe)
+        self.arguments = recipe.arguments | own_arguments
+        self.count = count
+        """How many slots one instance holds: more than one for a native vector class."""
+        self.spec = catalog.registration(recipe)
+        self.origin = snapshots_pb2.Origin(fingerprint=self._fingerprint())
+        self.origin.spec.ParseFromString(recipe.asked)
+        ENCODER.arguments(self.origin.spec.arguments, own_arguments)
+        self.traits = _traits(self.origin.fingerprint, tuple(recipe.definitions.values()))
+        if matches(recipe.id, context.settings.global_random):
+            self.traits.uses_globals = True
+
+    def build(self) -> Any:
+        return catalog.build(self.recipe, self.spec, copy.deepcopy(self.arguments), self.count)
+
+    def _fingerprint(self) -> bytes:
+        recipe = self.recipe
+        ignored = _IRRELEVANT + ("seed",) * recipe.batched
+        limit = {"max_episode_steps": getattr(self.spec, "max_episode_steps", None)}
+        arguments = {k: v for k, v in (limit | self.spec.kwargs | self.arguments).items() if k not in ignored}
+        wrappers = [(name, sorted(keywords.items())) for name, keywords in recipe.wrappers]
+        hasher = hashlib.sha256()
+        facts = (recipe.id, recipe.kind, recipe.native_vector, recipe.rebuild_on_reset)
+        for part in (*facts, *sorted(arguments.items()), *wrappers):
+            message = values_pb2.Value()
+            ENCODER.info(message, dict(enumerate(part)) if isinstance(part, tuple) else part)
+            hasher.update(message.SerializeToString())
+        return hasher.digest()[:16]
+
+    def check_fit(self, origin: snapshots_pb2.Origin) -> None:
+        """Refuses a state that comes from another environment, and says how it differs."""
+        if origin.fingerprint == self.origin.fingerprint:
+            return
+        theirs, ours = origin.spec, self.origin.spec
+        names = {*theirs.arguments, *ours.arguments} - set(_IRRELEVANT)
+        changed = sorted(name for name in names if theirs.arguments.get(name) != ours.arguments.get(name))
+        if _unversioned(theirs.id) != _unversioned(ours.id) or (
+            theirs.kind and ours.kind not in (0, theirs.kind)
+        ):
+            difference = f"another environment, {theirs.id!r}; this is {ours.id!r}"
+            if theirs.id == ours.id:
+                difference = f"another environment: the other interface (parallel or turn-based) of {ours.id}"
+        elif changed:
+            difference = f"an environment with other arguments: they differ in {', '.join(changed)}"
+        elif theirs.wrappers != ours.wrappers:
+            lists = [[wrapper.name for wrapper in spec.wrappers] for spec in (theirs, ours)]
+            difference = (
+                f"an environment with other wrappers or wrapper arguments: {lists[0]}, not {lists[1]}"
+            )
+        elif (theirs.native_vector, theirs.rebuild_on_reset) != (ours.native_vector, ours.rebuild_on_reset):
+            difference = "an environment with another vectorization_mode or rebuild_on_reset"
+        else:
+            difference = (
+                f"another environment: {theirs.id!r} as it was registered there differs from {ours.id!r}"
+            )
+        raise SnapshotError(f"the snapshot is of {difference}")
+
+    def check_versions(self, origin: snapshots_pb2.Origin) -> None:
+        """Opaque state means nothing to another version of the simulator."""
+        theirs, ours = dict(origin.versions), dict(self.origin.versions)
+        for name in sorted({*theirs, *ours}):
+            if theirs.get(name) != ours.get(name):
+                raise SnapshotError(
+                    f"the snapshot needs version {theirs.get(name)} of {name}, but the server has {ours.get(name)}"
+                )
+
+
+def _unversioned(env_id: str) -> str:
+    return re.sub(r"[-_]v\d+$", "", env_id)

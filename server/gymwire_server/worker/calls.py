@@ -1,0 +1,85 @@
+"""Calls, attributes and rendering."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from gymwire.errors import GymwireError, InvalidRequest, SlotFailure
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import service_pb2 as pb
+from gymwire.v1.snapshots_pb2 import Operation
+from gymwire.wire.spaces import subspace
+from gymwire.wire.values import Decoder, Encoder
+from gymwire_server.worker.host import Host, failure_of
+from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.requests import Share
+
+# What to do in one row: the row, the verb and its arguments.
+Call = tuple[int, Operation.Verb, tuple[Any, ...]]
+
+
+def read_calls(request: pb.CallRequest, host: Host, share: Share, decoder: Decoder) -> list[Call]:
+    policy, name = host.blueprint.context.policy, request.name
+    arguments = decoder.values(request.arguments)
+    if request.mode == pb.CallRequest.MODE_GET:
+        policy.check_member(name)
+        return [(row, Operation.VERB_GET, (name,)) for row in share.rows]
+    if request.mode == pb.CallRequest.MODE_SET:
+        count = 1 if host.plan.recipe.native_vector else len(share.addressed)
+        if len(arguments) not in (1, count):
+            raise InvalidRequest(
+                f"expected one value, or one for each of {count} slots, but got {len(arguments)}"
+            )
+        for value in arguments:
+            policy.check_set(name, value)
+        own = arguments[share.positions] if len(arguments) > 1 else arguments * len(share.rows)
+        return [(row, Operation.VERB_SET, (name, value)) for row, value in zip(share.rows, own, strict=True)]
+    keywords = decoder.arguments(request.keywords)
+    policy.check_call(name, arguments, keywords)
+    return [(row, Operation.VERB_CALL, (name, arguments, keywords)) for row in share.rows]
+
+
+def run_calls(
+    calls: list[Call], host: Host, values: Any, encoder: Encoder, skip: tuple[SlotFailure, ...]
+) -> Work[list[SlotFailure]]:
+    """Appends one value for each row; none for a row that failed."""
+    failures, skipped = list(skip), {failure.slot for failure in skip}
+    for index, (row, verb, arguments) in enumerate(calls):
+        slot, value = host.plan.slots[row], values.add()
+        if slot in skipped:
+            continue
+        yield from host.blueprint.context.pulse.enter(slot)
+        try:
+            result = host.perform(row, verb, *copy.deepcopy(arguments))
+        except (Exception, SystemExit) as error:
+            if isinstance(error, GymwireError) and not index:
+                raise
+            failures.append(failure_of(slot, error))
+        else:
+            encoder.info(value, result, arguments[0] if arguments else "render()")
+    return failures
+
+
+def use_space(request: pb.CallRequest, host: Host, decoder: Decoder) -> Any:
+    """Runs `sample` or `contains` for the client's stand-in of a custom space."""
+    (root, *path), arguments = decoder.values(request.space_path), decoder.values(request.arguments)
+    try:
+        if not isinstance(root, str) or root not in ("observation_space", "action_space", "state_space"):
+            raise KeyError(root)
+        space = getattr(host.env(0), "single_" * host.plan.recipe.native_vector + root)
+        if host.plan.recipe.kind != env_pb.KIND_SINGLE_AGENT and root != "state_space":
+            space = space(path.pop(0))
+        for key in path:
+            space = subspace(space, key)
+    except Exception:
+        raise InvalidRequest(f"the environment has no space at {[root, *path]!r:.200}") from None
+    if request.name == "contains" and len(arguments) == 1:
+        return bool(space.contains(arguments[0]))
+    if request.name != "sample" or len(arguments) != 1 or not isinstance(arguments[0], np.random.Generator):
+        raise InvalidRequest("a space runs only contains(value) and sample(generator)")
+    twin = copy.deepcopy(space)
+    twin._np_random = arguments[0]
+    return twin.sample(**decoder.arguments(request.keywords)), twin.np_random

@@ -1,0 +1,38 @@
+"""Hashes results, to prove that a replay gave what the original did."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from gymwire.wire.tensors import EncodeError
+from gymwire.wire.values import encode
+
+Hasher = xxhash.xxh3_64
+
+
+def feed(hasher: Hasher, value: Any) -> None:
+    """Snapshot files hold these hashes, so what is fed for a value can never change."""
+    kind = type(value)
+    if kind is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8:
+        hasher.update(value if value.flags.c_contiguous and value.size else value.tobytes())
+    elif kind is float or kind is bool or kind is int or value is None:
+        hasher.update(repr(value).encode())
+    elif isinstance(value, tuple | list):
+        for item in value:
+            feed(hasher, item)
+    elif isinstance(value, dict):
+        for item in value.items():
+            feed(hasher, item)
+    elif isinstance(value, str):
+        hasher.update(value.encode(errors="replace"))
+    elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
+        # A long double has padding bytes that hold anything.
+        hasher.update(value.tobytes() if value.itemsize <= 8 else value.astype(np.complex128).tobytes())
+    else:
+        try:
+            hasher.update(encode(value).SerializeToString())
+        except EncodeError:
+            hasher.update(kind.__name__.encode())

@@ -1,0 +1,130 @@
+"""The interface between a shard and its environments."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from gymwire.errors import GymwireError, InvalidRequest, SlotFailure
+from gymwire.v1 import snapshots_pb2 as pb
+from gymwire.v1.environments_pb2 import KIND_SINGLE_AGENT
+from gymwire.wire.actions import take_rows
+from gymwire.wire.batches import Columns
+from gymwire.wire.status import LOST, name_slots, slot_error
+from gymwire_server.jobs import ShardPlan
+from gymwire_server.worker.blueprint import Blueprint
+from gymwire_server.worker.drivers import Result
+from gymwire_server.worker.pulse import Work
+
+# Slots as a shard counts them, from 0, in ascending order.
+Rows = Sequence[int]
+
+
+class Stacked(NamedTuple):
+    """Checked actions that are still one batch. In a game, `batch` maps each agent to its own."""
+
+    batch: Any
+
+
+# Or a list with one action for each row.
+Actions = Stacked | list[Any]
+
+
+@dataclass(slots=True)
+class Report:
+    """What some rows gave: one result each, or columns (in a game, a dict of them by agent)."""
+
+    rows: Rows
+    results: list[Result] | Columns | dict[Any, Columns]
+    failures: list[SlotFailure] = field(default_factory=list)
+
+
+class Host(Protocol):
+    """A run of slots: a list of environments, or one batched built-in."""
+
+    plan: ShardPlan
+    blueprint: Blueprint
+
+    def build(self) -> Work[None]: ...
+
+    def env(self, row: int) -> Any:
+        """The environment of a row, for reading its spaces and metadata."""
+
+    def method(self) -> tuple[str, str]:
+        """The snapshot method, and why."""
+
+    def phases(self, rows: Rows) -> list[int]: ...
+
+    def fail(self, rows: Rows) -> None: ...
+
+    def is_wary(self) -> bool:
+        """Whether a step might be refused here that another shard would accept."""
+
+    def has_overflowed(self) -> bool:
+        """Whether a slot that can only be replayed has outgrown its journal."""
+
+    def check_reset(self, options: Any) -> None: ...
+
+    def reset(self, rows: Rows, seeds: Sequence[Any], options: Any) -> Work[Report]: ...
+
+    def check_step(self, rows: Rows, actions: Actions) -> None: ...
+
+    def step(self, rows: Rows, actions: Actions) -> Work[Report]: ...
+
+    def observe(self, rows: Rows) -> Report: ...
+
+    def listed(self, report: Report) -> list[Result]:
+        """A report's results, one for each row."""
+
+    def perform(self, row: int, verb: pb.Operation.Verb, *arguments: Any) -> Any:
+        """Calls, gets, sets or renders."""
+
+    def save(self, rows: Rows, snapshot: pb.Snapshot) -> Work[None]: ...
+
+    def stage(self, rows: Rows, blocks: Sequence[pb.Block], seeds: Sequence[Any]) -> Work[Callable[[], None]]:
+        """Readies a restore of one state for each row, or one for all, and gives the call that does it."""
+
+    def close(self) -> Work[None]: ...
+
+
+def pick_actions(host: Host, actions: Actions, indexes: Sequence[int] | slice) -> Actions:
+    """The actions of some of the rows."""
+    if not isinstance(actions, Stacked):
+        return actions[indexes] if isinstance(indexes, slice) else [actions[index] for index in indexes]
+    env = host.env(0)
+    if host.plan.recipe.kind == KIND_SINGLE_AGENT:
+        return Stacked(take_rows(env.action_space, actions.batch, indexes))
+    return Stacked(
+        {agent: take_rows(env.action_space(agent), own, indexes) for agent, own in actions.batch.items()}
+    )
+
+
+def failure_of(slot: int, error: BaseException) -> SlotFailure:
+    return SlotFailure(slot, type(error).__name__, str(error), "".join(traceback.format_exception(error)))
+
+
+def construction_error(plan: ShardPlan, slot: int, error: Exception) -> GymwireError:
+    """Constructors refuse their arguments with these types, and then the request is at fault."""
+    if isinstance(error, TypeError | ValueError | AssertionError):
+        cause = str(error).partition(" was raised from the environment creator")[0]
+        return InvalidRequest(f"cannot make {plan.recipe.id}: {cause or repr(error)}")
+    return slot_error([failure_of(slot, error)])
+
+
+def refuse_unready(plan: ShardPlan, rows: Rows, phases: Sequence[int], blocked: Sequence[int]) -> None:
+    """Refuses a request if any row is in one of the `blocked` phases."""
+    for phase in blocked:
+        if phase not in phases:
+            continue
+        slots = [plan.slots[row] for row, own in zip(rows, phases, strict=True) if own == phase]
+        if phase == pb.PHASE_LOST:
+            cause = plan.lost or "it was lost before the snapshot was taken"
+            raise slot_error([SlotFailure(slot, LOST, cause) for slot in slots])
+        problem = {
+            pb.PHASE_UNSPECIFIED: "not reset yet: call reset() before step()",
+            pb.PHASE_DONE: "the episode is over and autoreset is disabled: reset it before the next step",
+            pb.PHASE_FAILED: "failed earlier, and needs a reset or a restore",
+        }[phase]  # type: ignore[index]
+        raise InvalidRequest(f"{name_slots(slots)}: {problem}")

@@ -1,0 +1,203 @@
+"""Hosts a list of environments of any kind, or one native vector environment."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gymnasium.vector import AutoresetMode
+
+from gymwire.errors import GymwireError, InvalidRequest, SnapshotError
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import snapshots_pb2 as pb
+from gymwire.wire.actions import split_batch
+from gymwire.wire.status import slot_error
+from gymwire_server.jobs import IMPORTING, ShardPlan
+from gymwire_server.worker import slot_state
+from gymwire_server.worker.blueprint import Blueprint, Context
+from gymwire_server.worker.drivers import Result
+from gymwire_server.worker.history import History
+from gymwire_server.worker.host import Actions, Report, Rows, Stacked, construction_error, failure_of
+from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.slot import Slot, detached
+
+
+class ListHost:
+    def __init__(self, context: Context, plan: ShardPlan) -> None:
+        self.plan = plan
+        self._context = context
+        self._pulse = context.pulse
+        self._autoreset = plan.autoreset
+        self._slots: list[Slot] = []
+        self._opened: slot_state.Saved | None = None
+        self._pulse.beat(IMPORTING)
+        width = len(plan.slots) if plan.recipe.native_vector else 1
+        self.blueprint = Blueprint(context, plan.recipe, next(iter(plan.slot_arguments), {}), width)
+
+    def build(self) -> Work[None]:
+        plan, count = self.plan, len(self.plan.slots) // self.blueprint.count
+        for row in range(count):
+            yield from self._pulse.enter(plan.slots[row])
+            own = row and plan.slot_arguments
+            blueprint = (
+                Blueprint(self._context, plan.recipe, plan.slot_arguments[row]) if own else self.blueprint
+            )
+            try:
+                slot = Slot(blueprint, History() if plan.recovery else None, 1 / count)
+            except Exception as error:
+                raise construction_error(plan, plan.slots[row], error) from None
+            if plan.lost:
+                slot.phase = pb.PHASE_LOST
+            self._slots.append(slot)
+        if plan.recipe.native_vector:
+            next_step = self.env(0).metadata.get("autoreset_mode") is AutoresetMode.NEXT_STEP
+            self._autoreset = env_pb.AUTORESET_NEXT_STEP if next_step else env_pb.AUTORESET_NONE
+
+    def env(self, row: int) -> Any:
+        return self._slots[row].env
+
+    def method(self) -> tuple[str, str]:
+        return self._slots[0].method.name, self._slots[0].method.reason
+
+    def phases(self, rows: Rows) -> list[int]:
+        slots = self._slots
+        return [slots[row].phase for row in rows]
+
+    def fail(self, rows: Rows) -> None:
+        for row in rows:
+            self._slots[row].phase = pb.PHASE_FAILED
+
+    def is_wary(self) -> bool:
+        fine = pb.PHASE_RUNNING if self._autoreset == env_pb.AUTORESET_DISABLED else pb.PHASE_DONE
+        return not {slot.phase for slot in self._slots} <= {pb.PHASE_RUNNING, fine}
+
+    def has_overflowed(self) -> bool:
+        return self._slots[0].method.name == "replay" and any(slot.overflowed for slot in self._slots)
+
+    def check_reset(self, options: Any) -> None:
+        """Only the environment knows its options."""
+
+    def reset(self, rows: Rows, seeds: Sequence[Any], options: Any) -> Work[Report]:
+        def reset(slot: Slot, seed: Any) -> Result:
+            return slot.reset(seed, copy.deepcopy(options))  # type: ignore[no-any-return]
+
+        return self._each(rows, seeds, reset)
+
+    def check_step(self, rows: Rows, actions: Actions) -> None:
+        if isinstance(actions, Stacked) and self.plan.recipe.kind == env_pb.KIND_SINGLE_AGENT:
+            return
+        several = len(self.plan.pool_slots) > 1
+        for row, action in zip(rows, self._split(rows, actions), strict=True):
+            slot = self._slots[row]
+            if slot.phase == pb.PHASE_RUNNING or (slot.phase == pb.PHASE_DONE and not self._restarts):
+                slot.driver.check(
+                    slot.env, slot.last, action, f" in slot {self.plan.slots[row]}" if several else ""
+                )
+
+    def step(self, rows: Rows, actions: Actions) -> Work[Report]:
+        return self._each(rows, self._split(rows, actions), self._advance)
+
+    @property
+    def _restarts(self) -> bool:
+        return self._autoreset in (env_pb.AUTORESET_NEXT_STEP, env_pb.AUTORESET_SAME_STEP)
+
+    def _advance(self, slot: Slot, action: Any) -> Any:
+        if slot.phase == pb.PHASE_RUNNING or (slot.phase == pb.PHASE_DONE and not self._restarts):
+            result = slot.step(action)
+        elif slot.phase == pb.PHASE_DONE:
+            return slot.driver.as_step(slot.reset())
+        else:
+            slot.last = result = slot.driver.as_step(slot.reset(), lost=True)
+            slot.phase = pb.PHASE_DONE
+        if slot.phase == pb.PHASE_DONE and self._autoreset == env_pb.AUTORESET_SAME_STEP:
+            return slot.driver.with_final(detached(result), slot.reset())
+        return result
+
+    def _each(self, rows: Rows, inputs: Sequence[Any], run: Callable[[Slot, Any], Result]) -> Work[Report]:
+        results: list[Result] = []
+        report = Report(rows, results)
+        beat, slots, first = self._pulse.beat, self._slots, self.plan.slots.start
+        for row, given in zip(rows, inputs, strict=True):
+            if beat(first + row):
+                yield from self._pulse.give_way(first + row)
+            try:
+                results.append(run(slots[row], given))
+            except (Exception, SystemExit) as error:
+                slots[row].phase = pb.PHASE_FAILED
+                report.failures.append(failure_of(first + row, error))
+        if report.failures:
+            failed = {failure.slot - first for failure in report.failures}
+            report.rows = [row for row in rows if row not in failed]
+        return report
+
+    def _split(self, rows: Rows, actions: Actions) -> list[Any]:
+        if not isinstance(actions, Stacked):
+            return actions
+        env, count = self.env(0), len(rows)
+        if self.plan.recipe.native_vector:
+            return [actions.batch] * count
+        if self.plan.recipe.kind == env_pb.KIND_SINGLE_AGENT:
+            return split_batch(env.action_space, actions.batch, count)
+        columns = {
+            agent: split_batch(env.action_space(agent), own, count) for agent, own in actions.batch.items()
+        }
+        lasts = (self._slots[row].last for row in rows)
+        return [
+            {agent: columns[agent][index] for agent in (last.live if last else ()) if agent in columns}
+            for index, last in enumerate(lasts)
+        ]
+
+    def observe(self, rows: Rows) -> Report:
+        slots = [self._slots[row] for row in rows]
+        return Report(rows, [slot.last and slot.driver.view(slot.last) for slot in slots])
+
+    def listed(self, report: Report) -> list[Result]:
+        assert isinstance(report.results, list)
+        return report.results
+
+    def perform(self, row: int, verb: pb.Operation.Verb, *arguments: Any) -> Any:
+        return self._slots[row].perform(verb, *arguments)
+
+    def save(self, rows: Rows, snapshot: pb.Snapshot) -> Work[None]:
+        for row in rows:
+            yield from self._pulse.enter(self.plan.slots[row])
+            slot_state.save(self._slots[row], snapshot.blocks.add())
+
+    def stage(self, rows: Rows, blocks: Sequence[pb.Block], seeds: Sequence[Any]) -> Work[Callable[[], None]]:
+        commits = []
+        for index, (row, seed) in enumerate(zip(rows, seeds, strict=True)):
+            number, slot = self.plan.slots[row], self._slots[row]
+            yield from self._pulse.enter(number)
+            if self.plan.recipe.native_vector and not isinstance(seed, int | None):
+                raise InvalidRequest("a native vector environment is reseeded with one seed, not a list")
+            block = blocks[index if len(blocks) > 1 else 0]
+            # A rollout, or a fill, uses one block many times over.
+            if self._opened is None or self._opened.block is not block:
+                self._opened = slot_state.open_block(slot.blueprint, block)
+            else:
+                slot.blueprint.check_fit(block.origin)
+            try:
+                commits.append((row, (yield from slot_state.stage(slot, number, self._opened, seed))))
+            except GymwireError:
+                raise
+            except Exception as error:
+                raise SnapshotError(f"the snapshot cannot be restored: {error!r}") from None
+
+        def commit_all() -> None:
+            failures = []
+            for row, commit in commits:
+                self._pulse.beat(self.plan.slots[row])
+                try:
+                    self._slots[row] = commit()
+                except Exception as error:
+                    failures.append(failure_of(self.plan.slots[row], error))
+            if failures:
+                raise slot_error(failures)
+
+        return commit_all
+
+    def close(self) -> Work[None]:
+        for row, slot in enumerate(self._slots):
+            yield from self._pulse.enter(self.plan.slots[row])
+            slot.close()

@@ -1,0 +1,131 @@
+"""A worker's main loop: it reads jobs from the front, and gives each a turn until it is done."""
+
+from __future__ import annotations
+
+import logging
+import pickle
+import select
+import socket
+from collections import deque
+from typing import Any
+
+from gymwire.errors import GymwireError, InvalidRequest
+from gymwire.wire.status import encode_error, slot_error
+from gymwire_server.jobs import HEADER, IMPORTING, Outcome, Recipe, ShardPlan, Task, frame
+from gymwire_server.worker import catalog
+from gymwire_server.worker.blueprint import Context
+from gymwire_server.worker.describe import describe
+from gymwire_server.worker.host import failure_of
+from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.shard import Shard
+
+log = logging.getLogger("gymwire")
+
+
+class Pipe:
+    """Whole messages to and from the front."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._buffer = bytearray()
+        self._poll = select.poll()
+        self._poll.register(connection, select.POLLIN)
+
+    def send(self, message: Any) -> None:
+        header, payload = frame(message)
+        self._socket.sendall(header + payload)
+
+    def has_news(self) -> bool:
+        return bool(self._buffer or self._poll.poll(0))
+
+    def receive(self) -> Any:
+        """Raises EOFError when the front has gone."""
+        buffer = self._buffer
+        while len(buffer) < HEADER.size or len(buffer) < (end := HEADER.size + HEADER.unpack_from(buffer)[0]):
+            if not (chunk := self._socket.recv(1 << 18)):
+                raise EOFError
+            buffer += chunk
+        message = pickle.loads(buffer[HEADER.size : end])
+        del buffer[:end]
+        return message
+
+
+class Worker:
+    def __init__(self, pipe: Pipe, context: Context) -> None:
+        self._pipe, self._context = pipe, context
+        self._shards: dict[int, Shard] = {}
+
+    def serve(self) -> None:
+        """The front sends a shard one job at a time, so jobs can take turns in any order."""
+        waiting: deque[tuple[int, Work[Outcome]]] = deque()
+        while True:
+            if not waiting or self._pipe.has_news():
+                ticket, verb, shard, argument = self._pipe.receive()
+                waiting.append((ticket, self._start(verb, shard, argument)))
+            ticket, work = waiting.popleft()
+            if (outcome := self._advance(ticket, work)) is None:
+                waiting.append((ticket, work))
+            else:
+                self._pipe.send((ticket, *outcome))
+
+    def _advance(self, ticket: int, work: Work[Outcome]) -> Outcome | None:
+        self._context.pulse.begin(ticket)
+        try:
+            next(work)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        except GymwireError as error:
+            return Outcome(refusal=encode_error(error).SerializeToString())
+        except (Exception, SystemExit) as error:
+            log.debug("a job raised", exc_info=True)
+            return Outcome(refusal=encode_error(slot_error([failure_of(0, error)])).SerializeToString())
+        finally:
+            self._context.pulse.end()
+        return None
+
+    def _start(self, verb: str, shard: int, argument: Any) -> Work[Outcome]:
+        if verb == "run":
+            return self._shards[shard].run(Task(*argument))
+        if verb in ("check", "check_form"):
+            return getattr(self._shards[shard], verb)(Task(*argument))  # type: ignore[no-any-return]
+        return getattr(self, f"_{verb}")(shard, argument)  # type: ignore[no-any-return]
+
+    def _list(self, _shard: int, _: None) -> Work[Outcome]:
+        yield from self._context.pulse.enter(IMPORTING)
+        return Outcome(catalog.list_environments())
+
+    def _resolve(self, _shard: int, recipe: Recipe) -> Work[Outcome]:
+        yield from self._context.pulse.enter(IMPORTING)
+        try:
+            return Outcome(catalog.resolve(recipe))
+        except GymwireError:
+            raise
+        except Exception as error:
+            raise InvalidRequest(f"cannot load {recipe.id}: {type(error).__name__}: {error}") from None
+
+    def _open(self, number: int, plan: ShardPlan) -> Work[Outcome]:
+        shard = self._shards[number] = Shard(self._context, plan)
+        yield from shard.build()
+        return Outcome(describe(shard.host).SerializeToString(), wary=True)
+
+    def _describe(self, number: int, _: None) -> Work[Outcome]:
+        """Describes a throw-away shard after a reset."""
+        host = self._shards[number].host
+        if failures := (yield from host.reset(range(1), [0], None)).failures:
+            raise slot_error(failures)
+        return Outcome(describe(host).SerializeToString())
+
+    def _load(self, number: int, checkpoint: bytes) -> Work[Outcome]:
+        return self._shards[number].load(checkpoint)
+
+    def _replay(self, number: int, entries: list[tuple[Any, int]]) -> Work[Outcome]:
+        """Runs journal entries again. The body tells whether each gave its digest."""
+        for task, digest in entries:
+            if (yield from self._shards[number].run(Task(*task), replaying=True)).digest != digest:
+                return Outcome(False)
+        return Outcome(True, wary=True)
+
+    def _close(self, number: int, _: None) -> Work[Outcome]:
+        if (shard := self._shards.pop(number, None)) is not None:
+            yield from shard.host.close()
+        return Outcome()

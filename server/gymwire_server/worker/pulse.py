@@ -1,0 +1,45 @@
+"""Shows the front what a worker is doing, and tells long work when to give way."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from time import perf_counter
+from typing import Any, TypeVar
+
+from gymwire_server.jobs import BEATS, IDLE, NO_SLOT, SLOT, TICKET
+
+T = TypeVar("T")
+# Work that yields now and then, so that other pools get their turn.
+Work = Generator[None, None, T]
+_SLICE_SECONDS = 0.02
+
+
+class Pulse:
+    def __init__(self, memory: Any) -> None:
+        self._cells = memoryview(memory).cast("q")
+        self._beats = 0
+        self._slice_end = 0.0
+
+    def begin(self, ticket: int) -> None:
+        self._cells[TICKET] = ticket
+        self._slice_end = perf_counter() + _SLICE_SECONDS
+        self.beat(NO_SLOT)
+
+    def end(self) -> None:
+        self._cells[TICKET] = IDLE
+
+    def beat(self, slot: int) -> bool:
+        """Restarts the step timeout for a call into this slot. True if the work should yield first."""
+        self._beats += 1
+        self._cells[SLOT] = slot
+        self._cells[BEATS] = self._beats
+        return perf_counter() > self._slice_end
+
+    def give_way(self, slot: int) -> Work[None]:
+        yield
+        self.beat(slot)
+
+    def enter(self, slot: int) -> Work[None]:
+        """`beat` and `give_way` in one, for where speed matters less."""
+        if self.beat(slot):
+            yield from self.give_way(slot)

@@ -1,0 +1,208 @@
+"""Plays action sequences from saved states, on environments that belong to no slot."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gymwire.errors import AtCapacity, InvalidRequest
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import service_pb2 as pb
+from gymwire.v1 import snapshots_pb2
+from gymwire.wire.actions import take_rows
+from gymwire.wire.batches import stack
+from gymwire.wire.status import slot_error
+from gymwire.wire.tensors import encode_tensor
+from gymwire.wire.timesteps import Game, Timestep
+from gymwire.wire.values import Decoder, Encoder
+from gymwire_server.worker.batched_host import BatchedHost
+from gymwire_server.worker.drivers import has_finished
+from gymwire_server.worker.host import Host
+from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.requests import checked_seeds
+from gymwire_server.worker.slot import detached
+
+
+@dataclass(slots=True)
+class _Sequence:
+    number: int
+    planned: Sequence[Any] | None
+    generator: np.random.Generator | None
+    last: Any = None
+    over: bool = False
+    terminated: bool = False
+    truncated: bool = False
+    rewards: list[Any] = field(default_factory=list)
+    moves: list[Any] = field(default_factory=list)
+    seen: list[Any] = field(default_factory=list)
+
+
+class Rollout:
+    """One shard's share of a rollout."""
+
+    def __init__(self, host: Host, request: pb.RolloutRequest, numbers: range, decoder: Decoder) -> None:
+        self._host, self._request = host, request
+        self._settings = host.blueprint.context.settings
+        self._driver = host.blueprint.driver
+        self._kind = host.plan.recipe.kind
+        self._agents: list[Any] = list(getattr(host.env(0), "possible_agents", []))
+        if self._kind != env_pb.KIND_SINGLE_AGENT and not self._agents:
+            raise InvalidRequest("a rollout needs a game that lists its possible_agents")
+        self._seeds = checked_seeds(decoder.values(request.seeds[numbers.start : numbers.stop]))
+        self._kept_bytes = 0
+        if request.HasField("actions"):
+            plans = decoder.value(request.actions)
+            self._sequences = [_Sequence(number, plans[number], None) for number in numbers]
+        else:
+            seed = request.policy_seed
+            self._sequences = [_Sequence(n, None, np.random.default_rng([seed, n])) for n in numbers]
+
+    def play(self, blocks: Sequence[snapshots_pb2.Block], ends: snapshots_pb2.Snapshot) -> Work[None]:
+        sequences = self._sequences
+        seeds = self._seeds or [None] * len(sequences)
+        if isinstance(self._host, BatchedHost):
+            plan = dataclasses.replace(self._host.plan, slots=range(len(sequences)))
+            self._host = BatchedHost(self._host.blueprint.context, plan)
+            yield from self._host.build()
+            yield from self._play_together(sequences, blocks, seeds, ends)
+            return
+        for index, sequence in enumerate(sequences):
+            own = blocks[index : index + 1] if len(blocks) > 1 else blocks
+            yield from self._play_together([sequence], own, seeds[index : index + 1], ends)
+
+    def _play_together(
+        self,
+        sequences: list[_Sequence],
+        blocks: Sequence[Any],
+        seeds: list[Any],
+        ends: snapshots_pb2.Snapshot,
+    ) -> Work[None]:
+        host, everyone = self._host, range(len(sequences))
+        (yield from host.stage(everyone, blocks, seeds))()
+        starts = host.listed(host.observe(everyone))
+        for sequence, last, phase in zip(sequences, starts, host.phases(everyone), strict=True):
+            if phase not in (snapshots_pb2.PHASE_RUNNING, snapshots_pb2.PHASE_DONE):
+                raise InvalidRequest(f"sequence {sequence.number} starts from a slot that needs a reset")
+            sequence.last = last
+            sequence.over = phase == snapshots_pb2.PHASE_DONE
+            if self._kind == env_pb.KIND_TURN_BASED:
+                yield from self._pass_finished_agents(sequence)
+        step, rows = 0, list(everyone)
+        while rows := [
+            row for row in rows if not sequences[row].over and step < self._horizon(sequences[row])
+        ]:
+            actions = [self._next_action(sequences[row], step) for row in rows]
+            try:
+                host.check_step(rows, actions)
+            except InvalidRequest as error:
+                where = f"sequence {sequences[0].number}, " if len(sequences) == 1 else ""
+                raise InvalidRequest(f"{where}step {step} of the rollout: {error}") from None
+            report = yield from host.step(rows, actions)
+            if report.failures:
+                raise slot_error([failure._replace(slot=sequences[0].number) for failure in report.failures])
+            for row, result in zip(rows, host.listed(report), strict=True):
+                self._note(sequences[row], result)
+            if self._kind == env_pb.KIND_TURN_BASED:
+                yield from self._pass_finished_agents(sequences[0])
+            step += 1
+        if self._request.end_states:
+            yield from host.save(everyone, ends)
+
+    def _horizon(self, sequence: _Sequence) -> int:
+        return self._request.max_steps if sequence.planned is None else len(sequence.planned)
+
+    def _next_action(self, sequence: _Sequence, step: int) -> Any:
+        if sequence.planned is not None:
+            return sequence.planned[step]
+        assert sequence.generator is not None
+        sequence.moves.append(
+            self._driver.random_action(self._host.env(0), sequence.last, sequence.generator)
+        )
+        return detached(sequence.moves[-1])
+
+    def _note(self, sequence: _Sequence, result: Any) -> None:
+        sequence.last = result
+        if type(result) is Timestep:
+            sequence.rewards.append(result.reward)
+            if result.terminated or result.truncated:
+                sequence.over, sequence.terminated, sequence.truncated = (
+                    True,
+                    result.terminated,
+                    result.truncated,
+                )
+        else:
+            sequence.rewards.append([result.rewards.get(agent, 0.0) for agent in self._agents])
+            self._note_ending(sequence, result)
+        if self._request.observations or self._request.infos:
+            seen = (
+                (result.observation, result.info)
+                if type(result) is Timestep
+                else (result.observations, result.infos)
+            )
+            sequence.seen.append(detached(seen))
+            self._kept_bytes += _size(seen)
+            if self._kept_bytes > self._settings.max_tensor_bytes:
+                raise AtCapacity(
+                    "the rollout's observations are larger than max_tensor_bytes", "max_tensor_bytes"
+                )
+
+    def _note_ending(self, sequence: _Sequence, game: Game) -> None:
+        if all(game.terminations.get(agent) or game.truncations.get(agent) for agent in game.live):
+            sequence.terminated = any(game.terminations.values())
+            sequence.over, sequence.truncated = True, not sequence.terminated
+
+    def _pass_finished_agents(self, sequence: _Sequence) -> Work[None]:
+        """Takes the empty turns of finished agents, which are not moves, unless the game is over."""
+        self._note_ending(sequence, sequence.last)
+        while not sequence.over and has_finished(sequence.last):
+            report = yield from self._host.step([0], [None])
+            if report.failures:
+                raise slot_error([report.failures[0]._replace(slot=sequence.number)])
+            sequence.last = self._host.listed(report)[0]
+            self._note_ending(sequence, sequence.last)
+
+    def write(self, response: pb.RolloutResponse, encoder: Encoder) -> None:
+        """Pads only to the longest sequence here. The front pads the shards to one length."""
+        sequences, request = self._sequences, self._request
+        lengths = np.array([len(sequence.rewards) for sequence in sequences], np.int64)
+        shape = (len(sequences), int(lengths.max()))
+        rewards = np.zeros(shape + (len(self._agents),) * bool(self._agents))
+        terminated, truncated = np.zeros(shape, bool), np.zeros(shape, bool)
+        for row, sequence in enumerate(sequences):
+            if length := len(sequence.rewards):
+                rewards[row, :length] = np.reshape(sequence.rewards, (length, *rewards.shape[2:]))
+                terminated[row, length - 1], truncated[row, length - 1] = (
+                    sequence.terminated,
+                    sequence.truncated,
+                )
+            if request.observations:
+                encoder.value(
+                    response.observations.add(), self._observations([seen[0] for seen in sequence.seen])
+                )
+            if request.infos:
+                infos = response.infos.add().list
+                infos.SetInParent()
+                for _, info in sequence.seen:
+                    encoder.info(infos.items.add(), info)
+            if sequence.planned is None:
+                encoder.value(response.actions.add(), sequence.moves)
+        arrays = {"rewards": rewards, "terminated": terminated, "truncated": truncated, "lengths": lengths}
+        for name, array in arrays.items():
+            encode_tensor(getattr(response, name), array)
+        encoder.values(response.agents, self._agents)
+
+    def _observations(self, seen: list[Any]) -> Any:
+        if self._agents:
+            return seen
+        space = self._host.env(0).observation_space
+        return stack(space, seen) if seen else take_rows(space, stack(space, [None]), slice(0))
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, dict | list | tuple):
+        return 64 + sum(map(_size, value.values() if isinstance(value, dict) else value))
+    return 16 + getattr(value, "nbytes", 0)

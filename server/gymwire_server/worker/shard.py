@@ -1,0 +1,327 @@
+"""Runs the requests of one pool on the slots that live in this worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+from gymwire.errors import EnvError, GymwireError, InvalidRequest, SlotFailure, SnapshotError
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import service_pb2 as pb
+from gymwire.v1 import snapshots_pb2
+from gymwire.v1.snapshots_pb2 import (
+    PHASE_DONE,
+    PHASE_FAILED,
+    PHASE_LOST,
+    PHASE_UNSPECIFIED,
+    Operation,
+    Snapshot,
+)
+from gymwire.wire.spacing import Spacing
+from gymwire.wire.status import slot_error
+from gymwire_server.jobs import NO_SLOT, Outcome, ShardPlan, Task, request_decoder
+from gymwire_server.worker import calls
+from gymwire_server.worker.batched_host import BatchedHost
+from gymwire_server.worker.blueprint import Context
+from gymwire_server.worker.host import Host, Report, Rows, Stacked, failure_of, pick_actions, refuse_unready
+from gymwire_server.worker.list_host import ListHost
+from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.reporter import Reporter
+from gymwire_server.worker.requests import read_actions, read_seeds, share_of
+from gymwire_server.worker.rollout import Rollout
+from gymwire_server.worker.slot_state import OVERFLOW
+
+
+@dataclass(slots=True)
+class Reply:
+    response: pb.StreamResponse = field(default_factory=pb.StreamResponse)
+    failures: list[SlotFailure] | None = None
+    digest: int = 0
+    seconds: float = 0.0
+    states: bytes = b""
+
+
+# Each request is first checked, which changes nothing and gives the work that carries it out.
+Ready = Callable[[Reply], Work[None]]
+
+
+class Shard:
+    def __init__(self, context: Context, plan: ShardPlan) -> None:
+        self._context, self._plan = context, plan
+        self.host: Host = BatchedHost(context, plan) if plan.recipe.batched else ListHost(context, plan)
+        self._everyone = share_of(plan, ()).rows
+        self._checked: tuple[Task, Ready] | None = None
+        self._wary = True
+        self._spacing = Spacing(min_operations=256, min_seconds=1.0)
+        self._journaled = plan.recovery
+        self._has_checkpoint = self._must_checkpoint = False
+        self._blocked: list[int] = [PHASE_LOST] * (not plan.truncate_lost) + [PHASE_UNSPECIFIED, PHASE_FAILED]
+        self._blocked += [PHASE_DONE] * (plan.autoreset == env_pb.AUTORESET_DISABLED)
+
+    def build(self) -> Work[None]:
+        yield from self.host.build()
+        self._reporter = Reporter(self.host)
+
+    def check(self, task: Task) -> Work[Outcome]:
+        """The first half of a request that must happen on all shards or on none."""
+        self._checked = None
+        self._checked = task, (yield from self._prepare(task))
+        return Outcome(wary=self._wary)
+
+    def check_form(self, task: Task) -> Work[Outcome]:
+        """Checks only what holds of a step in any state, and allows agents to be missing."""
+        request = pb.StreamRequest.FromString(task.request).step
+        share = share_of(self._plan, request.slots)
+        actions = read_actions(request, self.host, share, request_decoder(self._context.settings))
+        if not isinstance(actions, Stacked):
+            for row, action in zip(share.rows, actions, strict=True):
+                yield from self._context.pulse.enter(self._plan.slots[row])
+                self.host.blueprint.driver.check(self.host.env(row), None, action, "")
+        return Outcome(wary=self._wary)
+
+    def run(self, task: Task, replaying: bool = False) -> Work[Outcome]:
+        started = perf_counter()
+        checked, self._checked = self._checked, None
+        ready = checked[1] if checked and checked[0] == task else (yield from self._prepare(task))
+        reply = Reply()
+        yield from ready(reply)
+        self._wary = self.host.is_wary()
+        checkpoint = None
+        if self._plan.recovery and not replaying:
+            self._spacing.add(len(task.request) + len(task.states), perf_counter() - started)
+            checkpoint = yield from self._checkpoint()
+        if warnings := self._reporter.warnings:
+            reply.response.warnings.extend(warnings)
+            warnings.clear()
+        body = reply.response.SerializeToString()
+        return Outcome(
+            body,
+            b"",
+            reply.failures,
+            self._wary,
+            reply.digest,
+            reply.seconds,
+            reply.states,
+            checkpoint,
+            started,
+        )
+
+    def load(self, checkpoint: bytes) -> Work[Outcome]:
+        blocks = Snapshot.FromString(checkpoint).blocks[:]
+        (yield from self.host.stage(self._everyone, blocks, [None] * len(self._everyone)))()
+        self._has_checkpoint = True
+        return Outcome(wary=True)
+
+    def _checkpoint(self) -> Work[bytes | None]:
+        settings, spacing = self._context.settings, self._spacing
+        if self.host.has_overflowed():
+            return self._give_up_journal(OVERFLOW)
+        if not (self._must_checkpoint or spacing.is_due(settings.max_journal_bytes // 4 * self._journaled)):
+            return None
+        self._must_checkpoint, started, snapshot = False, perf_counter(), Snapshot()
+        try:
+            yield from self.host.save(self._everyone, snapshot)
+        except SnapshotError as error:
+            spacing.postpone(perf_counter() - started)
+            if (
+                spacing.total_bytes > settings.max_journal_bytes
+                or spacing.total_seconds > settings.max_replay_seconds
+            ):
+                return self._give_up_journal(f"the journal is full, and {error}")
+            return None
+        checkpoint = snapshot.SerializeToString()
+        spacing.restart(perf_counter() - started)
+        self._journaled = self._has_checkpoint = True
+        return checkpoint
+
+    def _give_up_journal(self, cause: str) -> bytes | None:
+        if not self._journaled:
+            return None
+        self._journaled = False
+        self._reporter.warn_once(f"{self._plan.recipe.id} can no longer be saved or recovered: {cause}")
+        return b""
+
+    def _prepare(self, task: Task) -> Work[Ready]:
+        envelope = pb.StreamRequest.FromString(task.request)
+        name = envelope.WhichOneof("request")
+        request = getattr(envelope, name)
+        if name == "restore":
+            return (yield from self._restore(request, task))
+        return _PREPARERS[name](self, request, task)
+
+    def _skipping(self, rows: Rows, task: Task) -> list[int]:
+        """Fails the rows that crashed or hung on this task, and gives the positions of the others."""
+        skipped = {failure.slot - self._plan.slots.start for failure in task.skip}
+        self.host.fail([row for row in rows if row in skipped])
+        return [index for index, row in enumerate(rows) if row not in skipped]
+
+    def _step(self, request: pb.StepRequest, task: Task) -> Ready:
+        host, share = self.host, share_of(self._plan, request.slots)
+        actions = read_actions(request, host, share, request_decoder(self._context.settings))
+        if self._wary:
+            refuse_unready(self._plan, share.rows, host.phases(share.rows), self._blocked)
+        host.check_step(share.rows, actions)
+
+        def step(reply: Reply) -> Work[None]:
+            rows, own, started = share.rows, actions, perf_counter()
+            if task.skip:
+                kept = self._skipping(rows, task)
+                rows, own = [rows[index] for index in kept], pick_actions(host, actions, kept)
+            report = (yield from host.step(rows, own)) if rows else Report([], [])
+            reply.seconds = perf_counter() - started
+            self._report(reply, reply.response.step.results, report, task)
+
+        return step
+
+    def _reset(self, request: pb.ResetRequest, task: Task) -> Ready:
+        share, decoder = share_of(self._plan, request.slots), request_decoder(self._context.settings)
+        seeds, options = read_seeds(request, self._plan, share, decoder), decoder.value(request.options)
+        if not isinstance(options, dict | None):
+            raise InvalidRequest(f"options must be a dict or None, but is a {type(options).__name__}")
+        self._context.policy.check_no_files(options)
+        self.host.check_reset(options)
+
+        def reset(reply: Reply) -> Work[None]:
+            kept = self._skipping(share.rows, task)
+            rows, own = [share.rows[index] for index in kept], [seeds[index] for index in kept]
+            # What a new environment drew from the OS's entropy cannot be replayed.
+            if not self._has_checkpoint or (None in own and self._wary):
+                self._must_checkpoint = not {PHASE_UNSPECIFIED, PHASE_LOST}.isdisjoint(self.host.phases(rows))
+            self._must_checkpoint |= bool(task.skip)
+            report = (yield from self.host.reset(rows, own, options)) if rows else Report([], [])
+            self._report(reply, reply.response.reset.results, self._widened(report, request.report_all), task)
+
+        return reset
+
+    def _restore(self, request: pb.RestoreRequest, task: Task) -> Work[Ready]:
+        share = share_of(self._plan, request.slots)
+        seeds = read_seeds(request, self._plan, share, request_decoder(self._context.settings))
+        if task.skip:
+            raise SnapshotError(f"restoring the snapshot failed: {slot_error(task.skip)}")
+        blocks = Snapshot.FromString(task.states).blocks[:]
+        commit = (yield from self.host.stage(share.rows, blocks, seeds)) if share.rows else None
+
+        def restore(reply: Reply) -> Work[None]:
+            yield from self._context.pulse.enter(NO_SLOT)
+            try:
+                if commit is not None:
+                    commit()
+                report = self.host.observe(share.rows) if share.rows else Report([], [])
+            except EnvError as error:
+                report = Report([], [], error.failures)
+            self._report(
+                reply, reply.response.restore.results, self._widened(report, request.report_all), task
+            )
+
+        return restore
+
+    def _widened(self, report: Report, everyone: bool) -> Report:
+        """Adds the last observations of the rows that a request left alone."""
+        if not everyone or len(report.rows) == len(self._everyone):
+            return report
+        view, failed = (
+            self.host.blueprint.driver.view,
+            {f.slot - self._plan.slots.start for f in report.failures},
+        )
+        own = dict(zip(report.rows, self.host.listed(report), strict=True))
+        rows = [row for row in self._everyone if row not in failed]
+        lasts = zip(rows, self.host.listed(self.host.observe(rows)), strict=True)
+        results = [own.get(row) or (last and view(last, infos=False)) for row, last in lasts]
+        return Report(rows, results, report.failures)
+
+    def _observe(self, request: pb.ObserveRequest, task: Task) -> Ready:
+        rows = share_of(self._plan, request.slots).rows
+        refuse_unready(self._plan, rows, self.host.phases(rows), [PHASE_LOST])
+
+        def observe(reply: Reply) -> Work[None]:
+            yield from self._context.pulse.enter(NO_SLOT)
+            self._report(reply, reply.response.observe.results, self.host.observe(rows), task)
+
+        return observe
+
+    def _report(self, reply: Reply, results: env_pb.Results, report: Report, task: Task) -> None:
+        self._context.pulse.beat(NO_SLOT)
+        reply.digest = self._reporter.write(results, report)
+        if report.failures or task.skip:
+            reply.failures = sorted([*task.skip, *report.failures])
+
+    def _render(self, request: pb.RenderRequest, task: Task) -> Ready:
+        planned: list[calls.Call] = [
+            (row, Operation.VERB_RENDER, ()) for row in share_of(self._plan, request.slots).rows
+        ]
+        return lambda reply: self._run_calls(reply, planned, reply.response.render.frames, task)
+
+    def _call(self, request: pb.CallRequest, task: Task) -> Ready:
+        decoder = request_decoder(self._context.settings)
+        if not request.space_path:
+            planned = calls.read_calls(request, self.host, share_of(self._plan, request.slots), decoder)
+            return lambda reply: self._run_calls(reply, planned, reply.response.call.values, task)
+
+        def use_space(reply: Reply) -> Work[None]:
+            if task.skip:
+                raise slot_error(task.skip)
+            yield from self._context.pulse.enter(self._plan.slots.start)
+            try:
+                self._reporter.encoder.value(
+                    reply.response.call.values.add(), calls.use_space(request, self.host, decoder)
+                )
+            except GymwireError:
+                raise
+            except Exception as error:
+                raise slot_error([failure_of(self._plan.slots.start, error)]) from None
+
+        return use_space
+
+    def _run_calls(self, reply: Reply, planned: list[calls.Call], values: Any, task: Task) -> Work[None]:
+        rows = [row for row, _, _ in planned]
+        refuse_unready(
+            self._plan, rows, self.host.phases(rows), [PHASE_LOST] * (not self._plan.truncate_lost)
+        )
+        reply.failures = (
+            yield from calls.run_calls(planned, self.host, values, self._reporter.encoder, task.skip)
+        ) or None
+
+    def _take_snapshot(self, request: pb.TakeSnapshotRequest, task: Task) -> Ready:
+        rows = share_of(self._plan, request.slots).rows
+        if task.skip:
+            raise SnapshotError(f"taking the snapshot failed: {slot_error(task.skip)}")
+        if self._wary and not request.include_failed:
+            try:
+                refuse_unready(self._plan, rows, self.host.phases(rows), [PHASE_LOST, PHASE_FAILED])
+            except InvalidRequest as error:
+                raise SnapshotError(f"there is no state to save: {error}") from None
+
+        def take(reply: Reply) -> Work[None]:
+            snapshot = Snapshot()
+            yield from self.host.save(rows, snapshot)
+            reply.states = snapshot.SerializeToString()
+
+        return take
+
+    def _rollout(self, request: pb.RolloutRequest, task: Task) -> Ready:
+        assert task.sequences is not None
+        if task.skip:
+            raise slot_error([task.skip[0]._replace(message=f"in a rollout: {task.skip[0].message}")])
+        rollout = Rollout(self.host, request, task.sequences, request_decoder(self._context.settings))
+
+        def play(reply: Reply) -> Work[None]:
+            ends = snapshots_pb2.Snapshot()
+            yield from rollout.play(Snapshot.FromString(task.states).blocks[:], ends)
+            self._context.pulse.beat(NO_SLOT)
+            rollout.write(reply.response.rollout, self._reporter.encoder)
+            reply.states = ends.SerializeToString()
+
+        return play
+
+
+_PREPARERS: dict[str, Callable[[Shard, Any, Task], Ready]] = {
+    "step": Shard._step,
+    "reset": Shard._reset,
+    "observe": Shard._observe,
+    "render": Shard._render,
+    "call": Shard._call,
+    "take_snapshot": Shard._take_snapshot,
+    "rollout": Shard._rollout,
+}

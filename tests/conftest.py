@@ -1,0 +1,33 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.servers import ServerProcess
+
+os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
+settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    """Tests neither read the user's settings nor write the user's snapshot key."""
+    for name in [name for name in os.environ if name.startswith("GYMWIRE_")]:
+        del os.environ[name]
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(scope="session")
+def server(_own_environment):
+    """A server with two workers and default settings, for tests that leave it unharmed."""
+    with ServerProcess(workers=2) as process:
+        yield process
+
+
+@pytest.fixture
+def client(server):
+    import gymwire
+
+    with gymwire.connect(server.address) as connected:
+        yield connected
