@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -35,14 +36,18 @@ _LIFECYCLE = ("step", "reset", "close", "close_extras")
 # These reach any attribute by its name, or are the links between wrappers.
 _INDIRECT = ("get_wrapper_attr", "set_wrapper_attr", "has_wrapper_attr", "call", "get_attr", "set_attr")
 _FILE_NAME = re.compile(
-    r"(^|_)(files?|dirs?|directory|folder|xml|urdf|rom|urls?|uri|modules?|entry_point|checkpoint)($|_)"
-    r"|path$|path_to|file_?name|log_?(dir|file)|f_?name",
-    re.IGNORECASE,
+    r"(^|_)(dirs?|directory|folder|xml|urdf|rom|urls?|uri|modules?|entry_point|checkpoint)($|_)"
+    r"|(?<!pro)files?($|_)|paths?$|(^|_)path_to|file_?name|(log|out|save|data|work)dir|(^|_)fname"
 )
-_FILE_METHOD = re.compile(r"(^|_)(save|load|dump|write|read|open|export|import|exec|eval)", re.IGNORECASE)
+# open() takes a number too, and the worker's own pipe is one.
+_DESCRIPTOR_NAME = re.compile(r"(^|_)(file|file_?name|file_?path|fileno|fd)$|^path$")
+_FILE_METHOD = re.compile(
+    r"(^|_)(re)?(save|load|dump|write|read|open|export|import|exec|execute|eval)(s|z|fig|txt|file)?($|_)"
+)
 _FILE_VALUE = re.compile(
-    r"(/|~|\.\.?[/\\]|[A-Za-z]:\\)[^\n]*|[^\n]*/\.\./[^\n]*|\w+://\S+"
-    r"|\S+\.(xml|urdf|json|ya?ml|toml|txt|csv|log|py|so|bin|pkl|pickle|np[yz]|pt|h5|png|jpe?g|gif|mp4|zip|key|pem)"
+    r"(/|~[\w.-]*/|\.\.?/|[A-Za-z]:\\|\w+://)[^\n]*|[^\n]*/\.\./[^\n]*|\S+\.(xml|urdf|json|ya?ml|toml|ini|cfg"
+    r"|txt|csv|log|db|sh|py|so|bin|pkl|pickle|np[yz]|pt|h5|png|jpe?g|gif|mp4|zip|key|pem)",
+    re.IGNORECASE,
 )
 _MAX_PATH = 4096
 
@@ -91,7 +96,7 @@ class Policy:
     def check_member(self, name: str) -> None:
         """Checks the name of a method or an attribute."""
         allowed = self._settings.allow_methods
-        if not name.isidentifier():
+        if len(name) > 200 or not name.isidentifier():
             raise InvalidRequest(f"{name!r:.100} is not the name of an attribute")
         if name in _LIFECYCLE:
             raise InvalidRequest(f"{name!r} cannot be used as an attribute: use the pool's own {name}()")
@@ -103,28 +108,31 @@ class Policy:
 
     def check_call(self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
         self.check_member(name)
-        if matches(name, self._settings.allow_files):
+        if matches(name, allowed := self._settings.allow_files):
             return
-        everything = [*arguments, *keywords.values()]
-        if _FILE_METHOD.search(name) and next(_texts(everything, name), None):
-            raise _file_denied(name)
-        self.check_no_files({name: arguments, **keywords})
+        if _FILE_METHOD.search(_snake_case(name)):
+            for _, leaf in _leaves([arguments, keywords], name, allowed):
+                if isinstance(leaf, str):
+                    raise _file_denied(name)
+        self.check_no_files([arguments, keywords], name)
 
     def check_set(self, name: str, value: Any) -> None:
         self.check_member(name)
         self._check_render_mode(name, value)
         self.check_no_files({name: value})
 
-    def check_no_files(self, values: Any) -> None:
-        """Refuses text that has the name, or the look, of a file's path."""
-        allowed = self._settings.allow_files
-        for name, text in _texts(values, "options"):
-            if (_FILE_NAME.search(name) or _looks_like_path(text)) and not matches(name, allowed):
-                raise _file_denied(name)
+    def check_no_files(self, values: Any, name: str = "options") -> None:
+        """Refuses what has the name, or the look, of a file's path."""
+        if "*" in (allowed := self._settings.allow_files):
+            return
+        for holder, leaf in _leaves(values, name, allowed):
+            if _names_a_file(holder, leaf):
+                raise _file_denied(holder)
 
     @staticmethod
     def _check_render_mode(name: str, value: Any) -> None:
-        if name == "render_mode" and isinstance(value, str) and value == "human":
+        # "human_list" opens one too.
+        if name == "render_mode" and any(str(mode).startswith("human") for _, mode in _leaves(value, name)):
             raise InvalidRequest("render_mode 'human' would open a window on the server: ask for 'rgb_array'")
 
 
@@ -132,23 +140,47 @@ def _file_denied(name: str) -> Denied:
     return Denied(f"{name!r:.100} could name a file or a module on the server (see its setting allow_files)")
 
 
+@functools.lru_cache(maxsize=1024)
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W", "_", name).lower()
+
+
+def _names_a_file(name: str, leaf: str | int) -> bool:
+    if isinstance(leaf, str):
+        return bool(_FILE_NAME.search(_snake_case(name))) or _looks_like_path(leaf)
+    return bool(_DESCRIPTOR_NAME.search(_snake_case(name)))
+
+
 def _looks_like_path(text: str) -> bool:
-    if len(text) > _MAX_PATH:
+    # The OS refuses a long path, but pathlib would first drop padding such as "./././".
+    if len(text) > _MAX_PATH and len(text := os.path.normpath(text)) > _MAX_PATH:
         return False
-    return bool(_FILE_VALUE.fullmatch(text)) or ("/" in text and os.path.lexists(text))
+    if _FILE_VALUE.fullmatch(text.strip()):
+        return True
+    # Lines of text may start with "//", as a maze's comment does.
+    folder = os.path.dirname(text).rstrip("/")
+    return os.path.isfile(text) or os.path.isdir(folder)
 
 
-def _texts(value: Any, name: str) -> Iterator[tuple[str, str]]:
-    """Each piece of text in a value, with the nearest name above it."""
+def _leaves(value: Any, name: str, exempt: Sequence[str] = ()) -> Iterator[tuple[str, str | int]]:
+    """Each text and integer in a value, with the name that it goes by. Leaves out what is `exempt`."""
     if isinstance(value, str | bytes):
         if value:
-            yield name, value if isinstance(value, str) else value[: _MAX_PATH + 1].decode("latin-1")
+            yield name, os.fsdecode(value)
+    elif isinstance(value, int | np.integer):
+        if not isinstance(value, bool):
+            yield name, int(value)
     elif isinstance(value, Mapping):
+        inherited = _FILE_NAME.search(_snake_case(name))
         for key, item in value.items():
-            named = isinstance(key, str) and not _FILE_NAME.search(name)
-            yield from _texts(item, key[:200] if named else name)
+            if not isinstance(key, str):
+                yield from _leaves([key, item], name, exempt)
+            elif not matches(key, exempt):
+                if "/" in key and _looks_like_path(key):
+                    yield name, key
+                yield from _leaves(item, name if inherited else key[-200:], exempt)
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _texts(item, name)
+            yield from _leaves(item, name, exempt)
     elif isinstance(value, np.ndarray) and value.dtype.kind in "OU":
-        yield from _texts(value.ravel().tolist(), name)
+        yield from _leaves(value.ravel().tolist(), name, exempt)

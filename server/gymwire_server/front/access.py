@@ -69,7 +69,7 @@ class Gate:
         # Digests have one length, and every one is compared, so timing tells nothing.
         given = _digest(token)
         found = [account for digest, account in self._accounts if hmac.compare_digest(digest, given)]
-        if scheme.lower() != "bearer" or not found:
+        if scheme.lower() != "bearer" or not (token and found):
             raise Unauthenticated(
                 "the token is wrong" if header else "this server needs a token (GYMWIRE_TOKEN)"
             )

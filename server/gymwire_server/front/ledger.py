@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from contextvars import ContextVar
 
 from gymwire.errors import AtCapacity, InvalidRequest, TakenOver
 from gymwire.v1.service_pb2 import Order
@@ -11,11 +12,37 @@ from gymwire.v1.service_pb2 import Order
 _ENTRY_BYTES = 256
 
 
+class Backlog:
+    """The bytes of replies that a client has yet to take."""
+
+    def __init__(self, max_bytes: int, what: str) -> None:
+        self._max_bytes, self._what = max_bytes, what
+        self.bytes = 0
+
+    def check(self) -> None:
+        if self.bytes > self._max_bytes:
+            raise AtCapacity(
+                f"{self._what} replies have passed max_unread_bytes ({self._max_bytes})", "max_unread_bytes"
+            )
+
+
+# Each request runs as a task of its own. These are the backlogs that its reply will add to.
+backlogs: ContextVar[tuple[Backlog, ...]] = ContextVar("backlogs", default=())
+
+
+def refuse_if_backlogged() -> None:
+    """Checks the current request once, as its turn comes: a burst is queued before any reply exists."""
+    if own := backlogs.get():
+        backlogs.set(())
+        for backlog in own:
+            backlog.check()
+
+
 class Ledger:
     def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
+        self.backlog = Backlog(max_bytes, "unacknowledged")
         self._replies: dict[int, asyncio.Future[bytes]] = {}
-        self._bytes = self._highest = 0
+        self._highest = 0
         self._takeover_key = ""
         self.epoch = 0
 
@@ -28,15 +55,12 @@ class Ledger:
         self.check_epoch(order)
         replies, acknowledged, sequence = self._replies, order.acknowledged, order.sequence
         while replies and (oldest := next(iter(replies))) <= acknowledged and replies[oldest].done():
-            self._bytes -= len(replies.pop(oldest).result()) + _ENTRY_BYTES
+            self.backlog.bytes -= len(replies.pop(oldest).result()) + _ENTRY_BYTES
         if not sequence or sequence in replies:
             return replies.get(sequence)
         if sequence <= self._highest:
             raise InvalidRequest(f"sequence number {sequence} is stale: the pool has reached {self._highest}")
-        if self._bytes > self._max_bytes:
-            raise AtCapacity(
-                f"unacknowledged replies have passed max_unread_bytes ({self._max_bytes})", "max_unread_bytes"
-            )
+        self.backlog.check()
         return None
 
     def enter(self, sequence: int) -> asyncio.Future[bytes]:
@@ -49,10 +73,10 @@ class Ledger:
     def settle(self, sequence: int, reply: asyncio.Future[bytes], body: bytes) -> None:
         reply.set_result(body)
         if self._replies.get(sequence) is reply:
-            self._bytes += len(body) + _ENTRY_BYTES
+            self.backlog.bytes += len(body) + _ENTRY_BYTES
 
     def take_over(self, key: str) -> None:
         if not key or key != self._takeover_key:
             self._takeover_key = key
             self.epoch += 1
-            self._replies, self._bytes, self._highest = {}, 0, 0
+            self._replies, self.backlog.bytes, self._highest = {}, 0, 0

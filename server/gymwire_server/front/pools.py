@@ -95,7 +95,8 @@ class Pools:
     async def _lay_out(self, account: Account, request: pb.CreatePoolRequest) -> Pool:
         if len(request.slot_arguments) not in (0, request.num_slots):
             raise InvalidRequest(
-                f"expected arguments for each of {request.num_slots} slots, but got {len(request.slot_arguments)}"
+                f"expected arguments for each of {request.num_slots} slots, "
+                f"but got {len(request.slot_arguments)}"
             )
         decoder = request_decoder(self._settings)
         own = [

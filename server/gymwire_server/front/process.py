@@ -13,12 +13,22 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gymwire_server.jobs import BEATS, HEADER, IMPORTING, NO_SLOT, PULSE_BYTES, SLOT, TICKET, Outcome, frame
+from gymwire_server.jobs import (
+    BEATS,
+    HEADER,
+    IDLE,
+    IMPORTING,
+    NO_SLOT,
+    PULSE_BYTES,
+    SLOT,
+    TICKET,
+    Outcome,
+    frame,
+)
 from gymwire_server.settings import Settings
 from gymwire_server.signing import Signer
 
@@ -64,7 +74,8 @@ class WorkerProcess(asyncio.Protocol):
         self._buffer = bytearray()
         self._transport: asyncio.Transport | None = None
         self._watching = False
-        self._seen = (-1, 0.0)
+        self._tick = min(0.5, self._timeout / 10)
+        self._beats, self._silence = -1, 0.0
         self.slots = 0
         self.death: Death | None = None
         self.ready: asyncio.Future[str] = self._loop.create_future()
@@ -102,7 +113,7 @@ class WorkerProcess(asyncio.Protocol):
             return answer
         ticket = next(self._tickets)
         if not self._jobs:
-            self._seen = (-1, 0.0)
+            self._beats = -1
         self._jobs[ticket] = answer
         header, payload = frame((ticket, verb, shard, argument))
         if self._transport is None:
@@ -136,26 +147,26 @@ class WorkerProcess(asyncio.Protocol):
 
     def _watch_soon(self) -> None:
         self._watching = True
-        self._loop.call_later(min(0.5, self._timeout / 10), self._watch)
+        self._loop.call_later(self._tick, self._watch)
 
     def _watch(self) -> None:
         """Runs only while there are jobs, so an idle server stays asleep."""
         self._watching = False
         if self.death is not None or (self.ready.done() and not self._jobs):
             return
-        now, beats = time.monotonic(), self._pulse[BEATS]
-        if beats != self._seen[0]:
-            self._seen = (beats, now)
-        importing = not self.ready.done() or self._pulse[SLOT] == IMPORTING
+        # Ticks are counted, not the clock, so that a pause of the whole machine is no timeout.
+        beats = self._pulse[BEATS]
+        self._beats, self._silence = beats, self._silence + self._tick if beats == self._beats else 0.0
+        importing = not self.ready.done() or (self._pulse[SLOT] == IMPORTING and self._pulse[TICKET] != IDLE)
         if self._process.poll() is not None:
             self.kill("crash")
-        elif now - self._seen[1] > max(self._timeout, _IMPORT_SECONDS * importing):
+        elif self._silence >= max(self._timeout, _IMPORT_SECONDS * importing):
             self.kill("timeout")
         else:
             self._watch_soon()
 
     def kill(self, why: str = "") -> None:
-        """Ends the process, with any that it started, and answers its jobs. No `why` means that it is not needed."""
+        """Ends the process and its children, and answers its jobs. With no `why`, it is just not needed."""
         if self.death is not None:
             return
         running, slot = self._pulse[TICKET], self._pulse[SLOT]

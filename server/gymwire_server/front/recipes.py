@@ -30,7 +30,8 @@ class Recipes:
         """Applies the policy, which needs no worker."""
         if not 0 < len(spec.id) <= _MAX_ID_LENGTH or len(spec.wrappers) > _MAX_WRAPPERS:
             raise InvalidRequest(
-                f"an environment needs an id of 1 to {_MAX_ID_LENGTH} characters, and at most {_MAX_WRAPPERS} wrappers"
+                f"an environment needs an id of 1 to {_MAX_ID_LENGTH} characters, "
+                f"and at most {_MAX_WRAPPERS} wrappers"
             )
         if spec.kind not in pb.Kind.values():
             raise InvalidRequest(f"unknown kind of environment: {spec.kind}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
@@ -16,6 +17,7 @@ from gymwire.v1 import errors_pb2
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.status import STATUS_CODES, encode_error, printable
 from gymwire_server.front.access import Account
+from gymwire_server.front.ledger import Backlog
 from gymwire_server.front.service import Service
 
 SERVICE = pb.DESCRIPTOR.services_by_name["GymwireService"]
@@ -43,7 +45,8 @@ class _Stream:
         self._max_bytes = service.settings.max_unread_bytes
         self._writing = asyncio.Lock()
         self._progress = asyncio.Event()
-        self._unanswered = self._bytes = 0
+        self._unread = Backlog(self._max_bytes, "unread")
+        self._unanswered = self._request_bytes = 0
 
     async def serve(self) -> None:
         wants_notices = any(key == "gymwire-notices" for key, _ in self._context.invocation_metadata())
@@ -67,11 +70,14 @@ class _Stream:
     async def _read(self) -> None:
         while (raw := await self._context.read()) is not grpc.aio.EOF:
             self._unanswered += 1
-            self._bytes += len(raw)
+            self._request_bytes += len(raw)
             _detached(self._answer(raw))
             # Lets the request reach its worker before the next read is set up.
             await asyncio.sleep(0)
-            while self._unanswered >= _MAX_UNANSWERED or self._bytes > self._max_bytes:
+            while (
+                self._unanswered >= _MAX_UNANSWERED
+                or self._request_bytes + self._unread.bytes > self._max_bytes
+            ):
                 await self._wait()
         while self._unanswered:
             await self._wait()
@@ -81,49 +87,59 @@ class _Stream:
         await self._progress.wait()
 
     async def _answer(self, raw: bytes) -> None:
-        reply = await self._service.answer(self._account, raw)
-        self._bytes += len(reply) - len(raw)
+        reply = await self._service.answer(self._account, raw, (self._unread,))
+        self._request_bytes -= len(raw)
+        self._unread.bytes += len(reply)
         await self._write(reply)
         self._unanswered -= 1
-        self._bytes -= len(reply)
+        self._unread.bytes -= len(reply)
         self._progress.set()
 
 
-def handlers(service: Service) -> Any:
-    async def admit(context: Any) -> Account:
+class _Handlers(grpc.GenericRpcHandler):
+    """Checks the token first, for gRPC reads a unary request whole before it calls the method."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        names = {field.message_type: field.name for field in pb.StreamRequest.DESCRIPTOR.oneofs[0].fields}
+        self._operations = {
+            f"/{SERVICE.full_name}/{method.name}": names.get(method.input_type) for method in SERVICE.methods
+        }
+
+    def service(self, details: Any) -> Any:
+        if details.method not in self._operations:
+            return None
         try:
-            return service.gate.admit(context.invocation_metadata())
+            account = self._service.gate.admit(details.invocation_metadata)
         except GymwireError as error:
-            await _abort(context, encode_error(error))
-            raise
+            return grpc.stream_unary_rpc_method_handler(functools.partial(_refuse, encode_error(error)))
+        if (name := self._operations[details.method]) is None:
+            return grpc.stream_stream_rpc_method_handler(functools.partial(self._stream, account))
+        return grpc.unary_unary_rpc_method_handler(functools.partial(self._unary, account, name))
 
-    async def stream(_: Any, context: Any) -> None:
-        await _Stream(service, await admit(context), context).serve()
+    async def _stream(self, account: Account, _: Any, context: Any) -> None:
+        await _Stream(self._service, account, context).serve()
 
-    def unary(name: str) -> Any:
-        async def handle(raw: bytes, context: Any) -> bytes:
-            account, envelope = await admit(context), pb.StreamRequest()
-            try:
-                getattr(envelope, name).MergeFromString(raw)
-            except DecodeError:
-                await _abort(context, encode_error(InvalidRequest("the request is not valid protobuf")))
-            getattr(envelope, name).SetInParent()
-            reply = await asyncio.shield(_detached(service.answer(account, envelope.SerializeToString())))
-            response = pb.StreamResponse.FromString(reply)
-            if response.HasField("error"):
-                await _abort(context, response.error)
-            return getattr(response, name).SerializeToString()  # type: ignore[no-any-return]
+    async def _unary(self, account: Account, name: str, raw: bytes, context: Any) -> bytes:
+        envelope = pb.StreamRequest()
+        try:
+            getattr(envelope, name).MergeFromString(raw)
+        except DecodeError:
+            await _abort(context, encode_error(InvalidRequest("the request is not valid protobuf")))
+        getattr(envelope, name).SetInParent()
+        reply = await asyncio.shield(_detached(self._service.answer(account, envelope.SerializeToString())))
+        response = pb.StreamResponse.FromString(reply)
+        if response.HasField("error"):
+            await _abort(context, response.error)
+        return getattr(response, name).SerializeToString()  # type: ignore[no-any-return]
 
-        return grpc.unary_unary_rpc_method_handler(handle)
 
-    names = {field.message_type: field.name for field in pb.StreamRequest.DESCRIPTOR.oneofs[0].fields}
-    methods = {
-        method.name: unary(names[method.input_type])
-        for method in SERVICE.methods
-        if method.input_type in names
-    }
-    methods["Stream"] = grpc.stream_stream_rpc_method_handler(stream)
-    return grpc.method_handlers_generic_handler(SERVICE.full_name, methods)
+def handlers(service: Service) -> Any:
+    return _Handlers(service)
+
+
+async def _refuse(error: errors_pb2.Error, _: Any, context: Any) -> None:
+    await _abort(context, error)
 
 
 async def _abort(context: Any, error: errors_pb2.Error) -> None:

@@ -18,6 +18,7 @@ from gymwire.v1.errors_pb2 import Reason
 from gymwire.wire.status import encode_error
 from gymwire.wire.tensors import to_plain_numbers
 from gymwire_server.front.access import Account, Gate
+from gymwire_server.front.ledger import Backlog, backlogs
 from gymwire_server.front.metrics import Metrics
 from gymwire_server.front.pool import Pool
 from gymwire_server.front.pools import Pools
@@ -67,8 +68,8 @@ class Service:
     def is_empty(self) -> bool:
         return not any(self.gate.server.used.values())
 
-    async def answer(self, account: Account, raw: bytes) -> bytes:
-        """Takes an encoded `StreamRequest` and gives an encoded `StreamResponse`. Must not be cancelled."""
+    async def answer(self, account: Account, raw: bytes, unread: tuple[Backlog, ...] = ()) -> bytes:
+        """Turns an encoded `StreamRequest` into a `StreamResponse`. Needs its own task, never cancelled."""
         arrived = perf_counter()
         try:
             envelope = pb.StreamRequest.FromString(raw)
@@ -81,7 +82,7 @@ class Service:
             if envelope.release:
                 self._store.delete(account, envelope.release)
             if name in _NUMBERED:
-                body = await self._once(account, name, getattr(envelope, name), raw)
+                body = await self._once(account, name, getattr(envelope, name), raw, unread)
             elif name is None:
                 raise InvalidRequest("the request has no operation that this server knows")
             else:
@@ -105,12 +106,17 @@ class Service:
         self.metrics.failed(Reason.Name(message.reason))
         return pb.StreamResponse(error=message).SerializeToString()
 
-    async def _once(self, account: Account, name: str, request: Any, raw: bytes) -> bytes:
+    async def _once(
+        self, account: Account, name: str, request: Any, raw: bytes, unread: tuple[Backlog, ...]
+    ) -> bytes:
         holder, order = self.pools.find(account, request.pool_id), request.order
         with holder.lease:
             if (earlier := holder.ledger.find(order)) is not None:
                 return await asyncio.shield(earlier)
             reply = holder.ledger.enter(sequence := order.sequence)
+            # A seat's request may carry the other seats' moves, which must not fail for its sake.
+            if type(holder) is Pool:
+                backlogs.set((*unread, holder.ledger.backlog) if sequence else unread)
             try:
                 body = await self._operate(holder, name, request, raw)
             except Exception as error:

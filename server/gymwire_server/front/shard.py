@@ -9,10 +9,11 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from gymwire.errors import AtCapacity, EnvError, GymwireError, SlotFailure, Unavailable, UnknownPool
+from gymwire.errors import AtCapacity, GymwireError, SlotFailure, Unavailable, UnknownPool
 from gymwire.v1.errors_pb2 import Error
 from gymwire.v1.service_pb2 import StreamRequest
 from gymwire.wire.status import CRASHED, LOST, TIMED_OUT, decode_error, encode_error, slot_error
+from gymwire_server.front.ledger import refuse_if_backlogged
 from gymwire_server.front.process import Answer, Death, WorkerProcess
 from gymwire_server.front.workers import Workers
 from gymwire_server.jobs import Outcome, ShardPlan, Task
@@ -48,7 +49,7 @@ class Shard:
             self._move()
             answer = await self._worker.submit("open", self._number, self.plan)
             if isinstance(answer, Outcome):
-                self._is_open = not answer.refusal
+                self._is_open = not (answer.refusal or self._closed)
                 return body_of(answer)  # type: ignore[no-any-return]
             if answer.guilty:
                 crashes += 1
@@ -88,6 +89,7 @@ class Shard:
 
     def begin(self, verb: str, task: Task) -> asyncio.Future[Answer] | None:
         """Starts a task at once, if the shard is in good health. Pass the result to `finish`."""
+        refuse_if_backlogged()
         if self._is_open and self._worker.death is None:
             return self._worker.submit(verb, self._number, tuple(task))
         return None
@@ -100,7 +102,7 @@ class Shard:
             try:
                 task, answer = await self._retry(verb, task, answer)  # type: ignore[arg-type]
             except GymwireError as error:
-                return Outcome(refusal=encode_error(error).SerializeToString())
+                return Outcome(refusal=encode_error(self._abandon(error)).SerializeToString())
         if verb == "run" and not answer.refusal:
             self.wary = answer.wary
             self._touched |= journaled
@@ -109,6 +111,20 @@ class Shard:
             elif journaled and self._journal is not None:
                 self._journal.append((tuple(task), answer.digest))
         return answer
+
+    def _abandon(self, error: GymwireError) -> GymwireError:
+        """The request has run on the other shards, so this one must never come back a step behind."""
+        if self._closed:
+            return error
+        self._lose(f"it could not be rebuilt: {error}")
+        return slot_error([SlotFailure(slot, LOST, self.plan.lost) for slot in self.plan.slots])
+
+    def _lose(self, cause: str) -> None:
+        log.warning("slots of %s are lost: %s", self.plan.recipe.id, cause)
+        self.plan = dataclasses.replace(self.plan, lost=cause)
+        self._checkpoint, self._journal = b"", [] if self.plan.recovery else None
+        self._is_open = self._touched = False
+        self._workers.metrics.recoveries.labels("lost").inc()
 
     async def _retry(self, verb: str, task: Task, death: Death | None) -> tuple[Task, Outcome]:
         crashes = 0
@@ -130,7 +146,10 @@ class Shard:
         envelope = StreamRequest.FromString(task.request)
         asked: Sequence[int] = getattr(getattr(envelope, envelope.WhichOneof("request")), "slots", ())
         own = [slot for slot in asked if slot in self.plan.slots] or self.plan.slots
-        if death.slot in own and len(task.skip) < _MAX_CULPRITS and not self.plan.recipe.batched:
+        whole = self.plan.recipe.batched or self.plan.recipe.native_vector
+        if len(own) == 1 and not task.skip:
+            return (_failure(own[0], death),)
+        if death.slot in own and len(task.skip) < _MAX_CULPRITS and not whole:
             return (*task.skip, _failure(death.slot, death))
         known = {failure.slot for failure in task.skip}
         return (
@@ -146,7 +165,7 @@ class Shard:
         )
         crashes = 0
         for _ in range(_MAX_ATTEMPTS * (not problem)):
-            await self._reopen(cause)
+            await self.open()
             self._is_open = False
             if not isinstance(verdict := await self._replay(), Death):
                 problem = verdict
@@ -155,20 +174,14 @@ class Shard:
             problem = f"replaying it failed: {verdict.cause}"
             if verdict.guilty and self._blame(verdict, crashes - 1):
                 break
+        if self._closed:
+            raise UnknownPool("the pool is closed")
         if problem:
-            log.warning("slots of %s are lost: %s, and %s", self.plan.recipe.id, cause, problem)
-            self.plan = dataclasses.replace(self.plan, lost=f"{cause}, and {problem}")
-            self._checkpoint, self._journal, self._touched = b"", [] if self.plan.recovery else None, False
-            await self._reopen(cause)
-        self._is_open = True
-        self._workers.metrics.recoveries.labels("lost" if problem else "exact").inc()
-
-    async def _reopen(self, cause: str) -> None:
-        try:
+            self._lose(f"{cause}, and {problem}")
             await self.open()
-        except EnvError as error:
-            failures = [SlotFailure(slot, LOST, f"{cause}, and then {error}") for slot in self.plan.slots]
-            raise slot_error(failures) from None
+        else:
+            self._is_open = True
+            self._workers.metrics.recoveries.labels("exact").inc()
 
     async def _replay(self) -> str | Death:
         """Says what went wrong, if anything did."""
@@ -197,7 +210,9 @@ class Shard:
         self._closed, self._is_open = True, False
         self._checkpoint, self._journal = b"", None
         try:
-            await self._worker.submit("close", self._number)
+            answer = await self._worker.submit("close", self._number)
+            if isinstance(answer, Death) and answer.guilty:
+                self._workers.suspect(self.plan.recipe)
         finally:
             self._workers.release(self._worker, len(self.plan.slots))
 

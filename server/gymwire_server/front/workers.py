@@ -20,6 +20,8 @@ from gymwire_server.settings import Settings, SettingsError
 from gymwire_server.signing import Signer
 
 _MAX_SUSPECTS = 4096
+# For each shared worker, the replacements that may start before a request needs one.
+_MAX_UNASKED_RESTARTS = 3
 
 
 def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
@@ -41,6 +43,7 @@ class Workers:
         self._private: set[WorkerProcess] = set()
         self._suspects: OrderedDict[bytes, None] = OrderedDict()
         self._stopping = False
+        self._unasked_restarts = 0
 
     async def start(self) -> None:
         self._shared = [self._spawn() for _ in range(self.count)]
@@ -69,13 +72,16 @@ class Workers:
         self._private.discard(worker)
         if why:
             self.metrics.restarts.labels(why).inc()
-        # One that could not even start is tried again only when a request needs it.
-        if worker in self._shared and not worker.ready.result():
+        # One that could not even start, or keeps dying by itself, waits until a request needs it.
+        looping = self._unasked_restarts >= _MAX_UNASKED_RESTARTS * self.count
+        if worker in self._shared and not (worker.ready.result() or looping):
+            self._unasked_restarts += 1
             with suppress(Unavailable):
                 self._shared[self._shared.index(worker)] = self._spawn()
 
     def shared(self, count: int = 1) -> list[WorkerProcess]:
         """The least loaded shared workers, taken in turn."""
+        self._unasked_restarts = 0
         self._shared = [self._spawn() if worker.death else worker for worker in self._shared]
         ranked = sorted(self._shared, key=lambda worker: worker.slots)
         return [ranked[index % len(ranked)] for index in range(count)]

@@ -7,9 +7,9 @@ import pickle
 import select
 import socket
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
-from gymwire.errors import GymwireError, InvalidRequest
+from gymwire.errors import GymwireError, InvalidRequest, UnknownPool
 from gymwire.wire.status import encode_error, slot_error
 from gymwire_server.jobs import HEADER, IMPORTING, Outcome, Recipe, ShardPlan, Task, frame
 from gymwire_server.worker import catalog
@@ -50,23 +50,30 @@ class Pipe:
         return message
 
 
+class _Job(NamedTuple):
+    ticket: int
+    shard: int
+    work: Work[Outcome]
+
+
 class Worker:
     def __init__(self, pipe: Pipe, context: Context) -> None:
         self._pipe, self._context = pipe, context
         self._shards: dict[int, Shard] = {}
+        self._waiting: deque[_Job] = deque()
 
     def serve(self) -> None:
         """The front sends a shard one job at a time, so jobs can take turns in any order."""
-        waiting: deque[tuple[int, Work[Outcome]]] = deque()
+        waiting = self._waiting
         while True:
             if not waiting or self._pipe.has_news():
                 ticket, verb, shard, argument = self._pipe.receive()
-                waiting.append((ticket, self._start(verb, shard, argument)))
-            ticket, work = waiting.popleft()
-            if (outcome := self._advance(ticket, work)) is None:
-                waiting.append((ticket, work))
+                waiting.append(_Job(ticket, shard, self._start(verb, shard, argument)))
+            job = waiting.popleft()
+            if (outcome := self._advance(job.ticket, job.work)) is None:
+                waiting.append(job)
             else:
-                self._pipe.send((ticket, *outcome))
+                self._pipe.send((job.ticket, *outcome))
 
     def _advance(self, ticket: int, work: Work[Outcome]) -> Outcome | None:
         self._context.pulse.begin(ticket)
@@ -78,12 +85,15 @@ class Worker:
             return Outcome(refusal=encode_error(error).SerializeToString())
         except (Exception, SystemExit) as error:
             log.debug("a job raised", exc_info=True)
-            return Outcome(refusal=encode_error(slot_error([failure_of(0, error)])).SerializeToString())
+            failure = failure_of(max(0, self._context.pulse.slot), error)
+            return Outcome(refusal=encode_error(slot_error([failure])).SerializeToString())
         finally:
             self._context.pulse.end()
         return None
 
     def _start(self, verb: str, shard: int, argument: Any) -> Work[Outcome]:
+        if shard and shard not in self._shards and verb not in ("open", "close"):
+            return _refuse_closed()
         if verb == "run":
             return self._shards[shard].run(Task(*argument))
         if verb in ("check", "check_form"):
@@ -127,5 +137,15 @@ class Worker:
 
     def _close(self, number: int, _: None) -> Work[Outcome]:
         if (shard := self._shards.pop(number, None)) is not None:
+            # Work that was under way must not go on in closed environments.
+            for index, job in enumerate(list(self._waiting)):
+                if job.shard == number:
+                    job.work.close()
+                    self._waiting[index] = job._replace(work=_refuse_closed())
             yield from shard.host.close()
         return Outcome()
+
+
+def _refuse_closed() -> Work[Outcome]:
+    yield
+    raise UnknownPool("the pool is closed")

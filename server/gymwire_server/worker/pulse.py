@@ -20,6 +20,10 @@ class Pulse:
         self._beats = 0
         self._slice_end = 0.0
 
+    @property
+    def slot(self) -> int:
+        return self._cells[SLOT]
+
     def begin(self, ticket: int) -> None:
         self._cells[TICKET] = ticket
         self._slice_end = perf_counter() + _SLICE_SECONDS
