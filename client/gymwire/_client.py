@@ -33,6 +33,7 @@ from gymwire.v1 import service_pb2 as pb
 
 P = ParamSpec("P")
 T = TypeVar("T")
+R = TypeVar("R", bound=Remote)
 Address = str | Sequence[str] | None
 TlsOption = Tls | FilePath | bool | None
 DEFAULT_TIMEOUT = 10.0
@@ -120,7 +121,7 @@ class AsyncClient:
         """
         return await self._open(
             AsyncEnv, _one(env_pb.KIND_SINGLE_AGENT), env_id, kwargs, env_kwargs, wrappers, pool
-        )  # type: ignore[no-any-return]
+        )
 
     async def make_vec(
         self,
@@ -138,9 +139,7 @@ class AsyncClient:
         """Makes a pool that behaves as `SyncVectorEnv`, or with "vector_entry_point" as the id's own vector class."""
         request = _many(env_pb.KIND_SINGLE_AGENT, num_envs, autoreset_mode)
         request.spec.native_vector = is_native(vectorization_mode)
-        made: AsyncVectorEnv = await self._open(
-            AsyncVectorEnv, request, env_id, kwargs, env_kwargs, wrappers, pool
-        )
+        made = await self._open(AsyncVectorEnv, request, env_id, kwargs, env_kwargs, wrappers, pool)
         if request.autoreset != env_pb.AUTORESET_NEXT_STEP and made.metadata.get(
             "autoreset_mode"
         ) != AutoresetMode(autoreset_mode):
@@ -163,7 +162,7 @@ class AsyncClient:
         """Makes one PettingZoo game whose agents act at once."""
         return await self._open(
             AsyncParallelEnv, _one(env_pb.KIND_PARALLEL), env_id, kwargs, env_kwargs, wrappers, pool
-        )  # type: ignore[no-any-return]
+        )
 
     async def make_aec(
         self,
@@ -178,7 +177,7 @@ class AsyncClient:
         """Makes one PettingZoo game whose agents take turns."""
         return await self._open(
             AsyncAECEnv, _one(env_pb.KIND_TURN_BASED), env_id, kwargs, env_kwargs, wrappers, pool
-        )  # type: ignore[no-any-return]
+        )
 
     async def make_parallel_vec(
         self,
@@ -194,18 +193,18 @@ class AsyncClient:
     ) -> AsyncParallelVectorEnv:
         """Makes a pool of parallel games, which gives a batch for each agent and resets finished games."""
         request = _many(env_pb.KIND_PARALLEL, num_envs, autoreset_mode)
-        return await self._open(AsyncParallelVectorEnv, request, env_id, kwargs, env_kwargs, wrappers, pool)  # type: ignore[no-any-return]
+        return await self._open(AsyncParallelVectorEnv, request, env_id, kwargs, env_kwargs, wrappers, pool)
 
     async def _open(
         self,
-        kind: type[Remote],
+        kind: type[R],
         request: pb.CreatePoolRequest,
         env_id: Any,
         arguments: dict[str, Any],
         env_kwargs: EnvKwargs | None,
         wrappers: Sequence[Wrapper] | None,
         options: PoolOptions | None,
-    ) -> Any:
+    ) -> R:
         options, access = options or PoolOptions(), self._access
         if not isinstance(options, PoolOptions):
             raise InvalidRequest(f"pool must be a PoolOptions, but is {options!r}")
@@ -328,7 +327,7 @@ class Client:
     make_parallel = _making(AsyncClient.make_parallel, blocking.RemoteParallelEnv)
     make_aec = _making(AsyncClient.make_aec, blocking.RemoteAECEnv)
     make_parallel_vec = _making(AsyncClient.make_parallel_vec, blocking.RemoteParallelVectorEnv)
-    attach: Callable[[Any, str], Any] = _making(AsyncClient.attach, object)
+    attach = _making(AsyncClient.attach, object)
     list_environments = blocking.blocking(AsyncClient.list_environments)
     close = blocking.blocking(AsyncClient.close)
 

@@ -199,7 +199,7 @@ def _pickled(definition: Any, code: Any, name: str) -> bytes:
         with suppress(ValueError):
             cloudpickle.register_pickle_by_value(sys.modules[module_name])
     try:
-        return cloudpickle.dumps(definition)  # type: ignore[no-any-return]
+        return bytes(cloudpickle.dumps(definition))
     except Exception as error:
         raise InvalidRequest(f"{name} cannot be sent to the embedded server: {error}") from error
 
@@ -232,7 +232,7 @@ def local_server(address: str) -> Server | None:
 
 def _forget_all() -> None:
     """A forked child starts its own server, and must not keep its parent's alive."""
-    global _implicit, _guard  # noqa: PLW0603
+    global _implicit, _guard
     _implicit, _guard = None, threading.Lock()
     _close_all()
 

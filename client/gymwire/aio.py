@@ -8,18 +8,24 @@ from gymwire._client import DEFAULT_TIMEOUT, Address, AsyncClient, TlsOption
 from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv
 from gymwire._envs.single import AsyncEnv
 from gymwire._envs.vector import AsyncParallelVectorEnv, AsyncVectorEnv
+from gymwire._snapshot import export
 from gymwire.v1.service_pb2 import HeartbeatRequest
 
 __all__ = [
-    *(
-        "AsyncAECEnv",
-        "AsyncClient",
-        "AsyncEnv",
-        "AsyncParallelEnv",
-        "AsyncParallelVectorEnv",
-        "AsyncVectorEnv",
-    ),
-    *("attach", "connect", "export", "make", "make_aec", "make_parallel", "make_parallel_vec", "make_vec"),
+    "AsyncAECEnv",
+    "AsyncClient",
+    "AsyncEnv",
+    "AsyncParallelEnv",
+    "AsyncParallelVectorEnv",
+    "AsyncVectorEnv",
+    "attach",
+    "connect",
+    "export",
+    "make",
+    "make_aec",
+    "make_parallel",
+    "make_parallel_vec",
+    "make_vec",
 ]
 
 

@@ -349,6 +349,10 @@ class Remote:
         raise InvalidRequest("a live environment cannot be pickled: send detach()'s ticket, or a snapshot()")
 
 
+def is_seed_list(seed: Any) -> bool:
+    return isinstance(seed, list | tuple | range) or (isinstance(seed, np.ndarray) and seed.ndim > 0)
+
+
 def checked_seeds(seeds: Any) -> list[int | None]:
     try:
         checked = [None if seed is None else operator.index(seed) for seed in seeds]
@@ -366,7 +370,7 @@ def _fill_seeds(message: Any, seed: Any, slots: Slots, size: int, positions: sli
     if seed is None:
         return
     addressed = range(size) if slots is None else slots
-    if isinstance(seed, list | tuple | range | np.ndarray) and np.ndim(seed):
+    if is_seed_list(seed):
         if len(seed) != len(addressed):
             raise InvalidRequest(f"expected {len(addressed)} seeds, one for each slot, but got {len(seed)}")
         ENCODER.values(message.seeds, checked_seeds(seed)[positions])

@@ -106,7 +106,7 @@ class _OneSlot(_Facade):
             self.set_attr(name, value)
 
 
-class RemoteEnv(_OneSlot, gymnasium.Env[Any, Any]):  # type: ignore[misc]
+class RemoteEnv(_OneSlot, gymnasium.Env[Any, Any]):
     """A Gymnasium environment that runs on a server."""
 
     _COPIED = (*_Facade._COPIED, "observation_space", "action_space")
@@ -150,7 +150,7 @@ class _ManySlots(_Facade):
         return bool(self._twin._pool.closed)
 
 
-class RemoteVectorEnv(_ManySlots, VectorEnv[Any, Any, Any]):  # type: ignore[misc]
+class RemoteVectorEnv(_ManySlots, VectorEnv[Any, Any, Any]):  # type: ignore[misc, override]
     """A Gymnasium vector environment whose slots run on one or more servers."""
 
     _COPIED = (
@@ -197,14 +197,14 @@ class _OneGame(_OneSlot):
         return super().__getattr__(name)
 
 
-class RemoteParallelEnv(_OneGame, ParallelEnv):  # type: ignore[misc, type-arg]
+class RemoteParallelEnv(_OneGame, ParallelEnv[Any, Any, Any]):
     """A PettingZoo parallel environment that runs on a server, or a seat in one."""
 
-    def step(self, actions: dict[Any, Any]) -> Any:  # type: ignore[override]
+    def step(self, actions: dict[Any, Any]) -> Any:
         return finish(self._twin.step(actions))
 
 
-class RemoteAECEnv(_OneGame, AECEnv):  # type: ignore[misc, type-arg]
+class RemoteAECEnv(_OneGame, AECEnv[Any, Any, Any]):
     """A PettingZoo turn-based environment that runs on a server, or a seat in one."""
 
     observe = blocking(AsyncAECEnv.observe)

@@ -85,6 +85,7 @@ class OneGame(Roster, OneSlot):
         super().__init__(pool, blueprint)
         self._game = Game([])
         self._message = env_pb.Game()
+        self._has_seats = False
 
     @property
     def agents(self) -> list[Any]:
@@ -129,6 +130,7 @@ class OneGame(Roster, OneSlot):
             seat, part = call.result().seat, self._pool.parts[0]
             # Others now move the game, and their tickets name this server.
             part.journal = part.recipe = None
+            self._has_seats = True
         return self._ticket([(part.link, seat.id, None)])
 
 
@@ -193,7 +195,7 @@ class AsyncAECEnv(OneGame):
 
     async def observe(self, agent: Any) -> Any:
         """What an agent sees. For the agent in turn this costs no request."""
-        if agent in self._game.observations:
+        if agent in self._game.observations and not self._has_seats:
             return self._own_observation()
         return await self.call("observe", self._known(agent))
 

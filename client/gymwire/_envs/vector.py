@@ -12,7 +12,17 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from gymwire._envs.base import Blueprint, Keep, Remote, Seed, Slots, Snapshots, checked_seeds, in_order
+from gymwire._envs.base import (
+    Blueprint,
+    Keep,
+    Remote,
+    Seed,
+    Slots,
+    Snapshots,
+    checked_seeds,
+    in_order,
+    is_seed_list,
+)
 from gymwire._envs.games import Roster, write_agent_actions
 from gymwire._options import AUTORESET
 from gymwire._remote.link import Call
@@ -71,7 +81,7 @@ class ManySlots(Remote):
         if isinstance(options, dict) and "reset_mask" in options and not self._description.indivisible:
             options = dict(options)
             slots = self._masked(options.pop("reset_mask"))
-            if np.ndim(seed) and len(seeds := checked_seeds(seed)) == self.num_envs:
+            if is_seed_list(seed) and len(seeds := checked_seeds(seed)) == self.num_envs:
                 seed = [seeds[slot] for slot in slots]
         return self._started(await self._reset(slots, seed, options), slots)
 
@@ -224,7 +234,7 @@ class ManySlots(Remote):
             order = sorted(range(len(slots)), key=slots.__getitem__)
             if len(snapshot) == len(slots):
                 snapshot = joined(map(list(snapshot).__getitem__, order))
-            if np.ndim(seed) and len(seeds := checked_seeds(seed)) == len(slots):
+            if is_seed_list(seed) and len(seeds := checked_seeds(seed)) == len(slots):
                 seed = [seeds[row] for row in order]
         slots = slots and sorted(slots)
         return self._started(await self._restore(slots, snapshot, seed), slots)
@@ -337,20 +347,18 @@ class AsyncParallelVectorEnv(ManySlots, Roster):
                 f"the actions must be a dict from agent to batch, but are a {type(actions).__name__}"
             )
         for agent in dict.fromkeys([*map(self._known, actions), *self.alive]):
-            space, rows = self.action_spaces[agent], np.flatnonzero(self.alive[agent][slots])
-            if agent in actions:
-                check_batch(space, actions[agent], len(slots), str, values=False)
-                own = take_rows(space, actions[agent], rows)
-                check_batch(
-                    space,
-                    own,
-                    len(rows),
-                    lambda row: f"the action of agent {agent!r} in slot {slots[rows[row]]}",
-                )  # noqa: B023
-            elif len(rows):
-                raise InvalidRequest(
-                    f"no action for agent {agent!r}, which is alive in slot {slots[rows[0]]}"
-                )
+            self._check_agent(agent, actions, slots)
+
+    def _check_agent(self, agent: Any, actions: Mapping[Any, Any], slots: Sequence[int]) -> None:
+        space, rows = self.action_spaces[agent], np.flatnonzero(self.alive[agent][slots])
+        if agent in actions:
+            check_batch(space, actions[agent], len(slots), str, values=False)
+            own = take_rows(space, actions[agent], rows)
+            check_batch(
+                space, own, len(rows), lambda row: f"the action of {agent!r} in slot {slots[rows[row]]}"
+            )
+        elif len(rows):
+            raise InvalidRequest(f"no action for agent {agent!r}, which is alive in slot {slots[rows[0]]}")
 
     def _take_actions(self, actions: Any, rows: Any) -> Any:
         return {agent: take_rows(self.action_spaces[agent], batch, rows) for agent, batch in actions.items()}

@@ -19,9 +19,9 @@ Namer = Callable[[int], str]
 
 def check_action(space: AnySpace, action: Any, name: str) -> None:
     """Raises `InvalidRequest` unless the action has the space's form and discrete ranges."""
-    if type(action) in (int, np.int64) and type(space) is spaces.Discrete:
-        if int(space.start) <= action < int(space.start) + int(space.n):
-            return
+    plain = type(space) is spaces.Discrete and type(action) in (int, np.int64)
+    if plain and 0 <= int(action) - int(space.start) < int(space.n):  # type: ignore[attr-defined]
+        return
     if isinstance(space, ARRAY_SPACES):
         _check_rows(space, _as_array(action, name)[None], lambda _: name)
     elif isinstance(space, spaces.Dict | spaces.Tuple):
@@ -88,7 +88,7 @@ def _batched_key_order(space: spaces.Dict) -> list[Any]:
         return list(space.spaces)
 
 
-def _parts(space: spaces.Dict | spaces.Tuple, action: Any, name: str) -> list[tuple[Any, AnySpace]]:
+def _parts(space: Any, action: Any, name: str) -> list[tuple[Any, AnySpace]]:
     if isinstance(space, spaces.Dict):
         if not isinstance(action, dict) or action.keys() != space.spaces.keys():
             got = (

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import concatenate, create_empty_array
+from gymnasium.vector.utils import concatenate
 
 from gymwire.v1 import environments_pb2 as pb
 from gymwire.v1.values_pb2 import Tensor, Value
@@ -17,9 +17,11 @@ from gymwire.wire.spaces import ARRAY_SPACES, AnySpace
 from gymwire.wire.tensors import DTYPES, Array, decode_tensor, encode_tensor
 from gymwire.wire.values import ENCODER, Encoder, decode
 
+_ABSENT = object()
 
-def stack(space: AnySpace, samples: Sequence[Any]) -> Any:
-    """A batch of samples, cast as `SyncVectorEnv` casts them. A None gives a row of zeros."""
+
+def stack(space: AnySpace, samples: Sequence[Any], absent: Any = None) -> Any:
+    """A batch of samples, cast as `SyncVectorEnv` casts them. An `absent` one gives a row of zeros."""
     if isinstance(space, ARRAY_SPACES):
         try:
             batch = np.array(samples)
@@ -28,17 +30,17 @@ def stack(space: AnySpace, samples: Sequence[Any]) -> Any:
         except ValueError:
             pass
         zero = np.zeros(space.shape or (), space.dtype)
-        filled = [zero if sample is None else sample for sample in samples]
-        return concatenate(space, filled, create_empty_array(space, len(samples)))
+        filled = [zero if sample is absent else sample for sample in samples]
+        return concatenate(space, filled, np.empty((len(samples), *zero.shape), space.dtype))
+
+    def part(key: Any, subspace: AnySpace) -> Any:
+        return stack(subspace, [_ABSENT if sample is absent else sample[key] for sample in samples], _ABSENT)
+
     if isinstance(space, spaces.Dict):
-        return {key: stack(part, _pick(samples, key)) for key, part in space.spaces.items()}
+        return {key: part(key, subspace) for key, subspace in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(stack(part, _pick(samples, index)) for index, part in enumerate(space.spaces))
-    return list(samples)
-
-
-def _pick(samples: Sequence[Any], key: Any) -> list[Any]:
-    return [None if sample is None else sample[key] for sample in samples]
+        return tuple(part(index, subspace) for index, subspace in enumerate(space.spaces))
+    return [None if sample is absent else sample for sample in samples]
 
 
 def set_slots(batch: pb.Batch, slots: Sequence[int]) -> None:

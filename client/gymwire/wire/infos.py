@@ -71,7 +71,7 @@ def encode_vector_infos(columns: Any, infos: dict[Any, Any], encoder: Encoder) -
     """Writes infos that are in Gymnasium's vector form, with a `_key` mask beside each key."""
     for key, values in infos.items():
         mask = infos.get(f"_{key}")
-        if mask is None or not (everywhere := mask.all()) and not mask.any():
+        if mask is None or (not (everywhere := mask.all()) and not mask.any()):
             continue
         column = columns.add()
         encoder.info_key(column.key, key)

@@ -219,10 +219,10 @@ def _describe(space: AnySpace) -> str:
     return re.sub(r" at 0x[0-9a-f]+", "", repr(space))
 
 
-def subspace(space: AnySpace, key: Any) -> AnySpace:
+def subspace(space: Any, key: Any) -> Any:
     """Follows one step of the path that `SpaceCodec` gives a stand-in."""
     if isinstance(space, spaces.Sequence):
         return space.feature_space
     if isinstance(space, spaces.Graph):
-        return (space.node_space, space.edge_space)[key]  # type: ignore[no-any-return]
-    return space.spaces[key]  # type: ignore[attr-defined, no-any-return]
+        return (space.node_space, space.edge_space)[key]
+    return space.spaces[key]

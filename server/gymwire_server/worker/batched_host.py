@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any
@@ -46,6 +47,8 @@ class BatchedHost:
         self.blueprint.origin.method = METHODS["clone_state"]
         # PHASE_FAILED or PHASE_LOST for a slot that is so, which the batch itself knows nothing of.
         self._marks = np.full(len(plan.slots), pb.PHASE_LOST if plan.lost else 0, np.uint8)
+        self._extras: dict[int, dict[str, Any]] = {}
+        """By row: attributes that a client has added, which the dynamics never read."""
 
     def build(self) -> Work[None]:
         plan, arguments = self.plan, dict(self.blueprint.arguments)
@@ -178,30 +181,33 @@ class BatchedHost:
         env, driver = self.env(row), self.blueprint.driver
         if verb == pb.Operation.VERB_RENDER:
             return env.render()
-        if verb == pb.Operation.VERB_SET:
-            name, value = arguments
-            if name not in self._batch.fields:
-                # Slots share all else, and a snapshot would not hold the change.
-                raise InvalidRequest(
-                    f"{name!r} is not part of a slot's state in {self.plan.recipe.id}, so it cannot be set"
-                )
-            return driver.set(env, name, value)
-        found = member(driver, env, arguments[0])
-        return read_member(found) if verb == pb.Operation.VERB_GET else call_member(found, *arguments[1:])
+        name, extras = arguments[0], self._extras.get(row, {})
+        if verb != pb.Operation.VERB_SET:
+            found = extras[name] if name in extras else member(driver, env, name)
+            return read_member(found) if verb == pb.Operation.VERB_GET else call_member(found, *arguments[1:])
+        if name in self._batch.fields and hasattr(env, name):
+            return driver.set(env, name, arguments[1])
+        if hasattr(env, name):
+            raise InvalidRequest(f"{name!r} is fixed when {self.plan.recipe.id} is made, so it cannot be set")
+        self._extras[row] = extras | {name: arguments[1]}
+        return None
 
     def save(self, rows: Rows, snapshot: pb.Snapshot) -> Work[None]:
         yield from self._context.pulse.enter(self.plan.slots.start)
         block = snapshot.blocks.add(origin=self.blueprint.origin, count=len(rows))
         columns = {**self._batch.get_state(self._index(rows)), "mark": self._marks[self._where(rows)]}
+        if self._extras:
+            columns["extras"] = np.fromiter((self._extras.get(row, {}) for row in rows), object)
         ENCODER.value(block.columns, columns)
 
     def stage(self, rows: Rows, blocks: Sequence[pb.Block], seeds: Sequence[Any]) -> Work[Callable[[], None]]:
-        parts = []
+        parts, extras = [], list[Any]()
         for block in blocks:
             yield from self._context.pulse.enter(self.plan.slots.start)
             self.blueprint.check_fit(block.origin)
             columns = read_columns(block, self._context.settings.max_decompressed_bytes)
             marks = columns.pop("mark", None)
+            extras.extend(columns.pop("extras", [{}] * block.count))
             try:
                 self._batch.check_state(columns, block.count)
                 if (
@@ -210,6 +216,8 @@ class BatchedHost:
                     or not set(marks.tolist()) <= {0, pb.PHASE_FAILED, pb.PHASE_LOST}
                 ):
                     raise ValueError("its marks are invalid")
+                if not all(isinstance(own, dict) for own in extras[-block.count :]):
+                    raise ValueError("its added attributes are invalid")
             except ValueError as error:
                 raise SnapshotError(f"the snapshot is altered: {error}") from None
             parts.append(columns | {"mark": marks})
@@ -224,6 +232,9 @@ class BatchedHost:
             # A state of one row broadcasts to all.
             self._marks[self._where(rows)] = state.pop("mark")
             self._batch.set_state(self._index(rows), state)
+            if self._extras or any(extras):
+                restored = self._extras | dict(zip(rows, itertools.cycle(extras)))
+                self._extras = {row: own for row, own in restored.items() if own}
             if seeded:
                 self._batch.reseed_slots(np.array([row for row, _ in seeded]), [seed for _, seed in seeded])
 

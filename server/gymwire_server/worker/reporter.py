@@ -18,7 +18,9 @@ from gymwire_server.worker.describe import describe_agent
 from gymwire_server.worker.digest import Hasher, feed
 from gymwire_server.worker.host import Host, Report, failure_of
 
-_NOTHING = Timestep(None, None, None, None, {})
+# Not None, which an environment may return by mistake, and which must then not pass for zeros.
+_UNSEEN = object()
+_NOTHING = Timestep(_UNSEEN, None, None, None, {})
 
 
 class Reporter:
@@ -85,7 +87,7 @@ class Reporter:
             for columns in results.values():
                 _feed_columns(hasher, columns)
         elif plan.recipe.native_vector:
-            self._write_native(batch.columns, results[0] or _NOTHING, hasher)
+            self._write_native(batch.columns, results[0] or _NOTHING._replace(observation=None), hasher)
         elif plan.recipe.kind == pb.KIND_SINGLE_AGENT:
             self._write_timesteps(batch.columns, self._space, results, hasher)
         else:
@@ -110,7 +112,7 @@ class Reporter:
 
     def _write_native(self, message: pb.Columns, result: Any, hasher: Hasher) -> None:
         outcome = () if result.reward is None else map(np.asarray, result[1:4])
-        self._write_columns(message, Columns(result.observation, *outcome), hasher)  # type: ignore[arg-type]
+        self._write_columns(message, Columns(result.observation, *outcome), hasher)
         self.encoder.info(message.native_infos, result.info)
 
     def _write_timesteps(
@@ -119,7 +121,7 @@ class Reporter:
         observations, rewards, terminated, truncated, infos = zip(
             *[r or _NOTHING for r in results], strict=True
         )
-        columns = Columns(stack(space, observations))
+        columns = Columns(stack(space, observations, _UNSEEN))
         if terminated[0] is not None:
             count = len(results)
             columns.rewards = np.fromiter(rewards, np.float64, count)
@@ -133,7 +135,7 @@ class Reporter:
         for agent, space in self._agents.items():
             timesteps = [
                 Timestep(
-                    game.observations.get(agent),
+                    game.observations.get(agent, _UNSEEN),
                     game.rewards.get(agent, idle[0]),
                     game.terminations.get(agent, idle[1]),
                     game.truncations.get(agent, idle[2]),

@@ -57,7 +57,7 @@ class Shard:
         self._spacing = Spacing(min_operations=256, min_seconds=1.0)
         self._journaled = plan.recovery
         self._has_checkpoint = self._must_checkpoint = False
-        self._blocked: list[int] = [PHASE_LOST] * (not plan.truncate_lost) + [PHASE_UNSPECIFIED, PHASE_FAILED]
+        self._blocked = [PHASE_LOST] * (not plan.truncate_lost) + [PHASE_UNSPECIFIED, PHASE_FAILED]
         self._blocked += [PHASE_DONE] * (plan.autoreset == env_pb.AUTORESET_DISABLED)
 
     def build(self) -> Work[None]:
