@@ -146,6 +146,10 @@ def container_of(name: str) -> type | None:
     return origin if origin in (list, dict) else None  # type: ignore[no-any-return]
 
 
+def is_path(name: str) -> bool:
+    return Path in typing.get_args(Settings.model_fields[name].annotation)
+
+
 def load_settings(config: Path | None, environment: Mapping[str, str], flags: Mapping[str, Any]) -> Settings:
     layers: list[tuple[str, Mapping[str, Any]]] = [
         (f"in {config}", _read_file(config) if config else {}),

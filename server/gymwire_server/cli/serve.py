@@ -2,37 +2,120 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
 
 import click
 
-from gymwire_server.settings import Settings, SettingsError, container_of, load_settings, parse_text
+from gymwire_server.cli.options import importable
+
+_METAVARS = {
+    "host": "HOST",
+    "imports": "MODULE",
+    "token": "TOKEN",
+    "snapshot_key": "KEY",
+    "allow_wrappers": "MODULE:CLASS",
+    "log_format": "FORMAT",
+    "log_level": "LEVEL",
+}
+_METAVARS_BY_ENDING = {"port": "PORT", "seconds": "SECONDS", "timeout": "SECONDS", "bytes": "SIZE"}
+
+
+def flag_of(name: str) -> str:
+    return "--import" if name == "imports" else f"--{name.replace('_', '-')}"
+
+
+def default_text(name: str) -> str:
+    """A setting's default as a person would write it; empty if it has none."""
+    from gymwire_server.settings import MIB, Settings
+
+    default = Settings.model_fields[name].default
+    if isinstance(default, list):
+        return ",".join(default)
+    if default is None or isinstance(default, dict):
+        return ""
+    if name.endswith("_bytes") and default % MIB == 0:
+        return f"{default // MIB}MiB"
+    return str(default).lower()
 
 
 def _option(name: str) -> click.Option:
-    field = Settings.model_fields[name]
-    flag = "--import" if name == "imports" else f"--{name.replace('_', '-')}"
+    from gymwire_server.settings import Settings, container_of, is_path
+
+    field, flag, container = Settings.model_fields[name], flag_of(name), container_of(name)
     if field.annotation is bool:
-        return click.Option([flag, name], is_flag=True, default=None, help=field.description)
-    return click.Option([flag, name], multiple=container_of(name) is list, help=field.description)
+        opposite = f"--{flag[5:]}" if flag.startswith("--no-") else f"--no-{flag[2:]}"
+        return click.Option([f"{flag}/{opposite}", name], default=None, help=field.description)
+    by_type = "FILE" if is_path(name) else {list: "PATTERN", dict: "JSON", None: "N"}[container]
+    metavar = _METAVARS.get(name) or _METAVARS_BY_ENDING.get(name.rpartition("_")[2], by_type)
+    notes = ["repeatable"] * (container is list)
+    if default := default_text(name):
+        notes.append(f"default: {default}")
+    text = f"{field.description}  [{'; '.join(notes)}]" if notes else field.description
+    return click.Option([flag, name], multiple=container is list, metavar=metavar, help=text)
 
 
-@click.command(params=[_option(name) for name in Settings.model_fields])
-@click.option("--config", type=click.Path(path_type=Path), envvar="GYMWIRE_CONFIG")
+@functools.cache
+def _setting_options() -> list[click.Parameter]:
+    from gymwire_server.settings import Settings
+
+    return [_option(name) for name in Settings.model_fields]
+
+
+class _Serve(click.Command):
+    """Loads the settings only when this command is chosen."""
+
+    allow_extra_args = True
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        config, *others = super().get_params(ctx)
+        return [config, *_setting_options(), *others]
+
+
+@click.command(cls=_Serve)
+@click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    envvar="GYMWIRE_CONFIG",
+    show_envvar=True,
+    help="A TOML file of settings.",
+)
 def serve(config: Path | None, **given: Any) -> None:
-    """Run a server."""
+    """Run a server.
+
+    It prints "listening on HOST:PORT" when it is ready. Ctrl-C stops it at once, and SIGTERM first
+    lets clients move away.
+
+    Each flag is also a variable and a key of the TOML file: --step-timeout is GYMWIRE_STEP_TIMEOUT
+    and step_timeout. Flags win over variables, and variables over the file. Keep secrets out of
+    flags, which other users of the machine can see.
+
+    \b
+    Examples:
+      gymwire serve --workers 4 --import my_envs
+      GYMWIRE_TOKEN=... gymwire serve --host 0.0.0.0
+      gymwire serve --config gymwire.toml
+    """
+    from gymwire_server.settings import load_settings, parse_text
+
+    if click.get_current_context().args:
+        # Click would repeat them, and they may be the rest of a secret that lacks its quotes.
+        raise click.UsageError(
+            "serve takes only flags: quote a value with spaces, and repeat a flag for a list"
+        )
+    flags: dict[str, Any] = {}
+    for name, value in given.items():
+        if isinstance(value, tuple):
+            if value:
+                flags[name] = [item for text in value for item in parse_text(name, text, flag_of(name))]
+        elif value is not None:
+            flags[name] = parse_text(name, str(value), flag_of(name))
+    settings = load_settings(config, os.environ, flags)
+    settings = settings.model_copy(update={"imports": importable(settings.imports)})
+
     from gymwire_server.front.server import run
 
-    try:
-        flags = {
-            name: list(value) if isinstance(value, tuple) else parse_text(name, str(value), f"--{name}")
-            for name, value in given.items()
-            if value not in (None, ())
-        }
-        run(
-            load_settings(config, os.environ, flags), lambda address, _: click.echo(f"listening on {address}")
-        )
-    except SettingsError as error:
-        raise click.ClickException(str(error)) from None
+    run(settings, lambda address, _: click.echo(f"listening on {address}"))

@@ -1,0 +1,82 @@
+"""Finds where two results differ, in value, type, dtype or key order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+
+from gymwire import Untransferable
+from gymwire_server.cli.terminal import short
+
+
+class Difference(NamedTuple):
+    field: str
+    expected: str
+    found: str
+
+    def __str__(self) -> str:
+        return f"{self.field} is {self.found}, not {self.expected}"
+
+
+def differences(expected: Any, found: Any, field: str) -> Iterator[Difference]:
+    """A subclass in `found` counts as its base, which is how it travels."""
+    if not isinstance(found, type(expected)) or isinstance(found, bool) != isinstance(expected, bool):
+        yield Difference(field, _typed(expected), _typed(found))
+    elif isinstance(expected, Space):
+        if expected != found:
+            yield Difference(field, short(expected), short(found))
+    elif isinstance(expected, Mapping):
+        yield from _mapping_differences(expected, found, field)
+    elif isinstance(expected, list | tuple):
+        if len(expected) != len(found):
+            yield Difference(f"the length of {field}", str(len(expected)), str(len(found)))
+        for index, items in enumerate(zip(expected, found, strict=False)):
+            yield from differences(*items, f"{field}[{index}]")
+    elif isinstance(expected, np.ndarray | np.generic):
+        yield from _array_differences(np.asarray(expected), np.asarray(found), field)
+    elif isinstance(expected, np.random.Generator):
+        yield from differences(expected.bit_generator.state, found.bit_generator.state, field)
+    elif float(found).hex() != expected.hex() if isinstance(expected, float) else found != expected:
+        yield Difference(field, short(expected), short(found))
+
+
+def _typed(value: Any) -> str:
+    return f"the {type(value).__name__} {short(value)}"
+
+
+def _mapping_differences(expected: Mapping[Any, Any], found: Any, field: str) -> Iterator[Difference]:
+    if expected.keys() == found.keys() and list(expected) != list(found):
+        yield Difference(f"the key order of {field}", short(list(expected)), short(list(found)))
+    for key in {**expected, **found}:
+        if key in expected and key in found:
+            yield from differences(expected[key], found[key], f"{field}[{key!r}]")
+        else:
+            sides = (short(side[key]) if key in side else "absent" for side in (expected, found))
+            yield Difference(f"{field}[{key!r}]", *sides)
+
+
+def _array_differences(expected: Any, found: Any, field: str) -> Iterator[Difference]:
+    if (expected.dtype, expected.shape) != (found.dtype, found.shape):
+        yield Difference(field, *(f"{side.dtype} of shape {side.shape}" for side in (expected, found)))
+    elif expected.dtype.char in "OUSgG":
+        # These are not plain bits: long doubles have padding.
+        if expected.dtype.char in "gG":
+            expected, found = expected.astype(str), found.astype(str)
+        yield from differences(expected.tolist(), found.tolist(), field)
+    elif expected.tobytes() != found.tobytes():
+        ours, theirs = (np.frombuffer(side.tobytes(), np.uint8) for side in (expected, found))
+        first = np.unravel_index(int(np.argmax(ours != theirs)) // expected.itemsize, expected.shape)
+        where = f"[{', '.join(map(str, first))}]" if first else ""
+        yield Difference(field + where, str(expected[first]), str(found[first]))
+
+
+def markers(value: Any, field: str) -> Iterator[tuple[str, str]]:
+    """The field and type of each value that could not travel."""
+    if isinstance(value, Untransferable):
+        yield field, value.type_name
+    elif isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from markers(item, f"{field}[{key!r}]")

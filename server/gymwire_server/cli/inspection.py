@@ -1,0 +1,153 @@
+"""`gymwire list`, `describe` and `snapshot`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from gymnasium import spaces
+
+from gymwire import Snapshot
+from gymwire._client import kind_name
+from gymwire._snapshot import method_name
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1.values_pb2 import Space
+from gymwire.wire.spaces import AnySpace, SpaceCodec
+from gymwire.wire.values import DECODER, decode
+from gymwire_server.cli.connection import connected, describe
+from gymwire_server.cli.options import Environment, Servers
+from gymwire_server.cli.terminal import facts, pairs, progress, short, show, show_json, table
+
+
+def list_environments(servers: Servers, containing: str, as_json: bool) -> None:
+    with connected(servers) as client, progress("listing"):
+        listing = client.list_environments(containing)
+    if as_json:
+        show_json([{"id": env_id, "kinds": kinds} for env_id, kinds in listing.items()])
+    elif listing:
+        show(table(["id", "kinds"], [(env_id, ", ".join(kinds)) for env_id, kinds in listing.items()]))
+    else:
+        raise click.ClickException(
+            f"the server has no id that contains {containing!r}"
+            if containing
+            else "the server offers nothing"
+        )
+
+
+def describe_environment(servers: Servers, environment: Environment, as_json: bool) -> None:
+    with connected(servers) as client:
+        found = _described(describe(client, environment, reset=True))
+    if as_json:
+        show_json(found)
+        return
+    rows = {
+        "id": found["id"],
+        "kind": found["kind"],
+        **{name.replace("_", " "): found[name]["text"] for name in found if name.endswith("_space")},
+        "step limit": found.get("max_episode_steps"),
+        "reward threshold": found.get("reward_threshold"),
+        "arguments": pairs(found.get("arguments", {})),
+        "agents": "not known in advance" if found.get("open_roster") else None,
+        "messages go to": found.get("delivery"),
+        "render modes": ", ".join(map(str, found["metadata"].get("render_modes") or [])),
+        "snapshot method": found["snapshot_method"],
+        "because": found["snapshot_reason"],
+        "versions": _versions(found["versions"]),
+    }
+    show(facts(rows))
+    if agents := found.get("agents"):
+        headings = ["agent", "observation space", "action space", "vocabulary"][: 3 + ("delivery" in found)]
+        cells = (
+            (a["agent"], a["observation_space"]["text"], a["action_space"]["text"], a.get("vocabulary_sizes"))
+            for a in agents
+        )
+        show("", table(headings, [row[: len(headings)] for row in cells]))
+
+
+def _described(description: env_pb.Description) -> dict[str, Any]:
+    found: dict[str, Any] = {"id": description.id, "kind": kind_name(description.kind)}
+    for name in ("observation_space", "action_space", "state_space"):
+        if description.HasField(name):  # type: ignore[arg-type]
+            found[name] = _space(getattr(description, name))
+    if description.kind != env_pb.KIND_SINGLE_AGENT:
+        found |= {"agents": list(map(_agent, description.agents)), "open_roster": description.open_roster}
+    if description.HasField("delivery"):
+        delivery = description.delivery
+        found["delivery"] = "broadcast" if delivery.broadcast else DECODER.values(delivery.targets)
+    for name, value in (decode(description.registration) or {}).items():
+        found["arguments" if name == "kwargs" else name] = value
+    return found | {
+        "metadata": decode(description.metadata) or {},
+        "snapshot_method": method_name(description.snapshot_method),
+        "snapshot_reason": description.snapshot_reason,
+        "versions": dict(sorted(description.versions.items())),
+    }
+
+
+def _agent(spec: env_pb.AgentSpec) -> dict[str, Any]:
+    found = {
+        "agent": decode(spec.agent),
+        "observation_space": _space(spec.observation_space),
+        "action_space": _space(spec.action_space),
+    }
+    if spec.HasField("messages"):
+        found["task_sizes"] = list(spec.messages.task_sizes)
+        found["vocabulary_sizes"] = list(spec.messages.vocabulary_sizes)
+        found["received_size"] = spec.messages.received_size
+    return found
+
+
+def _space(message: Space) -> dict[str, Any]:
+    return _space_facts(SpaceCodec(DECODER).decode(message))
+
+
+def _space_facts(space: AnySpace) -> dict[str, Any]:
+    found: dict[str, Any] = {"type": type(space).__name__, "text": short(space, 600)}
+    if space.shape is not None:
+        found |= {"shape": space.shape, "dtype": str(space.dtype)}
+    match space:
+        case spaces.Box():
+            found |= {"low": _bound(space.low), "high": _bound(space.high)}
+        case spaces.Discrete():
+            found |= {"n": space.n, "start": space.start}
+        case spaces.MultiDiscrete():
+            found |= {"n": space.nvec, "start": space.start}
+        case spaces.Dict():
+            found["spaces"] = {key: _space_facts(part) for key, part in space.spaces.items()}
+        case spaces.Tuple() | spaces.OneOf():
+            found["spaces"] = list(map(_space_facts, space.spaces))
+    return found
+
+
+def _bound(values: Any) -> Any:
+    """One number if it is the same everywhere, as for an image."""
+    distinct = np.unique(values)
+    return distinct[0] if len(distinct) == 1 else values
+
+
+def _versions(versions: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items())
+
+
+def describe_snapshot(path: Path, as_json: bool) -> None:
+    snapshot = Snapshot.load(path)
+    found = snapshot.describe() | {"bytes": len(snapshot.to_bytes())}
+    if as_json:
+        show_json(found)
+        return
+    signed = f"opaque: it loads only on a server with the snapshot key {found['key_id']} and these versions"
+    rows = {
+        "environment": found["environment"],
+        "arguments": pairs(found["arguments"]),
+        "wrappers": ", ".join(found["wrappers"]),
+        "slots": found["slots"],
+        "method": found["method"],
+        "operations": f"{found['operations']:,} to replay" if found["operations"] else None,
+        "payload": signed if found["payload"] == "opaque" else "data: it needs no snapshot key",
+        "versions": _versions(found["versions"]),
+        "file": f"{found['bytes']:,} bytes, format version {found['format_version']}",
+    }
+    show(facts(rows))

@@ -1,0 +1,59 @@
+"""How every command ends: a mistake is one line on standard error, and never a traceback."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+import warnings
+from typing import Any, NoReturn
+
+import click
+
+_MAX_LINE = 1500
+
+
+def one_line(text: object) -> str:
+    """As `wire.status.printable`, which a usage error should not have to load NumPy for."""
+    line = " ".join(str(text).split())
+    if len(line) > _MAX_LINE:
+        line = f"{line[: _MAX_LINE // 2]} ... {line[-_MAX_LINE // 2 :]}"
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def _fail(message: object, status: int = 1) -> NoReturn:
+    click.echo(f"error: {one_line(message)}", err=True)
+    sys.exit(status)
+
+
+class Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        warnings.formatwarning = lambda message, *_, **__: f"warning: {one_line(message)}\n"
+        # Unwinding puts the terminal back and frees the pools. A running server sets its own handler.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+        try:
+            sys.exit(super().main(*args, **{"prog_name": self.name, **kwargs, "standalone_mode": False}))
+        except (click.Abort, KeyboardInterrupt):
+            _fail("interrupted", 128 + signal.SIGINT)
+        except click.UsageError as error:
+            command = error.ctx.command_path if error.ctx else self.name
+            _fail(f"{error.format_message().rstrip('.')} (see `{command} --help`)", error.exit_code)
+        except click.ClickException as error:
+            _fail(error.format_message())
+        except OSError as error:
+            # Output that could not be written must not be tried again at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
+        except Exception as error:
+            from gymwire.errors import GymwireError
+            from gymwire_server.settings import SettingsError
+
+            if not isinstance(error, GymwireError | SettingsError):
+                raise
+            _fail(error)

@@ -1,0 +1,124 @@
+"""Output. Text from users and servers is never read as markup, and its control characters are escaped."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+import numpy as np
+from rich import progress as bars
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from gymwire.wire.status import printable
+
+_COLOUR = re.compile(r"(\x1b\[[0-9;]{0,32}m)")
+_LOG_SECONDS = 5
+_UNWRAPPED = 10_000
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def text(value: object, style: str = "") -> Text:
+    return value if isinstance(value, Text) else Text(printable(str(value)), style)
+
+
+def coloured(frame: str) -> Text:
+    """An `ansi` rendering. Its colours stay, for some games show the player by colour alone."""
+    pieces = _COLOUR.split(frame.replace("\r\n", "\n").expandtabs().strip("\n"))
+    return Text.from_ansi("".join(each if odd % 2 else printable(each) for odd, each in enumerate(pieces)))
+
+
+def show(*parts: RenderableType) -> None:
+    """Only a terminal has a width: in a pipe, a row stays on one line."""
+    if out.is_terminal:
+        for part in parts:
+            out.print(part)
+        return
+    wide = Console(markup=False, emoji=False, highlight=False, width=_UNWRAPPED)
+    with wide.capture() as captured:
+        for part in parts:
+            wide.print(part)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()) -> Table:
+    made = Table(box=None, pad_edge=False)
+    for heading in headings:
+        made.add_column(heading, justify="right" if heading in numeric else "left", overflow="fold")
+    for row in rows:
+        made.add_row(*map(text, row))
+    return made
+
+
+def facts(rows: Mapping[str, object]) -> Table:
+    """Names and values. A row with nothing to say is left out."""
+    made = Table.grid(padding=(0, 2))
+    made.add_column(style="bold", no_wrap=True)
+    made.add_column(overflow="fold")
+    for name, value in rows.items():
+        if value is not None and value != "":
+            made.add_row(text(name), text(value))
+    return made
+
+
+def short(value: Any, limit: int = 120) -> str:
+    with np.printoptions(threshold=24, edgeitems=2):
+        return printable(" ".join(repr(value).split()), limit)
+
+
+def pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={short(value)}" for name, value in values.items())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def plain(value: Any) -> Any:
+    """What strict JSON can hold. Infinities and unknown objects become text."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.char not in "gG":
+        return plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return str(value)
+
+
+def show_json(value: Any) -> None:
+    click.echo(json.dumps(plain(value), indent=2))
+
+
+@contextmanager
+def progress(label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+    """A bar on standard error, or in a log a line every few seconds. Gives the function that moves it."""
+    if not err.is_terminal:
+        logged = time.monotonic()
+
+        def log(done: float) -> None:
+            nonlocal logged
+            if total and time.monotonic() - logged > _LOG_SECONDS:
+                logged = time.monotonic()
+                click.echo(f"{printable(label)}: {min(done / total, 1):.0%}", err=True)
+
+        yield log
+        return
+    columns = [bars.SpinnerColumn(), bars.TextColumn("{task.description}", markup=False)]
+    if total:
+        columns += [bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn()]
+    with bars.Progress(
+        *columns, console=err, transient=True, redirect_stdout=False, refresh_per_second=5
+    ) as bar:
+        task = bar.add_task(printable(label), total=total)
+        yield lambda done: bar.update(task, completed=done)
