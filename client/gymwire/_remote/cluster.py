@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from gymwire._remote.link import Access, HungUp, Link
 from gymwire._transport.endpoints import Endpoint
@@ -17,51 +17,87 @@ from gymwire.v1 import service_pb2 as pb
 
 # What must be alike on two servers for a slot to move between them: the snapshot key and the versions.
 Lineage = tuple[tuple[str, str], ...]
-_TRIES = 6
+KEY = "snapshot key"
+_TRIES = 8
 
 
-async def survey(io: Io, access: Access, timeout: float | None = None) -> list[Link]:
-    """A new link to each server that answers. Raises `Unavailable` if none does."""
-    endpoints: list[Endpoint] = []
-    problems: list[str] = []
-    for address in access.addresses:
-        try:
-            endpoints += await io.resolve(address)
-        except OSError as error:
-            problems.append(f"{address}: {describe_failure(error)}")
+async def survey(
+    io: Io,
+    access: Access,
+    timeout: float | None = None,
+    unwanted: Collection[str] = (),
+    silent: Endpoint | None = None,
+) -> list[Link]:
+    """A new link to each server that answers. Raises `Unavailable` if none does.
+
+    Args:
+        unwanted: The ids of servers to look past, where a load balancer has others.
+        silent: An endpoint that has just had its time to answer.
+    """
+    endpoints, problems = await _resolve_all(io, access)
+    timeout = timeout or (access.timeout if len(endpoints) == 1 else access.silence)
+    if silent in endpoints:
+        endpoints.remove(silent)
+        problems.append(f"{silent}: it does not answer")
+    opened: list[Link] = []
     links: dict[str, Link] = {}
     denial = None
-    timeout = timeout or (access.timeout if len(endpoints) == 1 else access.silence)
-    for endpoint in dict.fromkeys(endpoints):
-        try:
-            link = await _open_willing(io, access, endpoint, timeout)
-            if links.setdefault(link.info.server_id, link) is not link:
-                link.close()
-        except Broken as error:
-            problems.append(f"{endpoint}: {error}")
-        except Denied as error:
-            denial = error
+
+    async def open_one(endpoint: Endpoint) -> Link:
+        opened.append(link := await _open_willing(io, access, endpoint, timeout, unwanted))
+        return link
+
+    try:
+        results = await io.together([open_one(endpoint) for endpoint in endpoints])
+        for endpoint, result in zip(endpoints, results, strict=True):
+            if isinstance(result, Link):
+                links.setdefault(result.info.server_id, result)
+            elif isinstance(result, Broken):
+                problems.append(f"{endpoint}: {result}")
+            elif isinstance(result, Denied):
+                denial = result
+            else:
+                raise result
+    finally:
+        for link in set(opened).difference(links.values()):
+            link.close()
     if not links:
         raise denial or Unavailable(f"cannot reach a gymwire server at {'; '.join(problems)}")
     return list(links.values())
 
 
-async def _open_willing(io: Io, access: Access, endpoint: Endpoint, timeout: float) -> Link:
+async def _resolve_all(io: Io, access: Access) -> tuple[list[Endpoint], list[str]]:
+    endpoints: list[Endpoint] = []
+    problems = []
+    for address in access.addresses:
+        try:
+            endpoints += await io.resolve(address)
+        except OSError as error:
+            problems.append(f"{address}: {describe_failure(error)}")
+    return list(dict.fromkeys(endpoints)), problems
+
+
+async def _open_willing(
+    io: Io, access: Access, endpoint: Endpoint, timeout: float, unwanted: Collection[str]
+) -> Link:
     """Behind a load balancer, another try may reach a server that is neither gone, draining nor full."""
-    for attempt in range(_TRIES - 1):
+    seen: set[str] = set()
+    tries = 0
+    while (tries := tries + 1) < _TRIES * max(len(seen), 1):
         try:
             link = await Link.open(io, access, endpoint, timeout)
         except HungUp:
-            await io.sleep(0.02 * attempt)
+            await io.sleep(0.02 * min(tries - 1, _TRIES))
             continue
-        if not link.draining and link.info.free_slots:
+        if not link.draining and link.info.free_slots and link.info.server_id not in unwanted:
             return link
+        seen.add(link.info.server_id)
         link.close()
     return await Link.open(io, access, endpoint, timeout)
 
 
 def lineage_of(link: Link, description: env_pb.Description) -> Lineage:
-    return (("snapshot key", link.info.key_id), *sorted(description.versions.items()))
+    return ((KEY, link.info.key_id), *sorted(description.versions.items()))
 
 
 def difference(ours: Lineage, theirs: Lineage) -> str:
@@ -77,14 +113,17 @@ async def alike(links: list[Link], spec: env_pb.EnvironmentSpec, mixed: bool) ->
     """The largest group of servers that can take each other's slots. Warns of the rest."""
     lineages: dict[Link, Lineage] = {}
     refusals: dict[Link, GymwireError] = {}
-    for link in links:
-        try:
-            described = await link.ask("describe_environment", pb.DescribeEnvironmentRequest(spec=spec))
-            lineages[link] = lineage_of(link, described.description)
-        except (Broken, Unavailable, AtCapacity):
+    request = pb.DescribeEnvironmentRequest(spec=spec)
+    results = await links[0].io.together([link.ask("describe_environment", request) for link in links])
+    for link, result in zip(links, results, strict=True):
+        if isinstance(result, Broken | Unavailable | AtCapacity):
             continue
-        except GymwireError as error:
-            refusals[link] = error
+        if isinstance(result, GymwireError):
+            refusals[link] = result
+        elif isinstance(result, BaseException):
+            raise result
+        else:
+            lineages[link] = lineage_of(link, result.description)
     if not lineages:
         if refusals:
             raise next(iter(refusals.values()))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +16,8 @@ from gymwire.wire.status import CRASHED, LOST, TIMED_OUT
 _CHANGING = frozenset(("step", "reset", "restore", "render", "call"))
 _MAX_BYTES = 256 << 20
 _MAX_REPLAY_SECONDS = 600
+# A journal with a gap gets a new checkpoint this soon, if that takes no more than this share of the time.
+_MEND_SECONDS, _MEND_SHARE = 1.0, 0.01
 
 
 class Entry(NamedTuple):
@@ -25,47 +29,80 @@ class Entry(NamedTuple):
 class Journal:
     """A checkpoint and the requests since, each with the digest of its results."""
 
-    def __init__(self) -> None:
+    def __init__(self, slots: range) -> None:
         self.checkpoint: Content | None = None
         self.entries: list[Entry] = []
         self.exact = True
         """False from something that cannot be run again until the next checkpoint."""
+        self._slots = slots
         self._urgent = False
         self._spacing = Spacing(min_operations=4096, min_seconds=1.0)
+        self._contents: set[Content] = set()
+        # What a new environment draws from the OS's entropy, at its first reset, cannot be replayed.
+        self._unseeded = set(slots)
+        self._doubtful_steps = 0
+        self._cost, self._mend_at = 0.0, math.inf
 
     def record(self, call: Call, response: pb.StreamResponse) -> None:
         failures = response.error.failures if response.HasField("error") else None
-        if failures and any(failure.type in (LOST, CRASHED, TIMED_OUT) for failure in failures):
+        if failures and (gone := [f.slot for f in failures if f.type in (LOST, CRASHED, TIMED_OUT)]):
             self.interrupt(urgent=True)
+            self._unseeded.update(gone)
         if call.name not in _CHANGING or (failures is not None and not response.HasField(call.name)):
             return
-        self._spacing.add(len(call.encoded), response.server_seconds)
-        if call.picks and not all(pick.content.file for pick in call.picks):
-            # A handle dies with its server, and fetching it would cost what handles are there to save.
-            self.interrupt(urgent=False)
-        if call.name == "reset":
-            # What a new environment drew from the OS's entropy cannot be replayed.
-            self._urgent |= self.checkpoint is None and not self._spacing.has_tried
+        if self.entries and self.entries[-1].encoded is call.encoded:
+            # Ctrl-C came just after this reply was recorded, so it was asked for again.
+            return
+        size = len(call.encoded) + (self._note_picks(call.picks) if call.picks else 0)
+        self._spacing.add(size, response.server_seconds)
+        if call.name == "reset" and not self._unseeded.isdisjoint(
+            slots := call.request.reset.slots or self._slots
+        ):
+            self._unseeded.difference_update(slots)
+            self._urgent = True
+        elif self._doubtful_steps and call.name == "step":
+            self._doubtful_steps -= 1
+            self._urgent = True
         if self.exact:
             self.entries.append(Entry(call.encoded, call.picks, response.digest))
 
+    def _note_picks(self, picks: Sequence[Pick]) -> int:
+        """The bytes of the snapshots that the journal must now keep as well."""
+        if not all(pick.content.file for pick in picks):
+            # A handle dies with its server, and fetching it would cost what handles are there to save.
+            self.interrupt(urgent=False)
+        new = {pick.content for pick in picks if self.exact} - self._contents
+        self._contents |= new
+        return sum(len(content.file) for content in new)
+
     def interrupt(self, urgent: bool) -> None:
-        self.exact, self.entries = False, []
+        if self.exact:
+            self._mend_at = time.monotonic() + max(_MEND_SECONDS, self._cost / _MEND_SHARE)
+        self.exact, self.entries, self._contents = False, [], set()
         self._urgent |= urgent
 
+    def begin_lost(self) -> None:
+        """The slots are new and lost. As truncations, they start again by themselves within two steps."""
+        self.interrupt(urgent=True)
+        self._doubtful_steps = 2
+
     def is_due(self) -> bool:
-        return self._urgent or self._spacing.is_due(_MAX_BYTES // 4 * self.exact)
+        if self.exact:
+            return self._urgent or self._spacing.is_due(_MAX_BYTES // 4)
+        return self._urgent or self._spacing.is_due(0) or time.monotonic() > self._mend_at
 
     def restart(self, checkpoint: Content, cost: float) -> None:
-        self.checkpoint, self.entries, self.exact, self._urgent = checkpoint, [], True, False
+        # Not exact in between, in case Ctrl-C comes here.
+        self.exact = False
+        self.checkpoint, self.entries, self._contents = checkpoint, [], set()
+        self.exact, self._urgent, self._cost = True, False, cost
         self._spacing.restart(cost)
 
     def postpone(self, cost: float) -> bool:
         """No checkpoint could be had. True if the journal has just had to be given up."""
-        self._urgent = False
         self._spacing.postpone(cost)
         full = self._spacing.total_bytes > _MAX_BYTES or self._spacing.total_seconds > _MAX_REPLAY_SECONDS
-        if full and self.exact:
+        if given_up := full and self.exact:
             self.interrupt(urgent=False)
-            return True
-        return False
+        self._urgent, self._mend_at = False, math.inf
+        return given_up

@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from gymwire._transport.endpoints import Endpoint, Tls
 from gymwire._transport.io import Connection, Io, Unopened, describe_failure
 from gymwire._transport.stream import Broken, GrpcStream
@@ -20,8 +22,9 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.status import decode_error
 
 TICK_SECONDS = 0.25
-# A load balancer may need this many tries to lead back to the same server.
-_BALANCER_TRIES = 24
+# A load balancer gets this many tries, for each server seen behind it, to lead back to the right one.
+_BALANCER_TRIES = 12
+_MAX_HANG_UPS = 5
 _MAX_BREAKS = 50
 
 
@@ -75,21 +78,16 @@ class Link:
         connection: Connection,
         info: pb.GetServerInfoResponse,
     ) -> None:
-        self.io, self.access, self.endpoint, self.connection, self.info = (
-            io,
-            access,
-            endpoint,
-            connection,
-            info,
-        )
+        self.io, self.access, self.endpoint = io, access, endpoint
+        self.connection, self.info = connection, info
         self.draining = info.draining
         self.pending: dict[int, Call] = {}
         self.pool_id = ""
         """Whose lease the heartbeats renew."""
         self.released: deque[str] = deque()
         """Kept snapshots to free with the next request. Finalizers append here, from any thread."""
-        self.contents: weakref.WeakSet[Any] = weakref.WeakSet()
-        """The snapshots that this link's lease keeps."""
+        self.contents: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        """The snapshots that this link's lease keeps, by their ids."""
         self.on_reply: Callable[[Call, pb.StreamResponse], None] | None = None
         self.bytes_moved = 0
         self._ids = itertools.count(1)
@@ -107,6 +105,22 @@ class Link:
         """A link to the same server, which connects when it is first used."""
         return Link(self.io, self.access, self.endpoint, Unopened(), self.info)
 
+    def kept_contents(self) -> list[Any]:
+        """Safe while other threads let snapshots go."""
+        return [content for reference in self.contents.valuerefs() if (content := reference()) is not None]
+
+    def is_overdue(self) -> bool:
+        """Whether half of the lease has passed with nobody looking after it."""
+        return time.monotonic() - self._renewed > self.info.lease_seconds / 2
+
+    async def renew_aside(self) -> None:
+        """Renews the lease without touching this link's connection, which another thread may have."""
+        self._renewed, twin = time.monotonic(), self.twin()
+        try:
+            await twin.ask("heartbeat", pb.HeartbeatRequest(pool_id=self.pool_id))
+        finally:
+            twin.close()
+
     def prepare(self, call: Call) -> None:
         """Encodes a call for this link. Raises if the server would end the stream over its size."""
         request = call.request
@@ -114,7 +128,8 @@ class Link:
         call.encoded = request.SerializeToString()
         if len(call.encoded) > self._max_bytes:
             raise AtCapacity(
-                f"a request of {len(call.encoded)} bytes is larger than the server's max_message_bytes ({self._max_bytes})",
+                f"a request of {len(call.encoded)} bytes is larger than the server's "
+                f"max_message_bytes ({self._max_bytes})",
                 "max_message_bytes",
             )
 
@@ -143,13 +158,13 @@ class Link:
         )
 
     def take_in(self) -> None:
-        """Handles what has arrived, and keeps the lease alive. Raises `Broken` if the server is gone or silent."""
+        """Handles what has arrived, and renews the lease. Raises `Broken` if the server is gone or silent."""
         connection = self.connection
         inbox = connection.stream.inbox
         while inbox:
             self.bytes_moved += len(inbox[0])
-            response = pb.StreamResponse.FromString(inbox.popleft())
-            self.draining = response.draining
+            response = _next_response(connection)
+            self.draining |= response.draining
             if (call := self.pending.get(response.id)) is not None:
                 if self.on_reply is not None:
                     self.on_reply(call, response)
@@ -183,19 +198,38 @@ class Link:
             raise Unavailable(
                 f"the connection to {self.endpoint} broke {_MAX_BREAKS} times over one request: {cause}"
             )
-        for _ in range(_BALANCER_TRIES):
-            connection, info = await _greet(
-                self.io, self.access, self.endpoint, timeout or self.access.silence
-            )
+        strangers: set[str] = set()
+        tries = hang_ups = 0
+        while (tries := tries + 1) <= _BALANCER_TRIES * (len(strangers) + 1):
+            try:
+                connection, info = await _greet(
+                    self.io, self.access, self.endpoint, timeout or self.access.silence
+                )
+            except HungUp:
+                # One more cut is no reason to give up a server, and the snapshots that it keeps.
+                if (hang_ups := hang_ups + 1) > _MAX_HANG_UPS:
+                    raise
+                await self.io.sleep(0.01 * hang_ups)
+                continue
+            except Silent as error:
+                if strangers:
+                    raise Broken(str(error)) from None
+                raise
             if info.server_id == self.info.server_id:
-                self.connection, self.info, self.draining = connection, info, info.draining
-                self._max_bytes = int(info.limits["max_message_bytes"])
-                self._probed = self._renewed = 0.0
-                for call in self.pending.values():
-                    self._send(call.encoded)
+                self._resume(connection, info)
                 return True
+            strangers.add(info.server_id)
             connection.close()
         return False
+
+    def _resume(self, connection: Connection, info: pb.GetServerInfoResponse) -> None:
+        self.connection, self.info, self.draining = connection, info, info.draining
+        self._max_bytes = int(info.limits["max_message_bytes"])
+        self._probed = 0.0
+        for call in self.pending.values():
+            self._send(call.encoded)
+        if self.pool_id:
+            self._send_heartbeat(time.monotonic())
 
     async def finish(self, calls: Sequence[Call]) -> None:
         """Waits for these replies. Raises `Broken` if this server cannot be reached again."""
@@ -211,7 +245,7 @@ class Link:
                     if not await self.reconnect():
                         raise Replaced("the server has been replaced by another") from None
                 except Broken as error:
-                    if (failures := failures + 1) > 3 or isinstance(error, Replaced):
+                    if (failures := failures + 1) > 3 or isinstance(error, Replaced | Silent):
                         raise
                     await self.io.sleep(0.05 * failures)
 
@@ -231,9 +265,27 @@ class Replaced(Broken):
     """Another server answers at the address."""
 
 
+class Silent(Broken):
+    """Nothing at the address answered in time."""
+
+
+class HungUp(Broken):
+    """The connection was accepted and then closed, as a proxy does when it has no server or is cut."""
+
+
+def _next_response(connection: Connection) -> pb.StreamResponse:
+    try:
+        return pb.StreamResponse.FromString(connection.stream.inbox.popleft())
+    except DecodeError:
+        connection.stream.inbox.clear()
+        connection.fail(error := Broken("the peer sent something that is not a gymwire reply"))
+        raise error from None
+
+
 async def _greet(
     io: Io, access: Access, endpoint: Endpoint, timeout: float
 ) -> tuple[Connection, pb.GetServerInfoResponse]:
+    timeout = min(timeout, 3600)
     deadline, tls = time.monotonic() + timeout, access.tls
     if tls is not None and tls.server_name:
         endpoint = endpoint._replace(name=tls.server_name)
@@ -244,6 +296,10 @@ async def _greet(
         )
     except ssl.SSLCertVerificationError as error:
         raise Denied(f"the certificate of {endpoint} cannot be trusted: {error.verify_message}") from None
+    except TimeoutError:
+        raise Silent(f"it did not answer within {timeout:g} s") from None
+    except (ConnectionResetError, ssl.SSLEOFError) as error:
+        raise HungUp(describe_failure(error)) from None
     except OSError as error:
         raise Broken(describe_failure(error)) from None
     try:
@@ -251,9 +307,7 @@ async def _greet(
         connection.flush()
         while True:
             while stream.inbox:
-                if (response := pb.StreamResponse.FromString(stream.inbox.popleft())).HasField(
-                    "get_server_info"
-                ):
+                if (response := _next_response(connection)).HasField("get_server_info"):
                     return connection, response.get_server_info
             if isinstance(connection.error, GymwireError):
                 raise connection.error
@@ -261,12 +315,8 @@ async def _greet(
                 doubt = "Does it want a client certificate?" if tls else "Does it need tls=?"
                 raise HungUp(f"{connection.error}. {doubt}")
             if (left := deadline - time.monotonic()) <= 0:
-                raise Broken(f"it did not answer within {timeout:g} s")
+                raise Silent(f"it did not answer within {timeout:g} s")
             await io.wait([connection], left)
     except BaseException:
         connection.close()
         raise
-
-
-class HungUp(Broken):
-    """The connection was accepted and then closed, as a proxy does when it has no server or is cut."""

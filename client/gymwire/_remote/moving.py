@@ -1,9 +1,10 @@
-"""Takes a part to another server: ahead of a drain, or after a loss. Both restore a checkpoint and replay."""
+"""Takes a part to another server, ahead of a drain or after a loss: restores a checkpoint, and replays."""
 
 from __future__ import annotations
 
 import time
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -12,8 +13,9 @@ from gymwire._remote.journal import Journal
 from gymwire._remote.link import Call, Link
 from gymwire._remote.part import Part
 from gymwire._remote.states import Content
+from gymwire._transport.endpoints import Endpoint
 from gymwire._transport.stream import Broken
-from gymwire.errors import AtCapacity, GymwireError, SnapshotError, Unavailable
+from gymwire.errors import AtCapacity, Denied, GymwireError, SnapshotError, Unavailable
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.status import encode_error
 
@@ -28,30 +30,48 @@ class Move:
     old: Part
     mixed_servers: bool
     problems: list[str] = field(default_factory=list)
+    silent: Endpoint | None = None
+    met_strangers: bool = False
+    """A server had room, but another snapshot key or other versions."""
+
+    async def has_somewhere_to_go(self) -> bool:
+        links = await self._survey()
+        for link in links:
+            link.close()
+        return bool(self._candidates(links))
 
     async def exactly(self, journal: Journal) -> Part | None:
-        """The rebuilt part, or None if no server would take it. Raises `SnapshotError` if it came out different."""
-        return await self._anywhere(journal, self.mixed_servers)
+        """The rebuilt part, or None if no server took it. Raises `SnapshotError` if it came out different."""
+        return await self._anywhere(journal, across=False)
 
     async def as_lost(self, across: bool) -> Part | None:
-        """New slots that report their loss. With `across`, even on a server with other versions."""
-        return await self._anywhere(None, across or self.mixed_servers)
+        """New slots that report their loss. With `across`, even on a server with another key or versions."""
+        return await self._anywhere(None, across)
 
-    async def _anywhere(self, journal: Journal | None, mixed: bool) -> Part | None:
-        old = self.old
+    async def _survey(self) -> list[Link]:
+        old = self.old.link
+        unwanted = () if self.old.expired else (old.info.server_id,)
         try:
-            links = await cluster.survey(old.link.io, old.link.access, old.link.access.silence)
-        except Unavailable as error:
+            return await cluster.survey(old.io, old.access, old.access.silence, unwanted, self.silent)
+        except (Unavailable, Denied) as error:
             self.problems.append(str(error))
-            return None
-        new = None
+            return []
+
+    def _candidates(self, links: list[Link]) -> list[Link]:
+        old, candidates = self.old, []
+        for link in cluster.by_load(links):
+            if link.info.free_slots < len(old.slots):
+                self.problems.append(f"{link.endpoint} has no room for {len(old.slots)} more slots")
+            elif old.expired or link.info.server_id != old.link.info.server_id:
+                candidates.append(link)
+        return candidates
+
+    async def _anywhere(self, journal: Journal | None, across: bool) -> Part | None:
+        links, new = await self._survey(), None
         try:
-            for link in cluster.by_load(links):
-                if link.info.server_id == old.link.info.server_id and not old.expired:
-                    continue
+            for link in self._candidates(links):
                 try:
-                    if new := await self._build(link, journal, mixed):
-                        return new
+                    return (new := await self._build(link, journal, across))
                 except (Broken, AtCapacity, Unavailable) as error:
                     self.problems.append(f"{link.endpoint}: {error}")
             return None
@@ -60,7 +80,7 @@ class Move:
                 if new is None or link is not new.link:
                     link.close()
 
-    async def _build(self, link: Link, journal: Journal | None, mixed: bool) -> Part | None:
+    async def _build(self, link: Link, journal: Journal | None, across: bool) -> Part:
         old, recipe = self.old, pb.CreatePoolRequest()
         assert old.recipe is not None
         recipe.CopyFrom(old.recipe)
@@ -69,27 +89,32 @@ class Move:
         recipe.lost = journal is None
         try:
             new = await Part.create(link, recipe, journaled=False)
-        except (AtCapacity, Unavailable):
-            raise
         except GymwireError as error:
             raise Unavailable(str(error)) from None
         try:
-            if difference := cluster.difference(old.lineage, new.lineage):
-                if not mixed:
-                    raise Unavailable(f"it has {difference}")
-                warnings.warn(
-                    f"slots go to the server at {link.endpoint}, which has {difference}", stacklevel=2
-                )
+            self._check_lineage(new, across)
             if journal is not None:
                 await _replay(new, journal)
         except BaseException:
-            await release(new)
+            await release([new])
             raise
-        if old.journal is not None:
-            new.journal = old.journal if journal else Journal()
-            if journal is None:
-                new.journal.interrupt(urgent=True)
+        if journal is not None:
+            new.journal = old.journal
+        elif old.journal is not None:
+            new.journal = Journal(new.slots)
+            new.journal.begin_lost()
         return new
+
+    def _check_lineage(self, new: Part, across: bool) -> None:
+        if not (difference := cluster.difference(self.old.lineage, new.lineage)):
+            return
+        self.met_strangers = True
+        same_versions = all(name == cluster.KEY for name, _ in set(self.old.lineage) ^ set(new.lineage))
+        # After `EnvLost` the user chooses to go on. A truncation would go on unasked.
+        asked = new.recipe is not None and not new.recipe.truncate_lost
+        if not (self.mixed_servers or (across and (same_versions or asked))):
+            raise Unavailable(f"it has {difference}")
+        warnings.warn(f"slots go to the server at {new.link.endpoint}, which has {difference}", stacklevel=2)
 
 
 async def _replay(part: Part, journal: Journal) -> None:
@@ -117,7 +142,7 @@ async def _replay(part: Part, journal: Journal) -> None:
 
 async def hand_over(old: Part, new: Part) -> None:
     """Sends the old part's unanswered calls to the new one."""
-    for content in list(old.link.contents):
+    for content in old.link.kept_contents():
         content.forget(old.link)
     for call in [call for call in old.link.pending.values() if call.sequence]:
         try:
@@ -135,15 +160,15 @@ async def hand_over(old: Part, new: Part) -> None:
     old.link.pending.clear()
 
 
-async def release(part: Part, reconnect: bool = False) -> None:
-    """Frees the part's pool if its server answers at once. Otherwise its lease will."""
-    link, deadline = part.link, time.monotonic() + _RELEASE_SECONDS
-    call = part.request_close()
-    with suppress(Broken, GymwireError):
-        while call.response is None and (left := deadline - time.monotonic()) > 0:
-            await link.io.wait([link.connection], left)
-            try:
-                link.take_in()
-            except Broken:
-                if not (reconnect and await link.reconnect(left)):
-                    return
+async def release(parts: Sequence[Part], reconnect: bool = False) -> None:
+    """Frees the parts' pools if their servers answer at once. Otherwise their leases will."""
+    deadline = time.monotonic() + _RELEASE_SECONDS
+    for link, call in [(part.link, part.request_close()) for part in parts]:
+        with suppress(Broken, GymwireError):
+            while call.response is None and (left := deadline - time.monotonic()) > 0:
+                await link.io.wait([link.connection], left)
+                try:
+                    link.take_in()
+                except Broken:
+                    if not (reconnect and await link.reconnect(left)):
+                        break

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import itertools
 import json
 import secrets
 from typing import Any
@@ -10,8 +11,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from gymwire._remote import cluster
-from gymwire._remote.journal import Journal
-from gymwire._remote.link import Access, Link
+from gymwire._remote.link import Access, Link, Replaced
 from gymwire._remote.moving import release
 from gymwire._remote.part import Part
 from gymwire._transport.endpoints import Endpoint
@@ -21,7 +21,7 @@ from gymwire.errors import AtCapacity, EnvLost, InvalidRequest, Unavailable, Unk
 from gymwire.v1 import service_pb2 as pb
 
 _TICKET_PREFIX = "gymwire1."
-_ROUNDS = 3
+_ROUNDS = 8
 
 
 async def create_parts(
@@ -30,39 +30,58 @@ async def create_parts(
     """Tries again if a server fills up, drains or goes away between the survey and the request."""
     passed_over: dict[str, Exception] = {}
     while True:
-        links, parts = await cluster.survey(io, access), list[Part]()
+        links, parts = await cluster.survey(io, access, unwanted=passed_over), list[Part]()
         try:
             usable = [link for link in links if link.info.server_id not in passed_over]
-            if not usable or len(passed_over) >= _ROUNDS + len(links):
+            if passed_over and (not cluster.by_load(usable) or len(passed_over) >= _ROUNDS + len(links)):
                 error = [*passed_over.values()][-1]
-                raise (
-                    error
-                    if not isinstance(error, Broken)
-                    else Unavailable(f"lost the server while making the pool: {error}")
-                )
+                if isinstance(error, Broken):
+                    raise Unavailable(f"lost the server while making the pool: {error}")
+                raise error
             if len(usable) > 1:
                 usable = await cluster.alike(usable, _first_spec(recipe), mixed)
-            for link, size in cluster.allot(
-                usable, recipe.num_slots, divisible=not recipe.spec.native_vector
-            ):
-                try:
-                    first = parts[-1].slots.stop if parts else 0
-                    parts.append(await Part.create(link, _share(recipe, first, size, shards), journaled))
-                except (Broken, Unavailable, AtCapacity) as error:
-                    passed_over[link.info.server_id] = error
-                    break
-            else:
-                made, parts, links = (
-                    parts,
-                    [],
-                    [link for link in links if link not in {part.link for part in parts}],
-                )
-                return made
+            sizes = cluster.allot(usable, recipe.num_slots, divisible=not recipe.spec.native_vector)
+            if failures := await _create_shares(sizes, recipe, shards, journaled, parts):
+                passed_over |= failures
+                continue
+            made = sorted(parts, key=lambda part: part.slots.start)
+            _check_same_spaces(made)
+            links, parts = list(set(links).difference(part.link for part in made)), []
+            return made
         finally:
-            for part in parts:
-                await release(part)
+            await release(parts)
             for link in links:
                 link.close()
+
+
+async def _create_shares(
+    sizes: list[tuple[Link, int]],
+    recipe: pb.CreatePoolRequest,
+    shards: int | None,
+    journaled: bool,
+    parts: list[Part],
+) -> dict[str, Exception]:
+    """Adds each part to `parts` as soon as it exists. Gives the servers that would not have theirs."""
+
+    async def create(link: Link, first: int, size: int) -> None:
+        parts.append(await Part.create(link, _share(recipe, first, size, shards), journaled))
+
+    firsts = itertools.accumulate((size for _, size in sizes), initial=0)
+    works = [create(link, first, size) for (link, size), first in zip(sizes, firsts, strict=False)]
+    failures: dict[str, Exception] = {}
+    for (link, _), result in zip(sizes, await sizes[0][0].io.together(works), strict=True):
+        if isinstance(result, Broken | Unavailable | AtCapacity):
+            failures[link.info.server_id] = result
+        elif result is not None:
+            raise result
+    return failures
+
+
+def _check_same_spaces(parts: list[Part]) -> None:
+    first = parts[0].pool.description
+    for part, name in itertools.product(parts[1:], ("observation_space", "action_space", "agents")):
+        if getattr(part.pool.description, name) != getattr(first, name):
+            raise InvalidRequest(f"the slots of a pool must have the same spaces, but they differ in {name}")
 
 
 def _first_spec(recipe: pb.CreatePoolRequest) -> Any:
@@ -117,6 +136,8 @@ def read_ticket(ticket: str) -> dict[str, Any]:
             )
             for (name, family, target), server_id, pool_id, recipe in facts["parts"]
         ]
+        if not (facts["parts"] and isinstance(facts["class"], str) and isinstance(facts["options"], dict)):
+            raise ValueError
     except (ValueError, TypeError, KeyError, AttributeError, DecodeError):
         raise InvalidRequest("this is not a whole ticket from detach() or open_seat()") from None
     return facts
@@ -129,20 +150,18 @@ async def take_over_parts(io: Io, access: Access, facts: dict[str, Any], journal
         for endpoint, server_id, pool_id, recipe in facts["parts"]:
             info = pb.GetServerInfoResponse(server_id=server_id, limits={"max_message_bytes": 1024})
             links.append(link := Link(io, access, endpoint, Unopened(), info))
-            pool = (
-                await link.ask(
-                    "take_over", pb.TakeOverRequest(pool_id=pool_id, key=secrets.token_urlsafe(16))
-                )
-            ).pool
-            parts.append(part := Part(link, pool, recipe, Journal() if journaled and pool.recovery else None))
-            if part.journal is not None:
+            request = pb.TakeOverRequest(pool_id=pool_id, key=secrets.token_urlsafe(16))
+            parts.append(part := Part(link, (await link.ask("take_over", request)).pool, recipe, journaled))
+            if recipe is None:
+                part.journal = None
+            elif part.journal is not None:
                 part.journal.interrupt(urgent=True)
     except BaseException as error:
         for link in links:
             link.close()
+        if isinstance(error, UnknownPool | Replaced):
+            raise EnvLost(f"the ticket has expired: {error}") from None
         if isinstance(error, Broken):
             raise Unavailable(f"cannot reach the ticket's server at {links[-1].endpoint}: {error}") from None
-        if isinstance(error, UnknownPool):
-            raise EnvLost(f"the ticket has expired: {error}") from None
         raise
     return parts

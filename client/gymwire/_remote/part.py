@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import secrets
+import time
+import warnings
 from collections.abc import Sequence
 
 from gymwire._remote.cluster import lineage_of
@@ -10,8 +12,10 @@ from gymwire._remote.journal import Journal
 from gymwire._remote.link import Call, Link
 from gymwire._remote.states import Content, Pick, download, fill_sources
 from gymwire._transport.stream import Broken
+from gymwire.errors import GymwireError
 from gymwire.v1 import service_pb2 as pb
-from gymwire.v1.errors_pb2 import REASON_UNKNOWN_POOL
+from gymwire.v1.errors_pb2 import REASON_TAKEN_OVER, REASON_UNKNOWN_POOL
+from gymwire.wire.status import name_slots
 
 INLINE_BYTES = 1 << 20
 
@@ -28,13 +32,14 @@ class Part:
     """
 
     def __init__(
-        self, link: Link, pool: pb.Pool, recipe: pb.CreatePoolRequest | None, journal: Journal | None
+        self, link: Link, pool: pb.Pool, recipe: pb.CreatePoolRequest | None, journaled: bool
     ) -> None:
-        self.link, self.pool, self.recipe, self.journal = link, pool, recipe, journal
+        self.link, self.pool, self.recipe = link, pool, recipe
         first = recipe.first_slot if recipe else 0
         self.slots = range(first, first + pool.num_slots)
         self.lineage = lineage_of(link, pool.description)
-        self.expired = False
+        self.journal = Journal(self.slots) if journaled and pool.recovery else None
+        self.expired = self.taken_over = False
         self._epoch, self._sequence, self._answered = pool.epoch, 0, 0
         link.pool_id, link.on_reply = pool.id, self._on_reply
 
@@ -42,7 +47,7 @@ class Part:
     async def create(cls, link: Link, recipe: pb.CreatePoolRequest, journaled: bool) -> Part:
         recipe.key = secrets.token_urlsafe(16)
         pool = (await link.ask("create_pool", recipe)).pool
-        return cls(link, pool, recipe, Journal() if journaled and pool.recovery else None)
+        return cls(link, pool, recipe, journaled)
 
     async def name_sources(self, call: Call) -> None:
         message = getattr(call.request, call.name)
@@ -58,16 +63,17 @@ class Part:
         )
         message.pool_id, order = self.link.pool_id, message.order
         order.sequence, order.acknowledged = call.sequence, (unanswered or self._answered + 1) - 1
-        if self._epoch:
-            order.epoch = self._epoch
+        order.epoch = self._epoch
         self.link.prepare(call)
 
     def _on_reply(self, call: Call, response: pb.StreamResponse) -> None:
         if not call.sequence:
             return
-        if response.HasField("error") and response.error.reason == REASON_UNKNOWN_POOL:
-            self.expired = True
-            raise Expired(response.error.message)
+        if response.HasField("error"):
+            if response.error.reason == REASON_UNKNOWN_POOL:
+                self.expired = True
+                raise Expired(response.error.message)
+            self.taken_over |= response.error.reason == REASON_TAKEN_OVER
         self._answered = max(self._answered, call.sequence)
         if self.journal is not None:
             self.journal.record(call, response)
@@ -86,7 +92,25 @@ class Part:
         await self.run([call])
         call.result()
 
-    async def checkpoint(self) -> Content:
+    async def checkpoint(self) -> Content | None:
+        """Saves the slots and starts the journal anew, unless the server refuses."""
+        # A reply that came after the checkpoint would be replayed on top of it.
+        if self.link.pending:
+            await self.link.finish(list(self.link.pending.values()))
+        started, journal = time.monotonic(), self.journal
+        try:
+            content = await self._save()
+        except GymwireError as error:
+            if journal is not None and journal.postpone(time.monotonic() - started):
+                warnings.warn(
+                    f"{name_slots(self.slots)} would not survive the loss of a server: {error}", stacklevel=2
+                )
+            return None
+        if journal is not None:
+            journal.restart(content, time.monotonic() - started)
+        return content
+
+    async def _save(self) -> Content:
         request = pb.TakeSnapshotRequest(inline_bytes=64 * INLINE_BYTES, include_failed=True)
         call = Call(pb.StreamRequest(take_snapshot=request), "take_snapshot")
         await self.run([call])

@@ -4,85 +4,78 @@ from __future__ import annotations
 
 import os
 import time
-import warnings
 from collections.abc import Sequence
-from contextlib import suppress
+from typing import Any
 
-from gymwire._remote.journal import Journal
 from gymwire._remote.link import TICK_SECONDS, Call
-from gymwire._remote.moving import Move, hand_over, release
+from gymwire._remote.mending import RETRY_SECONDS, TAKEN_OVER, Mender, fetch_kept
+from gymwire._remote.moving import release
 from gymwire._remote.part import Part
-from gymwire._remote.states import Content
+from gymwire._transport.io import Chore
 from gymwire._transport.stream import Broken
-from gymwire.errors import (
-    AtCapacity,
-    Denied,
-    EnvError,
-    EnvLost,
-    GymwireError,
-    InvalidRequest,
-    SlotFailure,
-    SnapshotError,
-    Unavailable,
-    UnknownPool,
-)
-from gymwire.wire.status import LOST, name_slots
+from gymwire.errors import GymwireError, InvalidRequest, TakenOver, UnknownPool
 
-# A call, and the index of the part that it is for. A part may be replaced, but it keeps its index.
+# A call, and the index of the part that it is for.
 Addressed = tuple[int, Call]
-_RETRY_SECONDS = 0.5
 _CLOSE_SECONDS = 2.0
 
 
-class RemotePool:
+class RemotePool(Mender):
     """Hold it with `async with` around any use: one caller at a time has its connections."""
 
     def __init__(self, parts: list[Part], mixed_servers: bool) -> None:
-        self.parts = parts
-        self.io, self.access = parts[0].link.io, parts[0].link.access
+        super().__init__(parts, mixed_servers)
         self.size = sum(len(part.slots) for part in parts)
-        self.closed = ""
-        """Why the pool can no longer be used, if it cannot."""
         self.abandoned = False
         """Its user has dropped it. Set by a finalizer, which can do nothing that waits."""
-        self._mixed_servers = mixed_servers
-        self._lock = self.io.new_lock()
+        self._lock = self.io.new_lock(self._drop_connections)
         self._pid = os.getpid()
         self._released = self._tending = False
-        self._next_try = 0.0
+        self._free = True
+        self._unseen: Sequence[Addressed] = ()
+        """Calls that were sent, and whose caller gave up before their replies."""
         self.io.keep(self)
 
     async def __aenter__(self) -> None:
         self._check_open()
         await self._lock.acquire()
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not None and issubclass(kind, KeyboardInterrupt | SystemExit):
-            # It may have come in the middle of a frame. What is unanswered goes again on new connections.
-            for part in self.parts:
-                part.link.close()
-                part.link.connection.stream.inbox.clear()
-        self._lock.release()
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._lock.release(error)
+
+    def _drop_connections(self) -> None:
+        """Ctrl-C may have come in the middle of a frame. What is unanswered goes again on new connections."""
+        for part in self.parts:
+            part.link.close()
+            part.link.connection.stream.inbox.clear()
 
     def _check_open(self) -> None:
         if self._pid != os.getpid():
             raise InvalidRequest(
-                f"this environment belongs to process {self._pid}, and cannot be used after a fork: make a new one "
-                "here, or hand it over with detach() and gymwire.attach()"
+                f"this environment belongs to process {self._pid}, and cannot be used after a fork: "
+                "make a new one here, or hand it over with detach() and gymwire.attach()"
             )
         if self.closed:
-            raise InvalidRequest(self.closed)
+            raise (TakenOver if self.closed == TAKEN_OVER else InvalidRequest)(self.closed)
 
     async def post(self, calls: Sequence[Addressed]) -> None:
         """Sends calls without waiting for their replies: all of them, or on an error none."""
         self._check_open()
+        self._unseen = ()
         await self._upkeep()
         while any(call.picks for _, call in calls) and not await self._name_sources(calls):
             pass
+        parts = self.parts
         for index, call in calls:
-            self.parts[index].prepare(call)
-        for index, call in calls:
-            self.parts[index].link.post(call)
+            parts[index].prepare(call)
+        try:
+            for index, call in calls:
+                parts[index].link.post(call)
+        except BaseException:
+            # Ctrl-C must not leave some servers a step ahead of the others.
+            for index, call in calls:
+                parts[index].link.pending[call.request.id] = call
+            raise
 
     async def _name_sources(self, calls: Sequence[Addressed]) -> bool:
         for index, call in calls:
@@ -99,19 +92,29 @@ class RemotePool:
         return True
 
     async def run(self, calls: Sequence[Addressed]) -> None:
-        await self.post(calls)
-        for _, call in calls:
+        """If the last calls ended with no reply and these are the same, they get its replies, and run once."""
+        if self._unseen and _is_repeat(self._unseen, calls):
+            sent = self._unseen
+        else:
+            await self.post(calls)
+            sent = self._unseen = calls
+        for _, call in sent:
             while call.response is None:
                 await self.wait()
+        if sent is not calls:
+            for (_, call), (_, earlier) in zip(calls, sent, strict=True):
+                call.response = earlier.response
         if calls[0][1].name == "reset":
             await self._upkeep()
+        self._unseen = ()
 
     async def wait(self, timeout: float = TICK_SECONDS) -> None:
         """Takes in the next news from any server, and mends what has broken."""
         parts = self.parts
-        await self.io.wait([part.link.connection for part in parts], timeout)
+        if not self.closed:
+            await self.io.wait([part.link.connection for part in parts], timeout)
         if self.closed:
-            raise InvalidRequest(self.closed)
+            self._check_open()
         for index, part in enumerate(parts):
             try:
                 if part.expired:
@@ -120,120 +123,29 @@ class RemotePool:
             except Broken as error:
                 await self._heal(index, error)
 
-    async def _upkeep(self) -> None:
-        for index, part in enumerate(self.parts):
-            try:
-                if part.link.draining and time.monotonic() > self._next_try:
-                    await self._leave(index)
-                elif part.journal is not None and part.journal.is_due():
-                    await self._checkpoint(part)
-            except Broken as error:
-                await self._heal(index, error)
-
-    async def _checkpoint(self, part: Part) -> Content | None:
-        started, journal = time.monotonic(), part.journal
-        try:
-            content = await part.checkpoint()
-        except (SnapshotError, AtCapacity, EnvLost) as error:
-            if journal is not None and journal.postpone(time.monotonic() - started):
-                warnings.warn(
-                    f"{name_slots(part.slots)} would not survive the loss of a server: {error}", stacklevel=2
-                )
-            return None
-        if journal is not None:
-            journal.restart(content, time.monotonic() - started)
-        return content
-
-    async def _leave(self, index: int) -> None:
-        """Moves off a draining server if another will have the slots, and else is ready for its end."""
-        old = self.parts[index]
-        self._next_try = time.monotonic() + _RETRY_SECONDS
-        await self._fetch_kept(old)
-        if old.recipe is None:
-            return
-        journal = Journal()
-        journal.checkpoint = await self._checkpoint(old)
-        with suppress(SnapshotError):
-            if journal.checkpoint is not None and (
-                new := await Move(old, self._mixed_servers).exactly(journal)
-            ):
-                self._next_try = 0.0
-                await self._replace(index, new)
-
-    async def _fetch_kept(self, part: Part) -> None:
-        """Brings handles here, from where they go to whichever server next needs them."""
-        for content in list(part.link.contents):
-            with suppress(SnapshotError):
-                await content.fetch(part.link)
-            content.forget(part.link)
-
-    async def _replace(self, index: int, new: Part) -> None:
-        old, self.parts[index] = self.parts[index], new
-        try:
-            await hand_over(old, new)
-        except BaseException:
-            self.closed = "the environment was interrupted while it moved to another server, and is closed"
-            raise
-        if old.link.connection.error is None:
-            await release(old)
-        old.link.close()
-
-    async def _heal(self, index: int, cause: Broken, patient: bool = True) -> None:
-        """Gets the part a working link: to the same server if possible, and else to another."""
-        old, pause = self.parts[index], 0.02
-        deadline = max(
-            old.link.connection.heard + self.access.timeout, time.monotonic() + self.access.timeout / 2
-        )
-        while True:
-            move, late = Move(old, self._mixed_servers, [str(cause)]), patient and time.monotonic() > deadline
-            gone = old.expired
-            if not gone:
-                try:
-                    if await old.link.reconnect():
-                        return
-                    gone = True
-                except Broken as error:
-                    move.problems.append(str(error))
-            if old.recipe is None and (gone or late):
-                failure = SlotFailure(0, LOST, "a shared game cannot outlive its holder or its server")
-                raise EnvLost(f"the game is lost ({cause}): {failure.message}", [failure])
-            if old.recipe is not None and (new := await self._find_home(move, gone, late)):
-                return await self._replace(index, new)
-            if late or not patient or self.closed:
-                raise Unavailable(
-                    f"lost the server at {old.link.endpoint}: {'; '.join(dict.fromkeys(move.problems))}"
-                )
-            await self.io.sleep(pause := min(pause * 2, _RETRY_SECONDS))
-
-    async def _find_home(self, move: Move, gone: bool, late: bool) -> Part | None:
-        """Slots are given up only once their server is known to be gone, or has had its time."""
-        journal = move.old.journal
-        if journal is not None and journal.exact:
-            try:
-                if (new := await move.exactly(journal)) or not late:
-                    return new
-            except (SnapshotError, EnvError, InvalidRequest, Denied) as error:
-                warnings.warn(f"{name_slots(move.old.slots)} could not be rebuilt: {error}", stacklevel=2)
-                journal.interrupt(urgent=False)
-        return await move.as_lost(across=late) if gone or late else None
-
     def is_finished(self) -> bool:
         return self._released and not self._tending and all(part.link.connection.error for part in self.parts)
 
-    async def needs_tending(self) -> bool:
+    async def look(self) -> Chore | None:
         if self._tending or not await self._lock.acquire(0):
-            return False
+            # Whoever has the pool may be busy with one server for longer than the others' leases.
+            return self._renew_leases if any(part.link.is_overdue() for part in self.parts) else None
         try:
-            due = (self.abandoned or bool(self.closed)) and not self._released
-            for part in self.parts:
-                due |= self._look_at(part) and time.monotonic() > self._next_try
-            self._tending = due
-            return due
+            due = False
+            for part, next_try in zip(self.parts, self._next_tries, strict=True):
+                due |= self._look_at(part) and time.monotonic() > next_try
+            self._tending = due or ((self.abandoned or bool(self.closed)) and not self._released)
+            return self._tend if self._tending else None
         finally:
             self._lock.release()
 
+    async def _renew_leases(self) -> None:
+        await self.io.together([part.link.renew_aside() for part in self.parts if part.link.is_overdue()])
+
     def _look_at(self, part: Part) -> bool:
         link = part.link
+        if part.taken_over:
+            self.shut(TAKEN_OVER, free=False)
         try:
             link.connection.poll()
             link.take_in()
@@ -241,9 +153,10 @@ class RemotePool:
             return bool(link.contents) or not self._released
         if self._released and not link.contents and not link.released:
             link.close()
-        return link.draining
+        # While replies are out, a checkpoint would keep `recv` waiting for the slowest slot.
+        return link.draining or (part.journal is not None and not link.pending and part.journal.is_due())
 
-    async def tend(self) -> None:
+    async def _tend(self) -> None:
         """What the next call would do, done while the user is busy elsewhere."""
         try:
             if self.abandoned or self.closed:
@@ -251,7 +164,8 @@ class RemotePool:
             await self._lock.acquire()
             try:
                 for index in range(len(self.parts)):
-                    await self._tend_part(index)
+                    if time.monotonic() > self._next_tries[index]:
+                        await self._tend_part(index)
             finally:
                 self._lock.release()
         finally:
@@ -262,47 +176,74 @@ class RemotePool:
         try:
             if self._released:
                 await self._tend_handles(part)
+            elif self.closed:
+                return
             elif part.link.connection.error is not None or part.expired:
                 await self._heal(index, Broken(str(part.link.connection.error)), patient=False)
             elif part.link.draining:
                 await self._leave(index)
+            elif part.journal is not None and not part.link.pending and part.journal.is_due():
+                await part.checkpoint()
         except (Broken, GymwireError):
-            self._next_try = time.monotonic() + 2 * _RETRY_SECONDS
+            self._next_tries[index] = time.monotonic() + 2 * RETRY_SECONDS
 
     async def _tend_handles(self, part: Part) -> None:
         link = part.link
         if link.contents and link.connection.error is not None and not await link.reconnect():
-            for content in list(link.contents):
+            for content in link.kept_contents():
                 content.forget(link)
         elif link.draining:
-            await self._fetch_kept(part)
+            await fetch_kept(part)
+
+    def shut(self, why: str, free: bool) -> None:
+        """Ends all use of the pool, which moves no more. `close` does the rest."""
+        if not self.closed:
+            self._free, self.closed = free, why
 
     async def close(self, why: str = "the environment is closed", free: bool = True) -> None:
         """Always returns, and soon. Unless told to `free` it, the pool stays on its servers for a lease."""
         if self._pid != os.getpid():
             return
-        self.closed = self.closed or why
+        self.shut(why, free)
         # A call on another thread sees `closed` within a tick.
         if self._released or not await self._lock.acquire(_CLOSE_SECONDS):
             return
         try:
             if not self._released:
                 self._released = True
-                for part in self.parts:
-                    await self._let_go(part, free)
+                await self._let_go()
         finally:
             self._lock.release()
 
-    async def _let_go(self, part: Part, free: bool) -> None:
-        link, part.journal = part.link, None
-        for content in list(link.contents):
-            if content.file:
-                content.forget(link)
-        if free:
-            await release(part, reconnect=True)
-        if not link.contents:
-            link.close()
+    async def _let_go(self) -> None:
+        self._unseen = ()
+        for part in self.parts:
+            part.journal = None
+            for content in part.link.kept_contents():
+                if content.file:
+                    content.forget(part.link)
+        if self._free:
+            await release(self.parts, reconnect=True)
+        for part in self.parts:
+            if not part.link.contents and (self._free or not part.link.released):
+                part.link.close()
 
     def disown(self) -> None:
         for part in self.parts:
             part.link.close()
+
+
+def _is_repeat(sent: Sequence[Addressed], calls: Sequence[Addressed]) -> bool:
+    return [_gist(*addressed) for addressed in sent] == [_gist(*addressed) for addressed in calls]
+
+
+def _gist(index: int, call: Call) -> Any:
+    """What a call asks for, without what sending it adds. Calls that deal in snapshots never match."""
+    given = getattr(call.request, call.name)
+    if call.picks or call.name not in ("step", "reset", "call", "observe"):
+        return call
+    message = type(given)()
+    message.CopyFrom(given)
+    message.ClearField("pool_id")
+    message.ClearField("order")
+    return index, call.name, message.SerializeToString(deterministic=True)

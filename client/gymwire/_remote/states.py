@@ -21,20 +21,28 @@ class Content:
 
     def __init__(self, count: int, file: bytes = b"") -> None:
         self.count, self.file = count, file
-        self.kept: dict[str, tuple[Link, str]] = {}
-        """By server id: the link whose lease holds it there, and its id."""
+        self.kept: dict[Link, tuple[Link, str]] = {}
+        """For each link whose lease holds it: that link, and the id that it has there."""
         self._parsed: Snapshot | None = None
 
     def keep_at(self, link: Link, snapshot_id: str) -> Content:
-        self.kept[link.info.server_id] = link, snapshot_id
-        link.contents.add(self)
+        self.kept[link] = link, snapshot_id
+        link.contents[snapshot_id] = self
         return self
 
     def forget(self, link: Link) -> None:
         """The server's copy is gone, or no longer wanted."""
-        link.contents.discard(self)
-        if (kept := self.kept.pop(link.info.server_id, None)) is not None:
-            kept[0].released.append(kept[1])
+        if (kept := self.kept.pop(link, None)) is not None:
+            link.contents.pop(kept[1], None)
+            link.released.append(kept[1])
+
+    def id_at(self, link: Link) -> str:
+        """How a request on this link names it; empty if it must be sent first."""
+        for home, snapshot_id in list(self.kept.values()):
+            # Another pool's copy ends with that pool's lease, so it is used only when there is no other.
+            if home is link or (not self.file and home.info.server_id == link.info.server_id):
+                return snapshot_id
+        return ""
 
     def __del__(self) -> None:
         for link, snapshot_id in self.kept.values():
@@ -47,21 +55,23 @@ class Content:
 
     async def fetch(self, through: Link | None = None) -> None:
         """Makes sure that the bytes are here. Unless given its link, uses a connection of its own."""
+        kept = list(self.kept.values())
         if self.file:
             return
-        if not self.kept:
+        if not kept:
             raise SnapshotError("the snapshot's handle has expired: its lease ended, or its server went away")
-        home, snapshot_id = next(iter(self.kept.values()))
+        home, snapshot_id = kept[0]
         if through is not None:
             self.file = await download(through, snapshot_id)
             return
         link = home.twin()
         try:
             self.file = await download(link, snapshot_id)
-        except Broken as error:
-            raise SnapshotError(
-                f"the snapshot is kept on {home.endpoint}, which cannot be reached: {error}"
-            ) from None
+        except (Broken, SnapshotError) as error:
+            # A drain may have brought it here meanwhile, and freed the server's copy.
+            if not self.file:
+                problem = f"the snapshot is kept on {home.endpoint}, which cannot be reached: {error}"
+                raise (SnapshotError(problem) if isinstance(error, Broken) else error) from None
         finally:
             link.close()
 
@@ -106,17 +116,17 @@ async def _upload(link: Link, file: bytes) -> str:
 
 
 async def fill_sources(sources: Any, picks: Sequence[Pick], link: Link) -> None:
-    """Names the picks in a request. Bytes go to each server once; or every time, if it has no room to keep them."""
+    """Names the picks in a request. Bytes are sent once; or every time, if the server has no room for them."""
     del sources[:]
     for content, indexes in picks:
         source = sources.add()
         if indexes != range(content.count):
             source.indexes.extend(indexes)
-        if link.info.server_id not in content.kept:
+        if not (snapshot_id := content.id_at(link)):
             await content.fetch()
             try:
-                content.keep_at(link, await _upload(link, content.file))
+                content.keep_at(link, snapshot_id := await _upload(link, content.file))
             except AtCapacity:
                 source.file = content.file
                 continue
-        source.snapshot_id = content.kept[link.info.server_id][1]
+        source.snapshot_id = snapshot_id

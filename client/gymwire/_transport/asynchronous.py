@@ -6,13 +6,13 @@ import asyncio
 import socket
 import ssl
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from gymwire._transport.endpoints import Endpoint, resolve
-from gymwire._transport.io import TEND_SECONDS, Connection, Tended
+from gymwire._transport.io import TEND_SECONDS, Connection, T, Tended
 from gymwire._transport.stream import Broken, GrpcStream
-from gymwire.errors import Denied
+from gymwire.errors import Denied, InvalidRequest
 
 
 class _Protocol(Connection, asyncio.Protocol):
@@ -56,8 +56,13 @@ def _wake(waiter: asyncio.Future[None] | None) -> None:
 class _Lock:
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
+        self._loop = asyncio.get_running_loop()
 
     async def acquire(self, timeout: float | None = None) -> bool:
+        if asyncio.get_running_loop() is not self._loop:
+            if timeout is not None:
+                return False
+            raise InvalidRequest("the environment belongs to the event loop in which it was made")
         if timeout is None or not self._lock.locked():
             return await self._lock.acquire()
         try:
@@ -66,7 +71,7 @@ class _Lock:
         except TimeoutError:
             return False
 
-    def release(self) -> None:
+    def release(self, error: BaseException | None = None) -> None:
         self._lock.release()
 
 
@@ -75,7 +80,7 @@ class AsyncIo:
 
     def __init__(self) -> None:
         # The event loop holds its tasks only weakly.
-        self._keepers: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def resolve(self, address: str) -> list[Endpoint]:
         return await asyncio.to_thread(resolve, address)
@@ -112,19 +117,31 @@ class AsyncIo:
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    def new_lock(self) -> _Lock:
+    async def together(self, works: Sequence[Coroutine[Any, Any, T]]) -> list[T | BaseException]:
+        return await asyncio.gather(*works, return_exceptions=True)
+
+    def new_lock(self, after_interrupt: Callable[[], None]) -> _Lock:
+        # A task is cancelled only where it waits, and nothing is half done there.
         return _Lock()
 
     def keep(self, tended: Tended) -> None:
-        keeper = asyncio.create_task(self._keep(tended))
-        self._keepers.add(keeper)
-        keeper.add_done_callback(self._keepers.discard)
+        self._start(self._keep(tended))
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     async def _keep(self, tended: Tended) -> None:
-        while not tended.is_finished():
-            await asyncio.sleep(TEND_SECONDS * 4)
-            if await tended.needs_tending():
-                await tended.tend()
+        try:
+            while not tended.is_finished():
+                await asyncio.sleep(TEND_SECONDS)
+                if chore := await tended.look():
+                    self._start(chore())
+        except asyncio.CancelledError:
+            # The event loop is ending, and with it every use of the pool.
+            await tended.close()
+            raise
 
 
 ASYNC = AsyncIo()

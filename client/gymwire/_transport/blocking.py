@@ -9,12 +9,14 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
 
 from gymwire._transport.endpoints import Endpoint, resolve
-from gymwire._transport.io import TEND_SECONDS, Connection, Tended, finish
+from gymwire._transport.io import TEND_SECONDS, Connection, T, Tended, finish, this_thread
 from gymwire._transport.stream import Broken, GrpcStream
-from gymwire.errors import Denied, InvalidRequest
+from gymwire.errors import Denied, GymwireError, InvalidRequest
 
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 # Larger than a TLS record, so that nothing is left in the TLS layer where poll() cannot see it.
@@ -64,23 +66,28 @@ class _Socket(Connection):
 
 
 class _Lock:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._owner = 0
+    def __init__(self, after_interrupt: Callable[[], None]) -> None:
+        # Never taken twice. An RLock notes its owner in the same act as it is taken, which no signal can split.
+        self._lock = threading.RLock()
+        self._is_mine: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
+        self._after_interrupt = weakref.WeakMethod(after_interrupt)
 
     async def acquire(self, timeout: float | None = None) -> bool:
-        if self._owner == threading.get_ident():
+        if self._is_mine():
             if timeout is not None:
                 return False
             raise InvalidRequest(
                 "the environment is in the middle of a call on this thread, as in a signal handler"
             )
-        if acquired := self._lock.acquire(timeout=-1 if timeout is None else timeout):
-            self._owner = threading.get_ident()
-        return acquired
+        this_thread.lock = self
+        return self._lock.acquire(timeout=-1 if timeout is None else timeout)
 
-    def release(self) -> None:
-        self._owner = 0
+    def release(self, error: BaseException | None = None) -> None:
+        if error is not None:
+            if not self._is_mine():
+                return
+            if not isinstance(error, GymwireError) and (tidy := self._after_interrupt()):
+                tidy()
         self._lock.release()
 
 
@@ -133,15 +140,31 @@ class BlockingIo:
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    def new_lock(self) -> _Lock:
-        return _Lock()
+    async def together(self, works: Sequence[Coroutine[Any, Any, T]]) -> list[T | BaseException]:
+        results: dict[int, T | BaseException] = {}
+
+        def run(index: int) -> None:
+            try:
+                results[index] = finish(works[index])
+            except Exception as error:
+                results[index] = error
+
+        threads = [_start(run, index) for index in range(1, len(works))]
+        if works:
+            run(0)
+        for thread in threads:
+            thread.join()
+        return [results[index] for index in range(len(works))]
+
+    def new_lock(self, after_interrupt: Callable[[], None]) -> _Lock:
+        return _Lock(after_interrupt)
 
     def keep(self, tended: Tended) -> None:
         with self._guard:
             self._kept.add(tended)
             if not self._keeping:
                 self._keeping = True
-                threading.Thread(target=self._keep_all, name="gymwire-keeper", daemon=True).start()
+                _start(self._keep_all)
 
     def _keep_all(self) -> None:
         while True:
@@ -153,16 +176,20 @@ class BlockingIo:
                     return
             for tended in kept:
                 # One pool's slow failover must not let the leases of the others end.
-                if finish(tended.needs_tending()):
-                    threading.Thread(
-                        target=finish, args=(tended.tend(),), name="gymwire-tend", daemon=True
-                    ).start()
+                if chore := finish(tended.look()):
+                    _start(finish, chore())
 
     def _close_all(self) -> None:
         deadline = time.monotonic() + 3
         for tended in list(self._kept):
             if time.monotonic() < deadline:
                 finish(tended.close())
+
+
+def _start(function: Callable[..., Any], *arguments: Any) -> threading.Thread:
+    thread = threading.Thread(target=function, args=arguments, name="gymwire", daemon=True)
+    thread.start()
+    return thread
 
 
 BLOCKING = BlockingIo()

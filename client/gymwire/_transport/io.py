@@ -7,17 +7,21 @@ nothing that they await ever suspends, so `finish` runs one to its end as a plai
 from __future__ import annotations
 
 import ssl
+import threading
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Protocol, TypeVar
 
 from gymwire._transport.endpoints import Endpoint
 from gymwire._transport.stream import Broken, GrpcStream
-from gymwire.errors import Denied
+from gymwire.errors import Denied, GymwireError
 
 T = TypeVar("T")
 # How often an idle pool looks for news from its servers.
 TEND_SECONDS = 0.25
+Chore = Callable[[], Coroutine[Any, Any, None]]
+# Its `lock` is the last one that this thread asked for.
+this_thread = threading.local()
 
 
 class Connection:
@@ -67,7 +71,8 @@ def describe_failure(error: BaseException) -> str:
 class Lock(Protocol):
     async def acquire(self, timeout: float | None = None) -> bool: ...
 
-    def release(self) -> None: ...
+    def release(self, error: BaseException | None = None) -> None:
+        """`error` is what ended the holder's work, if anything did."""
 
 
 class Tended(Protocol):
@@ -75,10 +80,8 @@ class Tended(Protocol):
 
     def is_finished(self) -> bool: ...
 
-    async def needs_tending(self) -> bool:
-        """Does whatever needs no waiting, and tells whether more is due."""
-
-    async def tend(self) -> None: ...
+    async def look(self) -> Chore | None:
+        """Does whatever needs no waiting. Gives the rest, if any is due, to run in the background."""
 
     async def close(self) -> None: ...
 
@@ -101,7 +104,11 @@ class Io(Protocol):
 
     async def sleep(self, seconds: float) -> None: ...
 
-    def new_lock(self) -> Lock: ...
+    async def together(self, works: Sequence[Coroutine[Any, Any, T]]) -> list[T | BaseException]:
+        """Runs them at once, and gives the result or the exception of each."""
+
+    def new_lock(self, after_interrupt: Callable[[], None]) -> Lock:
+        """`after_interrupt` is called, with the lock held, if its holder is stopped at an unknown point."""
 
     def keep(self, tended: Tended) -> None: ...
 
@@ -111,4 +118,9 @@ def finish(work: Coroutine[Any, Any, T]) -> T:
         work.send(None)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
+    except BaseException as error:
+        # Ctrl-C can land between taking a lock and the block that would give it back.
+        if not isinstance(error, GymwireError) and (lock := getattr(this_thread, "lock", None)):
+            lock.release(error)
+        raise
     raise AssertionError("blocking work cannot suspend")
