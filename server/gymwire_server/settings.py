@@ -4,23 +4,60 @@ from __future__ import annotations
 
 import difflib
 import json
+import os
+import re
 import tomllib
 import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+)
 
 PREFIX = "GYMWIRE_"
 # Read by the client or the CLI, so they are not misspelt settings.
 _OTHER_VARIABLES = ("address", "config", "tls_ca", "tls_client_cert", "tls_client_key", "tls_server_name")
 MIB = 1 << 20
 
-Count = Annotated[int, Field(ge=1)]
-Port = Annotated[int, Field(ge=0, le=65535)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number, not true or false")
+    return value
+
+
+def _size(value: Any) -> Any:
+    if not isinstance(value, str):
+        return _number(value)
+    # Pydantic would read the "1" of "1,000" and drop the rest, and "M" means two sizes.
+    if re.fullmatch(r"\d+|\d+(\.\d+)? ?([kmgt]i?)?b", value, re.IGNORECASE):
+        return int(TypeAdapter(ByteSize).validate_python(value))
+    raise ValueError("it must be a number of bytes, or a size such as 512MiB or 2GB")
+
+
+def _token(token: SecretStr) -> SecretStr:
+    text = token.get_secret_value()
+    if not (text.isascii() and text.isprintable() and text == text.strip()):
+        raise ValueError("a token must be printable ASCII, with no space at either end")
+    return token
+
+
+Count = Annotated[int, Field(ge=1), BeforeValidator(_number)]
+Size = Annotated[int, Field(ge=1), BeforeValidator(_size)]
+Port = Annotated[int, Field(ge=0, le=65535), BeforeValidator(_number)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
 Secret = Annotated[SecretStr, Field(min_length=1)]
+Token = Annotated[Secret, AfterValidator(_token)]
 
 
 class SettingsError(ValueError):
@@ -36,10 +73,10 @@ class _Strict(BaseModel):
 class Tenant(_Strict):
     """One of several tokens, with its own pools, snapshots and quota."""
 
-    token: Secret
+    token: Token
     max_pools: Count | None = None
     max_slots: Count | None = None
-    max_snapshot_bytes: Count | None = None
+    max_snapshot_bytes: Size | None = None
 
 
 class Preset(_Strict):
@@ -59,7 +96,7 @@ class Settings(_Strict):
     workers: Count | None = None
     """Shared worker processes. By default, as many as the CPU quota."""
     imports: list[str] = []
-    """Modules that register environments."""
+    """Modules that register environments, by name or as .py files."""
     process_per_slot: list[str] = []
     """Ids (or patterns) whose slots each get a process of their own."""
     no_recovery: list[str] = []
@@ -67,7 +104,7 @@ class Settings(_Strict):
     global_random: list[str] = []
     """Ids that use the global random or np.random too rarely for the server to notice."""
 
-    token: Secret | None = None
+    token: Token | None = None
     """The bearer token that clients must send."""
     tenants: dict[str, Tenant] = {}
     """Several tokens by name, each with its own pools, snapshots and quota."""
@@ -82,7 +119,7 @@ class Settings(_Strict):
     snapshot_key: Secret | None = None
     """The key that signs snapshots. By default one is made once and kept in the state folder."""
     snapshot_key_file: Path | None = None
-    """A file that holds that key."""
+    """A file that holds the snapshot key."""
 
     allow_envs: list[str] = ["*"]
     """Ids that clients may use."""
@@ -103,32 +140,32 @@ class Settings(_Strict):
     """Seconds that one environment may take over one step, reset, call or construction."""
     lease_seconds: Seconds = 60
     """Seconds that a pool outlives its client."""
-    drain_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 25
+    drain_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)] = 25
     """Seconds that clients get to move away after SIGTERM."""
     max_pools: Count = 10_000
-    """Open pools and seats."""
+    """The most pools and seats that may be open."""
     max_slots: Count = 200_000
-    """Slots in all pools."""
+    """The most slots in all pools."""
     max_processes: Count = 128
-    """Processes beyond the shared workers."""
-    max_message_bytes: Annotated[int, Field(ge=1024, lt=2**31)] = 128 * MIB
-    """The size of one request."""
-    max_depth: Annotated[int, Field(ge=1, le=28)] = 24
-    """Levels of nesting in a value."""
-    max_tensor_bytes: Count = 512 * MIB
-    """The declared size of one tensor, and the size of a rollout's observations."""
-    max_decompressed_bytes: Count = 1024 * MIB
-    """What one request or snapshot file may expand to."""
+    """The most processes beyond the shared workers."""
+    max_message_bytes: Annotated[int, Field(ge=1024, lt=2**31), BeforeValidator(_size)] = 128 * MIB
+    """The largest request."""
+    max_depth: Annotated[int, Field(ge=1, le=28), BeforeValidator(_number)] = 24
+    """The most levels of nesting in a value."""
+    max_tensor_bytes: Size = 512 * MIB
+    """The largest tensor, and the most observations that a rollout may return."""
+    max_decompressed_bytes: Size = 1024 * MIB
+    """The most that one request or snapshot file may expand to."""
     max_rollout_steps: Count = 4_000_000
-    """Sequences times steps in one rollout."""
-    max_snapshot_bytes: Count = 2048 * MIB
-    """All kept snapshots. When full, new ones are refused."""
-    max_unread_bytes: Count = 512 * MIB
-    """Replies that one pool has not acknowledged, or one stream has not read."""
-    max_journal_bytes: Count = 256 * MIB
-    """Operations kept for replay, for one pool on one worker."""
+    """The most steps in one rollout: its sequences times their length."""
+    max_snapshot_bytes: Size = 2048 * MIB
+    """The room for all kept snapshots. When it is full, new ones are refused."""
+    max_unread_bytes: Size = 512 * MIB
+    """The room for replies that one pool has not acknowledged, or one stream has not read."""
+    max_journal_bytes: Size = 256 * MIB
+    """The room for operations kept for replay, for one pool on one worker."""
     max_replay_seconds: Seconds = 600
-    """The time that replaying them would take."""
+    """The longest that replaying those operations may take."""
 
     health_port: Port | None = None
     """A second port with only the gRPC health service, in plaintext, for probes."""
@@ -166,8 +203,13 @@ def load_settings(config: Path | None, environment: Mapping[str, str], flags: Ma
         if problem["type"] == "extra_forbidden":
             model = {"tenants": Tenant, "presets": Preset}.get(path[0], Settings) if path[1:] else Settings
             hint = _suggestion(path[-1], model.model_fields)  # type: ignore[attr-defined]
+            if path[1:] and path[-1] in Settings.model_fields:
+                hint = "; a setting of the whole server must come before the first [table]"
             raise SettingsError(f"unknown setting {'.'.join(path)!r} {source}{hint}") from None
-        raise SettingsError(f"setting {'.'.join(path)!r} {source}: {problem['msg'].lower()}") from None
+        complaint = problem["msg"].removeprefix("Value error, ")
+        raise SettingsError(
+            f"setting {'.'.join(path)!r} {source}: {complaint[:1].lower()}{complaint[1:]}"
+        ) from None
     _check_together(settings)
     return settings
 
@@ -191,9 +233,13 @@ def read_text(path: Path) -> str:
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        found = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{path} is not valid TOML: {error}") from None
+    for name, value in found.items():
+        if name in Settings.model_fields and is_path(name) and isinstance(value, str):
+            found[name] = path.parent / os.path.expanduser(value)
+    return found
 
 
 def _read_variables(environment: Mapping[str, str]) -> dict[str, Any]:
@@ -227,6 +273,10 @@ def parse_text(name: str, text: str, source: str) -> Any:
 
 
 def _check_together(settings: Settings) -> None:
+    if settings.host in ("", "unix:") or re.fullmatch(r"(?!unix:)([^:]*|\[.*\]):\d+", settings.host):
+        raise SettingsError(
+            f"host must be a name, an IP address or unix:PATH, but is {settings.host!r}; the port is its own setting"
+        )
     if bool(settings.tls_cert) != bool(settings.tls_key):
         raise SettingsError("tls_cert and tls_key must be given together")
     if settings.tls_client_ca and not settings.tls_cert:

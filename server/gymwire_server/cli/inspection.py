@@ -57,7 +57,7 @@ def describe_environment(servers: Servers, environment: Environment, as_json: bo
         "because": found["snapshot_reason"],
         "versions": _versions(found["versions"]),
     }
-    show(facts(rows))
+    show(facts(rows.items()))
     if agents := found.get("agents"):
         headings = ["agent", "observation space", "action space", "vocabulary"][: 3 + ("delivery" in found)]
         cells = (
@@ -150,4 +150,4 @@ def describe_snapshot(path: Path, as_json: bool) -> None:
         "versions": _versions(found["versions"]),
         "file": f"{found['bytes']:,} bytes, format version {found['format_version']}",
     }
-    show(facts(rows))
+    show(facts(rows.items()))

@@ -27,6 +27,14 @@ def _fail(message: object, status: int = 1) -> NoReturn:
     sys.exit(status)
 
 
+def _drop_unwritable_output() -> None:
+    """Python would try it again at exit, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 class Program(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -47,8 +55,7 @@ class Program(click.Group):
         except click.ClickException as error:
             _fail(error.format_message())
         except OSError as error:
-            # Output that could not be written must not be tried again at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            _drop_unwritable_output()
             _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
         except Exception as error:
             from gymwire.errors import GymwireError

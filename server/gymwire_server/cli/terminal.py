@@ -59,12 +59,12 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], numeric: Se
     return made
 
 
-def facts(rows: Mapping[str, object]) -> Table:
+def facts(rows: Iterable[tuple[object, object]]) -> Table:
     """Names and values. A row with nothing to say is left out."""
     made = Table.grid(padding=(0, 2))
     made.add_column(style="bold", no_wrap=True)
     made.add_column(overflow="fold")
-    for name, value in rows.items():
+    for name, value in rows:
         if value is not None and value != "":
             made.add_row(text(name), text(value))
     return made
@@ -96,8 +96,8 @@ def plain(value: Any) -> Any:
     return str(value)
 
 
-def show_json(value: Any) -> None:
-    click.echo(json.dumps(plain(value), indent=2))
+def show_json(value: Any, indent: int | None = 2) -> None:
+    click.echo(json.dumps(plain(value), indent=indent))
 
 
 @contextmanager

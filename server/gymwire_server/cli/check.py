@@ -1,0 +1,194 @@
+"""`gymwire check`: plays one recorded run again in every way that ought to give the same results."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, redirect_stdout
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from gymwire import Client, Snapshot
+from gymwire._client import kind_name
+from gymwire._snapshot import method_name
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire_server.cli.connection import connected, describe, make
+from gymwire_server.cli.options import Environment, Servers
+from gymwire_server.cli.players import PLAYERS, Player
+from gymwire_server.cli.recording import Fault, Recording
+from gymwire_server.cli.terminal import count, facts, show, show_json, text
+from gymwire_server.jobs import Recipe
+from gymwire_server.policy import Policy
+from gymwire_server.settings import load_settings
+from gymwire_server.worker import catalog
+
+# Two runs this far apart cannot agree by reading the same second from the clock.
+_PAUSE_SECONDS = 1.0
+_STYLES = {"pass": "bold green", "FAIL": "bold red", "skip": "bold yellow", "note": "bold yellow"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    result: Literal["pass", "fail", "skip", "note"]
+    evidence: str
+    step: int | None = None
+    field: str | None = None
+
+
+class _Examination:
+    """Each check gives its evidence, or raises `Fault`."""
+
+    def __init__(
+        self, client: Client, servers: Servers, environment: Environment, description: env_pb.Description
+    ) -> None:
+        self._client, self._servers = client, servers
+        self._environment, self._description = environment, description
+        self._run = Recording()
+
+    def findings(self, steps: int, seed: int) -> Iterator[Finding]:
+        yield (ran := _attempt("runs", lambda: self._runs(steps, seed)))
+        if ran.result == "fail":
+            return
+        yield (repeats := _attempt("deterministic", self._repeats))
+        for field, difference in self._run.unsteady.items():
+            advice = f"between equal runs, {difference}. An info may hold the clock, so this one is left out"
+            yield Finding("infos", "note", advice, field=field)
+        steady = repeats.result == "pass"
+        yield _attempt("travels whole", lambda: self._travels(steady))
+        if steady:
+            yield _attempt("restores exactly", self._restores)
+        else:
+            yield Finding("restores exactly", "skip", "this can be judged only once runs repeat")
+
+    @contextmanager
+    def _remote(self, seed: int = 0, own_process: bool = False) -> Iterator[Player]:
+        kind = self._description.kind
+        env = make(self._client, self._environment, kind, process_per_slot=own_process, failover=False)
+        with closing(env):
+            yield PLAYERS[kind](env, seed)
+
+    def _runs(self, steps: int, seed: int) -> str:
+        with self._remote(seed) as player:
+            self._run.record(player, steps, seed)
+        resets = count(len(self._run.moves) - steps - 1, "unseeded reset")
+        return f"{count(steps, 'random step')} from seed {seed}, with {resets}"
+
+    def _repeats(self) -> str:
+        earliest = time.monotonic() + _PAUSE_SECONDS
+        with self._remote(own_process=True) as player:
+            time.sleep(max(0, earliest - time.monotonic()))
+            self._run.replay(player, "in another process", lenient=True)
+        with self._remote() as player:
+            self._run.replay(player, "on a later copy", lenient=True)
+        return "the run repeats bit for bit in another process, and on a later copy"
+
+    def _travels(self, steady: bool) -> str:
+        if self._run.stranded:
+            raise next(iter(self._run.stranded.values()))
+        arrived = "every value arrived"
+        if not steady:
+            return arrived
+        if self._servers.addresses:
+            return f"{arrived}; only an embedded server's results are also compared with a local copy's"
+        # What the environment prints must not get into the report.
+        with redirect_stdout(sys.stderr):
+            if (env := _build_here(self._servers, self._environment, self._description)) is None:
+                return f"{arrived}; a preset is not compared with a local copy"
+            with closing(env):
+                try:
+                    self._run.replay(PLAYERS[self._description.kind](env), "with no server")
+                except Fault:
+                    raise
+                except Exception as error:
+                    raise Fault(f"with no server, it raised {type(error).__name__}: {error}") from None
+        return f"{arrived}, equal in value, type and dtype to a run with no server"
+
+    def _restores(self) -> str:
+        run, last = self._run, len(self._run.moves) - 1
+        ends = [index for index in run.episode_ends if index < last]
+        # Out of order, so that state which a snapshot misses cannot happen to be right.
+        points = list(dict.fromkeys([2 * last // 3, last // 3 + 1, *ends[:1], 0]))
+        files: dict[int, bytes] = {}
+        with self._remote() as player:
+
+            def save(index: int) -> None:
+                if index in points:
+                    files[index] = player.env.snapshot().to_bytes()
+
+            run.replay(player, "while taking snapshots", after=save)
+        with self._remote(own_process=True) as player:
+            for index in points:
+                label = f"after restoring {run.name_of(index)} in another process"
+                with run.blaming(index, "restoring in another process"):
+                    restored = player.restore(Snapshot.from_bytes(files[index]))
+                shared = [name for name in restored if name in run.outcomes[index]]
+                expected, found = (
+                    {name: side[name] for name in shared} for side in (run.outcomes[index], restored)
+                )
+                run.compare(index, expected, found, label)
+                run.replay(player, label, start=index + 1)
+        steps = ", ".join(str(run.step_of(index)) for index in sorted(points))
+        size = max(map(len, files.values()))
+        return (
+            f"snapshots of steps {steps} (up to {size:,} bytes) repeat the rest of the run in another process"
+        )
+
+
+def _build_here(servers: Servers, environment: Environment, description: env_pb.Description) -> Any:
+    """The environment as the embedded server builds it, but in this process. None for a preset."""
+    settings = load_settings(None, os.environ, {"imports": servers.imports} if servers.imports else {})
+    if environment.id in settings.presets:
+        return None
+    for module in settings.imports:
+        importlib.import_module(module)
+    wrappers = [(Policy(settings).wrapper_path(name), own) for name, own in environment.wrappers]
+    recipe = Recipe(
+        id=description.id,
+        kind=description.kind,
+        arguments=environment.arguments,
+        wrappers=wrappers,
+        native_vector=False,
+        rebuild_on_reset=False,
+        asked=b"",
+    )
+    return catalog.build(recipe, catalog.registration(recipe), environment.arguments)
+
+
+def _attempt(check: str, test: Callable[[], str]) -> Finding:
+    try:
+        with warnings.catch_warnings():
+            # The server warns of values that cannot travel, which have their own finding.
+            warnings.filterwarnings("ignore", ".*an Untransferable stands")
+            return Finding(check, "pass", test())
+    except Fault as fault:
+        return Finding(check, "fail", str(fault), fault.step, fault.field)
+
+
+def run(servers: Servers, environment: Environment, steps: int, seed: int, as_json: bool) -> bool:
+    """True if nothing failed."""
+    findings = []
+    with connected(servers) as client:
+        description = describe(client, environment, reset=True)
+        subject = {
+            "id": description.id,
+            "kind": kind_name(description.kind),
+            "snapshot_method": method_name(description.snapshot_method),
+            "snapshot_reason": description.snapshot_reason,
+        }
+        if not as_json:
+            show(text("{id} ({kind}), snapshot method {snapshot_method}".format(**subject), "bold"))
+        for finding in _Examination(client, servers, environment, description).findings(steps, seed):
+            findings.append(finding)
+            if not as_json:
+                result = "FAIL" if finding.result == "fail" else finding.result
+                heading = text("") + text(result, _STYLES[result]) + text(f"  {finding.check:16}")
+                show(facts([(heading, finding.evidence)]))
+    passed = all(finding.result != "fail" for finding in findings)
+    if as_json:
+        show_json({**subject, "passed": passed, "findings": list(map(asdict, findings))})
+    return passed

@@ -1,0 +1,81 @@
+import re
+
+import gymnasium
+import pexpect
+import pytest
+
+import gymwire_envs  # noqa: F401
+from tests.cli.support import COMMAND
+
+BUILT_IN = [name for name in gymnasium.registry if name.startswith("gymwire/") and "Remote" not in name]
+
+
+def scores(result):
+    assert result.status == 0, result.err
+    rows = re.findall(r"steps (\d+)   last reward (\S+)   return (\S+)", result.out)
+    return [(int(steps), reward, float(total)) for steps, reward, total in rows]
+
+
+@pytest.mark.parametrize("env_id", BUILT_IN)
+def test_each_built_in_plays_as_it_does_locally(ask, env_id):
+    local = gymnasium.make(env_id, render_mode="ansi")
+    local.reset(seed=3)
+    reward = local.step(1)[1]
+    result = ask("play", env_id, "--seed", 3, keys="1\n")
+    assert scores(result) == [(0, "-", 0), (1, f"{reward:g}", pytest.approx(reward))]
+    for line in local.render().splitlines():
+        assert line.rstrip() in result.out
+
+
+def test_named_keys_discount_snapshot_and_reset(ask):
+    result = ask("play", "gymwire/GoRight-v0", "--discount", 0.5, keys="bd\x1b[Cm\x1bOC?a b r q d")
+    assert [(steps, total) for steps, _, total in scores(result)] == [
+        *[(0, 0), (0, 0), (1, -1), (2, -1.5), (2, -1.5)],
+        *[(3, -1.75), (4, -1.75), (2, -1.5), (0, 0)],
+    ]
+    assert re.findall(r"position  (\d)", result.out) == list("001223220")
+    assert "no snapshot yet" in result.out and "(previous " in result.out and "lights " in result.out
+
+
+def test_a_restore_brings_the_same_luck(ask):
+    result = ask("play", "gymwire/GoRight-v0", keys="m" + "a" * 12 + "b" + "a" * 12)
+    statuses = re.findall(r"status .*", result.out)
+    assert len(statuses) == 27 and statuses[1:14] == statuses[14:]
+
+
+def test_a_finished_episode_waits_for_a_reset(ask):
+    result = ask("play", "CartPole-v1", "-a", "max_episode_steps=2", keys="0107r0")
+    assert [steps for steps, _, _ in scores(result)] == [0, 1, 2, 2, 2, 0, 1]
+    assert "over (truncated)" in result.out and "the actions are 0 to 1" in result.out
+
+
+def test_a_refused_move_does_not_end_the_game(ask):
+    result = ask("play", "gymwire/GridMaze-v0", "-a", "illegal_moves=error", "-a", "maze=S.G", keys="ard")
+    assert [steps for steps, _, _ in scores(result)] == [0, 0, 0, 1]
+
+
+def test_many_actions_take_enter_and_frames_stay_text(ask):
+    result = ask("play", "cli/Loud-v0", keys="11\n")
+    assert scores(result)[-1] == (1, "16", 16)
+    assert "red [bold red]x[/] \\x1b]0;title\\x07\\x1b[2J" in result.out and "\x1b" not in result.out
+
+
+def test_in_a_terminal(cli_server, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    arguments = [*COMMAND[1:], "play", "gymwire/GoRight-v0", "--address", cli_server.address]
+    with pexpect.spawn(COMMAND[0], arguments, timeout=60) as screen:
+        screen.expect("q quit")
+        assert not screen.getecho()
+        for key, shown in [
+            ("\x1b[C", "position  1"),
+            ("m", "taken"),
+            ("d", "return -1.9"),
+            ("b", "position  1"),
+        ]:
+            screen.send(key)
+            screen.expect_exact(shown)
+        screen.sendintr()
+        screen.expect("interrupted")
+        assert screen.getecho()
+        screen.expect(pexpect.EOF)
+        assert screen.wait() == 130
