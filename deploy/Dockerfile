@@ -20,13 +20,15 @@ RUN apt-get update \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --user-group --home-dir /tmp --no-create-home --shell /usr/sbin/nologin gymwire
 COPY --from=build /opt/gymwire /opt/gymwire
+# gRPC would otherwise write each failed TLS handshake into the log, in a format of its own.
 ENV PATH=/opt/gymwire/bin:/usr/local/bin:/usr/bin:/bin \
     HOME=/tmp \
     PYTHONUNBUFFERED=1 \
+    GRPC_VERBOSITY=ERROR \
     GYMWIRE_HOST=0.0.0.0
 # A number, because Kubernetes cannot tell whether a name is root.
 USER 10001:10001
 EXPOSE 50051
 # tini hands SIGTERM on, and reaps whatever a killed worker's environments leave behind.
-ENTRYPOINT ["tini", "--", "gymwire"]
+ENTRYPOINT ["tini", "-s", "--", "gymwire"]
 CMD ["serve"]

@@ -55,7 +55,8 @@ class _Server:
         loop.add_signal_handler(signal.SIGINT, self._stop.set)
         loop.add_signal_handler(signal.SIGTERM, self._on_sigterm)
         try:
-            address = await self._start()
+            if (address := await self._start_unless_stopped()) is None:
+                return
             self._tasks.append(asyncio.ensure_future(self._service.pools.expire_leases()))
             gc.freeze()
             if (lifeline := on_ready(address, self._service)) is not None:
@@ -66,6 +67,19 @@ class _Server:
             await asyncio.gather(*(server.stop(0.1) for server in self._servers))
             await self._service.pools.close_all(timeout=2)
             self._service.workers.stop()
+
+    async def _start_unless_stopped(self) -> str | None:
+        """Importing environments can take minutes, and a signal must not wait for that."""
+        starting, stopped = asyncio.ensure_future(self._start()), asyncio.ensure_future(self._stop.wait())
+        await asyncio.wait((starting, stopped), return_when=asyncio.FIRST_COMPLETED)
+        stopped.cancel()
+        if starting.done():
+            return starting.result()
+        # Cancelling would spoil the workers' own futures. Their deaths end the start instead.
+        self._service.workers.stop()
+        with suppress(SettingsError):
+            await starting
+        return None
 
     async def _start(self) -> str:
         settings = self._settings

@@ -55,7 +55,7 @@ spec:
         - name: server
           image: {{ include "gymwire.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          command: [tini, --, gymwire, serve]
+          command: [tini, -s, --, gymwire, serve]
           env: {{- include "gymwire.env" . | trim | nindent 12 }}
           {{- with .Values.envFrom }}
           envFrom: {{- toYaml . | nindent 12 }}
