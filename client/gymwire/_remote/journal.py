@@ -16,7 +16,7 @@ from gymwire.wire.status import CRASHED, LOST, TIMED_OUT
 _CHANGING = frozenset(("step", "reset", "restore", "render", "call"))
 _MAX_BYTES = 256 << 20
 _MAX_REPLAY_SECONDS = 600
-# A journal with a gap gets a new checkpoint this soon, if that takes no more than this share of the time.
+# A gap gets a checkpoint at once. A search makes gaps all the time, so its checkpoints are spaced out.
 _MEND_SECONDS, _MEND_SHARE = 1.0, 0.01
 
 
@@ -41,7 +41,7 @@ class Journal:
         # What a new environment draws from the OS's entropy, at its first reset, cannot be replayed.
         self._unseeded = set(slots)
         self._doubtful_steps = 0
-        self._cost, self._mend_at = 0.0, math.inf
+        self._mend_at = 0.0
 
     def record(self, call: Call, response: pb.StreamResponse) -> None:
         failures = response.error.failures if response.HasField("error") else None
@@ -76,8 +76,6 @@ class Journal:
         return sum(len(content.file) for content in new)
 
     def interrupt(self, urgent: bool) -> None:
-        if self.exact:
-            self._mend_at = time.monotonic() + max(_MEND_SECONDS, self._cost / _MEND_SHARE)
         self.exact, self.entries, self._contents = False, [], set()
         self._urgent |= urgent
 
@@ -92,10 +90,12 @@ class Journal:
         return self._urgent or self._spacing.is_due(0) or time.monotonic() > self._mend_at
 
     def restart(self, checkpoint: Content, cost: float) -> None:
+        if not self.exact or self._mend_at == math.inf:
+            self._mend_at = time.monotonic() + max(_MEND_SECONDS, cost / _MEND_SHARE)
         # Not exact in between, in case Ctrl-C comes here.
         self.exact = False
         self.checkpoint, self.entries, self._contents = checkpoint, [], set()
-        self.exact, self._urgent, self._cost = True, False, cost
+        self.exact, self._urgent = True, False
         self._spacing.restart(cost)
 
     def postpone(self, cost: float) -> bool:

@@ -145,7 +145,10 @@ class BlockingIo:
 
         def run(index: int) -> None:
             try:
-                results[index] = finish(works[index])
+                # Not `finish`, which on an error would give back the lock that the caller holds.
+                works[index].send(None)
+            except StopIteration as done:
+                results[index] = done.value
             except Exception as error:
                 results[index] = error
 
