@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class GymwireServiceStub(object):
-    """Every operation is a unary call, and can also be sent on `Stream`, which is faster.
+    """Every operation is a unary call, and can also be sent on `Stream`, which is faster, and alone
+    carries warnings, digests and the other slots' results when some fail.
     A token goes in the metadata, as "authorization: Bearer TOKEN".
     """
 
@@ -154,7 +155,8 @@ class GymwireServiceStub(object):
 
 
 class GymwireServiceServicer(object):
-    """Every operation is a unary call, and can also be sent on `Stream`, which is faster.
+    """Every operation is a unary call, and can also be sent on `Stream`, which is faster, and alone
+    carries warnings, digests and the other slots' results when some fail.
     A token goes in the metadata, as "authorization: Bearer TOKEN".
     """
 
@@ -447,7 +449,8 @@ def add_GymwireServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class GymwireService(object):
-    """Every operation is a unary call, and can also be sent on `Stream`, which is faster.
+    """Every operation is a unary call, and can also be sent on `Stream`, which is faster, and alone
+    carries warnings, digests and the other slots' results when some fail.
     A token goes in the metadata, as "authorization: Bearer TOKEN".
     """
 
