@@ -1,0 +1,1 @@
+"""Measures gymwire beside its peers. Run it with `make bench`."""

@@ -1,0 +1,44 @@
+"""Runs the benchmarks and prints their tables."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+from benchmarks import features, scale, throughput
+from benchmarks.harness import FULL, QUICK
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("--suite", action="append", choices=["throughput", "features", "scale"])
+    parser.add_argument("--work", default="", help="only the throughput rows whose label has this text")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
+        "--quick", action="store_true", help="prove that everything runs; the figures mean little"
+    )
+    mode.add_argument("--write", action="store_true", help="put the tables and the chart into docs/")
+    options = parser.parse_args()
+    if options.write and options.work:
+        parser.error("--write needs every row")
+    effort, chart = (
+        QUICK if options.quick else FULL,
+        DOCS / "images/throughput.png" if options.write else None,
+    )
+    suites = {
+        "throughput": lambda: throughput.measure(effort, chart, options.work),
+        "features": lambda: features.measure(effort),
+        "scale": lambda: scale.measure(effort),
+    }
+    for name in options.suite or suites:
+        print(f"measuring {name}", file=sys.stderr)
+        print(report := suites[name](), end="\n\n", flush=True)
+        if options.write:
+            page, mark = DOCS / "performance.md", f"<!-- {name} -->"
+            page.write_text(re.sub(f"(?s){mark}.*{mark}", f"{mark}\n{report}\n{mark}", page.read_text()))
+
+
+if __name__ == "__main__":
+    main()

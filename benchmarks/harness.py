@@ -1,0 +1,92 @@
+"""Starts servers, and times contenders in turn."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import psutil
+
+Step = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Effort:
+    rounds: int
+    seconds: float
+    scale: float
+    """The fraction of their full size at which the scale runs are done."""
+
+
+FULL, QUICK = Effort(7, 0.6, 1.0), Effort(2, 0.15, 0.02)
+
+
+class Server(NamedTuple):
+    address: str
+    process: psutil.Process
+
+    def family(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children()]
+
+    def megabytes(self) -> float:
+        """The resident memory of the server and its workers."""
+        return sum(process.memory_info().rss for process in self.family()) / 1e6
+
+
+@contextmanager
+def running(module: str, *arguments: object) -> Iterator[Server]:
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout is not None
+            line = next(line for line in process.stdout if line.startswith("listening on "))
+            yield Server(line.split()[-1], psutil.Process(process.pid))
+        finally:
+            process.kill()
+
+
+def gymwire_server(*flags: object) -> AbstractContextManager[Server]:
+    """Default settings, over loopback TCP."""
+    return running("gymwire_server", "serve", "--port", 0, "--log-level", "warning", *flags)
+
+
+def peer(name: str, *arguments: object) -> AbstractContextManager[Server]:
+    return running("benchmarks.peer_servers", name, *arguments)
+
+
+def calls_a_second(step: Step, seconds: float) -> float:
+    started, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - started) < seconds:
+        step()
+        calls += 1
+    return calls / elapsed
+
+
+def interleave(contenders: Mapping[str, Step], effort: Effort) -> dict[str, list[float]]:
+    """Each round times every contender, starting with another, so that all meet the same noise."""
+    names = list(contenders)
+    rates: dict[str, list[float]] = {name: [] for name in names}
+    for name in names:
+        calls_a_second(contenders[name], effort.seconds)
+    for round_number in range(effort.rounds):
+        for position in range(len(names)):
+            name = names[(round_number + position) % len(names)]
+            rates[name].append(calls_a_second(contenders[name], effort.seconds))
+    return rates
+
+
+def ratio(ours: list[float], theirs: list[float]) -> float:
+    """The median of the ratios within rounds."""
+    return statistics.median(own / other for own, other in zip(ours, theirs, strict=True))
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join("| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows))
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "**missed**"
