@@ -8,6 +8,7 @@ import os
 import re
 import tomllib
 import typing
+import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -82,7 +83,7 @@ class Tenant(_Strict):
 class Preset(_Strict):
     """An environment that the operator has set up, which clients make by name."""
 
-    id: str
+    id: Annotated[str, Field(min_length=1)]
     arguments: dict[str, Any] = {}
     wrappers: list[str | tuple[str, dict[str, Any]]] = []
     allow_arguments: list[str] = ["render_mode"]
@@ -180,7 +181,7 @@ class Settings(_Strict):
 def container_of(name: str) -> type | None:
     """`list` or `dict` for a setting that holds several things."""
     origin = typing.get_origin(Settings.model_fields[name].annotation)
-    return origin if origin in (list, dict) else None  # type: ignore[no-any-return]
+    return origin if origin in (list, dict) else None
 
 
 def is_path(name: str) -> bool:
@@ -232,14 +233,25 @@ def read_text(path: Path) -> str:
 
 
 def _read_file(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        found = tomllib.loads(read_text(path))
+        found = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{path} is not valid TOML: {error}") from None
+        raise SettingsError(f"{path} is not valid TOML: {error}{_pasting_hint(text, error)}") from None
     for name, value in found.items():
         if name in Settings.model_fields and is_path(name) and isinstance(value, str):
             found[name] = path.parent / os.path.expanduser(value)
     return found
+
+
+def _pasting_hint(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Names what copying from a web page left on the line. The line itself may hold a secret."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1 if place else -1]
+    if line.startswith("```"):
+        return "; remove the Markdown fence"
+    odd = [c for c in line if not c.isascii() and unicodedata.category(c) in ("Zs", "Cf", "Pi", "Pf")]
+    return f"; that line has a {unicodedata.name(odd[0]).lower()}" if odd else ""
 
 
 def _read_variables(environment: Mapping[str, str]) -> dict[str, Any]:

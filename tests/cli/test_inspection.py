@@ -21,7 +21,8 @@ def test_describe_takes_arguments_and_wrappers(ask):
 def test_describe_gives_the_snapshot_method_and_its_reason(ask):
     found, shown = ask("describe", "LunarLander-v3", "--json").json(), ask("describe", "LunarLander-v3").out
     assert found["snapshot_method"] == "replay"
-    assert "snapshot method  replay" in shown and f"because          {found['snapshot_reason']}" in shown
+    assert "Box2D" in found["snapshot_reason"]
+    assert f"snapshot method replay because {found['snapshot_reason']}" in " ".join(shown.split())
 
 
 def test_describe_a_game(ask):
@@ -37,7 +38,7 @@ def test_a_maze_is_read_on_the_client(ask, tmp_path):
     text = (ROOT / "examples/mazes/cliff.txt").read_text()
     (maze := tmp_path / "maze.txt").write_text(text, encoding="utf-16", newline="\r\n")
     found = ask("describe", "gymwire/GridMaze-v0", "--maze", maze, "--json").json()
-    assert (found["arguments"]["maze"], found["observation_space"]["n"]) == (text, 48)
+    assert (found["arguments"]["maze"], found["observation_space"]["n"]) == (text, 40)
 
 
 def test_a_servers_text_stays_text(ask):

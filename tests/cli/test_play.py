@@ -50,8 +50,9 @@ def test_a_finished_episode_waits_for_a_reset(ask):
 
 
 def test_a_refused_move_does_not_end_the_game(ask):
-    result = ask("play", "gymwire/GridMaze-v0", "-a", "illegal_moves=error", "-a", "maze=S.G", keys="ard")
+    result = ask("play", "gymwire/GridMaze-v0", "-a", "illegal_moves=error", "-a", "maze=# S . G", keys="ard")
     assert [steps for steps, _, _ in scores(result)] == [0, 0, 0, 1]
+    assert "wall" in result.out
 
 
 def test_many_actions_take_enter_and_frames_stay_text(ask):

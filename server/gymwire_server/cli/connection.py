@@ -19,6 +19,8 @@ _PRIVATE: dict[str, Any] = {
     **dict.fromkeys(("token", "tls_cert", "tls_key", "tls_client_ca", "health_port", "metrics_port")),
     "tenants": {},
     "allow_files": ["*"],
+    # The command reports what goes wrong itself.
+    "log_level": "error",
     # Ctrl-Z stops the heartbeats too.
     "lease_seconds": 7 * 86400,
 }
@@ -33,7 +35,7 @@ def connected(servers: Servers, workers: int | None = 1) -> Iterator[gymwire.Cli
             tls = gymwire.Tls(*files) if servers.tls or any(files) else False
             client = gymwire.Client(servers.addresses, token=servers.token, tls=tls, timeout=servers.timeout)
         else:
-            chosen = {"workers": workers, "imports": list(servers.imports)}
+            chosen: dict[str, Any] = {"workers": workers, "imports": list(servers.imports)}
             with progress("starting a server"):
                 server = gymwire.serve(**_PRIVATE, **{name: value for name, value in chosen.items() if value})
                 stack.enter_context(server)

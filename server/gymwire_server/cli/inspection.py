@@ -70,7 +70,7 @@ def describe_environment(servers: Servers, environment: Environment, as_json: bo
 def _described(description: env_pb.Description) -> dict[str, Any]:
     found: dict[str, Any] = {"id": description.id, "kind": kind_name(description.kind)}
     for name in ("observation_space", "action_space", "state_space"):
-        if description.HasField(name):  # type: ignore[arg-type]
+        if description.HasField(name):
             found[name] = _space(getattr(description, name))
     if description.kind != env_pb.KIND_SINGLE_AGENT:
         found |= {"agents": list(map(_agent, description.agents)), "open_roster": description.open_roster}
@@ -134,7 +134,8 @@ def _versions(versions: Mapping[str, str]) -> str:
 
 def describe_snapshot(path: Path, as_json: bool) -> None:
     snapshot = Snapshot.load(path)
-    found = snapshot.describe() | {"bytes": len(snapshot.to_bytes())}
+    found = snapshot.describe()
+    found["bytes"] = len(snapshot.to_bytes())
     if as_json:
         show_json(found)
         return

@@ -48,7 +48,7 @@ def _option(name: str) -> click.Option:
     if field.annotation is bool:
         opposite = f"--{flag[5:]}" if flag.startswith("--no-") else f"--no-{flag[2:]}"
         return click.Option([f"{flag}/{opposite}", name], default=None, help=field.description)
-    by_type = "FILE" if is_path(name) else {list: "PATTERN", dict: "JSON", None: "N"}[container]
+    by_type = "FILE" if is_path(name) else "JSON" if container is dict else "PATTERN" if container else "N"
     metavar = _METAVARS.get(name) or _METAVARS_BY_ENDING.get(name.rpartition("_")[2], by_type)
     notes = ["repeatable"] * (container is list)
     if default := default_text(name):
