@@ -6,6 +6,7 @@ import operator
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,8 @@ class Snapshot:
         except OSError as error:
             raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
         finally:
-            draft.unlink(missing_ok=True)
+            with suppress(OSError):
+                draft.unlink()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Snapshot:

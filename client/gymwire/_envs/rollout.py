@@ -50,6 +50,8 @@ def fill_rollout(
     """Gives the number of sequences."""
     if actions is None:
         request.count, request.max_steps = positive("count", count), positive("max_steps", max_steps)
+        if not isinstance(policy_seed, int | np.integer | None):
+            raise InvalidRequest(f"policy_seed must be an integer, but is {policy_seed!r}")
         request.policy_seed = secrets.randbits(64) if policy_seed is None else int(policy_seed) % 2**64
         return request.count
     actions = actions if isinstance(actions, list | tuple) else to_numpy(actions)

@@ -6,7 +6,7 @@ from gymwire_server.state.choose import choose_method
 from gymwire_server.state.distributions import versions
 from gymwire_server.state.generators import check_reseed, generator_digest, reseed
 from gymwire_server.state.global_random import GlobalRandom, global_random_fingerprint
-from gymwire_server.state.rebuild import capture_between_episodes, rebuild_simulator
+from gymwire_server.state.rebuild import capture_between_episodes, lands_on_simulator, rebuild_simulator
 
 __all__ = [
     "Adapter",
@@ -19,6 +19,7 @@ __all__ = [
     "choose_method",
     "generator_digest",
     "global_random_fingerprint",
+    "lands_on_simulator",
     "rebuild_simulator",
     "register_adapter",
     "reseed",

@@ -1,13 +1,15 @@
 """Copies the attributes of an environment's layers, with adapters for their native parts."""
 
 import sys
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from gymwire_server.state import graph
-from gymwire_server.state.adapters import adapter_for, call_hook
+from gymwire_server.state.adapters import Adapter, adapter_for, call_hook
 from gymwire_server.state.arrays import Array, Reduction, address_of, reduce_view
 from gymwire_server.state.base import Commit, MethodName, State, StateError, UncopyableError, refusing
 from gymwire_server.state.classes import (
+    full_name,
     native_base,
     package_of,
     read_attributes,
@@ -16,10 +18,12 @@ from gymwire_server.state.classes import (
 )
 from gymwire_server.state.drawing import drawing_companions, handle_names, open_canvas
 from gymwire_server.state.layers import (
+    CHECKER,
+    CHECKS_DONE,
     CONSTRUCTION_RECORDS,
     all_layers,
     is_display_wrapper,
-    links_of,
+    linked_layers,
     spaces_of,
 )
 
@@ -27,33 +31,58 @@ from gymwire_server.state.layers import (
 _HEADER = b"gymwire copy 1, %s\n" % str(sys.implementation.cache_tag).encode()
 
 
+class _Copied(NamedTuple):
+    layer: Any
+    adapter: Adapter | None
+    never_copied: frozenset[str]
+
+
 class Layers:
     """The layers of one environment, as a source or a target of a copy."""
 
     def __init__(self, env: Any, outside: Any = None) -> None:
         """Copy only the layers around `outside`, if it is given."""
-        everything = all_layers(env)
-        self._displays = [layer for layer in everything if is_display_wrapper(layer)]
-        self._all = [layer for layer in everything if not is_display_wrapper(layer)]
-        depth = next((index for index, layer in enumerate(self._all) if layer is outside), None)
-        self._copied = self._all[:depth]
-        self._names = [type(layer).__name__ for layer in self._all]
+        self._linked = linked_layers(env)
+        self._displays: list[Any] = []
+        self._all: list[Any] = []
+        self._copied: list[_Copied] = []
+        self._draws = inside = False
+        for layer, links in self._linked:
+            self._draws |= vars(layer).get("render_mode") is not None
+            inside |= layer is outside
+            if is_display_wrapper(layer):
+                self._displays.append(layer)
+                continue
+            self._all.append(layer)
+            if not inside:
+                adapter = adapter_for(type(layer))
+                self._copied.append(_Copied(layer, adapter, _never_copied(layer, links, adapter)))
+        self._signature = " > ".join([type(layer).__name__ for layer in self._all]).encode() + b"\n"
+
+    def are_of(self, env: Any) -> bool:
+        """Whether these are still the layers of `env`, which may have replaced one since."""
+        for layer, links in self._linked:
+            own = vars(layer)
+            if "envs" in own or "aec_env" in own or own.get("env") is not links.get("env", [None])[0]:
+                return False
+        return self._linked[0][0] is env
 
     def dump(self, extra: Any = None) -> bytes:
         """Serialise the layers, and `extra` along with them."""
         anchors: dict[int, Any] = {id(layer): ("layer", index) for index, layer in enumerate(self._all)}
         records, spaces = [], []
-        for index, layer in enumerate(self._copied):
-            if native_base(type(layer)) is not object and adapter_for(type(layer)) is None:
+        for index, (layer, adapter, never_copied) in enumerate(self._copied):
+            if adapter is None and native_base(type(layer)) is not object:
                 raise UncopyableError(f"extends the native class {short_name(native_base(type(layer)))}")
             attributes = read_attributes(layer)
             handles = handle_names(layer)
-            adapter = adapter_for(type(layer))
             for name in adapter.attributes if adapter else ():
                 if attributes.get(name) is not None:
                     anchors[id(attributes[name])] = ("attribute", index, name)
-            for name in handles | _never_copied(layer):
-                attributes.pop(name, None)
+            for name in attributes.keys() & (never_copied | handles if handles else never_copied):
+                del attributes[name]
+            if "checked_step" in attributes and full_name(type(layer)) == CHECKER:
+                attributes.update(CHECKS_DONE, _previous_data=None)
             saved = adapter.capture(layer) if adapter else None
             records.append((attributes, handles, vars(layer).get("render_mode"), saved))
         for index, layer in enumerate(self._all):
@@ -69,11 +98,11 @@ class Layers:
             raise UncopyableError(self._explain(error, holders, anchors)) from None
         except RecursionError:
             raise UncopyableError("holds objects that are nested too deeply") from None
-        return b"".join((_HEADER, self._signature(), pickled))
+        return b"".join((_HEADER, self._signature, pickled))
 
     def stage(self, opaque: bytes) -> tuple[Commit, Any]:
         """Return the call that makes the layers as they were at `dump`, and its `extra`."""
-        prefix = _HEADER + self._signature()
+        prefix = _HEADER + self._signature
         if not opaque.startswith(prefix):
             theirs = "; ".join(opaque[:4096].decode(errors="replace").split("\n")[:2])
             ours = "; ".join(prefix.decode().split("\n")[:2])
@@ -82,18 +111,23 @@ class Layers:
                 "Restore it with the same environment, wrappers and version of Python."
             )
         pickled = memoryview(opaque)[len(prefix) :]
-        records, spaces, frames, extra = graph.read(pickled, self._all, _Resolver(self._all))
+        records, spaces, frames, extra = graph.read(pickled, self._all, _Resolver(self._all, self._spaces))
         pairs = list(zip(self._copied, records, strict=True))
         native_commits = [
-            adapter.stage(layer, saved)
-            for layer, (*_, saved) in pairs
-            if (adapter := adapter_for(type(layer))) is not None
+            adapter.stage(layer, record[-1]) for (layer, adapter, _), record in pairs if adapter is not None
         ]
 
         def commit() -> None:
-            for layer, (attributes, handles, render_mode, _) in pairs:
-                open_canvas(layer)
-                write_attributes(layer, _merged(layer, attributes, handles, render_mode))
+            for (layer, _, kept), (attributes, handles, render_mode, _) in pairs:
+                if self._draws or handles or render_mode is not None:
+                    open_canvas(layer)
+                    kept |= _means_of_drawing(layer, attributes, handles, render_mode)  # noqa: PLW2901
+                own = vars(layer)
+                for name in kept.intersection(attributes):
+                    del attributes[name]
+                for name in kept.intersection(own):
+                    attributes[name] = own[name]
+                write_attributes(layer, attributes)
             for space, attributes in spaces:
                 write_attributes(space, attributes)
             for native_commit in native_commits:
@@ -104,14 +138,17 @@ class Layers:
 
         return commit, extra
 
-    def _signature(self) -> bytes:
-        return " > ".join(self._names).encode() + b"\n"
+    @cached_property
+    def _spaces(self) -> dict[Any, Any]:
+        return {
+            (index, path): space for index, layer in enumerate(self._all) for path, space in spaces_of(layer)
+        }
 
     def _writer(self, anchors: dict[int, Any]) -> graph.Writer:
         return graph.Writer(self._all, anchors, self._reduce_borrowed)
 
     def _reduce_borrowed(self, array: Array) -> Reduction | None:
-        for layer in self._copied:
+        for layer, _, _ in self._copied:
             lender = call_hook(layer, "lender", array)
             if lender is not None:
                 holder = getattr(layer, lender[0])
@@ -148,38 +185,28 @@ def _borrow(holder: Any, field: str, rebuild: Any, arguments: tuple[Any, ...]) -
     return rebuild(getattr(holder, field), *arguments)
 
 
-def _never_copied(layer: Any) -> set[str]:
-    adapter = adapter_for(type(layer))
-    names = {*CONSTRUCTION_RECORDS, *links_of(layer), *(adapter.attributes if adapter else ())}
+def _never_copied(layer: Any, links: dict[str, Any], adapter: Adapter | None) -> frozenset[str]:
+    names = CONSTRUCTION_RECORDS.union(links, adapter.attributes if adapter else ())
     # An environment may use this name for something of its own.
     if type(vars(layer).get("spec")).__name__ not in ("EnvSpec", "NoneType"):
-        names.remove("spec")
+        names -= {"spec"}
     return names
 
 
-def _merged(layer: Any, incoming: dict[str, Any], handles: set[str], render_mode: Any) -> dict[str, Any]:
-    """The attributes that `layer` gets: those of the source, and its own means of drawing."""
-    own = vars(layer)
+def _means_of_drawing(layer: Any, incoming: dict[str, Any], handles: set[str], render_mode: Any) -> set[str]:
+    """The attributes that stay as `layer` has them, so that it can go on drawing."""
     own_handles = handle_names(layer)
-    kept = own_handles | handles | _never_copied(layer)
-    if own_handles != handles or own.get("render_mode") != render_mode:
+    kept = own_handles | handles
+    if own_handles != handles or vars(layer).get("render_mode") != render_mode:
         kept |= drawing_companions(layer, incoming)
-    for name in kept:
-        if name in own:
-            incoming[name] = own[name]
-        else:
-            incoming.pop(name, None)
-    return incoming
+    return kept
 
 
 class _Resolver:
     """Finds the target's object for each anchor of the source."""
 
-    def __init__(self, layers: list[Any]) -> None:
-        self._layers = layers
-        self._spaces = {
-            (index, path): space for index, layer in enumerate(layers) for path, space in spaces_of(layer)
-        }
+    def __init__(self, layers: list[Any], spaces: dict[Any, Any]) -> None:
+        self._layers, self._spaces = layers, spaces
         self._claimed: set[int] = set()
 
     def __call__(self, key: tuple[Any, ...]) -> Any:
@@ -216,4 +243,6 @@ class AttributeCopy:
         if state.opaque is None:
             raise StateError(f"The snapshot has no payload for the {self.name} method.")
         with refusing("load the snapshot"):
-            return Layers(env).stage(state.opaque)[0]
+            if not (isinstance(state.staged, Layers) and state.staged.are_of(env)):
+                state.staged = Layers(env)
+            return state.staged.stage(state.opaque)[0]

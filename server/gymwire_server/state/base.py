@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 Commit = Callable[[], None]
@@ -36,6 +36,8 @@ class State:
 
     data: Any = None
     opaque: bytes | None = None
+    staged: Any = field(default=None, init=False, compare=False, repr=False)
+    """What the method learnt when it last staged this state, to make the next time cheaper."""
 
 
 class Method(Protocol):

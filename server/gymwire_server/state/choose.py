@@ -5,8 +5,8 @@ from typing import Any
 from gymwire_server.state.adapters import adapter_for, call_hook
 from gymwire_server.state.attribute_copy import AttributeCopy
 from gymwire_server.state.base import ADVICE, Commit, Method, MethodName, State, StateError, UncopyableError
-from gymwire_server.state.clone import CloneState, opts_in
-from gymwire_server.state.layers import all_layers, simulator_of
+from gymwire_server.state.clone import CloneState
+from gymwire_server.state.layers import all_layers, opts_in, simulator_of
 
 
 class Replay:

@@ -6,7 +6,7 @@ from typing import Any
 from gymwire_server.state.base import Commit, MethodName, State, refusing
 from gymwire_server.state.bytecode import attribute_use
 from gymwire_server.state.classes import read_attributes, write_attributes
-from gymwire_server.state.layers import AS_BUILT, CONSTRUCTION_RECORDS, simulator_of
+from gymwire_server.state.layers import AS_BUILT, CONSTRUCTION_RECORDS, innermost, simulator_of
 from gymwire_server.state.plain import OwnGenerators, copy_plain, fields, np_random_names
 from gymwire_server.state.wrapper_state import capture_wrappers, stage_wrappers
 
@@ -14,22 +14,19 @@ _COVERED_ELSEWHERE = CONSTRUCTION_RECORDS | {"np_random", "_np_random", "_np_ran
 _SCALARS = (bool, int, float, str)
 
 
-def opts_in(simulator: Any) -> bool:
-    return getattr(type(simulator), "gymwire_snapshot", False) is True
-
-
 class CloneState:
     name: MethodName = "clone_state"
     reason = "the class sets `gymwire_snapshot = True`"
 
     def attach(self, env: Any) -> None:
-        simulator = simulator_of(env)
-        vars(simulator).setdefault(AS_BUILT, _settings(simulator))
+        for layer in _own_layers(simulator_of(env)):
+            vars(layer).setdefault(AS_BUILT, _settings(layer))
 
     def capture(self, env: Any) -> State:
         simulator = simulator_of(env)
         with refusing("capture the environment"):
-            wrappers = capture_wrappers(env, extra=_changed_settings(simulator))
+            changed = [_changed_settings(layer) for layer in _own_layers(simulator)]
+            wrappers = capture_wrappers(env, extra=changed if any(changed) else None)
             data = {
                 "simulator": copy_plain(simulator.clone_state(), "The result of clone_state()"),
                 "generators": OwnGenerators(simulator, np_random_names(simulator)).capture(),
@@ -44,12 +41,17 @@ class CloneState:
             saved, generator_data, wrapper_data = fields(state.data, "simulator", "generators", "wrappers")
             parsed = generators.parse(generator_data)
             commit_wrappers, changed = stage_wrappers(env, State(wrapper_data, state.opaque))
-            with generators.preserved():
-                _rehearse(simulator, saved, changed or {})
+            layers = _own_layers(simulator)
+            settings = list(zip(layers, changed or [{}] * len(layers), strict=True))
+            if state.staged is not simulator:
+                with generators.preserved():
+                    _rehearse(simulator, saved, settings)
+                state.staged = simulator
             saved = copy_plain(saved, "The snapshot")
 
         def commit() -> None:
-            _apply_settings(simulator, changed or {})
+            for layer, own in settings:
+                _apply_settings(layer, own)
             simulator.restore_state(saved)
             generators.load(*parsed)
             commit_wrappers()
@@ -57,19 +59,29 @@ class CloneState:
         return commit
 
 
-def _rehearse(simulator: Any, saved: Any, changed: dict[str, Any]) -> None:
+def _own_layers(simulator: Any) -> list[Any]:
+    """The simulator, and what it wraps if it is a wrapper: set_attr reaches them all."""
+    layers, core = [simulator], innermost(simulator)
+    while layers[-1] is not core and "env" in vars(layers[-1]):
+        layers.append(layers[-1].env)
+    return layers
+
+
+def _rehearse(simulator: Any, saved: Any, settings: list[tuple[Any, dict[str, Any]]]) -> None:
     """Restore and go back, since only restore_state() knows what it accepts."""
     trial = copy_plain(saved, "The snapshot")
     backups = []
     # An instance that was never reset may have nothing to clone, and has nothing to lose.
     with suppress(AttributeError, TypeError):
         backups.append(copy_plain(simulator.clone_state(), "The result of clone_state()"))
-    attributes = read_attributes(simulator)
+    before = [(layer, read_attributes(layer)) for layer, _ in settings]
     try:
-        _apply_settings(simulator, changed)
+        for layer, changed in settings:
+            _apply_settings(layer, changed)
         simulator.restore_state(trial)
     finally:
-        write_attributes(simulator, attributes)
+        for layer, attributes in before:
+            write_attributes(layer, attributes)
         for backup in backups:
             simulator.restore_state(backup)
 

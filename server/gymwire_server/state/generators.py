@@ -22,10 +22,9 @@ from gymwire_server.state.classes import (
     read_attributes,
     short_name,
 )
-from gymwire_server.state.clone import opts_in
 from gymwire_server.state.drawing import handle_names
 from gymwire_server.state.graph import GLOBAL_GENERATORS
-from gymwire_server.state.layers import CONSTRUCTION_RECORDS, all_layers, simulator_of
+from gymwire_server.state.layers import CONSTRUCTION_RECORDS, all_layers, innermost, opts_in, simulator_of
 from gymwire_server.state.plain import GENERATOR_TYPES, generator_data
 
 # Libraries whose objects are known to hold no generator.
@@ -146,7 +145,7 @@ def reseed(env: Any, seed: int) -> None:
     layers = all_layers(env)
     for index, generator in enumerate(generators):
         _seed_in_place(generator, np.random.SeedSequence(seed, spawn_key=(0, index)))
-    simulators = [layer for layer in layers if simulator_of(layer) is layer]
+    simulators = [layer for layer in layers if innermost(layer) is layer]
     for index, layer in enumerate(simulators):
         sequence = np.random.SeedSequence(seed, spawn_key=(1, index))
         # Gymnasium would make this one later, from the OS's entropy.

@@ -34,6 +34,7 @@ from gymwire_server.state.classes import (
     write_attributes,
 )
 from gymwire_server.state.definitions import Catalogue, Key, catalogue_for, global_names, is_importable
+from gymwire_server.state.plain import BIT_GENERATORS, NO_SEED
 
 # Native types whose own pickling is known to be complete.
 _TRANSPARENT_TYPES = frozenset(
@@ -57,7 +58,8 @@ _TRANSPARENT_TYPES = frozenset(
     }.items()
     for name in names.split()
 )
-_NUMPY_VALUES = (np.generic, np.dtype, np.random.BitGenerator, np.random.SeedSequence)
+_NUMPY_VALUES = (np.generic, np.dtype, np.random.SeedSequence)
+_NUMPY_BIT_GENERATORS = frozenset(BIT_GENERATORS.values())
 _PICKLING_HOOKS = (
     *("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"),
     *("__getnewargs__", "__getnewargs_ex__", "__new__", "__getattr__"),
@@ -122,6 +124,11 @@ class Writer(pickle.Pickler):
         if type(generator) in (random.Random, np.random.RandomState, np.random.Generator):
             return NotImplemented
         return self._refuse(generator)
+
+    def _bit_generator(self, bits: np.random.BitGenerator) -> Any:
+        if type(bits) not in _NUMPY_BIT_GENERATORS:
+            return NotImplemented
+        return _blank_bit_generator, (type(bits),), bits.__getstate__()
 
     def _class(self, cls: type) -> Any:
         if is_importable(cls) or cls.__module__ == "builtins":
@@ -200,6 +207,7 @@ _REDUCERS: list[tuple[Any, Callable[[Writer, Any], Any]]] = [
     (types.MethodType, Writer._method),
     (types.ModuleType, Writer._module),
     ((random.Random, np.random.RandomState, np.random.Generator), Writer._generator),
+    (np.random.BitGenerator, Writer._bit_generator),
     ((*_NUMPY_VALUES, enum.Enum, logging.Logger, types.BuiltinFunctionType), Writer._natively),
 ]
 
@@ -270,6 +278,10 @@ def _definition(key: Key) -> Any:
 
 def _global_generator(name: str) -> Any:
     return GLOBAL_GENERATORS[name]
+
+
+def _blank_bit_generator(cls: Any) -> Any:
+    return cls(NO_SEED)
 
 
 def _new_instance(cls: type) -> Any:

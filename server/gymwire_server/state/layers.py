@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gymwire_server.state.classes import ancestry
+from gymwire_server.state.classes import ancestry, per_class
 
 _ENVIRONMENT_BASES = frozenset(
     {
@@ -38,6 +38,9 @@ CONSTRUCTION_RECORDS = frozenset(
         "_ezpickle_kwargs",
     }
 )
+CHECKER = "gymnasium.wrappers.common.PassiveEnvChecker"
+# Set by a restore: the checker would compare the next step with a reset that it never saw.
+CHECKS_DONE = dict.fromkeys(("checked_reset", "checked_step", "checked_data_reuse"), True)
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, str, list, tuple})
 
 SpacePath = tuple[Any, ...]
@@ -46,7 +49,10 @@ SpacePath = tuple[Any, ...]
 def links_of(layer: Any) -> dict[str, list[Any]]:
     """The environments that `layer` wraps, by the attribute that holds them."""
     attributes = vars(layer)
-    links = {name: [attributes[name]] for name in ("env", "aec_env") if _is_layer(attributes.get(name))}
+    links = {}
+    for name in ("env", "aec_env"):
+        if name in attributes and _is_layer(attributes[name]):
+            links[name] = [attributes[name]]
     members = attributes.get("envs")
     if type(members) is list and members and all(map(_is_layer, members)):
         links["envs"] = members
@@ -54,30 +60,66 @@ def links_of(layer: Any) -> dict[str, list[Any]]:
 
 
 def _is_layer(value: Any) -> bool:
-    if value is None:
-        return False
     # Some PettingZoo environments keep their game, which draws itself, in a plain class.
-    is_environment = not _ENVIRONMENT_BASES.isdisjoint(ancestry(type(value)))
-    return is_environment or "render_mode" in getattr(value, "__dict__", ())
+    return _is_environment(type(value)) or "render_mode" in getattr(value, "__dict__", ())
+
+
+@per_class
+def _is_environment(cls: type) -> bool:
+    return not _ENVIRONMENT_BASES.isdisjoint(ancestry(cls))
 
 
 def all_layers(env: Any) -> list[Any]:
     """`env` and all that it wraps, outermost first."""
-    layers = [env]
+    return [layer for layer, _ in linked_layers(env)]
+
+
+def linked_layers(env: Any) -> list[tuple[Any, dict[str, list[Any]]]]:
+    """`all_layers`, each with its `links_of`."""
+    layers = [(env, links_of(env))]
     seen = {id(env)}
-    for layer in layers:
-        for inner in links_of(layer).values():
-            layers.extend(member for member in inner if id(member) not in seen)
-            seen.update(map(id, inner))
+    for _, links in layers:
+        for inner in links.values():
+            for member in inner:
+                if id(member) not in seen:
+                    seen.add(id(member))
+                    layers.append((member, links_of(member)))
     return layers
 
 
 def is_display_wrapper(layer: Any) -> bool:
-    return not _DISPLAY_WRAPPERS.isdisjoint(ancestry(type(layer)))
+    return _is_display_class(type(layer))
+
+
+@per_class
+def _is_display_class(cls: type) -> bool:
+    return not _DISPLAY_WRAPPERS.isdisjoint(ancestry(cls))
+
+
+def opts_in(simulator: Any) -> bool:
+    return getattr(type(simulator), "gymwire_snapshot", False) is True
+
+
+def innermost(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
 
 
 def simulator_of(env: Any) -> Any:
-    return getattr(env, "unwrapped", env)
+    """The innermost layer; or a wrapper that saves itself and is the registered environment.
+
+    Such a wrapper built what it wraps, and answers for it. Any other may save only its own part.
+    """
+    core, layer = innermost(env), env
+    while layer is not core and layer is not None:
+        if opts_in(layer) and _is_entry_point(type(layer), getattr(core, "spec", None)):
+            return layer
+        layer = getattr(layer, "__dict__", {}).get("env")
+    return core
+
+
+def _is_entry_point(cls: type, spec: Any) -> bool:
+    entry_point = getattr(spec, "entry_point", None)
+    return entry_point is cls or (isinstance(entry_point, str) and entry_point.endswith(f":{cls.__name__}"))
 
 
 def wrappers_of(env: Any) -> list[Any]:

@@ -14,10 +14,20 @@ from gymwire_server.state.layers import SpacePath, is_space, spaces_of
 GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes})
-_BIT_GENERATORS = {
+BIT_GENERATORS = {
     cls.__name__: cls
     for cls in (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
 }
+
+
+class _NoSeed(np.random.SeedSequence):
+    """Spares the hashing of a seed, for a generator whose state is about to be replaced."""
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return np.zeros(n_words, dtype)
+
+
+NO_SEED = _NoSeed(0)
 _ANY_SEED = np.random.SeedSequence(0)
 
 
@@ -66,7 +76,7 @@ def new_generator(data: Any) -> Any:
         if kind == "Random":
             generator = random.Random(0)
         else:
-            bits = _BIT_GENERATORS[state["bit_generator"]](_ANY_SEED)
+            bits = BIT_GENERATORS[state["bit_generator"]](_ANY_SEED)
             # NumPy takes these positions on trust, and would read outside its buffers.
             if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
                 raise ValueError("position out of range")

@@ -36,6 +36,12 @@ def capture_between_episodes(env: Any) -> State:
         return State({"wrappers": wrappers.data, **_generators(simulator_of(env))}, wrappers.opaque)
 
 
+def lands_on_simulator(env: Any, name: str) -> bool:
+    """Whether setting `name` changes the simulator, so that it must be set again after a rebuild."""
+    in_wrapper = any(name in vars(wrapper) or hasattr(type(wrapper), name) for wrapper in wrappers_of(env))
+    return not in_wrapper and hasattr(simulator_of(env), name)
+
+
 def rebuild_simulator(env: Any, fresh: Any, state: State | None = None) -> None:
     """Close the simulator of `env` and put that of `fresh` in its place. Reset `env` next.
 

@@ -8,7 +8,14 @@ import numpy as np
 from gymwire_server.state.attribute_copy import Layers
 from gymwire_server.state.base import Commit, State, StateError
 from gymwire_server.state.classes import full_name
-from gymwire_server.state.layers import CONSTRUCTION_RECORDS, is_display_wrapper, simulator_of, wrappers_of
+from gymwire_server.state.layers import (
+    CHECKER,
+    CHECKS_DONE,
+    CONSTRUCTION_RECORDS,
+    is_display_wrapper,
+    simulator_of,
+    wrappers_of,
+)
 from gymwire_server.state.plain import copy_plain
 
 Check = Callable[[Any], bool]
@@ -20,10 +27,9 @@ def _of(*types: type) -> Check:
 
 _FLAG = _of(bool, np.bool_)
 _NONE = type(None)
-_CHECKER = "gymnasium.wrappers.common.PassiveEnvChecker"
 # For each wrapper, the only attributes that data may set, and what they may hold.
 _FIELDS: dict[str, dict[str, Check]] = {
-    _CHECKER: {},
+    CHECKER: {},
     "gymnasium.wrappers.common.TimeLimit": {
         "_elapsed_steps": _of(int, _NONE),
         "_max_episode_steps": _of(int, np.integer),
@@ -47,10 +53,9 @@ _FIELDS: dict[str, dict[str, Check]] = {
     },
     "pettingzoo.utils.conversions.aec_to_parallel_wrapper": {"agents": _of(list)},
 }
-_CHECKS_DONE = ("checked_reset", "checked_step", "checked_data_reuse")
 _NOT_STATE = CONSTRUCTION_RECORDS | {
     *("env", "aec_env", "metadata", "possible_agents", "state_space"),
-    *(*_CHECKS_DONE, "checked_render", "close_called", "_previous_data"),
+    *(*CHECKS_DONE, "checked_render", "close_called", "_previous_data"),
 }
 _UNSET_OVERRIDES = ("_action_space", "_observation_space", "_metadata")
 _SET_BY_RESET = frozenset({"agents", "_terminated"})
@@ -153,8 +158,7 @@ def _stage_data(wrappers: list[Any], data: Any) -> Commit:
                 else:
                     del own[name]
             own.update(values)
-            if full_name(type(wrapper)) == _CHECKER:
-                # It would compare the next step with a reset that it never saw.
-                own.update(dict.fromkeys(_CHECKS_DONE, True))
+            if full_name(type(wrapper)) == CHECKER:
+                own.update(CHECKS_DONE)
 
     return commit

@@ -21,7 +21,7 @@ from gymwire_server.worker import catalog
 from gymwire_server.worker.drivers import driver_for
 from gymwire_server.worker.pulse import Pulse
 
-METHODS = {
+METHODS: dict[str, Any] = {
     name: environments_pb2.SnapshotMethod.Value(f"SNAPSHOT_METHOD_{name.upper()}")
     for name in ("clone_state", "adapter", "copy", "replay")
 }

@@ -22,6 +22,7 @@ class History:
         self.bytes = 0
         self.seconds = 0.0
         self._hasher = Hasher()
+        self._played = False
 
     def record(self, verb: Operation.Verb, arguments: tuple[Any, ...]) -> None:
         """Call this first, for the environment may change its arguments in place."""
@@ -31,7 +32,9 @@ class History:
         self.bytes += len(encoded) + _OVERHEAD_BYTES
 
     def note(self, essence: Any) -> None:
+        self._played = True
         feed(self._hasher, essence)
 
     def digest(self, env: Any) -> int:
-        return self._hasher.intdigest() ^ generator_digest(env)
+        # Until the first reset seeds them, generators hold the OS's entropy.
+        return self._hasher.intdigest() ^ (generator_digest(env) if self._played else 0)

@@ -13,7 +13,7 @@ from gymwire.errors import AtCapacity, InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1 import snapshots_pb2
-from gymwire.wire.actions import take_rows
+from gymwire.wire.actions import check_batch, take_rows
 from gymwire.wire.batches import stack
 from gymwire.wire.status import slot_error
 from gymwire.wire.tensors import encode_tensor
@@ -21,10 +21,12 @@ from gymwire.wire.timesteps import Game, Timestep
 from gymwire.wire.values import Decoder, Encoder
 from gymwire_server.worker.batched_host import BatchedHost
 from gymwire_server.worker.drivers import has_finished
-from gymwire_server.worker.host import Host
+from gymwire_server.worker.host import Host, failure_of
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.requests import checked_seeds
 from gymwire_server.worker.slot import detached
+
+_STEP = snapshots_pb2.Operation.VERB_STEP
 
 
 @dataclass(slots=True)
@@ -49,17 +51,32 @@ class Rollout:
         self._settings = host.blueprint.context.settings
         self._driver = host.blueprint.driver
         self._kind = host.plan.recipe.kind
-        self._agents: list[Any] = list(getattr(host.env(0), "possible_agents", []))
-        if self._kind != env_pb.KIND_SINGLE_AGENT and not self._agents:
+        is_game = self._kind != env_pb.KIND_SINGLE_AGENT
+        self._agents: list[Any] = list(getattr(host.env(0), "possible_agents", [])) if is_game else []
+        if is_game and not self._agents:
             raise InvalidRequest("a rollout needs a game that lists its possible_agents")
         self._seeds = checked_seeds(decoder.values(request.seeds[numbers.start : numbers.stop]))
         self._kept_bytes = 0
+        self._keeps = request.observations or request.infos
+        self._actions_fit = not is_game
         if request.HasField("actions"):
             plans = decoder.value(request.actions)
             self._sequences = [_Sequence(number, plans[number], None) for number in numbers]
+            self._actions_fit = not is_game and self._all_fit(plans[numbers.start : numbers.stop])
         else:
             seed = request.policy_seed
             self._sequences = [_Sequence(n, None, np.random.default_rng([seed, n])) for n in numbers]
+
+    def _all_fit(self, plans: Any) -> bool:
+        """One check for an array. If it fails, each action is checked in turn: it may be mere padding."""
+        if not isinstance(plans, np.ndarray) or not plans.size:
+            return False
+        actions = plans.reshape(-1, *plans.shape[2:])
+        try:
+            check_batch(self._host.env(0).action_space, actions, len(actions), str)
+        except InvalidRequest:
+            return False
+        return True
 
     def play(self, blocks: Sequence[snapshots_pb2.Block], ends: snapshots_pb2.Snapshot) -> Work[None]:
         sequences = self._sequences
@@ -68,19 +85,19 @@ class Rollout:
             plan = dataclasses.replace(self._host.plan, slots=range(len(sequences)))
             self._host = BatchedHost(self._host.blueprint.context, plan)
             yield from self._host.build()
-            yield from self._play_together(sequences, blocks, seeds, ends)
+            yield from self._start(sequences, blocks, seeds)
+            yield from self._play_together(sequences)
+            if self._request.end_states:
+                yield from self._host.save(range(len(sequences)), ends)
             return
         for index, sequence in enumerate(sequences):
             own = blocks[index : index + 1] if len(blocks) > 1 else blocks
-            yield from self._play_together([sequence], own, seeds[index : index + 1], ends)
+            yield from self._start([sequence], own, seeds[index : index + 1])
+            yield from (self._play_together([sequence]) if self._agents else self._play_alone(sequence))
+            if self._request.end_states:
+                yield from self._host.save([0], ends)
 
-    def _play_together(
-        self,
-        sequences: list[_Sequence],
-        blocks: Sequence[Any],
-        seeds: list[Any],
-        ends: snapshots_pb2.Snapshot,
-    ) -> Work[None]:
+    def _start(self, sequences: list[_Sequence], blocks: Sequence[Any], seeds: list[Any]) -> Work[None]:
         host, everyone = self._host, range(len(sequences))
         (yield from host.stage(everyone, blocks, seeds))()
         starts = host.listed(host.observe(everyone))
@@ -91,16 +108,45 @@ class Rollout:
             sequence.over = phase == snapshots_pb2.PHASE_DONE
             if self._kind == env_pb.KIND_TURN_BASED:
                 yield from self._pass_finished_agents(sequence)
-        step, rows = 0, list(everyone)
+
+    def _play_alone(self, sequence: _Sequence) -> Work[None]:
+        """One agent in one environment. A step can take 10 us, so this loop does little else."""
+        if sequence.over:
+            return
+        host, planned, pulse = self._host, sequence.planned, self._host.blueprint.context.pulse
+        perform, beat, rewards = host.perform, pulse.beat, sequence.rewards
+        needs_note = self._keeps or planned is None
+        for step in range(self._horizon(sequence)):
+            action = self._next_action(sequence, step) if planned is None else planned[step]
+            if not self._actions_fit:
+                self._check([sequence], [0], [action], step)
+            if beat(0):
+                yield from pulse.give_way(0)
+            try:
+                result = perform(0, _STEP, action)
+            except (Exception, SystemExit) as error:
+                raise slot_error([failure_of(sequence.number, error)]) from None
+            if needs_note or result.terminated or result.truncated:
+                self._note(sequence, result)
+                if sequence.over:
+                    return
+            else:
+                rewards.append(result.reward)
+
+    def _check(self, sequences: list[_Sequence], rows: list[int], actions: list[Any], step: int) -> None:
+        try:
+            self._host.check_step(rows, actions)
+        except InvalidRequest as error:
+            where = f"sequence {sequences[0].number}, " if len(sequences) == 1 else ""
+            raise InvalidRequest(f"{where}step {step} of the rollout: {error}") from None
+
+    def _play_together(self, sequences: list[_Sequence]) -> Work[None]:
+        host, step, rows = self._host, 0, list(range(len(sequences)))
         while rows := [
             row for row in rows if not sequences[row].over and step < self._horizon(sequences[row])
         ]:
             actions = [self._next_action(sequences[row], step) for row in rows]
-            try:
-                host.check_step(rows, actions)
-            except InvalidRequest as error:
-                where = f"sequence {sequences[0].number}, " if len(sequences) == 1 else ""
-                raise InvalidRequest(f"{where}step {step} of the rollout: {error}") from None
+            self._check(sequences, rows, actions, step)
             report = yield from host.step(rows, actions)
             if report.failures:
                 raise slot_error([failure._replace(slot=sequences[0].number) for failure in report.failures])
@@ -109,8 +155,6 @@ class Rollout:
             if self._kind == env_pb.KIND_TURN_BASED:
                 yield from self._pass_finished_agents(sequences[0])
             step += 1
-        if self._request.end_states:
-            yield from host.save(everyone, ends)
 
     def _horizon(self, sequence: _Sequence) -> int:
         return self._request.max_steps if sequence.planned is None else len(sequence.planned)
@@ -137,11 +181,15 @@ class Rollout:
         else:
             sequence.rewards.append([result.rewards.get(agent, 0.0) for agent in self._agents])
             self._note_ending(sequence, result)
-        if self._request.observations or self._request.infos:
-            seen = (
+        if self._keeps:
+            observation, info = (
                 (result.observation, result.info)
                 if type(result) is Timestep
                 else (result.observations, result.infos)
+            )
+            seen = (
+                observation if self._request.observations else None,
+                info if self._request.infos else None,
             )
             sequence.seen.append(detached(seen))
             self._kept_bytes += _size(seen)

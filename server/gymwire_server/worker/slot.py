@@ -28,9 +28,12 @@ class Slot:
     Args:
         history: Where to record operations, or None if they must never be run again.
         share: The fraction of the journal's limits that this slot may use.
+        owns_globals: The environment is already known to use the global generators.
     """
 
-    def __init__(self, blueprint: Blueprint, history: History | None, share: float) -> None:
+    def __init__(
+        self, blueprint: Blueprint, history: History | None, share: float, owns_globals: bool = False
+    ) -> None:
         self.blueprint = blueprint
         self.driver = blueprint.driver
         self.traits = traits = blueprint.traits
@@ -40,8 +43,16 @@ class Slot:
         self.phase: int = snapshots_pb2.PHASE_UNSPECIFIED
         self.last: Any = None
         self.globals: state.GlobalRandom | None = None
-        if history is not None and isinstance(history.global_random, int):
-            self.globals = _seeded_globals(history.global_random)
+        self.global_seed = secrets.randbits(63)
+        """What `globals` will start from. It is fixed in advance, so that an earlier snapshot has it too."""
+        self._assigned: dict[str, Any] = {}
+        if history is not None:
+            if history.global_random is None:
+                history.global_random = self.global_seed
+            elif isinstance(history.global_random, int):
+                self.global_seed = history.global_random
+        if owns_globals:
+            self.globals = _seeded_globals(self.global_seed)
         self.env = self._guarded("build", blueprint.build)
         traits.uses_globals |= getattr(self.env.unwrapped, "gymwire_global_random", False) is True
         if traits.method is None:
@@ -72,12 +83,15 @@ class Slot:
         return result
 
     def step(self, action: Any) -> Any:
+        return self._step(action) if self._is_unwatched() else self.perform(STEP, action)
+
+    def _is_unwatched(self) -> bool:
         traits = self.traits
-        if self.history is not None or traits.uses_globals or traits.watches["step"] or self.globals:
-            return self.perform(STEP, action)
-        return self._step(action)
+        return self.history is None and not (traits.uses_globals or traits.watches["step"] or self.globals)
 
     def perform(self, verb: Operation.Verb, *arguments: Any) -> Any:
+        if verb == STEP and self._is_unwatched():
+            return self._step(*arguments)
         run = _ACTIONS[verb]
         sort = _WATCHED.get(verb)
         if sort is None and self.last is not None:
@@ -106,6 +120,10 @@ class Slot:
                 > self.share
             ):
                 self.history = None
+
+    def global_random(self) -> Any:
+        """The state of this slot's global generators, or their seed while it has not used them."""
+        return self.global_seed if self.globals is None else self.globals.get_state()
 
     def close(self) -> None:
         try:
@@ -136,45 +154,51 @@ class Slot:
         return read_member(member(self.driver, self.env, name))
 
     def _set(self, name: str, value: Any) -> None:
+        rebuilt = self.blueprint.recipe.rebuild_on_reset and state.lands_on_simulator(self.env, name)
+        given = detached(value) if rebuilt else None
         self.driver.set(self.env, name, value)
+        if rebuilt:
+            # Moved to the end, for one setter may undo another.
+            self._assigned.pop(name, None)
+            self._assigned[name] = given
 
     def _render(self) -> Any:
         return self.env.render()
 
     def _reseed(self, seed: int) -> None:
         state.reseed(self.env, seed)
+        self.global_seed = seed
         if self.globals is not None:
             self.globals.seed(seed)
 
     def _guarded(self, sort: str | None, function: Callable[..., Any], *arguments: Any) -> Any:
         """Runs environment code, under this slot's own global generators if it is seen to use them."""
         traits = self.traits
+        # Calls so far drew nothing, so it is as if the slot had had its own from the start.
+        if self.globals is None and traits.uses_globals:
+            self.globals = _seeded_globals(self.global_seed)
         if self.globals is not None:
             with self.globals:
                 return function(*arguments)
-        if not traits.uses_globals:
-            if sort is None or not traits.watches[sort]:
-                return function(*arguments)
-            traits.watches[sort] -= 1
-        # Calls so far drew nothing, so this is as if the slot had had this seed from the start.
-        seed = secrets.randbits(63)
-        with _seeded_globals(seed) as own:
+        if sort is None or not traits.watches[sort]:
+            return function(*arguments)
+        traits.watches[sort] -= 1
+        with _seeded_globals(self.global_seed) as own:
             before = state.global_random_fingerprint()
             try:
                 return function(*arguments)
             finally:
-                if traits.uses_globals or state.global_random_fingerprint() != before:
-                    traits.uses_globals = True
-                    self.globals = own
-                    if self.history is not None:
-                        self.history.global_random = seed
+                if state.global_random_fingerprint() != before:
+                    traits.uses_globals, self.globals = True, own
 
     def _rebuild(self) -> None:
         self.phase = PHASE_FAILED
         base = state.capture_between_episodes(self.env)
         state.rebuild_simulator(self.env, self._guarded(None, self.blueprint.build))
         if self.replayable:
-            self.history = History(base, self.globals.get_state() if self.globals else None)
+            self.history = History(base, self.global_random())
+        for name, value in list(self._assigned.items()):
+            self.perform(Operation.VERB_SET, name, detached(value))
 
     def _record_drawn_seed(self, options: Any) -> None:
         """The simulator appeared only in this reset, too late to give it a seed: note the one that it drew."""

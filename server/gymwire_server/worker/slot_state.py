@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,6 +45,9 @@ class Saved:
     base: state.State | None
     last: Any
     global_random: Any
+    """The state of the global generators, or their seed."""
+    owns_globals: bool
+    replayed: bool
 
 
 def save(slot: Slot, block: pb.Block) -> None:
@@ -60,15 +64,14 @@ def save(slot: Slot, block: pb.Block) -> None:
             saved.digest = history.digest(slot.env)
         else:
             base = slot.method.capture(slot.env)
-            global_random = slot.globals.get_state() if slot.globals else None
+            global_random = slot.global_random()
         if base is not None:
             ENCODER.value(saved.data, base.data)
             if base.opaque is not None:
                 blueprint.context.signer.seal(saved.opaque, base.opaque, block.origin)
     except (state.StateError, EncodeError) as error:
         raise SnapshotError(f"{blueprint.recipe.id} cannot be saved exactly: {error}") from None
-    if global_random is not None:
-        ENCODER.value(saved.global_random, global_random)
+    ENCODER.value(saved.global_random, (slot.globals is not None, global_random))
     if slot.last is not None:
         for part in slot.driver.to_data(slot.last):
             ENCODER.info(saved.last.list.items.add(), part)
@@ -100,7 +103,11 @@ def open_block(blueprint: Blueprint, block: pb.Block) -> Saved:
             last is None and saved.phase in (pb.PHASE_RUNNING, pb.PHASE_DONE)
         ):
             raise ValueError("its phase is impossible")
-        return Saved(block, base, last, decoder.value(saved.global_random))
+        owns_globals, global_random = decoder.value(saved.global_random)
+        if isinstance(global_random, int) and global_random < 0:
+            raise ValueError("it has a negative seed")
+        replayed = block.origin.method == METHODS["replay"]
+        return Saved(block, base, last, global_random, bool(owns_globals), replayed)
     except (GymwireError, TypeError, ValueError) as error:
         raise SnapshotError(f"the snapshot is altered: {error}") from None
 
@@ -108,10 +115,8 @@ def open_block(blueprint: Blueprint, block: pb.Block) -> Saved:
 def stage(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Callable[[], Slot]]:
     """Does all that can fail. The result restores the state and gives the slot that now holds it."""
     try:
-        if saved.block.origin.method == METHODS["replay"]:
-            twin = yield from _replay(slot, number, saved)
-            if seed is not None:
-                twin.perform(Operation.VERB_RESEED, seed)
+        if saved.replayed:
+            twin = yield from _replay(slot, number, saved, seed)
             return lambda: _replace(slot, twin)
         if saved.base is None or saved.block.origin.method != METHODS[slot.method.name]:
             raise SnapshotError(f"the snapshot was not taken by this server's method, {slot.method.name}")
@@ -126,6 +131,8 @@ def stage(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Calla
         slot.phase = pb.PHASE_FAILED
         load()
         slot.last, slot.globals, slot.history = saved.last, own_globals, None
+        if own_globals is None:
+            slot.global_seed = saved.global_random
         if seed is not None:
             slot.perform(Operation.VERB_RESEED, seed)
         slot.phase = saved.block.state.phase
@@ -142,24 +149,28 @@ def _replace(old: Slot, new: Slot) -> Slot:
 
 
 def _load_globals(data: Any) -> state.GlobalRandom | None:
-    if data is None:
+    if isinstance(data, int):
         return None
     own = state.GlobalRandom()
     own.set_state(data)
     return own
 
 
-def _replay(slot: Slot, number: int, saved: Saved) -> Work[Slot]:
+def _replay(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Slot]:
     blueprint, pulse = slot.blueprint, slot.blueprint.context.pulse
     history = History(saved.base, saved.global_random)
-    if isinstance(saved.global_random, int) and saved.global_random < 0:
-        raise SnapshotError("the snapshot is altered: it has a negative seed")
-    twin = Slot(blueprint, history, slot.share)
+    # The journal's limits apply from the next operation on: a history cut short would fail the digest.
+    twin = Slot(blueprint, history, math.inf, saved.owns_globals)
     try:
         if saved.base is not None:
             state.rebuild_simulator(twin.env, blueprint.build(), saved.base)
-        if not isinstance(saved.global_random, int | None):
-            twin.globals = _load_globals(saved.global_random)
+            # The original's generators started from here, after all that was drawn in building.
+            twin.globals = None
+            if saved.owns_globals and isinstance(saved.global_random, int):
+                twin.globals = state.GlobalRandom()
+                twin.globals.seed(saved.global_random)
+        if (own_globals := _load_globals(saved.global_random)) is not None:
+            twin.globals = own_globals
         for encoded in saved.block.state.operations:
             yield from pulse.enter(number)
             verb, arguments = _read_operation(blueprint, encoded)
@@ -171,10 +182,12 @@ def _replay(slot: Slot, number: int, saved: Saved) -> Work[Slot]:
                 f"replaying {blueprint.recipe.id} gave other results than the original run (the digest differs), "
                 "so it is not deterministic, or its simulator has changed. `gymwire check` finds where"
             )
+        if seed is not None:
+            twin.perform(Operation.VERB_RESEED, seed)
     except BaseException:
         twin.close()
         raise
-    twin.phase, twin.last = saved.block.state.phase, saved.last
+    twin.phase, twin.last, twin.share = saved.block.state.phase, saved.last, slot.share
     return twin
 
 
