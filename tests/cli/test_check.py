@@ -8,7 +8,7 @@ CHECKS = ["runs", "deterministic", "travels whole", "restores exactly"]
 slow = pytest.mark.slow
 
 OWN_MODULE = """
-import gymnasium, numpy as np
+import sys, gymnasium
 
 class Narrow(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Discrete(2)
@@ -18,7 +18,7 @@ class Narrow(gymnasium.Env):
         return 0, {}
 
     def step(self, action):
-        return 0, 0.0, False, False, {"served": "gymwire_server.cli" not in __import__("sys").modules}
+        return 0, 0.0, False, False, {"served": "gymwire_server.cli" not in sys.modules}
 
 gymnasium.register("Narrow-v0", Narrow)
 """
@@ -32,7 +32,7 @@ def findings(ask, env_id, *arguments):
 
 @pytest.mark.parametrize(
     "env_id",
-    ["test/Comings-v0", "gymwire/SignalingTurns-v0", pytest.param("classic/connect_four-v3", marks=slow)],
+    ["test/Comings-v0", "classic/connect_four-v3", pytest.param("gymwire/SignalingTurns-v0", marks=slow)],
 )
 def test_sound_games_pass(ask, env_id):
     assert {name: each["result"] for name, each in findings(ask, env_id).items()} == dict.fromkeys(
@@ -45,8 +45,10 @@ def test_sound_games_pass(ask, env_id):
     [
         ("cli/Faulty-v0 -a fault=clock", "deterministic", 5, "observation['place'][2]"),
         ("cli/Faulty-v0 -a fault=entropy", "deterministic", 5, "reward"),
-        ("cli/Faulty-v0 -a fault=reset", "deterministic", 12, "observation['place'][1]"),
-        ("cli/Lottery-v0", "deterministic", 2, "reward['steady']"),
+        pytest.param(
+            "cli/Faulty-v0 -a fault=reset", "deterministic", 12, "observation['place'][1]", marks=slow
+        ),
+        pytest.param("cli/Lottery-v0", "deterministic", 2, "reward['steady']", marks=slow),
         ("cli/Faulty-v0 -a fault=lock", "travels whole", 5, "info['lock']"),
         ("cli/Forgetful-v0", "restores exactly", 16, "observation['place'][1]"),
     ],

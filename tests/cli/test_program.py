@@ -88,6 +88,10 @@ def test_a_mistake_cannot_drive_the_terminal(run):
     result.assert_one_line("a\\x1b[2J b")
 
 
+def test_bytes_that_are_not_text_are_one_line(ask):
+    ask("describe", os.fsdecode(b"a\xff")).assert_one_line("not valid utf-8")
+
+
 def test_arguments_keep_their_types():
     pairs = ["a=1", "b=1.0", "c=false", "d=None", "e=8x8", "f=(1, 2)", 'g={"k": [1]}', "h='7'", "i=x=y", "j="]
     expected = [1, 1.0, False, None, "8x8", (1, 2), {"k": [1]}, "7", "x=y", ""]

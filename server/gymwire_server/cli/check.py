@@ -90,23 +90,22 @@ class _Examination:
     def _travels(self, steady: bool) -> str:
         if self._run.stranded:
             raise next(iter(self._run.stranded.values()))
-        arrived = "every value arrived"
         if not steady:
-            return arrived
+            return "every value arrived; only a run that repeats is also compared with a local copy"
         if self._servers.addresses:
-            return f"{arrived}; only an embedded server's results are also compared with a local copy's"
-        # What the environment prints must not get into the report.
-        with redirect_stdout(sys.stderr):
-            if (env := _build_here(self._servers, self._environment, self._description)) is None:
-                return f"{arrived}; a preset is not compared with a local copy"
-            with closing(env):
-                try:
+            return "every value arrived; only an embedded server is also compared with a local copy"
+        try:
+            # What the environment prints must not get into the report.
+            with redirect_stdout(sys.stderr):
+                if (env := _build_here(self._servers, self._environment, self._description)) is None:
+                    return "every value arrived; a preset is not compared with a local copy"
+                with closing(env):
                     self._run.replay(PLAYERS[self._description.kind](env), "with no server")
-                except Fault:
-                    raise
-                except Exception as error:
-                    raise Fault(f"with no server, it raised {type(error).__name__}: {error}") from None
-        return f"{arrived}, equal in value, type and dtype to a run with no server"
+        except Fault:
+            raise
+        except Exception as error:
+            raise Fault(f"with no server, it raised {type(error).__name__}: {error}") from None
+        return "every value arrived, equal in value, type and dtype to a run with no server"
 
     def _restores(self) -> str:
         run, last = self._run, len(self._run.moves) - 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import select
+import sys
 import termios
 import tty
 from typing import Any, Self
@@ -36,6 +37,9 @@ class Keyboard:
 
     def read(self, timeout: float | None = None) -> str | None:
         """A character or an arrow's name; "" for any other key, or none in time; None at the end of input."""
+        if sys.stdin is None:
+            # It was closed, so its descriptor may by now be a socket's.
+            return None
         if not self._unread and not self._fill(timeout):
             return ""
         while _UNFINISHED.fullmatch(before := self._unread) and self._fill(_SEQUENCE_SECONDS):

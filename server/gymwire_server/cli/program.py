@@ -54,6 +54,8 @@ class Program(click.Group):
             _fail(f"{error.format_message().rstrip('.')} (see `{command} --help`)", error.exit_code)
         except click.ClickException as error:
             _fail(error.format_message())
+        except UnicodeEncodeError as error:
+            _fail(f"{error.object} is not valid {error.encoding} text", 2)
         except OSError as error:
             _drop_unwritable_output()
             _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
