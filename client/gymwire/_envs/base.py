@@ -324,9 +324,10 @@ class Remote:
             while any(part.link.pending for part in self._pool.parts):
                 await self._pool.wait()
             ticket = self._ticket([(part.link, part.pool.id, part.recipe) for part in self._pool.parts])
-        await self._pool.close(
-            "the environment was detached, and now belongs to whoever attaches its ticket", free=False
-        )
+            self._pool.shut(
+                "the environment was detached, and now belongs to whoever has its ticket", free=False
+            )
+        await self._pool.close()
         return ticket
 
     def _ticket(self, places: list[Any]) -> str:

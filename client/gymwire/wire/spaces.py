@@ -29,6 +29,8 @@ AnySpace = spaces.Space[Any]
 SpacePath = tuple[Any, ...]
 SpaceCall = Callable[[SpacePath, str, tuple[Any, ...], dict[str, Any]], Any]
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+# Far more than a space's size: it stands for the time that building one takes.
+_BYTES_A_SPACE = 64 * 1024
 
 
 class CustomSpace(spaces.Space[Any]):
@@ -143,6 +145,8 @@ class SpaceCodec:
 
         kind = message.WhichOneof("kind")
         budget = self._decoder.budget
+        if budget is not None:
+            budget.spend(_BYTES_A_SPACE)
         if kind == "box":
             return self._box(message.box)
         if kind == "discrete":
@@ -155,6 +159,7 @@ class SpaceCodec:
             return spaces.MultiDiscrete(counts, dtype=counts.dtype.type, start=start)
         if kind == "multi_binary":
             shape = list(message.multi_binary.shape)
+            self._charge(tuple(shape), 4)
             return spaces.MultiBinary(shape[0] if message.multi_binary.flat and len(shape) == 1 else shape)
         if kind == "text":
             text = message.text
@@ -169,7 +174,11 @@ class SpaceCodec:
             parts = [child(part, index) for index, part in enumerate(getattr(message, kind).spaces)]
             return spaces.Tuple(parts) if kind == "tuple" else spaces.OneOf(parts)
         if kind == "sequence":
+            before = budget.spent if budget else 0
             feature = child(message.sequence.feature, 0)
+            if budget is not None and message.sequence.stack:
+                # Stacking copies the feature, so each level doubles the work.
+                budget.spend(budget.spent - before)
             return spaces.Sequence(feature, stack=message.sequence.stack)
         if kind == "graph":
             graph = message.graph
@@ -180,16 +189,18 @@ class SpaceCodec:
             return CustomSpace(message.custom.type, message.custom.description, path, self._call)
         raise InvalidRequest("a space has no kind")
 
-    def _box(self, message: pb.Space.Box) -> spaces.Box:
-        shape = tuple(message.shape)
-        budget = self._decoder.budget
+    def _charge(self, shape: tuple[int, ...], itemsize: int) -> None:
         if len(shape) > MAX_AXES:
             raise ValueError(f"it has more than {MAX_AXES} axes")
+        if self._decoder.budget is not None:
+            self._decoder.budget.charge(shape, itemsize)
+
+    def _box(self, message: pb.Space.Box) -> spaces.Box:
+        shape = tuple(message.shape)
 
         def full(tensor: pb.Tensor) -> Array:
-            array = decode_tensor(tensor, budget)
-            if budget is not None:
-                budget.charge(shape, array.itemsize)
+            array = decode_tensor(tensor, self._decoder.budget)
+            self._charge(shape, array.itemsize)
             return np.broadcast_to(array, shape).copy()
 
         low = full(message.low)

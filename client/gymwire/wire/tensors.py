@@ -116,7 +116,8 @@ class Budget:
 
     def __init__(self, tensor_bytes: int, decompressed_bytes: int) -> None:
         self._tensor_bytes = tensor_bytes
-        self._limit = self._left = decompressed_bytes
+        self._limit = decompressed_bytes
+        self.spent = 0
 
     def charge(self, shape: tuple[int, ...], itemsize: int) -> None:
         # An empty axis must not hide huge ones, which would still be iterated over.
@@ -126,8 +127,11 @@ class Budget:
                 f"a tensor of shape {shape} is larger than max_tensor_bytes ({self._tensor_bytes})",
                 "max_tensor_bytes",
             )
-        self._left -= size
-        if self._left < 0:
+        self.spend(size)
+
+    def spend(self, size: int) -> None:
+        self.spent += size
+        if self.spent > self._limit:
             raise AtCapacity(
                 f"the request expands to more than max_decompressed_bytes ({self._limit})",
                 "max_decompressed_bytes",

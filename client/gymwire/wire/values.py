@@ -139,7 +139,7 @@ class Encoder:
         elif isinstance(value, Untransferable):
             message.untransferable = value.type_name
         elif (array := foreign_array(value)) is not None:
-            self._array(message, array, depth)
+            self.value(message, array, depth)
         else:
             raise EncodeError(f"a value of type {type(value).__name__} cannot be sent")
 
@@ -172,12 +172,15 @@ def _deeper(depth: int) -> int:
     return depth + 1
 
 
-def foreign_array(value: Any) -> Array | None:
-    """Converts a Torch, JAX or other array without importing its library."""
+def foreign_array(value: Any) -> Any:
+    """Converts a Torch, JAX or other array without importing its library; gives None for anything else.
+
+    Those libraries have no other scalar than an array without axes, so that becomes a NumPy scalar.
+    """
     if not hasattr(type(value), "__array__") or isinstance(value, np.ma.MaskedArray | np.generic):
         return None
     try:
-        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)[()]
     except Exception as error:
         raise EncodeError(f"a {type(value).__name__} cannot be made a NumPy array: {error}") from None
 

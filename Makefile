@@ -1,0 +1,73 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PINS := requirements/dev.txt
+STUBS := client/gymwire/v1
+PYTEST := -m pytest -q
+
+.PHONY: demo test lint protos check-protos test-slow test-languages test-deploy test-trainers test-versions test-install fuzz bench
+
+
+# $(call venv,FOLDER,PYTHON,PIP ARGUMENTS) sets up a virtual environment, and marks it as done.
+define venv
+	@$(2) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gymwire needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@echo "Setting up $(1)"
+	@test -x $(1)/bin/pip || $(2) -m venv $(1)
+	@$(1)/bin/pip install --quiet --disable-pip-version-check $(3)
+	@touch $(1)/done
+endef
+
+.venv-demo/done: pyproject.toml
+	$(call venv,.venv-demo,$(PYTHON),-c $(PINS) -e .)
+
+.venv/done: pyproject.toml $(PINS)
+	$(call venv,.venv,$(PYTHON),-r $(PINS) -e .)
+
+.venv-%/done: pyproject.toml requirements/%.txt
+	$(call venv,.venv-$*,$(PYTHON),-c $(PINS) -r requirements/$*.txt -e .)
+
+.tools/protoc/done: requirements/protoc.txt
+	$(call venv,.tools/protoc,$(PYTHON),-r $<)
+
+demo: .venv-demo/done
+	@.venv-demo/bin/gymwire demo
+
+test: .venv/done
+	$(BIN)/python $(PYTEST) -n 2 --dist loadfile
+
+lint: .venv/done
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint protos
+
+protos: .tools/protoc/done
+	.tools/protoc/bin/python -m grpc_tools.protoc -Iprotos --python_out=client --pyi_out=client protos/gymwire/v1/*.proto
+	.tools/protoc/bin/python -m grpc_tools.protoc -Iprotos --grpc_python_out=client protos/gymwire/v1/service.proto
+
+check-protos: protos
+	@test -z "$$(git status --porcelain $(STUBS))" || { echo "The stubs are stale: run make protos, and commit $(STUBS)"; exit 1; }
+
+test-slow: .venv/done
+	$(BIN)/python $(PYTEST) -m slow
+
+# These two need the programs that .ci/install-languages and .ci/install-deploy put in place.
+test-languages test-deploy: test-%: .venv/done
+	$(BIN)/python $(PYTEST) -m $*
+
+test-trainers: .venv-trainers/done
+	.venv-trainers/bin/python $(PYTEST) -m trainers tests/ecosystem tests/examples
+
+test-install: .venv/done
+	$(BIN)/python $(PYTEST) -m install
+
+# The quick tests on the newest Python that we support, and with the lowest versions that we declare.
+test-versions: .venv/done
+	.ci/test-versions
+
+fuzz: .venv/done
+	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements/fuzz.txt
+	$(BIN)/python -m tests.fuzz
+
+bench: .venv-bench/done
+	.venv-bench/bin/python -m benchmarks $(ARGS)
