@@ -74,9 +74,18 @@ def test_settings_arrive_unchanged():
     assert {name: getattr(settings, name) for name in given} == given
 
 
-def test_the_schema_names_real_settings():
+def test_the_chart_can_set_every_setting():
     schema = json.loads((CHART / "values.schema.json").read_text())
-    assert set(schema["properties"]["settings"]["properties"]) - {"config"} <= set(Settings.model_fields)
+    pod = pod_of(
+        imports=["a"],
+        allowWrappers=["a:B"],
+        tenants={"existingSecret": "a"},
+        tls={"existingSecret": "a", "requireClientCertificates": True},
+        settings={"log_format": None, "max_slots": None, "max_snapshot_bytes": None},
+    )
+    own = {name.removeprefix("GYMWIRE_").lower() for name in variables_of(pod)}
+    rest = set(Settings.model_fields) - own - {"presets", "snapshot_key_file"}
+    assert set(schema["properties"]["settings"]["propertyNames"]["enum"]) == rest
     assert set(schema["properties"]) - {"global"} == set(yaml.safe_load((CHART / "values.yaml").read_text()))
 
 
@@ -135,6 +144,7 @@ def test_the_values_in_the_docs_render():
         ({"allowWrappers": ["NoModule"]}, "allowWrappers"),
         ({"settings": {"token": "in the clear"}}, "token"),
         ({"settings": {"drain_seconds": 999}}, "drain_seconds"),
+        ({"settings": {"patience": 5}}, "patience"),
         ({"ports": {"grpc": 80}}, "grpc"),
         ({"ports": {"health": 50051}}, "must differ"),
         ({"maxSurge": 0}, "maxSurge"),

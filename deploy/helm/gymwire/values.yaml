@@ -29,7 +29,7 @@ allowWrappers: []
 settings:
   log_format: json
   max_slots: 4096
-  max_snapshot_bytes: 536870912
+  max_snapshot_bytes: 512MiB
 # The text of a TOML settings file. Presets belong here, where 1 and 1.0 stay distinct.
 config: ""
 # More variables for the container, as Kubernetes writes them.
