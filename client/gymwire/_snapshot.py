@@ -147,7 +147,8 @@ def joined(given: Snapshot | Iterable[Snapshot]) -> Snapshot:
     """One snapshot with the slots of several."""
     if isinstance(given, Snapshot):
         return given
-    parts = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    parts: list[object] = list(given) if many else [given]
     picks: list[Pick] = []
     for part in parts or [None]:
         if not isinstance(part, Snapshot):

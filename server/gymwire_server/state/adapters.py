@@ -44,13 +44,17 @@ class Adapter(Protocol):
         """Return their state as bytes, arrays or other plain Python objects, changing nothing."""
 
     def stage(self, env: Any, saved: Any) -> Callable[[], None]:
-        """Check `saved` without changing `env`; return the call, which must not fail, that restores it."""
+        """Check `saved` without changing `env`; return the call, which must not fail, that restores it.
+
+        That call comes after the copied attributes are back.
+        """
 
 
 # Named, not imported, so that a simulator is loaded only by an environment that uses it.
 _BUILT_IN = {
     "gymnasium.envs.mujoco.mujoco_env.MujocoEnv": ("mujoco_adapter", "MujocoAdapter"),
     "ale_py.env.AtariEnv": ("atari_adapter", "AtariAdapter"),
+    "pettingzoo.classic.chess.chess.raw_env": ("chess_adapter", "ChessAdapter"),
 }
 _registered: dict[type, Adapter] = {}
 _resolved: dict[type, Adapter | None] = {}

@@ -1,0 +1,21 @@
+"""PettingZoo's chess: its attributes copy well, but it also keeps a table in its module."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pettingzoo.classic.chess import chess_utils
+
+
+class ChessAdapter:
+    """A step finds its move in a table that knows only the moves which this process has listed."""
+
+    attributes = ()
+
+    def capture(self, env: Any) -> None:
+        """The table follows from the board."""
+
+    def stage(self, env: Any, saved: Any) -> Callable[[], None]:
+        def list_moves() -> None:
+            chess_utils.legal_moves(env.board)  # type: ignore[no-untyped-call,unused-ignore]
+
+        return list_moves
