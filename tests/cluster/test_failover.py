@@ -88,6 +88,35 @@ def test_steps_that_were_sent_go_to_the_new_server(proxy, trio):
         both.step(3)
 
 
+@pytest.mark.parametrize("side", ["request", "reply"])
+def test_a_server_that_is_lost_in_mid_step(proxy, trio, side):
+    with Pair(proxy.address, TALLY, 2) as both:
+        for server in (*trio[1:], *trio):
+            proxy.cut_next(side, then=server.address)
+            both.step(2)
+        assert proxy.cuts == 5
+
+
+def test_a_second_loss_during_the_replay(proxy, trio):
+    with Pair(proxy.address, TALLY, 2) as both:
+        both.both("call", "swallow", b"landmark")
+        both.step(3)
+        proxy.cut_next("request", 1, marker=b"landmark", then=trio[2].address)
+        proxy.lead_to(trio[1].address)
+        both.step(3)
+        assert proxy.cuts == 2
+
+
+def test_a_request_that_ends_one_server_after_another_is_given_up(proxy, trio):
+    with Pair(proxy.address, TALLY, 2) as both:
+        for server in (*trio[1:], *trio):
+            proxy.cut_next("request", marker=b"poison", then=server.address)
+        with pytest.raises(gymwire.Unavailable, match="3 servers in a row"):
+            both.remote.call("swallow", b"poison")
+        assert proxy.cuts == 3
+        both.step(3)
+
+
 def test_a_checkpoint_larger_than_a_chunk(proxy, trio):
     with Pair(proxy.address, TALLY, 2, ballast=1_500_000) as both:
         both.step(3)

@@ -13,6 +13,7 @@ class _Trap(NamedTuple):
     side: str
     passing: float
     marker: bytes
+    then: str | None
 
 
 class Proxy:
@@ -37,10 +38,13 @@ class Proxy:
         _hang_up(doomed)
         return bool(doomed)
 
-    def cut_next(self, side, passing=0.0, marker=b""):
-        """Cuts at the next "request" or "reply" that holds `marker`, once that share of it has passed."""
+    def cut_next(self, side, passing=0.0, marker=b"", then=None):
+        """Cuts at the next "request" or "reply" that holds `marker`, once that share of it has passed.
+
+        From that moment, connections go to the address `then`, if one is given.
+        """
         with self._guard:
-            self._traps.append(_Trap(side, passing, marker))
+            self._traps.append(_Trap(side, passing, marker, then))
 
     def lead_to(self, *targets):
         """To a client, its server is gone and these are in its place."""
@@ -91,6 +95,7 @@ class Proxy:
         with self._guard:
             if self._traps and (trap := self._traps[0]).side == side and _holds(data, trap.marker):
                 self.cuts += 1
+                self.targets = [trap.then] if trap.then else self.targets
                 return self._traps.pop(0)
         return None
 

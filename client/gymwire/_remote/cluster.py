@@ -41,7 +41,7 @@ async def survey(
         problems.append(f"{silent}: it does not answer")
     opened: list[Link] = []
     links: dict[str, Link] = {}
-    denial = None
+    denials: dict[Endpoint, Denied] = {}
 
     async def open_one(endpoint: Endpoint) -> Link:
         opened.append(link := await _open_willing(io, access, endpoint, timeout, unwanted))
@@ -55,14 +55,17 @@ async def survey(
             elif isinstance(result, Broken):
                 problems.append(f"{endpoint}: {result}")
             elif isinstance(result, Denied):
-                denial = result
+                denials[endpoint] = result
             else:
                 raise result
     finally:
         for link in set(opened).difference(links.values()):
             link.close()
     if not links:
-        raise denial or Unavailable(f"cannot reach a gymwire server at {'; '.join(problems)}")
+        unreached = Unavailable(f"cannot reach a gymwire server at {'; '.join(problems)}")
+        raise next(iter(denials.values()), unreached)
+    for endpoint, denial in denials.items():
+        warnings.warn(f"the server at {endpoint} is passed over: {denial}", stacklevel=2)
     return list(links.values())
 
 

@@ -292,7 +292,7 @@ async def _greet(
     stream = GrpcStream(endpoint.name, tls is not None, access.token)
     try:
         connection = await io.connect(
-            endpoint, tls and _tls_context(tls, int(time.time() // 3600)), stream, timeout
+            endpoint, _tls_context(tls, int(time.time() // 3600)) if tls else None, stream, timeout
         )
     except ssl.SSLCertVerificationError as error:
         raise Denied(f"the certificate of {endpoint} cannot be trusted: {error.verify_message}") from None

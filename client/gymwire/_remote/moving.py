@@ -20,6 +20,7 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.status import encode_error
 
 _REPLAY_BATCH = 128
+_MAX_LOSSES = 3
 _RELEASE_SECONDS = 1.0
 
 
@@ -144,8 +145,13 @@ async def hand_over(old: Part, new: Part) -> None:
     """Sends the old part's unanswered calls to the new one."""
     for content in old.link.kept_contents():
         content.forget(old.link)
-    for call in [call for call in old.link.pending.values() if call.sequence]:
+    calls = [call for call in old.link.pending.values() if call.sequence]
+    new.losses = old.losses + bool(calls)
+    for call in calls:
         try:
+            if new.losses >= _MAX_LOSSES:
+                # It may be what ends them, say by using up a container's memory.
+                raise Unavailable(f"{_MAX_LOSSES} servers in a row were lost over this request")
             if call.picks:
                 await new.name_sources(call)
             new.prepare(call)
@@ -157,6 +163,7 @@ async def hand_over(old: Part, new: Part) -> None:
                 else Unavailable(f"a second server failed too: {error}")
             )
             call.response = pb.StreamResponse(error=encode_error(refusal))
+    new.losses %= _MAX_LOSSES
     old.link.pending.clear()
 
 

@@ -40,6 +40,8 @@ class Part:
         self.lineage = lineage_of(link, pool.description)
         self.journal = Journal(self.slots) if journaled and pool.recovery else None
         self.expired = self.taken_over = False
+        self.losses = 0
+        """How many servers in a row were lost while they had the same unanswered request."""
         self._epoch, self._sequence, self._answered = pool.epoch, 0, 0
         link.pool_id, link.on_reply = pool.id, self._on_reply
 
@@ -74,6 +76,7 @@ class Part:
                 self.expired = True
                 raise Expired(response.error.message)
             self.taken_over |= response.error.reason == REASON_TAKEN_OVER
+        self.losses = 0
         self._answered = max(self._answered, call.sequence)
         if self.journal is not None:
             self.journal.record(call, response)

@@ -135,7 +135,7 @@ class AsyncIo:
     async def _keep(self, tended: Tended) -> None:
         try:
             while not tended.is_finished():
-                await asyncio.sleep(TEND_SECONDS)
+                await asyncio.sleep(2 * TEND_SECONDS)
                 if chore := await tended.look():
                     self._start(chore())
         except asyncio.CancelledError:
