@@ -22,7 +22,7 @@ os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 import ray
 
 ACTORS, SLOTS = 2, 16
-UPDATES = 8
+MAX_UPDATES, SOLVED = 20, 475
 STEP_SIZE, DISCOUNT = 1.0, 0.99
 SCALE = np.array([1.0, 0.5, 0.1, 0.5])  # the usual size of each entry of an observation
 
@@ -65,12 +65,14 @@ def policy_gradient(rewards: np.ndarray, gradients: np.ndarray) -> np.ndarray:
 def train(client: gymwire.Client) -> None:
     actors = [Actor.remote(client, seed=number * SLOTS) for number in range(ACTORS)]
     weights = np.zeros(len(SCALE))
-    for update in range(1, UPDATES + 1):
+    for update in range(1, MAX_UPDATES + 1):
         batches = ray.get([actor.play.remote(weights) for actor in actors])
-        print(f"update {update:2}: mean return {np.mean([rewards.sum(0) for rewards, _ in batches]):.0f}")
+        mean_return = np.mean([rewards.sum(axis=0) for rewards, _ in batches])
+        print(f"update {update:2}: mean return {mean_return:.0f}", flush=True)
+        if mean_return >= SOLVED:
+            break
         direction = sum(policy_gradient(*batch) for batch in batches)
-        # Steps have one length, but for a direction of zero, which comes when all episodes reach the limit.
-        weights = weights + STEP_SIZE * direction / (np.linalg.norm(direction) + 1)
+        weights = weights + STEP_SIZE * direction / np.linalg.norm(direction)
     ray.get([actor.close.remote() for actor in actors])
 
 

@@ -125,7 +125,8 @@ class RemoteVecEnv(VecEnv):
             # The window is on this side.
             finish(self._slots.render())
             return None
-        return super().render(mode)
+        frame: Array | None = super().render(mode)
+        return frame
 
     def get_attr(self, attr_name: str, indices: _Indices = None) -> list[Any]:
         """Copies of a public attribute. A method comes as a function that calls it in its slot."""

@@ -198,6 +198,19 @@ def test_a_snapshot_resumes_on_a_new_pool(make_remote, doors_address):
         assert_same(second.step(actions), first.step(actions))
 
 
+def test_a_pool_over_two_servers_equals_one_on_one(make_remote, server, doors_address):
+    spread = make_remote("CartPole-v1", 6, address=[server.address, doors_address])
+    whole, actions = make_remote("CartPole-v1", 6), np.array([0, 1] * 3)
+    assert len(spread._slots._pool.parts) == 2
+    for envs in (spread, whole):
+        envs.seed(0)
+        envs.set_options([{"low": -0.1, "high": 0.1}, {}] * 3)
+    assert_same(spread.reset(), whole.reset())
+    assert_same(spread.get_attr("state", [5, 0]), whole.get_attr("state", [5, 0]))
+    for _ in range(30):
+        assert_same(spread.step(actions), whole.step(actions))
+
+
 def test_a_step_is_not_taken_twice(make_remote):
     remote = make_remote("CartPole-v1", 2)
     remote.reset()

@@ -65,6 +65,12 @@ VECTOR = BOTH | {
 RANDOM = {"AddWhiteNoise", "ObstructView", "StickyAction"}
 
 
+def cases(table, names):
+    """Those that draw every frame are slow."""
+    slow = [name for name in names if "render_mode" in table[name][1]]
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in sorted(names)]
+
+
 def make_pair(client, env_id, count=None, inner=(), **arguments):
     arguments = {"max_episode_steps": 5, **arguments}
     if count is None:
@@ -91,7 +97,7 @@ def play(env, steps=8):
     return results
 
 
-@pytest.mark.parametrize("name", sorted(SINGLE.keys() - RANDOM))
+@pytest.mark.parametrize("name", cases(SINGLE, SINGLE.keys() - RANDOM))
 def test_single(client, name):
     env_id, arguments, keywords = SINGLE[name]
     remote, local = (
@@ -101,7 +107,7 @@ def test_single(client, name):
     assert_same(play(remote), play(local))
 
 
-@pytest.mark.parametrize("name", sorted(RANDOM))
+@pytest.mark.parametrize("name", cases(SINGLE, RANDOM))
 def test_a_random_wrapper_repeats_on_the_client_and_equals_local_on_the_server(client, name):
     env_id, arguments, keywords = SINGLE[name]
     wrapper, (remote, local) = getattr(wrappers, name), make_pair(client, env_id, **arguments)
@@ -111,7 +117,7 @@ def test_a_random_wrapper_repeats_on_the_client_and_equals_local_on_the_server(c
     assert_same(play(on_server, 6), play(wrapper(local, **keywords), 6))
 
 
-@pytest.mark.parametrize("name", sorted(VECTOR))
+@pytest.mark.parametrize("name", cases(VECTOR, VECTOR))
 def test_vector(client, name):
     env_id, arguments, keywords = VECTOR[name]
     remote, local = (

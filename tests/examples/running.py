@@ -3,38 +3,38 @@
 import contextlib
 import os
 import re
-import subprocess
 import sys
 import tempfile
+import time
 
 import psutil
 
 from tests.support.servers import ROOT
 
 EXAMPLES = ROOT / "examples"
+SECONDS = 580
 
 
-def run(script, folder, meanwhile=lambda process: None, seconds=280, **variables):
-    """Gives what the script printed. `meanwhile` is called with its process a few times a second."""
+def run(script, folder, meanwhile=lambda process: None, **variables):
+    """Gives what the script printed. `meanwhile` is called with its process once a second."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = psutil.Popen(
             [sys.executable, script], cwd=folder, env=os.environ | variables, stdout=output, stderr=errors
         )
+        status, deadline = "still running", time.monotonic() + SECONDS
         try:
-            for _ in range(2 * seconds):
-                with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-                    status = process.wait(0.5)
-                    break
-                meanwhile(process)
-            else:
-                status = "still running"
+            while status == "still running" and time.monotonic() < deadline:
+                try:
+                    status = process.wait(1)
+                except psutil.TimeoutExpired:
+                    meanwhile(process)
         finally:
             with contextlib.suppress(psutil.NoSuchProcess):
                 for member in [*process.children(recursive=True), process]:
                     member.kill()
         output.seek(0)
         errors.seek(0)
-        assert status == 0, errors.read()
+        assert status == 0, output.read() + errors.read()
         return output.read()
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 from tests.examples.running import EXAMPLES, number_after, numbers_after, run
 from tests.support.servers import ROOT
 
-pytestmark = pytest.mark.timeout(300)
+pytestmark = pytest.mark.timeout(600)
 
 
 def test_the_list_names_every_example():

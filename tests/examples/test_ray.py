@@ -13,7 +13,7 @@ from tests.examples.running import EXAMPLES, number_after, numbers_after, run
 from tests.support.equality import assert_same
 from tests.support.servers import ServerProcess
 
-pytestmark = [pytest.mark.trainers, pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.trainers, pytest.mark.timeout(600)]
 HERE = Path(__file__).parent
 
 
