@@ -7,7 +7,14 @@ import tempfile
 import warnings
 from pathlib import Path
 
-NAMES = ("value", "space", "snapshot", "maze")
+# The code whose coverage guides each target. Instrumenting more only makes the start slow.
+GUIDES = {
+    "value": ["gymwire.wire", "gymwire_server.policy"],
+    "space": ["gymwire.wire"],
+    "snapshot": ["gymwire.wire", "gymwire_envs", "gymwire_server.state", "gymwire_server.worker"],
+    "maze": ["gymwire_envs"],
+}
+NAMES = tuple(GUIDES)
 FINDINGS = Path("build/fuzz")
 
 
@@ -15,7 +22,7 @@ def fuzz(name, seconds, corpus):
     """Never returns: libFuzzer ends the process."""
     import atheris
 
-    with atheris.instrument_imports(include=["gymwire", "gymwire_envs", "gymwire_server"]):
+    with atheris.instrument_imports(include=GUIDES[name]):
         from tests.fuzz.targets import TARGETS
 
     def mutator(data, size, seed):

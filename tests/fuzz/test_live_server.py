@@ -97,6 +97,12 @@ def damaged(sound, rng):
         return name, mutate_bytes(request.SerializeToString(deterministic=True), rng)
     else:
         mutate(request, rng)
+        # A wrong id is refused before the rest is read.
+        if (
+            getattr(request, "pool_id", "") != getattr(getattr(sound, name), "pool_id", "")
+            and rng.random() < 0.8
+        ):
+            return damaged(sound, rng)
     return name, request.SerializeToString()
 
 

@@ -157,8 +157,11 @@ def test_nesting_past_what_protobuf_reads(stream):
         tensor([0, 2**31]),
         values_pb2.Value(array={"shape": [1], "items": [{"text": "x"}], "text_width": 2**28}),
         values_pb2.Value(space={"box": {"shape": [2**30], "low": encode(np.float32(0)).scalar}}),
+        values_pb2.Value(
+            space={"sequence": {"stack": True, "feature": {"multi_binary": {"shape": [2**27]}}}}
+        ),
     ],
-    ids=["compressed", "enormous", "empty", "wide text", "box"],
+    ids=["compressed", "enormous", "empty", "wide text", "box", "stacked sequence"],
 )
 def test_declared_tensor_size(server, stream, pool, value):
     for request in ways_in(pool, value):

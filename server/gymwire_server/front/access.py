@@ -25,7 +25,7 @@ class Account:
 
     def free(self, resource: str) -> int:
         limit = getattr(self.limits, resource, None)
-        rooms = [limit - self.used[resource]] if limit else []
+        rooms: list[int] = [limit - self.used[resource]] if limit else []
         return min(rooms + ([self.server.free(resource)] if self.server else []))
 
     def take(self, **amounts: int) -> None:

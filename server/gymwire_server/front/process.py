@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-import logging
 import mmap
 import os
 import pickle
@@ -32,7 +31,6 @@ from gymwire_server.jobs import (
 from gymwire_server.settings import Settings
 from gymwire_server.signing import Signer
 
-log = logging.getLogger("gymwire")
 # Importing a simulator can take far longer than any of its steps.
 _IMPORT_SECONDS = 120
 _DEFAULT_VARIABLES = {
@@ -188,8 +186,6 @@ class WorkerProcess(asyncio.Protocol):
         if self._transport is not None:
             self._transport.abort()
         self._loop.run_in_executor(None, self._process.wait)
-        if why:
-            log.warning("worker %d is gone: %s", self.pid, self.death.cause)
         self._on_death(self, why)
 
     def _exit_text(self) -> str:

@@ -160,9 +160,9 @@ class Shard:
     async def _recover(self, cause: str) -> None:
         """Rebuilds the slots exactly if it can, and else as lost."""
         self._is_open, self.wary = False, True
-        problem = (
-            "recovery is off, or its journal was full" if self._journal is None and self._touched else ""
-        )
+        problem = ""
+        if self._journal is None and self._touched:
+            problem = "its journal was full" if self.plan.recovery else "recovery is off"
         crashes = 0
         for _ in range(_MAX_ATTEMPTS * (not problem)):
             await self.open()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import math
 import os
 from collections import OrderedDict
@@ -19,6 +20,7 @@ from gymwire_server.jobs import Recipe
 from gymwire_server.settings import Settings, SettingsError
 from gymwire_server.signing import Signer
 
+log = logging.getLogger("gymwire")
 _MAX_SUSPECTS = 4096
 # For each shared worker, the replacements that may start before a request needs one.
 _MAX_UNASKED_RESTARTS = 3
@@ -42,7 +44,7 @@ class Workers:
         self._shared: list[WorkerProcess] = []
         self._private: set[WorkerProcess] = set()
         self._suspects: OrderedDict[bytes, None] = OrderedDict()
-        self._stopping = False
+        self._started = self._stopping = False
         self._unasked_restarts = 0
 
     async def start(self) -> None:
@@ -50,6 +52,7 @@ class Workers:
         for worker in list(self._shared):
             if problem := await worker.ready:
                 raise SettingsError(problem)
+        self._started = True
 
     def stop(self) -> None:
         self._stopping = True
@@ -70,7 +73,9 @@ class Workers:
 
     def _on_death(self, worker: WorkerProcess, why: str) -> None:
         self._private.discard(worker)
-        if why:
+        # While the server starts, a failure is reported as its own.
+        if why and worker.death and self._started:
+            log.warning("worker %d is gone: %s", worker.pid, worker.death.cause)
             self.metrics.restarts.labels(why).inc()
         # One that could not even start, or keeps dying by itself, waits until a request needs it.
         looping = self._unasked_restarts >= _MAX_UNASKED_RESTARTS * self.count
