@@ -35,7 +35,7 @@ class Fuses:
 
     def disarm(self):
         for fuse in self.folder.glob("*.armed"):
-            fuse.unlink()
+            fuse.unlink(missing_ok=True)
 
     def blown(self):
         return len(list(self.folder.glob("*.blown")))
