@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import hmac
 import logging
@@ -42,10 +43,17 @@ class Signer:
         return decompress(frame)
 
     def _sign(self, frame: bytes, origin: pb.Origin) -> bytes:
-        context = ascii((origin.fingerprint.hex(), sorted(origin.versions.items()))).encode()
-        signature = hmac.new(self._key, hashlib.sha256(context).digest(), "sha256")
+        versions = origin.versions
+        pairs = tuple((name, versions[name]) for name in sorted(versions))
+        signature = _primed(self._key, origin.fingerprint, pairs).copy()
         signature.update(frame)
         return signature.digest()
+
+
+@functools.lru_cache(maxsize=64)
+def _primed(key: bytes, fingerprint: bytes, versions: tuple[tuple[str, str], ...]) -> hmac.HMAC:
+    context = ascii((fingerprint.hex(), list(versions))).encode()
+    return hmac.new(key, hashlib.sha256(context).digest(), "sha256")
 
 
 def load_key(settings: Settings) -> bytes:

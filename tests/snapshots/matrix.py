@@ -4,6 +4,7 @@
 """
 
 import os
+import platform
 import re
 import statistics
 import sys
@@ -178,7 +179,8 @@ def main():
         sys.exit("\n".join(f"{case}: {fault}" for case, fault in failed.items()))
     page = ROOT / "docs" / "snapshots.md"
     marked = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
-    page.write_text(marked.sub(lambda _: table(runs) + "\n", page.read_text()))
+    machine = f"{os.cpu_count()} {platform.machine()} cores, with Python {platform.python_version()}"
+    page.write_text(marked.sub(lambda _: f"Measured on {machine}.\n\n{table(runs)}\n", page.read_text()))
 
 
 if __name__ == "__main__":

@@ -225,6 +225,7 @@ def test_a_class_may_declare_a_use_of_global_generators_that_is_too_rare_to_noti
         assert play(env, 6) == play(twin, 6)
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be sent")
 def test_a_reused_buffer_and_an_info_that_cannot_travel_survive(client):
     with client.make("test/Moody-v0", unsendable=True) as env:
         env.reset(seed=0)

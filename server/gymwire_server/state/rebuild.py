@@ -38,8 +38,11 @@ def capture_between_episodes(env: Any) -> State:
 
 def lands_on_simulator(env: Any, name: str) -> bool:
     """Whether setting `name` changes the simulator, so that it must be set again after a rebuild."""
-    in_wrapper = any(name in vars(wrapper) or hasattr(type(wrapper), name) for wrapper in wrappers_of(env))
-    return not in_wrapper and hasattr(simulator_of(env), name)
+    wrappers = wrappers_of(env)
+    if any(name in vars(wrapper) or hasattr(type(wrapper), name) for wrapper in wrappers):
+        return False
+    # A new name goes to the outermost layer.
+    return not wrappers or hasattr(simulator_of(env), name)
 
 
 def rebuild_simulator(env: Any, fresh: Any, state: State | None = None) -> None:

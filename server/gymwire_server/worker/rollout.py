@@ -222,7 +222,7 @@ class Rollout:
         terminated, truncated = np.zeros(shape, bool), np.zeros(shape, bool)
         for row, sequence in enumerate(sequences):
             if length := len(sequence.rewards):
-                rewards[row, :length] = np.reshape(sequence.rewards, (length, *rewards.shape[2:]))
+                rewards[row, :length] = np.array(sequence.rewards).reshape(length, *rewards.shape[2:])
                 terminated[row, length - 1], truncated[row, length - 1] = (
                     sequence.terminated,
                     sequence.truncated,

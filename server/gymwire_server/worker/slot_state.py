@@ -48,6 +48,8 @@ class Saved:
     """The state of the global generators, or their seed."""
     owns_globals: bool
     replayed: bool
+    takes_a_seed: bool = False
+    """Set once that has been checked."""
 
 
 def save(slot: Slot, block: pb.Block) -> None:
@@ -121,8 +123,9 @@ def stage(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Calla
         if saved.base is None or saved.block.origin.method != METHODS[slot.method.name]:
             raise SnapshotError(f"the snapshot was not taken by this server's method, {slot.method.name}")
         own_globals = _load_globals(saved.global_random)
-        if seed is not None:
+        if seed is not None and not saved.takes_a_seed:
             state.check_reseed(slot.env)
+            saved.takes_a_seed = True
         load = slot.method.stage(slot.env, saved.base)
     except state.StateError as error:
         raise SnapshotError(f"the snapshot cannot be restored exactly: {error}") from None
