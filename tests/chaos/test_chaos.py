@@ -24,7 +24,7 @@ CHANGES = {
         ("set_attr", "gravity", draw.uniform(5, 15)),
         ("call", "gravity"),
     ],
-    "gymwire/TMaze-v0": lambda draw: [("set_attr", "cue", draw.choice([1, -1])), ("call", "position")],
+    "gymwire/TMaze-v0": lambda draw: [("set_attr", "position", 10), ("call", "cue")],
     GAME: lambda draw: [("set_attr", "local_ratio", draw.random()), ("call", "state")],
 }
 FAULTS = ["cut_request", "cut_reply", "cut_any_time", "kill_worker", "freeze_worker", "freeze_server"]
