@@ -17,7 +17,6 @@ from benchmarks.peer_servers import UNLIMITED, sync_vector_env
 
 # Makes a server's address into the one to connect to.
 Route = Callable[[str], str]
-_ENVPOOL_IDS = {"CartPole-v1": "CartPole-v1", "HalfCheetah-v5": "HalfCheetah-v5"}
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ def in_process(work: Work, stack: ExitStack) -> Step:
 def envpool(work: Work, stack: ExitStack) -> Step:
     import envpool
 
-    envs = envpool.make_gymnasium(_ENVPOOL_IDS[work.env_id], num_envs=work.count, seed=0)
+    envs = envpool.make_gymnasium(work.env_id, num_envs=work.count, seed=0)
     stack.enter_context(closing(envs)).reset()
     cast = [np.asarray(batch, envs.action_space.dtype) for batch in itertools.islice(_actions(work), 64)]
     return _stepping(envs, itertools.cycle(cast))

@@ -55,6 +55,8 @@ class ShardPlan:
     truncate_lost: bool = False
     lost: str = ""
     """Why the slots start as lost, if they do."""
+    core: int | None = None
+    """For a pool with one shard for each core: the core on which this one's worker is to wake."""
 
 
 class Task(NamedTuple):

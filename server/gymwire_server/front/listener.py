@@ -17,6 +17,10 @@ def new_server(settings: Settings) -> Any:
     options = {
         # Otherwise a second server would share the port in silence.
         "grpc.so_reuseport": 0,
+        # Probing the bandwidth costs a ping and its answer for each step. A wide window does its job.
+        "grpc.http2.bdp_probe": 0,
+        "grpc.http2.lookahead_bytes": 1 << 20,
+        "grpc.http2.max_frame_size": 1 << 20,
         "grpc.max_receive_message_length": settings.max_message_bytes,
         "grpc.max_send_message_length": -1,
         "grpc.keepalive_permit_without_calls": 1,

@@ -274,6 +274,7 @@ class Pool:
             autoreset=env_pb.AUTORESET_NONE,
             per_slot=True,
             lost="",
+            core=None,
         )
         self.scouts.append(
             Shard(self.workers, plan, None if alone else self.workers.shared(len(self.scouts) + 1)[-1])

@@ -26,9 +26,14 @@ _MAX_SUSPECTS = 4096
 _MAX_UNASKED_RESTARTS = 3
 
 
+def usable_cores() -> list[int]:
+    """Empty where the system does not let a process choose."""
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
 def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that this process may use. `os.cpu_count` knows nothing of a container's limit."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(usable_cores()) or os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):
             quota, period = map(int, " ".join((cgroups / name).read_text() for name in files).split())
@@ -88,6 +93,8 @@ class Workers:
         """The least loaded shared workers, taken in turn."""
         self._unasked_restarts = 0
         self._shared = [self._spawn() if worker.death else worker for worker in self._shared]
+        if count == len(self._shared):
+            return list(self._shared)
         ranked = sorted(self._shared, key=lambda worker: worker.slots)
         return [ranked[index % len(ranked)] for index in range(count)]
 

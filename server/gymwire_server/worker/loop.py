@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
+import os
 import pickle
 import select
 import socket
 from collections import deque
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gymwire.errors import GymwireError, InvalidRequest, UnknownPool
@@ -38,10 +40,26 @@ class Pipe:
     def has_news(self) -> bool:
         return bool(self._buffer or self._poll.poll(0))
 
+    def wait_on_core(self, core: int) -> None:
+        """Workers that are woken together often land on one core, and take turns while another idles.
+
+        The worker is held only while it sleeps, so an environment's own threads still get every core.
+        """
+        if self._buffer:
+            return
+        # The process may have lost that core since.
+        with suppress(OSError):
+            usable = os.sched_getaffinity(0)
+            os.sched_setaffinity(0, (core,))
+            self._poll.poll()
+            os.sched_setaffinity(0, usable)
+
     def receive(self) -> Any:
         """Raises EOFError when the front has gone."""
         buffer = self._buffer
         while len(buffer) < HEADER.size or len(buffer) < (end := HEADER.size + HEADER.unpack_from(buffer)[0]):
+            # A recv() that waits is also woken, in vain, whenever the front reads a reply.
+            self._poll.poll()
             if not (chunk := self._socket.recv(1 << 18)):
                 raise EOFError
             buffer += chunk
@@ -74,6 +92,8 @@ class Worker:
                 waiting.append(job)
             else:
                 self._pipe.send((job.ticket, *outcome))
+                if not waiting and (done := self._shards.get(job.shard)) and done.host.plan.core is not None:
+                    self._pipe.wait_on_core(done.host.plan.core)
 
     def _advance(self, ticket: int, work: Work[Outcome]) -> Outcome | None:
         self._context.pulse.begin(ticket)
