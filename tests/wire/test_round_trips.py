@@ -227,3 +227,23 @@ def test_frames_are_compressed_and_noise_is_not():
         assert bool(message.tensor.zstd) is compressed
         assert_same(decode(message), array)
         assert decode(message).flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("element", "dtype", "narrowed"),
+    [
+        (-128, "i8", True),
+        (3, "f4", True),
+        (2**64 - 1, "u8", True),
+        (128, "i8", False),
+        (-0.0, "f8", False),
+        (np.nan, "f4", False),
+    ],
+)
+def test_small_whole_numbers_take_a_byte_each_and_lose_nothing(element, dtype, narrowed):
+    array = np.ones((50, 40), dtype).T
+    array[3, 4] = element
+    Encoder(Compressor()).value(message := values_pb2.Value(), array)
+    assert bool(message.tensor.narrow) is narrowed
+    assert_same(decode(message), array)
+    assert_same(join_values([message, message], tuple), np.concatenate([array, array]))

@@ -35,9 +35,12 @@ from gymwire.wire.actions import check_batch, take_rows, to_numpy
 from gymwire.wire.batches import Columns, join_agents, join_columns, slots_of
 from gymwire.wire.spaces import AnySpace
 from gymwire.wire.status import name_slots
-from gymwire.wire.values import ENCODER
+from gymwire.wire.tensors import narrow
+from gymwire.wire.values import Encoder
 
 EnvIds = Sequence[int] | np.ndarray[Any, Any] | None
+# Unlike a `Compressor`, this gives the same actions the same bytes, by which a repeated call is known.
+_ACTION_ENCODER = Encoder(narrow)
 
 
 class ManySlots(Remote):
@@ -302,7 +305,7 @@ class AsyncVectorEnv(ManySlots):
         return take_rows(self.single_action_space, actions, rows)
 
     def _write_actions(self, message: pb.StepRequest, actions: Any) -> None:
-        ENCODER.value(message.actions, actions)
+        _ACTION_ENCODER.value(message.actions, actions)
 
     def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
         return _as_tuple(

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gymwire/v1/values.proto\x12\ngymwire.v1\"f\n\x06Tensor\x12 \n\x05\x64type\x18\x01 \x01(\x0e\x32\x11.gymwire.v1.Dtype\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0c\n\x04zstd\x18\x04 \x01(\x0c\x12\x0f\n\x07numbers\x18\x05 \x03(\x01\"\xf5\x03\n\x05Value\x12\x14\n\nbool_value\x18\x01 \x01(\x08H\x00\x12\x13\n\tint_value\x18\x02 \x01(\x12H\x00\x12\x11\n\x07\x62ig_int\x18\x03 \x01(\x0cH\x00\x12\x15\n\x0b\x66loat_value\x18\x04 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x05 \x01(\tH\x00\x12\x15\n\x0b\x62ytes_value\x18\x06 \x01(\x0cH\x00\x12$\n\x06scalar\x18\x07 \x01(\x0b\x32\x12.gymwire.v1.TensorH\x00\x12$\n\x06tensor\x18\x08 \x01(\x0b\x32\x12.gymwire.v1.TensorH\x00\x12\"\n\x04list\x18\t \x01(\x0b\x32\x12.gymwire.v1.ValuesH\x00\x12#\n\x05tuple\x18\n \x01(\x0b\x32\x12.gymwire.v1.ValuesH\x00\x12 \n\x04\x64ict\x18\x0b \x01(\x0b\x32\x10.gymwire.v1.DictH\x00\x12#\n\x05graph\x18\x0c \x01(\x0b\x32\x12.gymwire.v1.ValuesH\x00\x12\'\n\x05\x61rray\x18\r \x01(\x0b\x32\x16.gymwire.v1.ValueArrayH\x00\x12\"\n\x05space\x18\x0e \x01(\x0b\x32\x11.gymwire.v1.SpaceH\x00\x12%\n\tgenerator\x18\x0f \x01(\x0b\x32\x10.gymwire.v1.DictH\x00\x12\x18\n\x0euntransferable\x18\x10 \x01(\tH\x00\x42\x06\n\x04kind\"*\n\x06Values\x12 \n\x05items\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Value\"z\n\x04\x44ict\x12\'\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x16.gymwire.v1.Dict.Entry\x1aI\n\x05\x45ntry\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value\"Q\n\nValueArray\x12\r\n\x05shape\x18\x01 \x03(\r\x12 \n\x05items\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Value\x12\x12\n\ntext_width\x18\x03 \x01(\r\"\x8c\n\n\x05Space\x12$\n\x03\x62ox\x18\x01 \x01(\x0b\x32\x15.gymwire.v1.Space.BoxH\x00\x12.\n\x08\x64iscrete\x18\x02 \x01(\x0b\x32\x1a.gymwire.v1.Space.DiscreteH\x00\x12\x39\n\x0emulti_discrete\x18\x03 \x01(\x0b\x32\x1f.gymwire.v1.Space.MultiDiscreteH\x00\x12\x35\n\x0cmulti_binary\x18\x04 \x01(\x0b\x32\x1d.gymwire.v1.Space.MultiBinaryH\x00\x12&\n\x04text\x18\x05 \x01(\x0b\x32\x16.gymwire.v1.Space.TextH\x00\x12)\n\x04\x64ict\x18\x06 \x01(\x0b\x32\x19.gymwire.v1.Space.MappingH\x00\x12)\n\x05tuple\x18\x07 \x01(\x0b\x32\x18.gymwire.v1.Space.SpacesH\x00\x12.\n\x08sequence\x18\x08 \x01(\x0b\x32\x1a.gymwire.v1.Space.SequenceH\x00\x12(\n\x05graph\x18\t \x01(\x0b\x32\x17.gymwire.v1.Space.GraphH\x00\x12*\n\x06one_of\x18\n \x01(\x0b\x32\x18.gymwire.v1.Space.SpacesH\x00\x12*\n\x06\x63ustom\x18\x0b \x01(\x0b\x32\x18.gymwire.v1.Space.CustomH\x00\x1a\xb1\x01\n\x03\x42ox\x12\r\n\x05shape\x18\x01 \x03(\r\x12\x1f\n\x03low\x18\x02 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12 \n\x04high\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12+\n\x0funbounded_below\x18\x04 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12+\n\x0funbounded_above\x18\x05 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x1a\x46\n\x08\x44iscrete\x12\t\n\x01n\x18\x01 \x01(\x04\x12\r\n\x05start\x18\x02 \x01(\x12\x12 \n\x05\x64type\x18\x03 \x01(\x0e\x32\x11.gymwire.v1.Dtype\x1aQ\n\rMultiDiscrete\x12\x1d\n\x01n\x18\x01 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12!\n\x05start\x18\x02 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x1a*\n\x0bMultiBinary\x12\r\n\x05shape\x18\x01 \x03(\r\x12\x0c\n\x04\x66lat\x18\x02 \x01(\x08\x1a\x42\n\x04Text\x12\x12\n\nmin_length\x18\x01 \x01(\x04\x12\x12\n\nmax_length\x18\x02 \x01(\x04\x12\x12\n\ncharacters\x18\x03 \x03(\t\x1a`\n\x07Mapping\x12\x1f\n\x04keys\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Value\x12!\n\x06spaces\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Space\x12\x11\n\tsort_keys\x18\x03 \x01(\x08\x1a+\n\x06Spaces\x12!\n\x06spaces\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Space\x1a=\n\x08Sequence\x12\"\n\x07\x66\x65\x61ture\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\r\n\x05stack\x18\x02 \x01(\x08\x1aI\n\x05Graph\x12\x1f\n\x04node\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\x1f\n\x04\x65\x64ge\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Space\x1a+\n\x06\x43ustom\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\tB\x06\n\x04kind*\xd2\x02\n\x05\x44type\x12\x15\n\x11\x44TYPE_UNSPECIFIED\x10\x00\x12\x0e\n\nDTYPE_BOOL\x10\x01\x12\x0e\n\nDTYPE_INT8\x10\x02\x12\x0f\n\x0b\x44TYPE_INT16\x10\x03\x12\x0f\n\x0b\x44TYPE_INT32\x10\x04\x12\x0f\n\x0b\x44TYPE_INT64\x10\x05\x12\x0f\n\x0b\x44TYPE_UINT8\x10\x06\x12\x10\n\x0c\x44TYPE_UINT16\x10\x07\x12\x10\n\x0c\x44TYPE_UINT32\x10\x08\x12\x10\n\x0c\x44TYPE_UINT64\x10\t\x12\x11\n\rDTYPE_FLOAT16\x10\n\x12\x11\n\rDTYPE_FLOAT32\x10\x0b\x12\x11\n\rDTYPE_FLOAT64\x10\x0c\x12\x13\n\x0f\x44TYPE_COMPLEX64\x10\r\x12\x14\n\x10\x44TYPE_COMPLEX128\x10\x0e\x12\x15\n\x11\x44TYPE_LONG_DOUBLE\x10\x0f\x12\x1d\n\x19\x44TYPE_COMPLEX_LONG_DOUBLE\x10\x10\x42>\n\ngymwire.v1B\x0bValuesProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gymwire/v1/values.proto\x12\ngymwire.v1\"v\n\x06Tensor\x12 \n\x05\x64type\x18\x01 \x01(\x0e\x32\x11.gymwire.v1.Dtype\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x0c\n\x04zstd\x18\x04 \x01(\x0c\x12\x0f\n\x07numbers\x18\x05 \x03(\x01\x12\x0e\n\x06narrow\x18\x06 \x01(\x0c\"\xf5\x03\n\x05Value\x12\x14\n\nbool_value\x18\x01 \x01(\x08H\x00\x12\x13\n\tint_value\x18\x02 \x01(\x12H\x00\x12\x11\n\x07\x62ig_int\x18\x03 \x01(\x0cH\x00\x12\x15\n\x0b\x66loat_value\x18\x04 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x05 \x01(\tH\x00\x12\x15\n\x0b\x62ytes_value\x18\x06 \x01(\x0cH\x00\x12$\n\x06scalar\x18\x07 \x01(\x0b\x32\x12.gymwire.v1.TensorH\x00\x12$\n\x06tensor\x18\x08 \x01(\x0b\x32\x12.gymwire.v1.TensorH\x00\x12\"\n\x04list\x18\t \x01(\x0b\x32\x12.gymwire.v1.ValuesH\x00\x12#\n\x05tuple\x18\n \x01(\x0b\x32\x12.gymwire.v1.ValuesH\x00\x12 \n\x04\x64ict\x18\x0b \x01(\x0b\x32\x10.gymwire.v1.DictH\x00\x12#\n\x05graph\x18\x0c \x01(\x0b\x32\x12.gymwire.v1.ValuesH\x00\x12\'\n\x05\x61rray\x18\r \x01(\x0b\x32\x16.gymwire.v1.ValueArrayH\x00\x12\"\n\x05space\x18\x0e \x01(\x0b\x32\x11.gymwire.v1.SpaceH\x00\x12%\n\tgenerator\x18\x0f \x01(\x0b\x32\x10.gymwire.v1.DictH\x00\x12\x18\n\x0euntransferable\x18\x10 \x01(\tH\x00\x42\x06\n\x04kind\"*\n\x06Values\x12 \n\x05items\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Value\"z\n\x04\x44ict\x12\'\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x16.gymwire.v1.Dict.Entry\x1aI\n\x05\x45ntry\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value\"Q\n\nValueArray\x12\r\n\x05shape\x18\x01 \x03(\r\x12 \n\x05items\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Value\x12\x12\n\ntext_width\x18\x03 \x01(\r\"\x8c\n\n\x05Space\x12$\n\x03\x62ox\x18\x01 \x01(\x0b\x32\x15.gymwire.v1.Space.BoxH\x00\x12.\n\x08\x64iscrete\x18\x02 \x01(\x0b\x32\x1a.gymwire.v1.Space.DiscreteH\x00\x12\x39\n\x0emulti_discrete\x18\x03 \x01(\x0b\x32\x1f.gymwire.v1.Space.MultiDiscreteH\x00\x12\x35\n\x0cmulti_binary\x18\x04 \x01(\x0b\x32\x1d.gymwire.v1.Space.MultiBinaryH\x00\x12&\n\x04text\x18\x05 \x01(\x0b\x32\x16.gymwire.v1.Space.TextH\x00\x12)\n\x04\x64ict\x18\x06 \x01(\x0b\x32\x19.gymwire.v1.Space.MappingH\x00\x12)\n\x05tuple\x18\x07 \x01(\x0b\x32\x18.gymwire.v1.Space.SpacesH\x00\x12.\n\x08sequence\x18\x08 \x01(\x0b\x32\x1a.gymwire.v1.Space.SequenceH\x00\x12(\n\x05graph\x18\t \x01(\x0b\x32\x17.gymwire.v1.Space.GraphH\x00\x12*\n\x06one_of\x18\n \x01(\x0b\x32\x18.gymwire.v1.Space.SpacesH\x00\x12*\n\x06\x63ustom\x18\x0b \x01(\x0b\x32\x18.gymwire.v1.Space.CustomH\x00\x1a\xb1\x01\n\x03\x42ox\x12\r\n\x05shape\x18\x01 \x03(\r\x12\x1f\n\x03low\x18\x02 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12 \n\x04high\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12+\n\x0funbounded_below\x18\x04 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12+\n\x0funbounded_above\x18\x05 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x1a\x46\n\x08\x44iscrete\x12\t\n\x01n\x18\x01 \x01(\x04\x12\r\n\x05start\x18\x02 \x01(\x12\x12 \n\x05\x64type\x18\x03 \x01(\x0e\x32\x11.gymwire.v1.Dtype\x1aQ\n\rMultiDiscrete\x12\x1d\n\x01n\x18\x01 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12!\n\x05start\x18\x02 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x1a*\n\x0bMultiBinary\x12\r\n\x05shape\x18\x01 \x03(\r\x12\x0c\n\x04\x66lat\x18\x02 \x01(\x08\x1a\x42\n\x04Text\x12\x12\n\nmin_length\x18\x01 \x01(\x04\x12\x12\n\nmax_length\x18\x02 \x01(\x04\x12\x12\n\ncharacters\x18\x03 \x03(\t\x1a`\n\x07Mapping\x12\x1f\n\x04keys\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Value\x12!\n\x06spaces\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Space\x12\x11\n\tsort_keys\x18\x03 \x01(\x08\x1a+\n\x06Spaces\x12!\n\x06spaces\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Space\x1a=\n\x08Sequence\x12\"\n\x07\x66\x65\x61ture\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\r\n\x05stack\x18\x02 \x01(\x08\x1aI\n\x05Graph\x12\x1f\n\x04node\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\x1f\n\x04\x65\x64ge\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Space\x1a+\n\x06\x43ustom\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\tB\x06\n\x04kind*\xd2\x02\n\x05\x44type\x12\x15\n\x11\x44TYPE_UNSPECIFIED\x10\x00\x12\x0e\n\nDTYPE_BOOL\x10\x01\x12\x0e\n\nDTYPE_INT8\x10\x02\x12\x0f\n\x0b\x44TYPE_INT16\x10\x03\x12\x0f\n\x0b\x44TYPE_INT32\x10\x04\x12\x0f\n\x0b\x44TYPE_INT64\x10\x05\x12\x0f\n\x0b\x44TYPE_UINT8\x10\x06\x12\x10\n\x0c\x44TYPE_UINT16\x10\x07\x12\x10\n\x0c\x44TYPE_UINT32\x10\x08\x12\x10\n\x0c\x44TYPE_UINT64\x10\t\x12\x11\n\rDTYPE_FLOAT16\x10\n\x12\x11\n\rDTYPE_FLOAT32\x10\x0b\x12\x11\n\rDTYPE_FLOAT64\x10\x0c\x12\x13\n\x0f\x44TYPE_COMPLEX64\x10\r\x12\x14\n\x10\x44TYPE_COMPLEX128\x10\x0e\x12\x15\n\x11\x44TYPE_LONG_DOUBLE\x10\x0f\x12\x1d\n\x19\x44TYPE_COMPLEX_LONG_DOUBLE\x10\x10\x42>\n\ngymwire.v1B\x0bValuesProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,40 +32,40 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'gymwire.v1.values_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\ngymwire.v1B\013ValuesProtoP\001Z\024gymwire/v1;gymwirev1\252\002\nGymwire.V1'
-  _globals['_DTYPE']._serialized_start=2194
-  _globals['_DTYPE']._serialized_end=2532
+  _globals['_DTYPE']._serialized_start=2210
+  _globals['_DTYPE']._serialized_end=2548
   _globals['_TENSOR']._serialized_start=39
-  _globals['_TENSOR']._serialized_end=141
-  _globals['_VALUE']._serialized_start=144
-  _globals['_VALUE']._serialized_end=645
-  _globals['_VALUES']._serialized_start=647
-  _globals['_VALUES']._serialized_end=689
-  _globals['_DICT']._serialized_start=691
-  _globals['_DICT']._serialized_end=813
-  _globals['_DICT_ENTRY']._serialized_start=740
-  _globals['_DICT_ENTRY']._serialized_end=813
-  _globals['_VALUEARRAY']._serialized_start=815
-  _globals['_VALUEARRAY']._serialized_end=896
-  _globals['_SPACE']._serialized_start=899
-  _globals['_SPACE']._serialized_end=2191
-  _globals['_SPACE_BOX']._serialized_start=1413
-  _globals['_SPACE_BOX']._serialized_end=1590
-  _globals['_SPACE_DISCRETE']._serialized_start=1592
-  _globals['_SPACE_DISCRETE']._serialized_end=1662
-  _globals['_SPACE_MULTIDISCRETE']._serialized_start=1664
-  _globals['_SPACE_MULTIDISCRETE']._serialized_end=1745
-  _globals['_SPACE_MULTIBINARY']._serialized_start=1747
-  _globals['_SPACE_MULTIBINARY']._serialized_end=1789
-  _globals['_SPACE_TEXT']._serialized_start=1791
-  _globals['_SPACE_TEXT']._serialized_end=1857
-  _globals['_SPACE_MAPPING']._serialized_start=1859
-  _globals['_SPACE_MAPPING']._serialized_end=1955
-  _globals['_SPACE_SPACES']._serialized_start=1957
-  _globals['_SPACE_SPACES']._serialized_end=2000
-  _globals['_SPACE_SEQUENCE']._serialized_start=2002
-  _globals['_SPACE_SEQUENCE']._serialized_end=2063
-  _globals['_SPACE_GRAPH']._serialized_start=2065
-  _globals['_SPACE_GRAPH']._serialized_end=2138
-  _globals['_SPACE_CUSTOM']._serialized_start=2140
-  _globals['_SPACE_CUSTOM']._serialized_end=2183
+  _globals['_TENSOR']._serialized_end=157
+  _globals['_VALUE']._serialized_start=160
+  _globals['_VALUE']._serialized_end=661
+  _globals['_VALUES']._serialized_start=663
+  _globals['_VALUES']._serialized_end=705
+  _globals['_DICT']._serialized_start=707
+  _globals['_DICT']._serialized_end=829
+  _globals['_DICT_ENTRY']._serialized_start=756
+  _globals['_DICT_ENTRY']._serialized_end=829
+  _globals['_VALUEARRAY']._serialized_start=831
+  _globals['_VALUEARRAY']._serialized_end=912
+  _globals['_SPACE']._serialized_start=915
+  _globals['_SPACE']._serialized_end=2207
+  _globals['_SPACE_BOX']._serialized_start=1429
+  _globals['_SPACE_BOX']._serialized_end=1606
+  _globals['_SPACE_DISCRETE']._serialized_start=1608
+  _globals['_SPACE_DISCRETE']._serialized_end=1678
+  _globals['_SPACE_MULTIDISCRETE']._serialized_start=1680
+  _globals['_SPACE_MULTIDISCRETE']._serialized_end=1761
+  _globals['_SPACE_MULTIBINARY']._serialized_start=1763
+  _globals['_SPACE_MULTIBINARY']._serialized_end=1805
+  _globals['_SPACE_TEXT']._serialized_start=1807
+  _globals['_SPACE_TEXT']._serialized_end=1873
+  _globals['_SPACE_MAPPING']._serialized_start=1875
+  _globals['_SPACE_MAPPING']._serialized_end=1971
+  _globals['_SPACE_SPACES']._serialized_start=1973
+  _globals['_SPACE_SPACES']._serialized_end=2016
+  _globals['_SPACE_SEQUENCE']._serialized_start=2018
+  _globals['_SPACE_SEQUENCE']._serialized_end=2079
+  _globals['_SPACE_GRAPH']._serialized_start=2081
+  _globals['_SPACE_GRAPH']._serialized_end=2154
+  _globals['_SPACE_CUSTOM']._serialized_start=2156
+  _globals['_SPACE_CUSTOM']._serialized_end=2199
 # @@protoc_insertion_point(module_scope)

@@ -44,18 +44,20 @@ DTYPE_LONG_DOUBLE: Dtype
 DTYPE_COMPLEX_LONG_DOUBLE: Dtype
 
 class Tensor(_message.Message):
-    __slots__ = ("dtype", "shape", "data", "zstd", "numbers")
+    __slots__ = ("dtype", "shape", "data", "zstd", "numbers", "narrow")
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     ZSTD_FIELD_NUMBER: _ClassVar[int]
     NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    NARROW_FIELD_NUMBER: _ClassVar[int]
     dtype: Dtype
     shape: _containers.RepeatedScalarFieldContainer[int]
     data: bytes
     zstd: bytes
     numbers: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, dtype: _Optional[_Union[Dtype, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., zstd: _Optional[bytes] = ..., numbers: _Optional[_Iterable[float]] = ...) -> None: ...
+    narrow: bytes
+    def __init__(self, dtype: _Optional[_Union[Dtype, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., zstd: _Optional[bytes] = ..., numbers: _Optional[_Iterable[float]] = ..., narrow: _Optional[bytes] = ...) -> None: ...
 
 class Value(_message.Message):
     __slots__ = ("bool_value", "int_value", "big_int", "float_value", "text", "bytes_value", "scalar", "tensor", "list", "tuple", "dict", "graph", "array", "space", "generator", "untransferable")

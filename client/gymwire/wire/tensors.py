@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,9 @@ DTYPES: dict[int, np.dtype[Any]] = {
 }
 DTYPE_CODES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in DTYPES.items()}
 MAX_AXES = 32
+_SHRINK_MIN_BYTES = 4 * 1024
+# Writes an array's elements in a smaller form, or gives False.
+Shrinker = Callable[[pb.Tensor, Array], bool]
 
 
 class EncodeError(InvalidRequest):
@@ -71,32 +75,58 @@ def decompress(frame: bytes) -> bytes:
 
 
 class Compressor:
-    """Compresses large tensors for as long as that saves more time than it takes."""
+    """Shrinks large tensors, by each means for as long as it is seen to pay."""
 
-    MIN_BYTES = 16 * 1024
+    _ZSTD_MIN_BYTES = 16 * 1024
+    # Past this, zstd's smaller result is worth its time on any real network.
+    _NARROW_MAX_BYTES = 256 * 1024
     # About what it costs to move a byte through the front and loopback TCP.
-    SECONDS_PER_BYTE = 2e-9
-    REST = 64
+    _SECONDS_PER_BYTE = 2e-9
+    _REST = 64
 
     def __init__(self) -> None:
-        self._resting: dict[int, int] = {}
+        self._resting: dict[Any, int] = {}
 
-    def __call__(self, array: Array) -> bytes | None:
+    def __call__(self, tensor: pb.Tensor, array: Array) -> bool:
+        """False if the elements are still to be written."""
         size = array.nbytes
-        if self._resting.get(size):
-            self._resting[size] -= 1
-            return None
-        started = time.thread_time()
-        frame = compress(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-        spent = time.thread_time() - started
-        if len(frame) * 10 > size and (size - len(frame)) * self.SECONDS_PER_BYTE < spent:
+        if size <= self._NARROW_MAX_BYTES and self._attempt(narrow, tensor, array):
+            return True
+        return size >= self._ZSTD_MIN_BYTES and self._attempt(self._compress, tensor, array)
+
+    def _attempt(self, means: Shrinker, tensor: pb.Tensor, array: Array) -> bool:
+        key = (means is narrow, array.dtype, array.shape)
+        if self._resting.get(key):
+            self._resting[key] -= 1
+            return False
+        if not (paid := means(tensor, array)):
             if len(self._resting) > 256:
                 self._resting.clear()
-            self._resting[size] = self.REST
-        return frame if len(frame) < size else None
+            self._resting[key] = self._REST
+        return paid
+
+    def _compress(self, tensor: pb.Tensor, array: Array) -> bool:
+        size, started = array.nbytes, time.thread_time()
+        frame = compress(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        saved = (size - len(frame)) * self._SECONDS_PER_BYTE
+        if paid := len(frame) * 10 <= size or saved > time.thread_time() - started:
+            tensor.zstd = frame
+        return paid
 
 
-def encode_tensor(tensor: pb.Tensor, array: Array, compressor: Compressor | None = None) -> None:
+def narrow(tensor: pb.Tensor, array: Array) -> bool:
+    """Discrete actions, and many rewards, are small whole numbers in eight bytes each."""
+    if array.dtype.kind not in "iuf" or array.itemsize not in (2, 4, 8):
+        return False
+    with np.errstate(invalid="ignore"):
+        small = array.astype(np.int8)
+        # Bytes are compared, so that -0.0 stays what it is.
+        if exact := small.astype(array.dtype).tobytes() == array.tobytes():
+            tensor.narrow = small.tobytes()
+    return exact
+
+
+def encode_tensor(tensor: pb.Tensor, array: Array, compressor: Shrinker | None = None) -> None:
     code = DTYPE_CODES.get(array.dtype)
     if code is None:
         native = array.dtype.newbyteorder("=")
@@ -105,9 +135,7 @@ def encode_tensor(tensor: pb.Tensor, array: Array, compressor: Compressor | None
         array, code = array.astype(native), DTYPE_CODES[native]
     tensor.dtype = code
     tensor.shape.extend(array.shape)
-    if compressor is not None and array.nbytes >= compressor.MIN_BYTES and (frame := compressor(array)):
-        tensor.zstd = frame
-    else:
+    if compressor is None or array.nbytes < _SHRINK_MIN_BYTES or not compressor(tensor, array):
         tensor.data = array.tobytes()
 
 
@@ -156,6 +184,10 @@ def decode_tensor(tensor: pb.Tensor, budget: Budget | None = None, out: Array | 
                 f"a {dtype} tensor of shape {shape} needs {math.prod(shape) * dtype.itemsize} bytes, "
                 f"but has {len(data)}"
             ) from None
+    elif narrow := tensor.narrow:
+        if len(narrow) != math.prod(shape):
+            raise InvalidRequest(f"a tensor of shape {shape} has {len(narrow)} narrow elements")
+        array = np.frombuffer(narrow, np.int8).reshape(shape)
     elif frame := tensor.zstd:
         array = np.empty(shape, dtype) if out is None else out
         decompress_into(frame, array.reshape(-1).view(np.uint8))
@@ -163,7 +195,7 @@ def decode_tensor(tensor: pb.Tensor, budget: Budget | None = None, out: Array | 
     else:
         array = _from_numbers(tensor, dtype, shape)
     if out is None:
-        return array.copy()
+        return array.astype(dtype)
     out[...] = array
     return out
 
@@ -189,7 +221,7 @@ def to_plain_numbers(message: Message) -> None:
             return
         if array.dtype.kind in "iu" and array.size and max(int(array.max()), -int(array.min())) > 2**53:
             return
-        message.data = message.zstd = b""
+        message.data = message.zstd = message.narrow = b""
         message.numbers[:] = array.astype(np.float64).ravel().tolist()
         return
     for field, content in message.ListFields():

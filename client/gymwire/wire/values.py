@@ -17,8 +17,8 @@ from gymwire.wire.tensors import (
     MAX_AXES,
     Array,
     Budget,
-    Compressor,
     EncodeError,
+    Shrinker,
     decode_tensor,
     encode_tensor,
 )
@@ -44,7 +44,7 @@ class Encoder:
     """
 
     def __init__(
-        self, compressor: Compressor | None = None, on_replaced: Callable[[str, str], None] | None = None
+        self, compressor: Shrinker | None = None, on_replaced: Callable[[str, str], None] | None = None
     ) -> None:
         self.compressor = compressor
         self._on_replaced = on_replaced

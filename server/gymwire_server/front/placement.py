@@ -8,7 +8,7 @@ from gymwire.errors import InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire_server.front.shard import Shard
-from gymwire_server.front.workers import Workers, usable_cores
+from gymwire_server.front.workers import Workers
 from gymwire_server.jobs import Recipe, ShardPlan
 from gymwire_server.policy import matches
 from gymwire_server.settings import Settings
@@ -44,8 +44,6 @@ def place(
     if alone:
         workers.check_room(len(cuts))
     turn_based = recipe.kind == env_pb.KIND_TURN_BASED
-    cores = usable_cores()
-    fills_machine = not alone and 1 < len(cuts) == len(cores) == workers.count
     plans = [
         ShardPlan(
             recipe,
@@ -58,7 +56,7 @@ def place(
             recovery=recovery,
             truncate_lost=request.truncate_lost,
             lost="its server went away, and it could not be rebuilt exactly" * request.lost,
-            core=cores[index] if fills_machine else None,
+            core=None if alone else workers.core_of(index, len(cuts)),
         )
         for index, own in enumerate(cuts)
     ]

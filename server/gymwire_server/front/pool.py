@@ -274,10 +274,14 @@ class Pool:
             autoreset=env_pb.AUTORESET_NONE,
             per_slot=True,
             lost="",
-            core=None,
+            core=None if alone else self.workers.core_of(len(self.scouts), self.workers.count),
         )
         self.scouts.append(
-            Shard(self.workers, plan, None if alone else self.workers.shared(len(self.scouts) + 1)[-1])
+            Shard(
+                self.workers,
+                plan,
+                None if alone else self.workers.shared(self.workers.count)[len(self.scouts)],
+            )
         )
         return self.scouts[-1]
 

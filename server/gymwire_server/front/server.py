@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import gc
 import logging
 import resource
 import signal
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -25,6 +27,7 @@ from gymwire_server.signing import Signer, load_key
 
 log = logging.getLogger("gymwire")
 _SERVING, _NOT_SERVING = health_pb2.HealthCheckResponse.SERVING, health_pb2.HealthCheckResponse.NOT_SERVING
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _READINESS = ("", rpc.SERVICE.full_name)
 
 # Told the address when the server is ready. If it gives something to wait for, the server ends with that.
@@ -39,7 +42,15 @@ def run(settings: Settings, on_ready: OnReady) -> None:
         # Each actor holds a connection.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    _keep_freed_memory()
     uvloop.run(_Server(settings).serve(on_ready))
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives large buffers back at once, and each reply would then fault its pages in again."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 16 << 20)
 
 
 class _Server:

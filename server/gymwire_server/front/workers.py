@@ -26,14 +26,14 @@ _MAX_SUSPECTS = 4096
 _MAX_UNASKED_RESTARTS = 3
 
 
-def usable_cores() -> list[int]:
+def _usable_cores() -> list[int]:
     """Empty where the system does not let a process choose."""
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
 def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that this process may use. `os.cpu_count` knows nothing of a container's limit."""
-    cores = len(usable_cores()) or os.cpu_count() or 1
+    cores = len(_usable_cores()) or os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):
             quota, period = map(int, " ".join((cgroups / name).read_text() for name in files).split())
@@ -97,6 +97,11 @@ class Workers:
             return list(self._shared)
         ranked = sorted(self._shared, key=lambda worker: worker.slots)
         return [ranked[index % len(ranked)] for index in range(count)]
+
+    def core_of(self, index: int, shards: int) -> int | None:
+        """Where a shard's worker should wake, if these shards take every worker and every core."""
+        cores = _usable_cores()
+        return cores[index] if 1 < shards == len(cores) == self.count else None
 
     def has_room(self, count: int = 1) -> bool:
         return len(self._private) + count <= self._settings.max_processes
