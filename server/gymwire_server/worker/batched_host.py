@@ -185,10 +185,10 @@ class BatchedHost:
         if verb != pb.Operation.VERB_SET:
             found = extras[name] if name in extras else member(driver, env, name)
             return read_member(found) if verb == pb.Operation.VERB_GET else call_member(found, *arguments[1:])
-        if name in self._batch.fields and hasattr(env, name):
+        if _sets_state(env, name):
             return driver.set(env, name, arguments[1])
         if hasattr(env, name):
-            raise InvalidRequest(f"{name!r} is fixed when {self.plan.recipe.id} is made, so it cannot be set")
+            raise InvalidRequest(f"{name!r} of {self.plan.recipe.id} cannot be set")
         self._extras[row] = extras | {name: arguments[1]}
         return None
 
@@ -242,6 +242,12 @@ class BatchedHost:
 
     def close(self) -> Work[None]:
         yield from ()
+
+
+def _sets_state(env: Any, name: str) -> bool:
+    """A built-in's own setters write into the batch. Inherited ones change only the view, which is not saved."""
+    setter = getattr(getattr(type(env), name, None), "fset", None)
+    return setter is not None and setter.__module__.startswith("gymwire_envs.")
 
 
 def _timesteps(columns: Columns, space: AnySpace) -> list[Timestep]:

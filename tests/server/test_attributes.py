@@ -1,0 +1,36 @@
+"""Attributes and methods behave as those of the local environment, or say why not."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+import gymwire
+import gymwire_envs  # noqa: F401
+from tests.support.equality import assert_same
+
+
+@pytest.mark.parametrize(
+    ("env_id", "name", "value"),
+    [
+        ("gymwire/TMaze-v0", "cue", -1),
+        ("gymwire/TMaze-v0", "cue", 1),
+        ("gymwire/GoRight-v0", "position", 7),
+        ("gymwire/GoRight-v0", "previous_status", 10),
+        ("gymwire/GridMaze-v0", "position", (1, 2)),
+    ],
+)
+def test_a_built_in_takes_what_its_local_class_does(client, env_id, name, value):
+    remote, local = client.make_vec(env_id, 3), gymnasium.make_vec(env_id, 3, "sync")
+    for envs in (remote, local):
+        envs.reset(seed=0)
+        envs.set_attr(name, [value] * 3)
+    twin = remote.fork()
+    assert remote.get_attr(name) == twin.get_attr(name) == (value,) * 3
+    for _ in range(12):
+        assert_same(twin.step(np.ones(3, int)), local.step(np.ones(3, int)))
+
+
+@pytest.mark.parametrize("name", ["correct_action", "np_random", "action_space"])
+def test_a_built_in_refuses_what_its_state_does_not_hold(client, name):
+    with pytest.raises(gymwire.InvalidRequest, match=name):
+        client.make("gymwire/TMaze-v0").set_attr(name, 1)
