@@ -34,3 +34,11 @@ def test_a_built_in_takes_what_its_local_class_does(client, env_id, name, value)
 def test_a_built_in_refuses_what_its_state_does_not_hold(client, name):
     with pytest.raises(gymwire.InvalidRequest, match=name):
         client.make("gymwire/TMaze-v0").set_attr(name, 1)
+
+
+@pytest.mark.parametrize("name", ["np_random", "np_random_seed"])
+def test_a_built_in_makes_up_no_generator(client, name):
+    envs = client.make_vec("gymwire/TMaze-v0", 2)
+    envs.reset(seed=5)
+    with pytest.raises(AttributeError, match="as one batch"):
+        envs.get_attr(name)

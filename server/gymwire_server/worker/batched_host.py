@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from gymwire.errors import InvalidRequest, SnapshotError
+from gymwire.errors import InvalidRequest, SnapshotError, UnknownAttribute
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.wire.batches import Columns
@@ -183,6 +183,9 @@ class BatchedHost:
             return env.render()
         name, extras = arguments[0], self._extras.get(row, {})
         if verb != pb.Operation.VERB_SET:
+            if name in ("np_random", "np_random_seed"):
+                # The view would make one from the OS's entropy, whatever the slot's seed was.
+                raise UnknownAttribute(f"{self.plan.recipe.id} runs as one batch, whose slots have no {name}")
             found = extras[name] if name in extras else member(driver, env, name)
             return read_member(found) if verb == pb.Operation.VERB_GET else call_member(found, *arguments[1:])
         if _sets_state(env, name):
