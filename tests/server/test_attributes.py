@@ -2,6 +2,7 @@
 
 import gymnasium
 import numpy as np
+import pettingzoo
 import pytest
 
 import gymwire
@@ -42,3 +43,18 @@ def test_a_built_in_makes_up_no_generator(client, name):
     envs.reset(seed=5)
     with pytest.raises(AttributeError, match="as one batch"):
         envs.get_attr(name)
+
+
+@pytest.mark.parametrize("change", [("call", "set_hidden", 2), ("set_attr", "hidden", 2)])
+def test_a_change_to_a_turn_based_game_shows(client, change):
+    remote = client.make_aec("gymwire/SignalingTurns-v0", vocab=3, hidden=0)
+    local = pettingzoo.make("aec", "gymwire/SignalingTurns-v0", vocab=3, hidden=0)
+    for game in (remote, local):
+        game.reset(seed=0)
+        game.step([1])
+    getattr(remote, change[0])(*change[1:])
+    local.unwrapped.set_hidden(2)
+    remote.wait()
+    for game in (remote, remote.fork()):
+        assert game.agent_selection == local.agent_selection == "speaker"
+        assert_same(game.last(), local.last())

@@ -55,6 +55,10 @@ class Driver(Generic[R]):
         """An episode's last step, and the reset that follows it within the same step."""
         raise NotImplementedError
 
+    def refreshed(self, env: Any, last: R) -> R:
+        """The last result, after a method or a setter has run."""
+        return last
+
     def to_data(self, result: R) -> list[Any]:
         raise NotImplementedError
 
@@ -217,6 +221,10 @@ class TurnBasedDriver(ParallelDriver):
 
     def step(self, env: Any, action: Any) -> Game:
         env.step(action)
+        return self._read(env)
+
+    def refreshed(self, env: Any, last: Game) -> Game:
+        """Whose turn it is and what it sees are the game's present state, and no result of its last step."""
         return self._read(env)
 
     def _read(self, env: Any) -> Game:

@@ -148,7 +148,14 @@ class Slot:
         return result
 
     def _call(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        return call_member(member(self.driver, self.env, name), arguments, keywords)
+        result = call_member(member(self.driver, self.env, name), arguments, keywords)
+        if name not in ("observe", "state"):
+            self._refresh()
+        return result
+
+    def _refresh(self) -> None:
+        if self.phase == PHASE_RUNNING:
+            self.last = self.driver.refreshed(self.env, self.last)
 
     def _get(self, name: str) -> Any:
         return read_member(member(self.driver, self.env, name))
@@ -161,6 +168,7 @@ class Slot:
             # Moved to the end, for one setter may undo another.
             self._assigned.pop(name, None)
             self._assigned[name] = given
+        self._refresh()
 
     def _render(self) -> Any:
         return self.env.render()
