@@ -167,3 +167,14 @@ def test_the_operator_can_forbid_running_steps_again():
         kill(server.workers())
         with pytest.raises(EnvLost, match="recovery is off"):
             env.step(0)
+
+
+def test_a_seat_that_fails_to_open_leaves_the_game_to_its_holder(server, client):
+    game = client.make_parallel("gymwire/Signaling-v0", pool=PoolOptions(recovery=False))
+    game.reset(seed=0)
+    kill(server.workers())
+    with pytest.raises(EnvLost):
+        game.open_seat("speaker")
+    game.reset(seed=0)
+    with gymwire.attach(game.open_seat("speaker")) as seat:
+        assert list(seat.reset()[0]) == ["speaker"]

@@ -160,7 +160,13 @@ class Pools:
         self._open[seat.id] = seat
         if pool.table is None:
             pool.table = table
-            await table.load()
+            try:
+                await table.load()
+            except Exception:
+                # Nobody has learnt this seat's id, so nobody else could free it.
+                self.close(seat)
+                pool.table = table if table.seats else None
+                raise
         return seat
 
     def close(self, holder: Pool | Seat) -> None:
