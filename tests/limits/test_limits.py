@@ -179,6 +179,26 @@ def test_decompressed_size(server, stream, pool):
             stream.ask(**request)
 
 
+@pytest.mark.parametrize(
+    "many",
+    [{"list": {"items": [{}] * 100_000}}, {"dict": {"entries": [{}] * 50_000}}],
+    ids=["list", "dict"],
+)
+def test_many_tiny_values(server, stream, pool, many):
+    for request in ways_in(pool, values_pb2.Value(**many)):
+        with refused(server, "max_decompressed_bytes"):
+            stream.ask(**request)
+
+
+def test_a_seat_has_a_new_budget_for_each_request(client):
+    game = client.make_parallel("test/Comings-v0")
+    game.reset()
+    seat = gymwire.attach(game.open_seat([0, "steady"]))
+    for _ in range(3):
+        with pytest.raises(gymwire.Denied):
+            seat.call("observe", (None,) * 30_000)
+
+
 def test_decompressed_size_of_a_snapshot(server, stream, pool):
     file = snapshots.pack(bytes(128 * MIB))
     with refused(server, "max_decompressed_bytes", GymwireError):

@@ -165,6 +165,7 @@ class SpaceCodec:
             text = message.text
             return spaces.Text(text.max_length, min_length=text.min_length, charset="".join(text.characters))
         if kind == "dict":
+            self._decoder.expect(len(message.dict.keys))
             keys = [self._decoder.key(key, depth) for key in message.dict.keys]
             pairs = zip(keys, message.dict.spaces, strict=True)
             mapping = spaces.Dict([(key, child(part, key)) for key, part in pairs])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,8 @@ from gymwire.wire.tensors import (
 
 # Protobuf parsers stop at 100 nested messages, and a dict takes three for each level.
 MAX_DEPTH = 28
+# A value can take two bytes on the wire, and as a Python object about this many.
+_BYTES_A_VALUE = 128
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 
 
@@ -212,10 +214,17 @@ class Decoder:
             return tuple(self.values(message.tuple.items, self.deeper(depth)))
         return self._uncommon(kind, message, depth)
 
-    def values(self, messages: Iterable[pb.Value], depth: int = 0) -> list[Any]:
+    def expect(self, count: int) -> None:
+        """Charges for this many values, before any of them is read."""
+        if self.budget is not None:
+            self.budget.spend(count * _BYTES_A_VALUE)
+
+    def values(self, messages: Sequence[pb.Value], depth: int = 0) -> list[Any]:
+        self.expect(len(messages))
         return [self.value(message, depth) for message in messages]
 
     def arguments(self, messages: Mapping[str, pb.Value]) -> dict[str, Any]:
+        self.expect(len(messages))
         return {name: self.value(messages[name]) for name in sorted(messages)}
 
     def key(self, message: pb.Value, depth: int = 0) -> Any:
@@ -236,6 +245,7 @@ class Decoder:
         if not (entries := message.entries):
             return {}
         depth = self.deeper(depth)
+        self.expect(2 * len(entries))
         return {self.key(entry.key, depth): self.value(entry.value, depth) for entry in entries}
 
     def _uncommon(self, kind: str, message: pb.Value, depth: int) -> Any:

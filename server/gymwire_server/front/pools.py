@@ -154,7 +154,7 @@ class Pools:
 
     async def open_seat(self, pool: Pool, request: pb.OpenSeatRequest) -> Seat:
         table = pool.table or Table(pool)
-        seat = Seat(table, request, Ledger(self._settings.max_unread_bytes), request_decoder(self._settings))
+        seat = Seat(table, request, self._settings)
         pool.lease.account.take(max_pools=1)
         table.seats.append(seat)
         self._open[seat.id] = seat

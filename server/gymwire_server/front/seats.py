@@ -14,10 +14,11 @@ from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.values_pb2 import Value
 from gymwire.wire.status import decode_error
-from gymwire.wire.values import Decoder, decode
+from gymwire.wire.values import decode
 from gymwire_server.front.ledger import Ledger
 from gymwire_server.front.pool import Pool, Turn
-from gymwire_server.jobs import Task
+from gymwire_server.jobs import Task, request_decoder
+from gymwire_server.settings import Settings
 
 _DEFAULT_TIMEOUT = 60.0
 
@@ -122,10 +123,11 @@ class Table:
 class Seat:
     """Answers a pool's requests for some of its agents. What it has no method for is denied."""
 
-    def __init__(self, table: Table, request: pb.OpenSeatRequest, ledger: Ledger, decoder: Decoder) -> None:
-        self._table, self._pool, self._decoder = table, table.pool, decoder
-        self.id, self.lease, self.ledger = secrets.token_urlsafe(18), table.pool.lease, ledger
-        self.agents = [decoder.key(agent) for agent in request.agents]
+    def __init__(self, table: Table, request: pb.OpenSeatRequest, settings: Settings) -> None:
+        self._table, self._pool, self._settings = table, table.pool, settings
+        self.id, self.lease = secrets.token_urlsafe(18), table.pool.lease
+        self.ledger = Ledger(settings.max_unread_bytes)
+        self.agents = self._read_agents(request.agents)
         self.timeout = request.timeout_seconds or _DEFAULT_TIMEOUT
         self._episode = 0
         self.wants_reset = False
@@ -137,6 +139,11 @@ class Seat:
                 raise InvalidRequest(f"unknown agent {agent!r:.80}; the agents are {known}")
             if table.seat_of(agent):
                 raise InvalidRequest(f"agent {agent!r} already has a seat")
+
+    def _read_agents(self, messages: Sequence[Value]) -> list[Any]:
+        decoder = request_decoder(self._settings)
+        decoder.expect(len(messages))
+        return [decoder.key(message) for message in messages]
 
     def message(self) -> pb.Pool:
         message = self._pool.message()
@@ -213,7 +220,7 @@ class Seat:
 
     async def _act_together(self, entries: Sequence[env_pb.AgentAction], raw: bytes) -> None:
         table, pool = self._table, self._pool
-        given = {self._decoder.key(entry.agent): entry for entry in entries}
+        given = dict(zip(self._read_agents([entry.agent for entry in entries]), entries, strict=True))
         if foreign := [agent for agent in given if agent not in self.agents]:
             raise InvalidRequest(
                 f"agent {foreign[0]!r:.80} does not belong to this seat, which has {self.agents}"
@@ -260,7 +267,7 @@ class Seat:
 
     async def call(self, request: pb.CallRequest, raw: bytes) -> bytes:
         about: Sequence[Value] = request.space_path[1:2] if request.space_path else request.arguments
-        own = len(about) == 1 and self._decoder.key(about[0]) in self.agents
+        own = len(about) == 1 and self._read_agents(about)[0] in self.agents
         observing = request.name == "observe" and not request.mode and not request.keywords
         if not (
             own and (observing or (request.space_path and decode(request.space_path[0]) != "state_space"))

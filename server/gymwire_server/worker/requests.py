@@ -96,6 +96,7 @@ def read_actions(request: pb.StepRequest, host: Host, share: Share, decoder: Dec
 
 
 def _read_agents(entries: Sequence[env_pb.AgentAction], decoder: Decoder) -> dict[Any, Any]:
+    decoder.expect(2 * len(entries))
     actions = {decoder.key(entry.agent): decoder.value(entry.action) for entry in entries}
     if len(actions) != len(entries):
         raise InvalidRequest("an agent has two actions")
