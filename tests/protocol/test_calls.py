@@ -193,3 +193,13 @@ def test_reflection_gives_the_service_and_the_error_detail(foreign):
     files = [reply.file_descriptor_response.file_descriptor_proto[0] for reply in found]
     names = [descriptor_pb2.FileDescriptorProto.FromString(file).name for file in files]
     assert names == ["gymwire/v1/service.proto", "gymwire/v1/errors.proto"]
+
+
+def test_a_seats_bad_action_is_refused_at_once_whatever_slots_it_names(foreign):
+    pool = foreign.pool(
+        "gymwire/Signaling-v0", seed=0, encoding={"per_slot": True}, autoreset="AUTORESET_NONE"
+    )
+    speaker = foreign.OpenSeat(pool_id=pool, agents=[{"text": "speaker"}], timeout_seconds=0.2).seat.id
+    foreign.Reset(pool_id=speaker)
+    move = [{"agents": [{"agent": {"text": "speaker"}, "action": tensor([9])}]}]
+    assert refusal(foreign.Step, pool_id=speaker, slots=[1], slot_actions=move)[0] == "INVALID_ARGUMENT"

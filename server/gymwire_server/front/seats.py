@@ -210,7 +210,7 @@ class Seat:
                 "a seat's step needs one slot action" if table.live else "the game is over: call reset()"
             )
         if not table.turn_based:
-            await self._act_together(request.slot_actions[0].agents, raw)
+            await self._act_together(request.slot_actions[0].agents)
         elif table.moving or decode(table.game.turn) not in self.agents:
             raise InvalidRequest(f"it is the turn of agent {decode(table.game.turn)!r}, not of this seat")
         else:
@@ -218,15 +218,17 @@ class Seat:
             await self._await_turn()
         return self._reply("step")
 
-    async def _act_together(self, entries: Sequence[env_pb.AgentAction], raw: bytes) -> None:
+    async def _act_together(self, entries: Sequence[env_pb.AgentAction]) -> None:
         table, pool = self._table, self._pool
         given = dict(zip(self._read_agents([entry.agent for entry in entries]), entries, strict=True))
         if foreign := [agent for agent in given if agent not in self.agents]:
             raise InvalidRequest(
                 f"agent {foreign[0]!r:.80} does not belong to this seat, which has {self.agents}"
             )
+        # Only the actions will be played, so nothing else in the request may steer their check.
+        own = pb.StreamRequest(step=pb.StepRequest(slot_actions=[env_pb.SlotAction(agents=entries)]))
         async with Turn(pool.shards):
-            await pool.check_all(pool.shards, [Task(raw)], "check_form")
+            await pool.check_all(pool.shards, [Task(own.SerializeToString())], "check_form")
         if missing := [agent for agent in self.agents if agent in table.live and agent not in given]:
             raise InvalidRequest(f"no action for agent {missing[0]!r}, which is alive")
         if table.moving or not table.actions.keys().isdisjoint(given):
