@@ -197,3 +197,18 @@ def test_a_seed_is_refused_where_it_cannot_reach_the_simulator(client):
         with pytest.raises(SnapshotError, match="a seed cannot reach"):
             game.restore(snapshot, seed=1)
         assert play(game, 5) == play(control, 5)
+
+
+def test_a_malformed_move_restores_nothing_and_an_untimely_one_says_that_it_did(client):
+    game = client.make_aec("classic/tictactoe-v3")
+    game.reset(seed=0)
+    root = game.snapshot(keep="server")
+    game.step(4)
+    with pytest.raises(gymwire.InvalidRequest, match="outside"):
+        game.step_from(root, 99)
+    game.wait()
+    assert game.agent_selection == "player_2"
+    with pytest.raises(gymwire.InvalidRequest, match=r"the restore happened.*is alive"):
+        game.step_from(root, None)
+    game.wait()
+    assert game.agent_selection == "player_1"

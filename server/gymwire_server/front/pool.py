@@ -125,8 +125,12 @@ class Pool:
             if len(shards) > 1 and (
                 self._picky or request.slot_actions or any(shard.wary for shard in shards)
             ):
-                await self.check_all(shards, tasks)
+                outcomes = await self.run(shards, tasks, False, "check")
+                if any(outcome.refusal for outcome in outcomes):
+                    _refuse_step(request, outcomes)
             outcomes = await self.run(shards, tasks, journaled=True)
+            if outcomes[0].refusal and all(outcome.refusal for outcome in outcomes):
+                _refuse_step(request, outcomes)
             if request.snapshot_after and not any(
                 outcome.refusal or outcome.failures for outcome in outcomes
             ):
@@ -303,6 +307,16 @@ def _raise_refusals(refused: list[Outcome]) -> None:
         raise slot_error([failure for error in errors for failure in decode_failures(error)])
     if errors:
         raise decode_error(errors[0])
+
+
+def _refuse_step(request: pb.StepRequest, outcomes: list[Outcome]) -> None:
+    """Whether a step suits the restored state shows only once that is in place."""
+    try:
+        _raise_refusals([outcome for outcome in outcomes if outcome.refusal])
+    except InvalidRequest as error:
+        if request.restore_first:
+            raise InvalidRequest(f"the restore happened, but the step did not: {error}") from None
+        raise
 
 
 def _failures_beside(refused: Outcome, outcomes: list[Outcome]) -> list[SlotFailure]:

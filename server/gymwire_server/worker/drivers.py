@@ -233,6 +233,8 @@ class TurnBasedDriver(ParallelDriver):
         return Game(live, {turn: env.observe(turn)} if turn in live else {}, *map(dict, tables), turn=turn)  # type: ignore[misc]
 
     def check(self, env: Any, last: Game | None, action: Any, name: str) -> None:
+        if last is None and action is not None:
+            _check_for_anyone(env, action, f"the action{name}")
         if last is None or not last.live:
             return
         subject = f"the action of agent {last.turn!r}{name}"
@@ -251,6 +253,18 @@ class TurnBasedDriver(ParallelDriver):
 
     def as_step(self, fresh: Game, lost: bool = False) -> Game:
         return dataclasses.replace(super().as_step(fresh, lost), turn=fresh.turn)
+
+
+def _check_for_anyone(env: Any, action: Any, name: str) -> None:
+    """Refuses a move that is malformed whoever is in turn."""
+    refusals = []
+    for agent in getattr(env, "possible_agents", []):
+        try:
+            return check_action(env.action_space(agent), action, name)
+        except InvalidRequest as error:
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
 
 
 def has_finished(game: Game) -> bool:
