@@ -117,3 +117,16 @@ def test_simulators_go_on(env_id):
             twins.run(steps)
             kill(server.workers())
         twins.run(30)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_cannot_be_written_does_not_refuse_what_has_run():
+    deep = 0
+    for _ in range(27):
+        deep = [deep]
+    with start_server(max_depth=28) as server, gymwire.connect(server.address) as client:
+        env = client.make("gymwire/GoRight-v0")
+        env.set_attr("note", deep)
+        twins = Twins(env, gymnasium.make("gymwire/GoRight-v0")).run(5)
+        kill(server.workers())
+        twins.run(5)

@@ -123,7 +123,8 @@ class Shard:
         self._must_checkpoint, started, snapshot = False, perf_counter(), Snapshot()
         try:
             yield from self.host.save(self._everyone, snapshot)
-        except SnapshotError as error:
+        except Exception as error:
+            # The request has run, so whatever goes wrong here must not pass for its refusal.
             spacing.postpone(perf_counter() - started)
             if (
                 spacing.total_bytes > settings.max_journal_bytes
