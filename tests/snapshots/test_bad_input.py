@@ -212,3 +212,12 @@ def test_a_malformed_move_restores_nothing_and_an_untimely_one_says_that_it_did(
         game.step_from(root, None)
     game.wait()
     assert game.agent_selection == "player_1"
+
+
+def test_a_built_in_as_a_batch_and_one_by_one(client):
+    batch = client.make_vec("gymwire/TMaze-v0", 2, corridor_length=3)
+    listed = client.make_vec("gymwire/TMaze-v0", 2, env_kwargs=[{"corridor_length": 3}] * 2)
+    for source, target in ((batch, listed), (listed, batch)):
+        source.reset(seed=0)
+        with pytest.raises(SnapshotError, match="as one batch"):
+            target.restore(source.snapshot())

@@ -208,6 +208,7 @@ class BatchedHost:
         for block in blocks:
             yield from self._context.pulse.enter(self.plan.slots.start)
             self.blueprint.check_fit(block.origin)
+            self.blueprint.check_layout(block)
             columns = read_columns(block, self._context.settings.max_decompressed_bytes)
             marks = columns.pop("mark", None)
             extras.extend(columns.pop("extras", [{}] * block.count))

@@ -119,6 +119,13 @@ class Blueprint:
             )
         raise SnapshotError(f"the snapshot is of {difference}")
 
+    def check_layout(self, block: snapshots_pb2.Block) -> None:
+        if block.HasField("state" if self.recipe.batched else "columns"):
+            raise SnapshotError(
+                f"of the snapshot and this pool, only one has {self.recipe.id} as one batch. A built-in runs "
+                "slot by slot if each slot has its own arguments, or its render_mode ends in '_list'"
+            )
+
     def check_versions(self, origin: snapshots_pb2.Origin) -> None:
         """Opaque state means nothing to another version of the simulator."""
         theirs, ours = dict(origin.versions), dict(self.origin.versions)

@@ -88,6 +88,7 @@ def _history_of(slot: Slot) -> History:
 
 def open_block(blueprint: Blueprint, block: pb.Block) -> Saved:
     blueprint.check_fit(block.origin)
+    blueprint.check_layout(block)
     saved = block.state
     if not block.HasField("state") or block.count != blueprint.count:
         raise SnapshotError(
