@@ -32,7 +32,7 @@ def test_buf_has_no_complaint(command):
 
 def test_the_baseline_catches_a_renumbered_field(tmp_path):
     changed = shutil.copytree(PROTOS, tmp_path / "protos") / "gymwire/v1/values.proto"
-    changed.write_text(changed.read_text().replace("double numbers = 5;", "double numbers = 6;"))
+    changed.write_text(changed.read_text().replace("double numbers = 5;", "double numbers = 99;"))
     result = buf("breaking", "--against", BASELINE, tmp_path / "protos")
     assert result.returncode != 0
     assert b'"numbers"' in result.stdout
