@@ -261,3 +261,15 @@ def test_a_game_with_seats_is_lost_with_its_server(proxy, trio):
             for act in (lambda: seat.step(0), seat.reset, game.wait):
                 with pytest.raises(gymwire.EnvLost, match="shared game"):
                     act()
+
+
+def test_a_refused_step_from_leaves_no_stale_journal(proxy, trio):
+    with gymwire.make_parallel(GAME, address=proxy.address) as game:
+        game.reset(seed=0)
+        start = game.snapshot()
+        game.step(dict.fromkeys(game.agents, 1))
+        with pytest.raises(gymwire.InvalidRequest, match="no action"):
+            game.step_from(start, {})
+        before = game.wait()
+        proxy.lead_to(trio[1].address)
+        assert_same(game.wait(), before)

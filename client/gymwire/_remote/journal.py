@@ -48,7 +48,12 @@ class Journal:
         if failures and (gone := [f.slot for f in failures if f.type in (LOST, CRASHED, TIMED_OUT)]):
             self.interrupt(urgent=True)
             self._unseeded.update(gone)
-        if call.name not in _CHANGING or (failures is not None and not response.HasField(call.name)):
+        if failures is not None and not response.HasField(call.name):
+            if call.picks and call.name == "step":
+                # The step may have been refused after its restore had run.
+                self.interrupt(urgent=True)
+            return
+        if call.name not in _CHANGING:
             return
         if self.entries and self.entries[-1].encoded is call.encoded:
             # Ctrl-C came just after this reply was recorded, so it was asked for again.
