@@ -16,7 +16,7 @@ from gymwire.v1 import snapshots_pb2, values_pb2
 from gymwire.wire import snapshots
 from gymwire.wire.values import encode
 from tests.support.raw_stream import SERVICE, RawStream, create, spec
-from tests.support.servers import ServerProcess
+from tests.support.servers import ServerProcess, eventually
 
 MIB = 1 << 20
 LIMITS = {
@@ -239,3 +239,18 @@ def test_snapshot_bytes(server, stream, pool):
     stream.ask(restore={"pool_id": pool, "sources": [{"snapshot_id": kept[0]}]})
     stream.ask(delete_snapshots={"snapshot_ids": kept})
     stream.ask(release=[stream.ask(take_snapshot={"pool_id": pool}).snapshot_id], heartbeat={})
+
+
+def test_a_rollout_leaves_no_process_behind_its_closed_pool(server, stream):
+    pool = stream.ask(create_pool={"spec": spec("test/Echo-v0"), "process_per_slot": True}).pool.id
+    stream.ask(reset={"pool_id": pool, "seed": 0})
+    # A file this large is opened off the event loop, where the close overtakes it.
+    noise = encode(np.random.default_rng(0).integers(4, size=3 * MIB, dtype=np.uint8))
+    snapshot = snapshots.unpack(stream.ask(take_snapshot={"pool_id": pool, "inline_bytes": MIB}).file)
+    snapshot.blocks[0].origin.spec.arguments["padding"].CopyFrom(noise)
+    sources = [{"file": snapshots.pack(snapshot.SerializeToString())}]
+    stream.send(rollout={"pool_id": pool, "sources": sources, "count": 1, "max_steps": 1})
+    stream.send(close_pool={"pool_id": pool})
+    for _ in range(2):
+        stream.receive()
+    eventually(lambda: len(server.workers()) == 1, seconds=5)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from gymwire.errors import GymwireError, InvalidRequest, SlotFailure, SnapshotError
+from gymwire.errors import GymwireError, InvalidRequest, SlotFailure, SnapshotError, UnknownPool
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import Error
@@ -72,6 +72,7 @@ class Pool:
         """Environments for rollouts, made when first needed."""
         self.table: Table | None = None
         self.steps = 0
+        self._closed = False
         self._shards_wanted, self._plain = request.encoding.shards, request.encoding.plain_numbers
         # Whether these accept an action depends on their state, which other shards cannot see.
         self._picky = self.plan.recipe.batched or self.plan.recipe.kind != env_pb.KIND_SINGLE_AGENT
@@ -270,6 +271,8 @@ class Pool:
         return response.SerializeToString()
 
     def add_scout(self, alone: bool) -> Shard:
+        if self._closed:
+            raise UnknownPool("the pool is closed")
         plan = dataclasses.replace(
             self.plan,
             slots=range(1),
@@ -290,6 +293,7 @@ class Pool:
         return self.scouts[-1]
 
     async def close(self) -> None:
+        self._closed = True
         if self.table is not None:
             self.table.close()
         await asyncio.gather(*(shard.close() for shard in [*self.shards, *self.scouts]))
