@@ -273,3 +273,17 @@ def test_a_refused_step_from_leaves_no_stale_journal(proxy, trio):
         before = game.wait()
         proxy.lead_to(trio[1].address)
         assert_same(game.wait(), before)
+
+
+def test_a_replay_stays_within_the_new_servers_limits_or_fails(proxy):
+    with (
+        start(max_unread_bytes=200_000, allow_methods="steps") as strict,
+        Pair(proxy.address, TALLY, 1, width=1500) as both,
+        gymwire.make(TALLY, address=proxy.address) as changed,
+    ):
+        both.step(60)
+        changed.reset(seed=0), changed.call("add", 7)
+        with pytest.warns(UserWarning, match="rebuilt.*add"), pytest.raises(gymwire.EnvLost):
+            proxy.lead_to(strict.address)
+            changed.step(1)
+        both.step(3)

@@ -24,6 +24,7 @@ class Entry(NamedTuple):
     encoded: bytes
     picks: Sequence[Pick]
     digest: int
+    reply_bytes: int
 
 
 class Journal:
@@ -69,7 +70,7 @@ class Journal:
             self._doubtful_steps -= 1
             self._urgent = True
         if self.exact:
-            self.entries.append(Entry(call.encoded, call.picks, response.digest))
+            self.entries.append(Entry(call.encoded, call.picks, response.digest, call.reply_bytes))
 
     def _note_picks(self, picks: Sequence[Pick]) -> int:
         """The bytes of the snapshots that the journal must now keep as well."""

@@ -52,14 +52,14 @@ def _tls_context(tls: Tls, _hour: int) -> ssl.SSLContext:
 class Call:
     """A request, and in time its reply."""
 
-    __slots__ = ("encoded", "name", "picks", "request", "response", "sequence")
+    __slots__ = ("encoded", "name", "picks", "reply_bytes", "request", "response", "sequence")
 
     def __init__(self, request: pb.StreamRequest, name: str, picks: Sequence[Any] = ()) -> None:
         self.request, self.name = request, name
         self.picks = picks
         """The snapshot slots that it restores, which another server would have to be sent."""
         self.encoded = b""
-        self.sequence = 0
+        self.sequence = self.reply_bytes = 0
         self.response: pb.StreamResponse | None = None
 
     def result(self) -> Any:
@@ -162,10 +162,11 @@ class Link:
         connection = self.connection
         inbox = connection.stream.inbox
         while inbox:
-            self.bytes_moved += len(inbox[0])
+            self.bytes_moved += (size := len(inbox[0]))
             response = _next_response(connection)
             self.draining |= response.draining
             if (call := self.pending.get(response.id)) is not None:
+                call.reply_bytes = size
                 if self.on_reply is not None:
                     self.on_reply(call, response)
                 call.response, self._breaks = response, 0

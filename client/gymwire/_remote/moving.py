@@ -17,9 +17,9 @@ from gymwire._transport.endpoints import Endpoint
 from gymwire._transport.stream import Broken
 from gymwire.errors import AtCapacity, Denied, GymwireError, SnapshotError, Unavailable
 from gymwire.v1 import service_pb2 as pb
-from gymwire.wire.status import encode_error
+from gymwire.wire.status import decode_error, encode_error
 
-_REPLAY_BATCH = 128
+_REPLAY_BATCH, _REPLAY_BYTES = 128, 32 << 20
 _MAX_LOSSES = 3
 _RELEASE_SECONDS = 1.0
 
@@ -121,8 +121,12 @@ class Move:
 async def _replay(part: Part, journal: Journal) -> None:
     if journal.checkpoint is not None:
         await part.restore(Content(journal.checkpoint.count, journal.checkpoint.file))
-    for start in range(0, len(journal.entries), _REPLAY_BATCH):
-        entries = journal.entries[start : start + _REPLAY_BATCH]
+    # Both sides hold the replies of a whole batch, and these may be less well compressed than the first time.
+    room = min(_REPLAY_BYTES, int(part.link.info.limits["max_unread_bytes"]) // 8)
+    largest = max((entry.reply_bytes for entry in journal.entries), default=1)
+    size = max(1, min(_REPLAY_BATCH, room // largest))
+    for start in range(0, len(journal.entries), size):
+        entries = journal.entries[start : start + size]
         requests = [pb.StreamRequest.FromString(entry.encoded) for entry in entries]
         calls = [
             Call(request, request.WhichOneof("request"), entry.picks)
@@ -132,13 +136,15 @@ async def _replay(part: Part, journal: Journal) -> None:
             if request.step.snapshot_after:
                 request.step.snapshot_after = False
         await part.run(calls)
-        if any(
-            call.response and call.response.digest != entry.digest
-            for call, entry in zip(calls, entries, strict=True)
-        ):
-            raise SnapshotError(
-                "replaying the journal gave other results, so the environment is not deterministic"
-            )
+        for call, entry in zip(calls, entries, strict=True):
+            assert call.response is not None
+            if call.response.HasField("error") and not call.response.error.failures:
+                # The journal holds no refused request, and a call has no digest that would show the gap.
+                raise decode_error(call.response.error)
+            if call.response.digest != entry.digest:
+                raise SnapshotError(
+                    "replaying the journal gave other results, so the environment is not deterministic"
+                )
 
 
 async def hand_over(old: Part, new: Part) -> None:
