@@ -228,3 +228,20 @@ def test_a_load_balancer_is_asked_again_for_a_server_with_room(trio, small):
         for _ in range(3):
             with gymwire.make_vec("CartPole-v1", 8, address=balancer.address):
                 assert census() == [0, 8]
+
+
+def test_a_step_that_only_some_servers_refuse_gives_the_results_of_the_others(trio):
+    with gymwire.make_vec(
+        "CartPole-v1", 2, address=addresses(*trio[:2]), autoreset_mode="Disabled", max_episode_steps=1
+    ) as envs:
+        envs.reset(seed=0)
+        fresh, stepped = envs.snapshot(), envs.step([0, 0])
+        envs.restore([fresh[0], envs.snapshot()[1]])
+        with pytest.raises(gymwire.EnvError, match=r"slot 1.*over") as caught:
+            envs.step([0, 0])
+        assert (caught.value.slots, caught.value.results[-1].tolist()) == ([1], [0])
+        assert_same(caught.value.results[0], stepped[0][:1])
+        # Slot 0 has just finished, and the client knows it.
+        envs.reset(options={"reset_mask": np.array([False, True])})
+        with pytest.raises(gymwire.InvalidRequest, match="slot 0"):
+            envs.step([0, 0])

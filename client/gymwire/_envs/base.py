@@ -7,7 +7,7 @@ import dataclasses
 import operator
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -23,7 +23,7 @@ from gymwire._remote.pool import Addressed, RemotePool
 from gymwire._remote.states import Content, Pick, take
 from gymwire._snapshot import Snapshot, export, joined
 from gymwire._transport.io import Io, finish
-from gymwire.errors import EnvError, EnvLost, GymwireError, InvalidRequest, SnapshotError
+from gymwire.errors import EnvError, EnvLost, GymwireError, InvalidRequest, SlotFailure, SnapshotError
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.values_pb2 import Space
 from gymwire.wire.spaces import AnySpace, SpaceCodec, SpacePath
@@ -127,13 +127,23 @@ class Remote:
             results.append(getattr(response, call.name))
         if not errors:
             return results
-        if not all(error.failures for error in errors):
-            raise decode_error(next(error for error in errors if not error.failures))
-        error = slot_error([failure for error in errors for failure in decode_failures(error)])
+        failures = [failure for error in errors for failure in decode_failures(error)]
+        if refusal := next((error for error in errors if not error.failures), None):
+            if len(calls) == 1 or not any(call.response and call.response.HasField("step") for call in calls):
+                raise decode_error(refusal)
+            failures = sorted([*failures, *self._left_behind(calls)])
+        error = slot_error(failures)
         if error.failures[0].traceback:
             error.add_note(f"On the server:\n{error.failures[0].traceback}")
         self._add_partial_results(error, results)
         raise error
+
+    def _left_behind(self, calls: Sequence[Call]) -> Iterator[SlotFailure]:
+        """The slots of the servers that refused a step of the whole pool, which other servers took."""
+        for part, call in zip(self._pool.parts, calls, strict=True):
+            if call.response and call.response.HasField("error") and not call.response.error.failures:
+                refusal = decode_error(call.response.error)
+                yield from (SlotFailure(slot, type(refusal).__name__, str(refusal)) for slot in part.slots)
 
     def _add_partial_results(self, error: EnvError | EnvLost, messages: list[Any]) -> None:
         """A pool of one has none."""

@@ -186,14 +186,17 @@ class ManySlots(Remote):
     def _add_partial_results(self, error: EnvError | EnvLost, messages: list[Any]) -> None:
         if not all(hasattr(message, "results") for message in messages):
             return
+        stepped = isinstance(messages[0], pb.StepResponse)
         if self._unready is not None:
             self._unready.update(error.slots)
-            if not isinstance(messages[0], pb.StepResponse):
+            if not stepped:
                 self._unready -= set(
                     slots_of(_batches([m for m in messages if not isinstance(m, pb.ObserveResponse)]))
                 )
         if batches := _batches(messages):
-            error.results = (*self._read(batches), np.array(slots_of(batches)))
+            slots = slots_of(batches)
+            results = self._stepped(batches, slots) if stepped else self._read(batches)
+            error.results = (*results, np.array(slots))
 
     def _masked(self, mask: Any) -> list[int]:
         if not (
