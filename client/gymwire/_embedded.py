@@ -54,6 +54,7 @@ class Server:
             settings = {"host": f"unix:{self._folder}/socket", **settings}
         self._token: str | None = settings.get("token")
         self._shared: dict[tuple[int, str], bytes] = {}
+        self._namesakes: dict[str, dict[bytes, int]] = {}
         self._lock = threading.Lock()
         self._pipe, theirs = socket.socketpair()
         with theirs:
@@ -128,7 +129,7 @@ class Server:
             if spec is None or env_id.startswith("gymwire/"):
                 return env_id
         elif callable(env_id):
-            name = "local/" + re.sub(r"\W", "", getattr(env_id, "__name__", "env")) + "-v0"
+            name = self._name_for(env_id)
             spec, env_id = _spec_class(kind)(name, env_id), name
         else:
             return env_id
@@ -138,6 +139,19 @@ class Server:
                 spec = dataclasses.replace(spec, **{name: pkgutil.resolve_name(code)})
         self._share(kind, env_id, _pickled(spec, spec.entry_point, env_id))
         return env_id
+
+    def _name_for(self, maker: Any) -> str:
+        """Forks and snapshots go by the id, so makers of one name, as all lambdas are, each get their own."""
+        name = re.sub(r"\W", "", getattr(maker, "__name__", "env"))
+        # A class that is defined anew, as in a notebook, keeps its id.
+        if isinstance(maker, type):
+            mark = f"{maker.__module__}:{maker.__qualname__}".encode()
+        else:
+            mark = hashlib.sha256(_pickled(maker, maker, name)).digest()
+        with self._lock:
+            namesakes = self._namesakes.setdefault(name, {})
+            number = namesakes.setdefault(mark, len(namesakes) + 1)
+        return f"local/{name}-v0" if number == 1 else f"local/{name}.{number}-v0"
 
     def _share_wrapper(self, wrapper: Any, keywords: Mapping[str, Any]) -> str:
         name = getattr(wrapper, "__qualname__", type(wrapper).__name__)

@@ -87,3 +87,16 @@ def test_serve_imports_modules_and_stops_when_closed(tmp_path, monkeypatch):
 def test_serve_says_why_it_cannot_start(settings, cause):
     with pytest.raises(gymwire.InvalidRequest, match=cause):
         gymwire.serve(**settings)
+
+
+def test_two_factories_of_one_name_are_two_environments():
+    def make(gravity):
+        return gymwire.make(lambda: gymnasium.make("Pendulum-v1", g=gravity).unwrapped)
+
+    with make(1.0) as light, make(1.0) as same, make(9.0) as heavy:
+        light.reset(seed=0)
+        with light.spec.make() as another:
+            assert another.g == 1.0
+        same.restore(light.snapshot())
+        with pytest.raises(gymwire.SnapshotError):
+            heavy.restore(light.snapshot())
