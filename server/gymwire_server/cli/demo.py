@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import shutil
+import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import click
@@ -45,7 +49,11 @@ def run(servers: Servers) -> None:
                 envs.step(future[steps % _STEPS])
                 steps += 1
         _say("rate", f"{steps * _SLOTS / seconds:,.0f} steps a second, over {seconds:.1f} s")
-    show("", "Next: gymwire list, gymwire play gymwire/GridMaze-v0, gymwire serve --help")
+    # `make demo` runs it from a virtual environment that is not on the PATH.
+    program = (
+        "gymwire" if shutil.which("gymwire") else os.path.relpath(Path(sys.executable).with_name("gymwire"))
+    )
+    show("", f"Next: {program} list, play gymwire/GridMaze-v0, or serve --help")
 
 
 def _play(envs: Any, actions: list[Any]) -> list[Any]:
