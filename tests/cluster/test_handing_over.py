@@ -4,6 +4,7 @@ import asyncio
 import pickle
 
 import gymnasium
+import numpy as np
 import pytest
 
 import gymwire
@@ -101,3 +102,17 @@ def test_a_ticket_ends_with_its_lease_or_its_server(small, proxy, trio):
     for broken in (tickets[0][:-20], "", None, "gymwire1.e30="):
         with pytest.raises(gymwire.InvalidRequest, match="not a whole ticket"):
             gymwire.attach(broken)
+
+
+def test_a_pool_with_lost_slots_can_be_attached(proxy, trio):
+    options = gymwire.PoolOptions(failover=False)
+    with gymwire.make_vec(TALLY, 2, address=addresses(trio[1], proxy), pool=options) as envs:
+        envs.reset(seed=0)
+        proxy.lead_to(trio[2].address)
+        with pytest.raises(gymwire.EnvLost):
+            envs.step([1, 1])
+        ticket = envs.detach()
+    with gymwire.attach(ticket) as envs:
+        envs.reset(options={"reset_mask": np.array([False, True])})
+        assert envs.get_attr("steps") == (1, 0)
+        envs.step([1, 1])

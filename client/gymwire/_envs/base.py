@@ -248,7 +248,7 @@ class Remote:
         return twin
 
     async def _catch_up(self) -> None:
-        """Learns what the pool's last holder knew."""
+        """Learns what the pool's last holder knew. Lost slots are left for the next step to report."""
 
     async def _members(
         self, name: str, mode: Any, arguments: Sequence[Any], keywords: dict[str, Any], slots: Slots = None

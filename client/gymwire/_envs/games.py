@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from gymwire._envs.base import Blueprint, Remote
 from gymwire._envs.single import OneSlot, unless_unimplemented
 from gymwire._remote.link import Call
 from gymwire._remote.pool import RemotePool
-from gymwire.errors import InvalidRequest
+from gymwire.errors import EnvLost, InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.spaces import AnySpace
@@ -112,7 +113,8 @@ class OneGame(Roster, OneSlot):
 
     async def _catch_up(self) -> None:
         if self._pool.parts[0].recipe is not None:
-            await self.wait()
+            with suppress(EnvLost):
+                await self.wait()
 
     async def open_seat(self, agents: Any, timeout: float = 60.0) -> str:
         """Gives a ticket with which `gymwire.attach` plays one agent, or a list of them, and sees only theirs.

@@ -250,7 +250,11 @@ class ManySlots(Remote):
         return await self._fork(self._ids(env_ids), seed)
 
     async def _catch_up(self) -> None:
-        self._started(await self._run(self._address("observe", None, None)), None)
+        try:
+            self._started(await self._run(self._address("observe", None, None)), None)
+        except EnvLost as error:
+            if self._unready is not None:
+                self._unready = set(error.slots)
 
     async def render(self) -> Any:
         """One frame for each slot."""
