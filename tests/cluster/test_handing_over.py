@@ -116,3 +116,13 @@ def test_a_pool_with_lost_slots_can_be_attached(proxy, trio):
         envs.reset(options={"reset_mask": np.array([False, True])})
         assert envs.get_attr("steps") == (1, 0)
         envs.step([1, 1])
+
+
+def test_detach_does_not_drop_the_results_of_a_send(trio):
+    with Pair(trio[0].address, TALLY, 2) as both:
+        both.remote.send(actions := both.actions())
+        with pytest.raises(gymwire.InvalidRequest, match="recv"):
+            both.remote.detach()
+        assert_same(both.remote.recv(2)[:-1], both.local.step(actions))
+        both.remote = gymwire.attach(both.remote.detach())
+        both.step()

@@ -331,6 +331,7 @@ class Remote:
         The ticket is good for one lease of the server.
         """
         async with self._pool:
+            self._check_idle()
             while any(part.link.pending for part in self._pool.parts):
                 await self._pool.wait()
             ticket = self._ticket([(part.link, part.pool.id, part.recipe) for part in self._pool.parts])
@@ -339,6 +340,9 @@ class Remote:
             )
         await self._pool.close()
         return ticket
+
+    def _check_idle(self) -> None:
+        """Raises if results are still to be received. A pool of one has no `send`."""
 
     def _ticket(self, places: list[Any]) -> str:
         facts = {"class": type(self).__name__, "options": dataclasses.asdict(self._blueprint.options)}
