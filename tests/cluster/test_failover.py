@@ -287,3 +287,10 @@ def test_a_replay_stays_within_the_new_servers_limits_or_fails(proxy):
             proxy.lead_to(strict.address)
             changed.step(1)
         both.step(3)
+
+
+def test_an_unseeded_reset_of_a_later_server_alone_is_rebuilt(proxy, trio):
+    with gymwire.make_vec(TALLY, 2, address=addresses(trio[1], proxy)) as envs:
+        first = envs.reset(options={"reset_mask": np.array([False, True])})[0]
+        proxy.lead_to(trio[2].address)
+        assert_same(envs.reset(options={"reset_mask": np.array([True, False])})[0][1], first[1])

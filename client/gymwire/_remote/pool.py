@@ -104,7 +104,8 @@ class RemotePool(Mender):
         if sent is not calls:
             for (_, call), (_, earlier) in zip(calls, sent, strict=True):
                 call.response = earlier.response
-        if calls[0][1].name == "reset":
+        # An unseeded reset needs its checkpoint at once. The parts that a reset leaves alone are observed.
+        if calls[0][1].name in ("reset", "observe"):
             await self._upkeep()
         self._unseen = ()
 
