@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import socket
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -257,3 +258,11 @@ def test_closing_leaves_no_sockets(trio):
         with gymwire.make(TALLY, address=addresses(*trio)) as env:
             assert_same(env.reset(seed=0)[1], {"resets": 1})
     eventually(lambda: open_files() <= before)
+
+
+def test_a_pool_whose_window_cannot_open_is_freed(trio, monkeypatch):
+    census = Census(trio[0])
+    monkeypatch.setitem(sys.modules, "pygame", None)
+    with pytest.raises(gymwire.InvalidRequest, match="pygame"):
+        gymwire.make("CartPole-v1", address=trio[0].address, render_mode="human")
+    assert census() == [0]

@@ -65,7 +65,12 @@ class Remote:
         parts = await create_parts(
             io, access, blueprint.request, options.shards, options.failover, options.mixed_servers
         )
-        return cls(RemotePool(parts, options.mixed_servers), blueprint)
+        pool = RemotePool(parts, options.mixed_servers)
+        try:
+            return cls(pool, blueprint)
+        except BaseException:
+            await pool.close()
+            raise
 
     def _space(self, message: Space, *path: Any) -> AnySpace:
         # A weak reference, for spaces are often kept after their environment is dropped.
