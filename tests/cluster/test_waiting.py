@@ -266,3 +266,15 @@ def test_a_pool_whose_window_cannot_open_is_freed(trio, monkeypatch):
     with pytest.raises(gymwire.InvalidRequest, match="pygame"):
         gymwire.make("CartPole-v1", address=trio[0].address, render_mode="human")
     assert census() == [0]
+
+
+def test_a_closed_pools_handle_is_looked_after_again_after_an_outage(proxy, trio):
+    with gymwire.make(TALLY, address=proxy.address) as env:
+        env.reset(seed=0)
+        handle = env.snapshot("server")
+    proxy.lead_to()
+    time.sleep(1)
+    proxy.lead_to(trio[0].address)
+    # The connection that renews its lease comes back.
+    eventually(proxy.cut)
+    assert handle.export().portable

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from gymwire._remote.link import TICK_SECONDS, Call
+from gymwire._remote.link import TICK_SECONDS, Call, Link
 from gymwire._remote.mending import RETRY_SECONDS, TAKEN_OVER, Mender, fetch_kept
 from gymwire._remote.moving import release
 from gymwire._remote.part import Part
@@ -125,7 +125,8 @@ class RemotePool(Mender):
                 await self._heal(index, error)
 
     def is_finished(self) -> bool:
-        return self._released and not self._tending and all(part.link.connection.error for part in self.parts)
+        unused = (part.link.connection.error and not part.link.contents for part in self.parts)
+        return self._released and not self._tending and all(unused)
 
     async def look(self) -> Chore | None:
         if self._tending or not await self._lock.acquire(0):
@@ -190,7 +191,7 @@ class RemotePool(Mender):
 
     async def _tend_handles(self, part: Part) -> None:
         link = part.link
-        if link.contents and link.connection.error is not None and not await link.reconnect():
+        if link.contents and link.connection.error is not None and not await _may_keep_handles(link):
             for content in link.kept_contents():
                 content.forget(link)
         elif link.draining:
@@ -232,6 +233,16 @@ class RemotePool(Mender):
     def disown(self) -> None:
         for part in self.parts:
             part.link.close()
+
+
+async def _may_keep_handles(link: Link) -> bool:
+    """Reconnects. Raises if the server cannot be reached, but its lease may not have ended yet."""
+    try:
+        return await link.reconnect()
+    except (Broken, GymwireError):
+        if time.monotonic() - link.connection.heard < link.info.lease_seconds:
+            raise
+        return False
 
 
 def _is_repeat(sent: Sequence[Addressed], calls: Sequence[Addressed]) -> bool:
