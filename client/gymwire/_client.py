@@ -69,9 +69,9 @@ class AsyncClient:
             raise InvalidRequest(f"address must be 'HOST:PORT' or a list of those, but is {address!r}")
         addresses = tuple(each.strip() for each in listed or ())
         local = local_server(addresses[0]) if addresses else None
-        token = (token or (local and local._token) or os.environ.get("GYMWIRE_TOKEN") or "").strip()
-        if not (token.isascii() and token.isprintable()):
-            raise InvalidRequest("a token must be printable ASCII")
+        token = token or (local and local._token) or os.environ.get("GYMWIRE_TOKEN") or ""
+        if not (isinstance(token, str) and (token := token.strip()).isascii() and token.isprintable()):
+            raise InvalidRequest("a token must be printable ASCII text")
         if not (isinstance(timeout, int | float) and timeout > 0):
             raise InvalidRequest(f"timeout must be a positive number of seconds, but is {timeout!r}")
         if not isinstance(tls, Tls):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -59,7 +59,7 @@ class PoolOptions:
         if self.on_lost not in ("raise", "truncate"):
             raise InvalidRequest(f"on_lost must be 'raise' or 'truncate', but is {self.on_lost!r}")
         if self.shards is not None:
-            positive("shards", self.shards)
+            object.__setattr__(self, "shards", positive("shards", self.shards))
 
 
 def positive(name: str, value: Any) -> int:
@@ -110,7 +110,8 @@ def fill_request(
     if isinstance(env_kwargs, Mapping):
         arguments = {**arguments, **env_kwargs}
     elif env_kwargs is not None:
-        if len(env_kwargs) != request.num_slots or not all(isinstance(own, Mapping) for own in env_kwargs):
+        listed = isinstance(env_kwargs, Sized) and len(env_kwargs) == request.num_slots
+        if not (listed and all(isinstance(own, Mapping) for own in env_kwargs)):
             raise InvalidRequest(
                 f"env_kwargs must be a dict, or one dict for each of the {request.num_slots} slots"
             )

@@ -138,3 +138,18 @@ def test_an_observation_that_cannot_be_sent_fails_only_its_slot():
             pool.step([1, 0, 2])
         assert caught.value.slots == [0, 2]
         assert caught.value.results[0].dtype == np.float32
+
+
+def test_arguments_of_the_wrong_type(client):
+    with pytest.raises(InvalidRequest, match="env_kwargs"):
+        client.make_vec("CartPole-v1", 2, env_kwargs=5)
+    with pytest.raises(InvalidRequest, match="token"):
+        gymwire.Client("127.0.0.1:1", token=b"secret")
+
+
+def test_numpy_integers_are_taken_as_plain_ones(client):
+    pool = client.make_vec("CartPole-v1", 2, pool=gymwire.PoolOptions(shards=np.int64(2)))
+    pool = client.attach(pool.detach())
+    pool.reset(seed=0)
+    start, actions = pool.snapshot([0]), np.zeros((300, 1), int)
+    assert len(pool.rollout(start, actions, seeds=np.uint8(200)).lengths) == 300

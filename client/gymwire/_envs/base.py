@@ -324,7 +324,7 @@ class Remote:
             ENCODER.values(
                 request.seeds,
                 checked_seeds(
-                    [seeds + k for k in range(size)] if isinstance(seeds, int | np.integer) else seeds
+                    [int(seeds) + k for k in range(size)] if isinstance(seeds, int | np.integer) else seeds
                 ),
             )
         ends = await self._run_keeping([(0, call)], lambda *_: size)
