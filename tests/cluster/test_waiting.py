@@ -278,3 +278,20 @@ def test_a_closed_pools_handle_is_looked_after_again_after_an_outage(proxy, trio
     # The connection that renews its lease comes back.
     eventually(proxy.cut)
     assert handle.export().portable
+
+
+def test_checkpoints_seldom_make_send_wait_for_the_slowest_slot(trio):
+    with gymwire.make_vec(
+        TALLY,
+        2,
+        address=trio[0].address,
+        env_kwargs=[{"nap": 2.0}, {"nap": 0.25}],
+        pool=gymwire.PoolOptions(shards=2),
+    ) as envs:
+        envs.reset(seed=0)
+        ready, pauses, end = [0, 1], [], time.monotonic() + 5
+        while (began := time.monotonic()) < end:
+            envs.send([0] * len(ready), ready)
+            pauses.append(time.monotonic() - began)
+            ready = envs.recv()[-1]
+        assert sum(pause > 0.4 for pause in pauses) <= 1

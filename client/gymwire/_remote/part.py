@@ -18,6 +18,7 @@ from gymwire.v1.errors_pb2 import REASON_TAKEN_OVER, REASON_UNKNOWN_POOL
 from gymwire.wire.status import name_slots
 
 INLINE_BYTES = 1 << 20
+_MAX_COUNTED_WAIT = 1.0
 
 
 class Expired(Broken):
@@ -97,10 +98,12 @@ class Part:
 
     async def checkpoint(self) -> Content | None:
         """Saves the slots and starts the journal anew, unless the server refuses."""
+        started = time.monotonic()
         # A reply that came after the checkpoint would be replayed on top of it.
         if self.link.pending:
             await self.link.finish(list(self.link.pending.values()))
-        started, journal = time.monotonic(), self.journal
+        # That wait holds up `send`, so it counts as cost; but only so much, or replays would grow very long.
+        started, journal = max(started, time.monotonic() - _MAX_COUNTED_WAIT), self.journal
         try:
             content = await self._save()
         except GymwireError as error:
