@@ -57,7 +57,7 @@ class Snapshot:
             not link.io.blocking
             for pick in self._picks
             if not pick.content.file
-            for link, _ in pick.content.kept.values()
+            for link in list(pick.content.kept)
         ):
             raise SnapshotError(
                 "this handle belongs to an asyncio client: use `await gymwire.aio.export(snapshot)`"

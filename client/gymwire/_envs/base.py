@@ -214,7 +214,7 @@ class Remote:
         if keep == "client":
             await export(snapshot)
             for content, _ in picks:
-                for link, _ in list(content.kept.values()):
+                for link in list(content.kept):
                     content.forget(link)
         return snapshot
 

@@ -21,31 +21,31 @@ class Content:
 
     def __init__(self, count: int, file: bytes = b"") -> None:
         self.count, self.file = count, file
-        self.kept: dict[Link, tuple[Link, str]] = {}
-        """For each link whose lease holds it: that link, and the id that it has there."""
+        self.kept: dict[Link, str] = {}
+        """For each link whose lease holds it, the id that it has there."""
         self._parsed: Snapshot | None = None
 
     def keep_at(self, link: Link, snapshot_id: str) -> Content:
-        self.kept[link] = link, snapshot_id
+        self.kept[link] = snapshot_id
         link.contents[snapshot_id] = self
         return self
 
     def forget(self, link: Link) -> None:
         """The server's copy is gone, or no longer wanted."""
-        if (kept := self.kept.pop(link, None)) is not None:
-            link.contents.pop(kept[1], None)
-            link.released.append(kept[1])
+        if (snapshot_id := self.kept.pop(link, None)) is not None:
+            link.contents.pop(snapshot_id, None)
+            link.released.append(snapshot_id)
 
     def id_at(self, link: Link) -> str:
         """How a request on this link names it; empty if it must be sent first."""
-        for home, snapshot_id in list(self.kept.values()):
+        for home, snapshot_id in list(self.kept.items()):
             # Another pool's copy ends with that pool's lease, so it is used only when there is no other.
             if home is link or (not self.file and home.info.server_id == link.info.server_id):
                 return snapshot_id
         return ""
 
     def __del__(self) -> None:
-        for link, snapshot_id in self.kept.values():
+        for link, snapshot_id in self.kept.items():
             link.released.append(snapshot_id)
 
     def parsed(self) -> Snapshot:
@@ -55,7 +55,7 @@ class Content:
 
     async def fetch(self, through: Link | None = None) -> None:
         """Makes sure that the bytes are here. Unless given its link, uses a connection of its own."""
-        kept = list(self.kept.values())
+        kept = list(self.kept.items())
         if self.file:
             return
         if not kept:
