@@ -17,7 +17,16 @@ from gymwire._envs.base import Blueprint, Remote
 from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv
 from gymwire._envs.single import AsyncEnv
 from gymwire._envs.vector import AsyncParallelVectorEnv, AsyncVectorEnv
-from gymwire._options import EnvKwargs, PoolOptions, Wrapper, autoreset_of, fill_request, is_native, positive
+from gymwire._options import (
+    EnvKwargs,
+    PoolOptions,
+    Wrapper,
+    autoreset_of,
+    fill_request,
+    is_native,
+    misplaced,
+    positive,
+)
 from gymwire._remote import cluster
 from gymwire._remote.link import Access
 from gymwire._remote.opening import read_ticket, take_over_parts
@@ -27,7 +36,7 @@ from gymwire._transport.blocking import BLOCKING
 from gymwire._transport.endpoints import FilePath, Tls
 from gymwire._transport.io import Io, finish
 from gymwire._transport.stream import Broken
-from gymwire.errors import InvalidRequest, Unavailable
+from gymwire.errors import Denied, InvalidRequest, Unavailable
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 
@@ -213,7 +222,13 @@ class AsyncClient:
             # The embedded server lives and dies with this program.
             options = dataclasses.replace(options, failover=False)
         human = fill_request(request, env_id, arguments, env_kwargs, wrappers or (), options, local)
-        made = await kind._open(self._io, access, Blueprint(request, options, human))
+        definition = local._shared.get((request.spec.kind, request.spec.id), b"") if local else b""
+        try:
+            made = await kind._open(self._io, access, Blueprint(request, options, human, definition))
+        except (InvalidRequest, Denied, Unavailable) as error:
+            if hint := misplaced(arguments):
+                raise type(error)(f"{error} ({hint})") from None
+            raise
         self._made.add(made)
         return made
 

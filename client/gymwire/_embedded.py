@@ -143,8 +143,8 @@ class Server:
     def _name_for(self, maker: Any) -> str:
         """Forks and snapshots go by the id, so makers of one name, as all lambdas are, each get their own."""
         name = re.sub(r"\W", "", getattr(maker, "__name__", "env"))
-        # A class that is defined anew, as in a notebook, keeps its id.
-        if isinstance(maker, type):
+        # A class that is defined anew, as in a notebook, keeps its id; those that a function makes do not.
+        if isinstance(maker, type) and "<locals>" not in maker.__qualname__:
             mark = f"{maker.__module__}:{maker.__qualname__}".encode()
         else:
             mark = hashlib.sha256(_pickled(maker, maker, name)).digest()
@@ -168,7 +168,9 @@ class Server:
         return f"local/{name}"
 
     def _share(self, kind: int, name: str, payload: bytes) -> None:
-        definition = pickle.dumps((_path(), os.getcwd(), payload))
+        self._define(kind, name, pickle.dumps((_path(), os.getcwd(), payload)))
+
+    def _define(self, kind: int, name: str, definition: bytes) -> None:
         with self._lock:
             if self._shared.get((kind, name)) != definition:
                 self._tell([kind, name, base64.b64encode(definition).decode()])

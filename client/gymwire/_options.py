@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 import os
@@ -86,6 +87,17 @@ def is_native(vectorization_mode: Any) -> bool:
     return bool(mode == "vector_entry_point")
 
 
+def misplaced(arguments: Mapping[str, Any]) -> str:
+    """A hint for a keyword that went to the environment's constructor, and was probably meant for gymwire."""
+    homes = {
+        **dict.fromkeys(("token", "tls", "timeout"), "gymwire.connect() takes it"),
+        **dict.fromkeys(("num_envs", "autoreset_mode"), "make_vec() takes it"),
+        **dict.fromkeys(dataclasses.asdict(PoolOptions()), "pool=PoolOptions() takes it"),
+        "vector_kwargs": "make_vec() takes autoreset_mode= itself",
+    }
+    return "; ".join(f"{name}= went to the environment: {homes[name]}" for name in arguments if name in homes)
+
+
 def fill_request(
     request: pb.CreatePoolRequest,
     env_id: Any,
@@ -101,7 +113,7 @@ def fill_request(
         env_id = local._share_environment(spec.kind, env_id)
     if not isinstance(env_id, str):
         raise InvalidRequest(
-            f"the id must be text (only an embedded server takes a class), but is {env_id!r}"
+            f"the id must be text, or for an embedded server a class or a function, but is {env_id!r}"
         )
     spec.id, spec.rebuild_on_reset = env_id, options.rebuild_on_reset
     request.process_per_slot, request.no_recovery = options.process_per_slot, not options.recovery

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 from datetime import UTC, datetime
 
 from gymwire.wire.status import printable
 from gymwire_server.settings import Settings
+
+_COLOUR = re.compile(r"\x1b\[(33|0)m")
 
 
 class _Formatter(logging.Formatter):
@@ -17,7 +20,8 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        message = record.getMessage().strip()
+        # Gymnasium colours its warnings.
+        message = _COLOUR.sub("", record.getMessage()).strip()
         if record.exc_info:
             message += "\n" + self.formatException(record.exc_info)
         if self._as_json:

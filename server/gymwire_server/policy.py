@@ -79,8 +79,9 @@ class Policy:
     def check_arguments(self, arguments: Mapping[str, Any], allowed: Sequence[str] | None = None) -> None:
         for name, value in arguments.items():
             if not matches(name, self._settings.allow_arguments if allowed is None else allowed):
+                whose = "its setting" if allowed is None else "the preset's own"
                 raise Denied(
-                    f"this server does not allow the argument {name!r} (see its setting allow_arguments)"
+                    f"this server does not allow the argument {name!r} (see {whose} allow_arguments)"
                 )
             self._check_render_mode(name, value)
         self.check_no_files(arguments)
@@ -89,7 +90,12 @@ class Policy:
         """The module:Class of a wrapper that clients may use."""
         if name not in self._wrappers:
             near = difflib.get_close_matches(name[:100], self._wrappers, 1, cutoff=0.8)
-            hint = f"did you mean {near[0]!r}?" if near else "see its setting allow_wrappers"
+            near = near or [known for known in self._wrappers if len(name) > 3 and known.startswith(name)]
+            hint = (
+                f"did you mean {near[0]!r}?"
+                if near
+                else "wrap on the client, or see its setting allow_wrappers"
+            )
             raise Denied(f"this server does not allow the wrapper {name!r} ({hint})")
         return self._wrappers[name]
 

@@ -41,6 +41,8 @@ def _size(value: Any) -> Any:
     if not isinstance(value, str):
         return _number(value)
     # Pydantic would read the "1" of "1,000" and drop the rest, and "M" means two sizes.
+    # "512Mi" is how Kubernetes spells it.
+    value = re.sub(r"(?<=[KMGT]i)$", "B", value)
     if re.fullmatch(r"\d+|\d+(\.\d+)? ?([kmgt]i?)?b", value, re.IGNORECASE):
         return int(TypeAdapter(ByteSize).validate_python(value))
     raise ValueError("it must be a number of bytes, or a size such as 512MiB or 2GB")

@@ -57,6 +57,7 @@ def test_sizes(text, size):
         ("step_timeout = nan", "finite"),
         ("max_journal_bytes = '1,000'", "512MiB"),
         ("max_journal_bytes = '5M'", "512MiB"),
+        ("max_message_bytes = '2Gi'", "less than"),
         ("host = 'localhost:80'", "the port is its own setting"),
         ("token = hush", "line 1"),
         ("port =\u00a01", "no-break space"),

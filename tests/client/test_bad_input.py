@@ -27,6 +27,7 @@ from tests.support.equality import assert_same
         ("Taxi-v4", {"vectorization_mode": "vector_entry_point"}, "vector_entry_point"),
         ("classic/chess-v6", {}, "make_aec"),
         ("FrozenLake-v1", {"num_envs": 2, "env_kwargs": [{}, {"map_name": "8x8"}]}, "spaces"),
+        ("CartPole-v1", {"token": "x"}, "gymwire.connect"),
         ("this:Env-v0", {}, "import"),
     ],
 )

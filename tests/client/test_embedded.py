@@ -100,3 +100,30 @@ def test_two_factories_of_one_name_are_two_environments():
         same.restore(light.snapshot())
         with pytest.raises(gymwire.SnapshotError):
             heavy.restore(light.snapshot())
+
+
+def test_a_fork_is_of_the_class_that_its_original_was_made_from():
+    def paying(reward):
+        class Payer(gymnasium.Env):
+            observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+            def reset(self, *, seed=None, options=None):
+                return 0, {}
+
+            def step(self, action):
+                return 0, reward, False, False, {}
+
+        return Payer
+
+    def registered(reward):
+        gymnasium.registry.pop("Payer-v0", None)
+        gymnasium.register("Payer-v0", paying(reward))
+        return "Payer-v0"
+
+    with gymwire.Client() as client:
+        for define in (registered, paying):
+            first, second = client.make(define(1.0)), client.make(define(2.0))
+            first.reset()
+            assert first.fork().step(0)[1] == 1.0
+        with pytest.raises(gymwire.SnapshotError, match="another environment"):
+            second.restore(first.snapshot())

@@ -209,3 +209,10 @@ def test_a_bad_move_names_the_agent(client, action):
         game.step(action)
     game.step(0)
     assert game.last()[0]["observation"].sum() == 1
+
+
+def test_a_turn_based_view_follows_a_call(client):
+    game = client.make_aec("gymwire/SignalingTurns-v0", vocab=3, hidden=0)
+    game.reset()
+    game.set_hidden(2)
+    assert game.last()[0].tolist() == [0, 0, 1]

@@ -113,6 +113,7 @@ def test_an_info_value_that_cannot_travel_is_marked_and_warned_of_once(client):
         warnings.simplefilter("always")
         infos = [pool.step(np.zeros(4, int))[4] for _ in range(5)]
     assert ["'lock'" in str(warning.message) for warning in caught] == [True]
+    assert caught[0].filename == __file__
     assert list(infos[0]["lock"]) == [gymwire.Untransferable("lock")] * 4
     assert infos[0]["fine"].tolist() == [1] * 4
 

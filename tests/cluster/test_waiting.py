@@ -289,9 +289,11 @@ def test_checkpoints_seldom_make_send_wait_for_the_slowest_slot(trio):
         pool=gymwire.PoolOptions(shards=2),
     ) as envs:
         envs.reset(seed=0)
-        ready, pauses, end = [0, 1], [], time.monotonic() + 5
-        while (began := time.monotonic()) < end:
+        ready, journal = [0, 1], envs._twin._pool.parts[0].journal
+        checkpoints = {journal.checkpoint}
+        for _ in range(16):
             envs.send([0] * len(ready), ready)
-            pauses.append(time.monotonic() - began)
+            checkpoints.add(journal.checkpoint)
             ready = envs.recv()[-1]
-        assert sum(pause > 0.4 for pause in pauses) <= 1
+        # The reset's, perhaps one that found no slot stepping, and one that learnt what the wait costs.
+        assert len(checkpoints) <= 3

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
+import itertools
 import operator
+import sys
+import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +16,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from gymwire._embedded import local_server
 from gymwire._envs.rollout import Rollout, fill_rollout, read_rollout
 from gymwire._envs.window import Window
 from gymwire._options import PoolOptions
@@ -45,6 +49,8 @@ class Blueprint:
     request: pb.CreatePoolRequest
     options: PoolOptions
     human: bool = False
+    definition: bytes = b""
+    """What an embedded server was told that the id means. The program may have redefined it since."""
 
 
 class Remote:
@@ -61,7 +67,9 @@ class Remote:
 
     @classmethod
     async def _open(cls, io: Io, access: Access, blueprint: Blueprint) -> Self:
-        options = blueprint.options
+        options, spec = blueprint.options, blueprint.request.spec
+        if blueprint.definition and (local := local_server(access.addresses[0])):
+            local._define(spec.kind, spec.id, blueprint.definition)
         parts = await create_parts(
             io, access, blueprint.request, options.shards, options.failover, options.mixed_servers
         )
@@ -157,7 +165,7 @@ class Remote:
         for text in texts:
             if text not in self._warned:
                 self._warned.add(text)
-                warnings.warn(text, stacklevel=6)
+                warnings.warn(text, stacklevel=_callers_level())
 
     async def _reset(self, slots: Slots, seed: Any, options: Any) -> list[Any]:
         def fill(message: pb.ResetRequest, positions: slice) -> None:
@@ -367,6 +375,12 @@ class Remote:
 
     def __reduce__(self) -> Any:
         raise InvalidRequest("a live environment cannot be pickled: send detach()'s ticket, or a snapshot()")
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the first frame outside this package, which is the user's."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return 1 + sum(1 for _ in itertools.takewhile(lambda name: name.startswith("gymwire."), modules))
 
 
 def is_seed_list(seed: Any) -> bool:

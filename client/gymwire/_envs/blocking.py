@@ -183,6 +183,7 @@ class _OneGame(_OneSlot):
     reset = blocking(OneSlot.reset)
     state = blocking(OneGame.state)
     wait = blocking(OneGame.wait)
+    step_from = blocking(OneGame.step_from)
     open_seat = blocking(OneGame.open_seat)
 
     def observation_space(self, agent: Any) -> AnySpace:

@@ -10,7 +10,8 @@ from gymwire._envs.base import Blueprint, Remote
 from gymwire._envs.single import OneSlot, unless_unimplemented
 from gymwire._remote.link import Call
 from gymwire._remote.pool import RemotePool
-from gymwire.errors import EnvLost, InvalidRequest
+from gymwire._snapshot import Snapshot
+from gymwire.errors import EnvLost, GymwireError, InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.spaces import AnySpace
@@ -111,6 +112,15 @@ class OneGame(Roster, OneSlot):
         """Catches up with the game after a `SeatTimeout` or an interrupted call. A seat waits for its turn."""
         return self._read_start((await self._run(self._address("observe", None, None)))[0].results.slots[0])
 
+    async def step_from(self, snapshot: Snapshot, action: Any) -> tuple[Any, Snapshot]:
+        try:
+            return await super().step_from(snapshot, action)
+        except InvalidRequest:
+            # Whether an agent may act can depend on the restored state, so the restore may have happened.
+            with suppress(GymwireError):
+                await self._catch_up()
+            raise
+
     async def _catch_up(self) -> None:
         if self._pool.parts[0].recipe is not None:
             with suppress(EnvLost):
@@ -163,6 +173,13 @@ class AsyncAECEnv(OneGame):
         """Goes back to a snapshot, and returns the observation and info of the agent in turn."""
         await super().restore(snapshot, seed=seed)
         return self._own_observation(), self._game.infos.get(self._game.turn, {})
+
+    async def _members(self, name: str, mode: Any, *rest: Any) -> list[Any]:
+        values = await super()._members(name, mode, *rest)
+        # It may have changed whose turn it is, or what that agent sees.
+        if mode != pb.CallRequest.MODE_GET and name not in ("observe", "state"):
+            await self._catch_up()
+        return values
 
     @property
     def agent_selection(self) -> Any:

@@ -31,6 +31,8 @@ def stack(space: AnySpace, samples: Sequence[Any], absent: Any = None) -> Any:
             pass
         zero = np.zeros(space.shape or (), space.dtype)
         filled = [zero if sample is absent else sample for sample in samples]
+        if wrong := {np.shape(sample) for sample in filled} - {zero.shape}:
+            raise ValueError(f"an observation has the shape {wrong.pop()}, which does not fit {space}")
         return concatenate(space, filled, np.empty((len(samples), *zero.shape), space.dtype))
 
     def part(key: Any, subspace: AnySpace) -> Any:

@@ -36,7 +36,7 @@ class Account:
                 if limit and amount > 0 and account.used[resource] + amount > limit:
                     whose = "this token's" if account.server else "the server's"
                     raise AtCapacity(
-                        f"{amount} more would pass {whose} {resource} ({limit}, of which "
+                        f"{amount} more {resource.rpartition('_')[2]} would pass {whose} {resource} ({limit}, of which "
                         f"{account.used[resource]} in use)",
                         resource,
                     )

@@ -6,14 +6,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gymwire.errors import InvalidRequest
+from gymwire.errors import GymwireError, InvalidRequest, SnapshotError
 from gymwire.v1 import environments_pb2 as pb
 from gymwire.v1.values_pb2 import Value
 from gymwire.wire.values import Decoder
 from gymwire_server.front.workers import Workers
 from gymwire_server.jobs import Recipe, request_decoder
 from gymwire_server.policy import Policy
-from gymwire_server.settings import Settings
+from gymwire_server.settings import Settings, SettingsError
 
 _MAX_ID_LENGTH = 200
 _MAX_WRAPPERS = 64
@@ -53,6 +53,10 @@ class Recipes:
             self._policy.check_no_files(keywords := decoder.arguments(wrapper.arguments))
             if defined := self.definitions.get((pb.KIND_UNSPECIFIED, wrapper.name)):
                 definitions[wrapper.name] = defined
+            elif wrapper.name.startswith("local/"):
+                raise SnapshotError(
+                    f"the snapshot is of an environment with other wrappers: {wrapper.name!r:.200}"
+                )
             wrappers.append((wrapper.name if defined else self._policy.wrapper_path(wrapper.name), keywords))
         asked = spec.SerializeToString(deterministic=True)
         return Recipe(
@@ -78,6 +82,14 @@ class Recipes:
         if spec.id not in self._settings.presets:
             self._policy.check_environment(recipe.id)
         return recipe
+
+    async def check_presets(self) -> None:
+        """A misspelt preset should stop a rollout, and not be left for the first client to find."""
+        for name in self._settings.presets:
+            try:
+                await self.resolve(pb.EnvironmentSpec(id=name))
+            except GymwireError as error:
+                raise SettingsError(f"preset {name!r}: {error}") from None
 
     async def listing(self) -> dict[str, list[int]]:
         registered: dict[str, list[int]] = await self._workers.ask("list")

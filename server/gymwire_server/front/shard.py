@@ -181,6 +181,7 @@ class Shard:
             await self.open()
         else:
             self._is_open = True
+            log.info("rebuilt %d slots of %s exactly", len(self.plan.slots), self.plan.recipe.id)
             self._workers.metrics.recoveries.labels("exact").inc()
 
     async def _replay(self) -> str | Death:

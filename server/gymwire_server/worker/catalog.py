@@ -64,6 +64,8 @@ def resolve(recipe: Recipe) -> Recipe:
     if recipe.native_vector and (spec.vector_entry_point is None or recipe.wrappers):
         problem = "takes no wrappers" if recipe.wrappers else f"is not something that {spec.id} has"
         raise InvalidRequest(f"vectorization_mode='vector_entry_point' {problem}")
+    for name, _ in recipe.wrappers:
+        _wrapper(recipe, name)
     built_in = is_batched(spec.id) and kind != pb.KIND_TURN_BASED and not recipe.wrappers
     # A mode such as "rgb_array_list" is a wrapper too.
     batched = built_in and not str(recipe.arguments.get("render_mode")).endswith("_list")
@@ -90,8 +92,10 @@ def _find(env_id: str, kind: int) -> tuple[Any, int]:
     by_lower = {known.lower(): known for known in listing}
     near = [by_lower[known] for known in difflib.get_close_matches(env_id.lower(), by_lower)]
     near = near or [known for lower, known in by_lower.items() if env_id.lower() in lower][:3]
-    hint = f"Did you mean {' or '.join(near)}?" if near else "`gymwire list` shows what the server has."
-    raise InvalidRequest(f"unknown environment {env_id!r}. {hint}")
+    hint = f"Did you mean {' or '.join(near)}? " if near else ""
+    raise InvalidRequest(
+        f"unknown environment {env_id!r}. {hint}`gymwire list` shows what the server has; --import adds to it"
+    )
 
 
 def _look_up(env_id: str, kind: int) -> tuple[Any, int] | None:
@@ -126,6 +130,16 @@ def registration(recipe: Recipe) -> Any:
     return spec
 
 
+def _wrapper(recipe: Recipe, name: str) -> Any:
+    return _load(recipe.definitions[name]) if name in recipe.definitions else pkgutil.resolve_name(name)
+
+
+def _check_kind(game: Any, recipe: Recipe) -> None:
+    other = pettingzoo.AECEnv if recipe.kind == pb.KIND_PARALLEL else pettingzoo.ParallelEnv
+    if isinstance(game, other | gymnasium.Env):
+        raise TypeError(f"its class {type(game).__name__} is not {_MAKERS[recipe.kind]}")
+
+
 def build(recipe: Recipe, spec: Any, arguments: dict[str, Any], count: int = 1) -> Any:
     env: Any
     if recipe.native_vector:
@@ -135,9 +149,7 @@ def build(recipe: Recipe, spec: Any, arguments: dict[str, Any], count: int = 1) 
     else:
         maker: Any = pettingzoo.make
         env = maker("parallel" if recipe.kind == pb.KIND_PARALLEL else "aec", spec, **arguments)
+        _check_kind(env, recipe)
     for name, keywords in recipe.wrappers:
-        wrapper = (
-            _load(recipe.definitions[name]) if name in recipe.definitions else pkgutil.resolve_name(name)
-        )
-        env = wrapper(env, **keywords)
+        env = _wrapper(recipe, name)(env, **keywords)
     return env
