@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import itertools
-import operator
 import sys
 import traceback
 import warnings
@@ -18,6 +17,7 @@ import numpy as np
 
 from gymwire._embedded import local_server
 from gymwire._envs.rollout import Rollout, fill_rollout, read_rollout
+from gymwire._envs.seeds import checked_seeds, fill_seeds
 from gymwire._envs.window import Window
 from gymwire._options import PoolOptions
 from gymwire._remote.link import Access, Call
@@ -169,7 +169,7 @@ class Remote:
 
     async def _reset(self, slots: Slots, seed: Any, options: Any) -> list[Any]:
         def fill(message: pb.ResetRequest, positions: slice) -> None:
-            _fill_seeds(message, seed, slots, self._pool.size, positions)
+            fill_seeds(message, seed, slots, self._pool.size, positions)
             message.report_all = slots is not None
             if options is not None:
                 ENCODER.value(message.options, options)
@@ -178,7 +178,7 @@ class Remote:
 
     async def _restore(self, slots: Slots, given: Snapshot, seed: Any) -> list[Any]:
         def fill(message: pb.RestoreRequest, positions: slice) -> None:
-            _fill_seeds(message, seed, slots, self._pool.size, positions)
+            fill_seeds(message, seed, slots, self._pool.size, positions)
             message.report_all = slots is not None
 
         count = self._pool.size if slots is None else len(slots)
@@ -381,40 +381,6 @@ def _callers_level() -> int:
     """The `stacklevel` of the first frame outside this package, which is the user's."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
     return 1 + sum(1 for _ in itertools.takewhile(lambda name: name.startswith("gymwire."), modules))
-
-
-def is_seed_list(seed: Any) -> bool:
-    return isinstance(seed, list | tuple | range) or (isinstance(seed, np.ndarray) and seed.ndim > 0)
-
-
-def checked_seeds(seeds: Any) -> list[int | None]:
-    try:
-        checked = [None if seed is None else operator.index(seed) for seed in seeds]
-    except TypeError:
-        checked = [-1]
-    if any(seed is not None and seed < 0 for seed in checked):
-        raise InvalidRequest(
-            f"a seed must be None or an integer that is not negative, but got {seeds!r:.100}"
-        )
-    return checked
-
-
-def _fill_seeds(message: Any, seed: Any, slots: Slots, size: int, positions: slice) -> None:
-    """An integer gives slot i seed + i; a list has one for each of the addressed slots."""
-    if seed is None:
-        return
-    addressed = range(size) if slots is None else slots
-    if is_seed_list(seed):
-        if len(seed) != len(addressed):
-            raise InvalidRequest(f"expected {len(addressed)} seeds, one for each slot, but got {len(seed)}")
-        ENCODER.values(message.seeds, checked_seeds(seed)[positions])
-        return
-    first = checked_seeds([seed])[0]
-    assert first is not None
-    if first < 2**64:
-        message.seed = first
-    else:
-        ENCODER.values(message.seeds, [first + slot for slot in addressed[positions]])
 
 
 def in_order(snapshot: Snapshot, slots: Sequence[int]) -> Snapshot:

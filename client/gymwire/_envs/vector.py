@@ -12,18 +12,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from gymwire._envs.base import (
-    Blueprint,
-    Keep,
-    Remote,
-    Seed,
-    Slots,
-    Snapshots,
-    checked_seeds,
-    in_order,
-    is_seed_list,
-)
+from gymwire._envs.base import Blueprint, Keep, Remote, Seed, Slots, Snapshots, in_order
 from gymwire._envs.games import Roster, write_agent_actions
+from gymwire._envs.seeds import checked_seeds, is_seed_list
 from gymwire._options import AUTORESET
 from gymwire._remote.link import Call
 from gymwire._remote.pool import Addressed, RemotePool
