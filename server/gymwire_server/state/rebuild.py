@@ -80,7 +80,8 @@ def rebuild_simulator(env: Any, fresh: Any, state: State | None = None) -> None:
         adopt(generator, source)
     # The two objects now share one __dict__: wrappers point at the old, callbacks at the new. Holding
     # the new one stops a __del__ from closing it.
-    old.__dict__ = vars(new)
+    # It is a new dict, for Python 3.13.0's collector clears one that an object lends to another.
+    old.__dict__ = new.__dict__ = dict(vars(new))
     vars(old)[TWIN] = new
     share_attributes(wrappers, old, shared)
     if commit_wrappers is not None:
