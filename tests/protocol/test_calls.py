@@ -11,6 +11,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 import gymwire
 from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1.values_pb2 import Value
 from tests.protocol.foreign import array, observations, plain, refusal, tensor
 from tests.support.equality import assert_same
 
@@ -50,7 +51,7 @@ def test_get_list_heartbeat_and_close(foreign):
 
 def test_reset_step_observe_and_render_equal_local(foreign):
     local = gymnasium.make("FrozenLake-v1", render_mode="ansi")
-    pool = foreign.pool("FrozenLake-v1", spec={"arguments": {"render_mode": {"text": "ansi"}}})
+    pool = foreign.pool("FrozenLake-v1", spec={"arguments": {"render_mode": Value(text="ansi")}})
     assert observations(foreign.Reset(pool_id=pool, seed=0)) == [local.reset(seed=0)[0]]
     expected = [local.step(2)[0]]
     assert observations(foreign.Step(pool_id=pool, actions=tensor([2]))) == expected
@@ -63,7 +64,7 @@ def test_call_set_and_get(foreign):
     values = [{"int_value": 10}, {"int_value": 20}]
     foreign.Call(pool_id=pool, name="steps", mode="MODE_SET", arguments=values)
     assert foreign.attribute(pool, "steps", mode="MODE_GET", slots=[1]) == [20]
-    keywords = {"second": {"int_value": 2}}
+    keywords = {"second": Value(int_value=2)}
     assert foreign.attribute(pool, "add", arguments=[{"int_value": 1}], keywords=keywords) == [13, 23]
 
 
