@@ -240,7 +240,7 @@ class AsyncClient:
             PoolOptions(**facts["options"]),
             dataclasses.replace(self._given, addresses=facts["addresses"]),
         )
-        parts = await take_over_parts(self._io, access, facts, options.failover)
+        parts = await take_over_parts(self._io, access, facts, options._journal_limits())
         request = pb.CreatePoolRequest()
         for part in parts:
             if part.recipe is not None:

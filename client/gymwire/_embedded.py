@@ -19,6 +19,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.machinery import PathFinder
@@ -167,6 +168,20 @@ class Server:
         self._share(env_pb.KIND_UNSPECIFIED, f"local/{name}", payload)
         return f"local/{name}"
 
+    def _share_adapters(self) -> None:
+        """Sends what this program has passed to `gymwire_server.register_adapter`."""
+        # If the program has not imported that module, it has registered nothing.
+        registry = sys.modules.get("gymwire_server.state.adapters")
+        pickled = []
+        for cls, adapter in registry.registered_adapters() if registry else ():
+            _send_by_value_if_private(cls)
+            try:
+                pickled.append((cls.__name__, _pickled((cls, adapter), type(adapter), "it")))
+            except InvalidRequest as error:
+                warnings.warn(f"the adapter for {cls.__name__} is not used: {error}", stacklevel=2)
+        if pickled:
+            self._share(env_pb.KIND_UNSPECIFIED, "local/#adapters", pickle.dumps(pickled))
+
     def _share(self, kind: int, name: str, payload: bytes) -> None:
         self._define(kind, name, pickle.dumps((_path(), os.getcwd(), payload)))
 
@@ -209,11 +224,15 @@ def _is_private(module_name: str) -> bool:
     )
 
 
-def _pickled(definition: Any, code: Any, name: str) -> bytes:
+def _send_by_value_if_private(code: Any) -> None:
     module_name = getattr(code, "__module__", None)
     if isinstance(module_name, str) and module_name != "__main__" and _is_private(module_name):
         with suppress(ValueError):
             cloudpickle.register_pickle_by_value(sys.modules[module_name])
+
+
+def _pickled(definition: Any, code: Any, name: str) -> bytes:
+    _send_by_value_if_private(code)
     try:
         return bytes(cloudpickle.dumps(definition))
     except Exception as error:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
+import numbers
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence, Sized
@@ -16,9 +18,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from gymwire._embedded import Server
+from gymwire._remote.journal import JournalLimits
 from gymwire.errors import InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.snapshots import SNAPSHOT_METHODS, SnapshotMethod
 from gymwire.wire.tensors import EncodeError
 from gymwire.wire.values import ENCODER
 
@@ -33,7 +37,7 @@ AUTORESET: dict[AutoresetMode, env_pb.Autoreset] = {
 
 @dataclass(frozen=True, kw_only=True)
 class PoolOptions:
-    """How a pool is run. Only `rebuild_on_reset` and `on_lost` can change its results.
+    """How a pool is run. Only `global_seed`, `rebuild_on_reset` and `on_lost` can change its results.
 
     Attributes:
         process_per_slot: Give each slot its own process, for environments that block or leak.
@@ -46,6 +50,12 @@ class PoolOptions:
         rebuild_on_reset: For environments that are saved by replay, build the simulator anew at each
             reset, so that a snapshot holds only one episode.
         mixed_servers: Use servers even if their snapshot keys or package versions differ.
+        snapshot_method: How slots are saved, in place of the server's own choice. "copy" trusts a copy
+            without a trial, "full_replay" replays from the very start, and "none" refuses snapshots.
+        global_seed: Slot i seeds `random` and `np.random` with `global_seed + i` before it is built.
+        max_replay_seconds: For failover, the client keeps requests while the server cannot give it a
+            checkpoint. It gives up once they would take this long to run again.
+        max_journal_bytes: It also gives up once they take this much memory, for one server.
     """
 
     process_per_slot: bool = False
@@ -55,12 +65,43 @@ class PoolOptions:
     on_lost: Literal["raise", "truncate"] = "raise"
     rebuild_on_reset: bool = False
     mixed_servers: bool = False
+    snapshot_method: SnapshotMethod | None = None
+    global_seed: int | None = None
+    max_replay_seconds: float = 600
+    max_journal_bytes: int = 256 << 20
 
     def __post_init__(self) -> None:
         if self.on_lost not in ("raise", "truncate"):
             raise InvalidRequest(f"on_lost must be 'raise' or 'truncate', but is {self.on_lost!r}")
         if self.shards is not None:
             object.__setattr__(self, "shards", positive("shards", self.shards))
+        if self.snapshot_method is not None and self.snapshot_method not in SNAPSHOT_METHODS:
+            raise InvalidRequest(
+                f"snapshot_method must be one of {list(SNAPSHOT_METHODS)}, but is {self.snapshot_method!r}"
+            )
+        if self.global_seed is not None:
+            if not _is_number(self.global_seed, numbers.Integral) or not 0 <= self.global_seed < 2**32:
+                raise InvalidRequest(
+                    f"global_seed must be an integer from 0 to 2**32 - 1, but is {self.global_seed!r}"
+                )
+            object.__setattr__(self, "global_seed", int(self.global_seed))
+        for name, plain in (("max_replay_seconds", float), ("max_journal_bytes", int)):
+            value = getattr(self, name)
+            if not _is_number(value, numbers.Real) or not 0 < value < math.inf:
+                raise InvalidRequest(f"{name} must be a positive number, but is {value!r}")
+            object.__setattr__(self, name, plain(value))
+
+    def _changed(self) -> dict[str, Any]:
+        """The options that differ from their defaults. An older client can read a ticket that has no others."""
+        defaults = dataclasses.asdict(PoolOptions())
+        return {name: value for name, value in dataclasses.asdict(self).items() if value != defaults[name]}
+
+    def _journal_limits(self) -> JournalLimits | None:
+        return JournalLimits(self.max_journal_bytes, self.max_replay_seconds) if self.failover else None
+
+
+def _is_number(value: Any, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
 
 
 def positive(name: str, value: Any) -> int:
@@ -111,6 +152,7 @@ def fill_request(
     spec = request.spec
     if local is not None:
         env_id = local._share_environment(spec.kind, env_id)
+        local._share_adapters()
     if not isinstance(env_id, str):
         raise InvalidRequest(
             f"the id must be text, or for an embedded server a class or a function, but is {env_id!r}"
@@ -118,6 +160,9 @@ def fill_request(
     spec.id, spec.rebuild_on_reset = env_id, options.rebuild_on_reset
     request.process_per_slot, request.no_recovery = options.process_per_slot, not options.recovery
     request.truncate_lost = options.on_lost == "truncate"
+    request.snapshot_method = options.snapshot_method or ""
+    if options.global_seed is not None:
+        request.global_seed = options.global_seed
     request.encoding.shards = request.encoding.zstd = True
     if isinstance(env_kwargs, Mapping):
         arguments = {**arguments, **env_kwargs}

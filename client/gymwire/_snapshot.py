@@ -104,10 +104,9 @@ class Snapshot:
     def describe(self) -> dict[str, Any]:
         """What it holds, as plain data. The environment and arguments are those of its first slot."""
         blocks = self.export()._blocks()
-        origin, opaque = (
-            blocks[0].origin,
-            [block.state.opaque for block in blocks if block.state.HasField("opaque")],
-        )
+        origin = blocks[0].origin
+        sealed = (part for block in blocks for part in (block.state.opaque, block.state.attributes))
+        opaque = [part for part in sealed if part.key_id]
         return {
             "format_version": snapshots.FORMAT_VERSION,
             "environment": origin.spec.id,

@@ -20,6 +20,8 @@ TICKET, SLOT, BEATS = range(3)
 PULSE_BYTES = 24
 IDLE = 0
 NO_SLOT, IMPORTING = -1, -2
+# The name under which an embedding program sends its adapters, beside its wrappers.
+ADAPTERS = "local/#adapters"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class Recipe:
     """Pickled registrations and wrappers from the program that embeds the server."""
     batched: bool = False
     """True for a built-in whose slots run as one batch."""
+    snapshot_method: str = ""
+    """What the pool or the server's settings ask for. Empty leaves the choice to the worker."""
+    may_run_again: bool = True
+    """False if recovery is off, which also rules out a trial."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,9 @@ class ShardPlan:
     truncate_lost: bool = False
     lost: str = ""
     """Why the slots start as lost, if they do."""
+    has_own_process: bool = False
+    """The shard is one slot, with a process to itself."""
+    global_seed: int | None = None
     core: int | None = None
     """For a pool with one shard for each core: the core on which this one's worker is to wake."""
 
@@ -85,7 +94,9 @@ class Outcome(NamedTuple):
     states: bytes = b""
     """The encoded `Snapshot` that the task asked for."""
     checkpoint: bytes | None = None
-    """A `Snapshot` of the shard that replaces its journal; or empty, if the journal is given up."""
+    """A `Snapshot` of the shard that replaces its journal."""
+    unrecoverable: str = ""
+    """Why the journal is given up, if it is. The checkpoint then holds only what lost slots keep."""
     started: float = 0.0
     """When the worker took the task up, by `perf_counter`, which all processes share."""
 

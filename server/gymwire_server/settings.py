@@ -105,7 +105,11 @@ class Settings(_Strict):
     no_recovery: list[str] = []
     """Ids whose operations must never be run again, because they affect the outside world."""
     global_random: list[str] = []
-    """Ids that use the global random or np.random too rarely for the server to notice."""
+    """Ids of tested environments that should have their own global random and np.random, as all others do."""
+    snapshot_method: dict[
+        str, Literal["clone_state", "adapter", "copy", "replay", "full_replay", "none"]
+    ] = {}
+    """For each id (or pattern), the snapshot method to use in place of the server's own choice."""
 
     token: Token | None = None
     """The bearer token that clients must send."""

@@ -17,7 +17,7 @@ SNAPSHOT_KEY = "a key for tests"
 class ServerProcess:
     """`ServerProcess("--workers", "2", step_timeout=1)`: keywords become GYMWIRE_* variables."""
 
-    def __init__(self, *flags, **settings):
+    def __init__(self, *flags, cwd=ROOT, **settings):
         settings = {"port": 0, "snapshot_key": SNAPSHOT_KEY, "imports": "tests.support.envs", **settings}
         variables = {
             f"GYMWIRE_{name.upper()}": str(value) for name, value in settings.items() if value is not None
@@ -26,7 +26,7 @@ class ServerProcess:
         self.process = subprocess.Popen(
             [sys.executable, "-m", "gymwire_server", "serve", *map(str, flags)],
             env=os.environ | variables,
-            cwd=ROOT,
+            cwd=cwd,
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,

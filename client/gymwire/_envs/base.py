@@ -22,7 +22,7 @@ from gymwire._envs.window import Window
 from gymwire._options import PoolOptions
 from gymwire._remote.link import Access, Call
 from gymwire._remote.opening import create_parts, write_ticket
-from gymwire._remote.part import INLINE_BYTES
+from gymwire._remote.part import INLINE_BYTES, require_snapshot_options
 from gymwire._remote.pool import Addressed, RemotePool
 from gymwire._remote.states import Content, Pick, take
 from gymwire._snapshot import Snapshot, export, joined
@@ -71,7 +71,7 @@ class Remote:
         if blueprint.definition and (local := local_server(access.addresses[0])):
             local._define(spec.kind, spec.id, blueprint.definition)
         parts = await create_parts(
-            io, access, blueprint.request, options.shards, options.failover, options.mixed_servers
+            io, access, blueprint.request, options.shards, options._journal_limits(), options.mixed_servers
         )
         pool = RemotePool(parts, options.mixed_servers)
         try:
@@ -206,13 +206,18 @@ class Remote:
             for index in range(len(self._pool.parts))
         ]
 
-    async def _snapshot(self, slots: Slots, keep: Keep, include_failed: bool = False) -> Snapshot:
+    async def _snapshot(
+        self, slots: Slots, keep: Keep, include_failed: bool = False, verify: bool = False
+    ) -> Snapshot:
         if keep not in ("client", "server"):
             raise InvalidRequest(f"keep must be 'client' or 'server', but is {keep!r}")
 
         def fill(message: pb.TakeSnapshotRequest, _: slice) -> None:
             message.inline_bytes, message.include_failed = INLINE_BYTES * (keep == "client"), include_failed
+            message.verify = bool(verify)
 
+        for part in self._pool.parts if verify else ():
+            require_snapshot_options(part.link, "verify=True")
         calls = self._address("take_snapshot", slots, fill)
         picks = await self._run_keeping(
             calls,
@@ -358,7 +363,7 @@ class Remote:
         """Raises if results are still to be received. A pool of one has no `send`."""
 
     def _ticket(self, places: list[Any]) -> str:
-        facts = {"class": type(self).__name__, "options": dataclasses.asdict(self._blueprint.options)}
+        facts = {"class": type(self).__name__, "options": self._blueprint.options._changed()}
         return write_ticket(facts, self._pool.access, places)
 
     async def close(self) -> None:

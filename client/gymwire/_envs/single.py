@@ -57,9 +57,14 @@ class OneSlot(Remote):
             return None
         return (await unless_unimplemented(self._frames()))[0]
 
-    async def snapshot(self, keep: Keep = "client") -> Snapshot:
-        """Saves the exact state. `keep="server"` gives a cheap handle, not the bytes."""
-        return await self._snapshot(None, keep)
+    async def snapshot(self, keep: Keep = "client", *, verify: bool = False) -> Snapshot:
+        """Saves the exact state, or raises `SnapshotError`.
+
+        Args:
+            keep: "server" gives a cheap handle, not the bytes.
+            verify: Also prove that it restores and repeats in new processes. That takes seconds.
+        """
+        return await self._snapshot(None, keep, verify=verify)
 
     async def restore(self, snapshot: Snapshots, *, seed: int | None = None) -> Any:
         """Goes back to a snapshot, and returns what a reset would. A `seed` draws a different future."""

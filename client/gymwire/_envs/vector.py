@@ -214,10 +214,18 @@ class ManySlots(Remote):
             )
         return slots
 
-    async def snapshot(self, env_ids: EnvIds = None, keep: Keep = "client") -> Snapshot:
-        """Saves the exact state of all slots or some. `keep="server"` gives a cheap handle, not the bytes."""
+    async def snapshot(
+        self, env_ids: EnvIds = None, keep: Keep = "client", *, verify: bool = False
+    ) -> Snapshot:
+        """Saves the exact state of some slots, or raises `SnapshotError`.
+
+        Args:
+            env_ids: The slots. By default, all.
+            keep: "server" gives a cheap handle, not the bytes.
+            verify: Also prove that it restores and repeats in new processes. That takes seconds.
+        """
         slots = self._ids(env_ids)
-        snapshot = await self._snapshot(slots and sorted(slots), keep)
+        snapshot = await self._snapshot(slots and sorted(slots), keep, verify=verify)
         return in_order(snapshot, slots) if slots else snapshot
 
     async def restore(self, snapshot: Snapshots, env_ids: EnvIds = None, *, seed: Seed = None) -> Any:

@@ -14,10 +14,13 @@ from gymwire.wire.spacing import Spacing
 from gymwire.wire.status import CRASHED, LOST, TIMED_OUT
 
 _CHANGING = frozenset(("step", "reset", "restore", "render", "call"))
-_MAX_BYTES = 256 << 20
-_MAX_REPLAY_SECONDS = 600
 # A gap gets a checkpoint at once. A search makes gaps all the time, so its checkpoints are spaced out.
 _MEND_SECONDS, _MEND_SHARE = 1.0, 0.01
+
+
+class JournalLimits(NamedTuple):
+    max_bytes: int
+    max_seconds: float
 
 
 class Entry(NamedTuple):
@@ -30,8 +33,11 @@ class Entry(NamedTuple):
 class Journal:
     """A checkpoint and the requests since, each with the digest of its results."""
 
-    def __init__(self, slots: range) -> None:
+    def __init__(self, slots: range, limits: JournalLimits) -> None:
+        self.limits = limits
         self.checkpoint: Content | None = None
+        self.salvage: Content | None = None
+        """Once the journal is given up: what the slots are to keep if they are lost."""
         self.entries: list[Entry] = []
         self.exact = True
         """False from something that cannot be run again until the next checkpoint."""
@@ -45,6 +51,8 @@ class Journal:
         self._mend_at = 0.0
 
     def record(self, call: Call, response: pb.StreamResponse) -> None:
+        if response.unrepeatable and self.exact:
+            self.interrupt(urgent=True)
         failures = response.error.failures if response.HasField("error") else None
         if failures and (gone := [f.slot for f in failures if f.type in (LOST, CRASHED, TIMED_OUT)]):
             self.interrupt(urgent=True)
@@ -92,7 +100,8 @@ class Journal:
 
     def is_due(self) -> bool:
         if self.exact:
-            return self._urgent or self._spacing.is_due(_MAX_BYTES // 4)
+            is_too_long = self._spacing.total_seconds > self.limits.max_seconds
+            return self._urgent or is_too_long or self._spacing.is_due(self.limits.max_bytes // 4)
         return self._urgent or self._spacing.is_due(0) or time.monotonic() > self._mend_at
 
     def restart(self, checkpoint: Content, cost: float) -> None:
@@ -101,13 +110,15 @@ class Journal:
         # Not exact in between, in case Ctrl-C comes here.
         self.exact = False
         self.checkpoint, self.entries, self._contents = checkpoint, [], set()
+        self.salvage = None
         self.exact, self._urgent = True, False
         self._spacing.restart(cost)
 
     def postpone(self, cost: float) -> bool:
         """No checkpoint could be had. True if the journal has just had to be given up."""
         self._spacing.postpone(cost)
-        full = self._spacing.total_bytes > _MAX_BYTES or self._spacing.total_seconds > _MAX_REPLAY_SECONDS
+        spacing, limits = self._spacing, self.limits
+        full = spacing.total_bytes > limits.max_bytes or spacing.total_seconds > limits.max_seconds
         if given_up := full and self.exact:
             self.interrupt(urgent=False)
         self._urgent, self._mend_at = False, math.inf

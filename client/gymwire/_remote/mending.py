@@ -6,12 +6,13 @@ import time
 import warnings
 from contextlib import suppress
 
-from gymwire._remote.journal import Journal
+from gymwire._remote.journal import Journal, JournalLimits
 from gymwire._remote.link import Silent
 from gymwire._remote.moving import Move, hand_over, release
 from gymwire._remote.part import Part
 from gymwire._transport.stream import Broken
 from gymwire.errors import EnvLost, GymwireError, InvalidRequest, SlotFailure, SnapshotError, Unavailable
+from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.status import LOST, name_slots
 
 RETRY_SECONDS = 0.5
@@ -59,9 +60,9 @@ class Mender:
         self._next_tries[index] = (now := time.monotonic()) + max(RETRY_SECONDS, 2 * (now - started))
 
     async def _latest_journal(self, part: Part) -> Journal | None:
-        if (checkpoint := await part.checkpoint()) is None:
+        if (checkpoint := await part.checkpoint(pb.TakeSnapshotRequest.PURPOSE_MOVE)) is None:
             return part.journal if part.journal is not None and part.journal.exact else None
-        journal = Journal(part.slots)
+        journal = Journal(part.slots, JournalLimits(max_bytes=0, max_seconds=0))
         journal.checkpoint = checkpoint
         return journal
 

@@ -89,20 +89,23 @@ class Move:
         recipe.shard_sizes[:] = old.pool.shard_sizes
         recipe.lost = journal is None
         try:
-            new = await Part.create(link, recipe, journaled=False)
+            new = await Part.create(link, recipe, limits=None)
         except GymwireError as error:
             raise Unavailable(str(error)) from None
         try:
             self._check_lineage(new, across)
             if journal is not None:
                 await _replay(new, journal)
+            elif old.journal is not None and old.journal.salvage is not None:
+                with suppress(GymwireError):
+                    await new.restore(Content(len(new.slots), old.journal.salvage.file))
         except BaseException:
             await release([new])
             raise
         if journal is not None:
             new.journal = old.journal
         elif old.journal is not None:
-            new.journal = Journal(new.slots)
+            new.journal = Journal(new.slots, old.journal.limits)
             new.journal.begin_lost()
         return new
 

@@ -11,6 +11,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from gymwire._remote import cluster
+from gymwire._remote.journal import JournalLimits
 from gymwire._remote.link import Access, Link, Replaced
 from gymwire._remote.moving import release
 from gymwire._remote.part import Part
@@ -25,7 +26,12 @@ _ROUNDS = 8
 
 
 async def create_parts(
-    io: Io, access: Access, recipe: pb.CreatePoolRequest, shards: int | None, journaled: bool, mixed: bool
+    io: Io,
+    access: Access,
+    recipe: pb.CreatePoolRequest,
+    shards: int | None,
+    limits: JournalLimits | None,
+    mixed: bool,
 ) -> list[Part]:
     """Tries again if a server fills up, drains or goes away between the survey and the request."""
     passed_over: dict[str, Exception] = {}
@@ -41,7 +47,7 @@ async def create_parts(
             if len(usable) > 1:
                 usable = await cluster.alike(usable, _first_spec(recipe), mixed)
             sizes = cluster.allot(usable, recipe.num_slots, divisible=not recipe.spec.native_vector)
-            if failures := await _create_shares(sizes, recipe, shards, journaled, parts):
+            if failures := await _create_shares(sizes, recipe, shards, limits, parts):
                 passed_over |= failures
                 continue
             made = sorted(parts, key=lambda part: part.slots.start)
@@ -58,13 +64,13 @@ async def _create_shares(
     sizes: list[tuple[Link, int]],
     recipe: pb.CreatePoolRequest,
     shards: int | None,
-    journaled: bool,
+    limits: JournalLimits | None,
     parts: list[Part],
 ) -> dict[str, Exception]:
     """Adds each part to `parts` as soon as it exists. Gives the servers that would not have theirs."""
 
     async def create(link: Link, first: int, size: int) -> None:
-        parts.append(await Part.create(link, _share(recipe, first, size, shards), journaled))
+        parts.append(await Part.create(link, _share(recipe, first, size, shards), limits))
 
     firsts = itertools.accumulate((size for _, size in sizes), initial=0)
     works = [create(link, first, size) for (link, size), first in zip(sizes, firsts, strict=False)]
@@ -143,7 +149,9 @@ def read_ticket(ticket: str) -> dict[str, Any]:
     return facts
 
 
-async def take_over_parts(io: Io, access: Access, facts: dict[str, Any], journaled: bool) -> list[Part]:
+async def take_over_parts(
+    io: Io, access: Access, facts: dict[str, Any], limits: JournalLimits | None
+) -> list[Part]:
     parts: list[Part] = []
     links: list[Link] = []
     try:
@@ -151,7 +159,7 @@ async def take_over_parts(io: Io, access: Access, facts: dict[str, Any], journal
             info = pb.GetServerInfoResponse(server_id=server_id, limits={"max_message_bytes": 1024})
             links.append(link := Link(io, access, endpoint, Unopened(), info))
             request = pb.TakeOverRequest(pool_id=pool_id, key=secrets.token_urlsafe(16))
-            parts.append(part := Part(link, (await link.ask("take_over", request)).pool, recipe, journaled))
+            parts.append(part := Part(link, (await link.ask("take_over", request)).pool, recipe, limits))
             if recipe is None:
                 part.journal = None
             elif part.journal is not None:

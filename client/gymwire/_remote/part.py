@@ -6,19 +6,28 @@ import secrets
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 
 from gymwire._remote.cluster import lineage_of
-from gymwire._remote.journal import Journal
+from gymwire._remote.journal import Journal, JournalLimits
 from gymwire._remote.link import Call, Link
 from gymwire._remote.states import Content, Pick, download, fill_sources
 from gymwire._transport.stream import Broken
-from gymwire.errors import GymwireError
+from gymwire.errors import GymwireError, InvalidRequest
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import REASON_TAKEN_OVER, REASON_UNKNOWN_POOL
 from gymwire.wire.status import name_slots
 
 INLINE_BYTES = 1 << 20
 _MAX_COUNTED_WAIT = 1.0
+_SNAPSHOT_OPTIONS = "snapshot_options"
+Purpose = pb.TakeSnapshotRequest.Purpose
+
+
+def require_snapshot_options(link: Link, what: str) -> None:
+    """An older server would ignore the fields that it does not know."""
+    if _SNAPSHOT_OPTIONS not in link.info.capabilities:
+        raise InvalidRequest(f"the server at {link.endpoint} is too old for {what}: upgrade it")
 
 
 class Expired(Broken):
@@ -30,16 +39,17 @@ class Part:
 
     Args:
         recipe: How to make these slots again; None for a seat, which cannot be.
+        limits: Those of the journal; None to keep none.
     """
 
     def __init__(
-        self, link: Link, pool: pb.Pool, recipe: pb.CreatePoolRequest | None, journaled: bool
+        self, link: Link, pool: pb.Pool, recipe: pb.CreatePoolRequest | None, limits: JournalLimits | None
     ) -> None:
         self.link, self.pool, self.recipe = link, pool, recipe
         first = recipe.first_slot if recipe else 0
         self.slots = range(first, first + pool.num_slots)
         self.lineage = lineage_of(link, pool.description)
-        self.journal = Journal(self.slots) if journaled and pool.recovery else None
+        self.journal = Journal(self.slots, limits) if limits and pool.recovery else None
         self.expired = self.taken_over = False
         self.losses = 0
         """How many servers in a row were lost while they had the same unanswered request."""
@@ -47,10 +57,12 @@ class Part:
         link.pool_id, link.on_reply = pool.id, self._on_reply
 
     @classmethod
-    async def create(cls, link: Link, recipe: pb.CreatePoolRequest, journaled: bool) -> Part:
+    async def create(cls, link: Link, recipe: pb.CreatePoolRequest, limits: JournalLimits | None) -> Part:
+        if recipe.snapshot_method or recipe.HasField("global_seed"):
+            require_snapshot_options(link, "snapshot_method and global_seed")
         recipe.key = secrets.token_urlsafe(16)
         pool = (await link.ask("create_pool", recipe)).pool
-        return cls(link, pool, recipe, journaled)
+        return cls(link, pool, recipe, limits)
 
     async def name_sources(self, call: Call) -> None:
         message = getattr(call.request, call.name)
@@ -96,7 +108,9 @@ class Part:
         await self.run([call])
         call.result()
 
-    async def checkpoint(self) -> Content | None:
+    async def checkpoint(
+        self, purpose: Purpose = pb.TakeSnapshotRequest.PURPOSE_CHECKPOINT
+    ) -> Content | None:
         """Saves the slots and starts the journal anew, unless the server refuses."""
         started = time.monotonic()
         # A reply that came after the checkpoint would be replayed on top of it.
@@ -105,19 +119,22 @@ class Part:
         # That wait holds up `send`, so it counts as cost; but only so much, or replays would grow very long.
         started, journal = max(started, time.monotonic() - _MAX_COUNTED_WAIT), self.journal
         try:
-            content = await self._save()
+            content = await self._save(purpose)
         except GymwireError as error:
             if journal is not None and journal.postpone(time.monotonic() - started):
                 warnings.warn(
                     f"{name_slots(self.slots)} would not survive the loss of a server: {error}", stacklevel=2
                 )
+            if journal is not None and not journal.exact and _SNAPSHOT_OPTIONS in self.link.info.capabilities:
+                with suppress(GymwireError):
+                    journal.salvage = await self._save(pb.TakeSnapshotRequest.PURPOSE_SALVAGE)
             return None
         if journal is not None:
             journal.restart(content, time.monotonic() - started)
         return content
 
-    async def _save(self) -> Content:
-        request = pb.TakeSnapshotRequest(inline_bytes=64 * INLINE_BYTES, include_failed=True)
+    async def _save(self, purpose: Purpose) -> Content:
+        request = pb.TakeSnapshotRequest(inline_bytes=64 * INLINE_BYTES, include_failed=True, purpose=purpose)
         call = Call(pb.StreamRequest(take_snapshot=request), "take_snapshot")
         await self.run([call])
         if file := call.result().file:

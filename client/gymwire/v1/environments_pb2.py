@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from gymwire.v1 import values_pb2 as gymwire_dot_v1_dot_values__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dgymwire/v1/environments.proto\x12\ngymwire.v1\x1a\x17gymwire/v1/values.proto\"\xcf\x03\n\x0f\x45nvironmentSpec\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1e\n\x04kind\x18\x02 \x01(\x0e\x32\x10.gymwire.v1.Kind\x12=\n\targuments\x18\x03 \x03(\x0b\x32*.gymwire.v1.EnvironmentSpec.ArgumentsEntry\x12\x35\n\x08wrappers\x18\x04 \x03(\x0b\x32#.gymwire.v1.EnvironmentSpec.Wrapper\x12\x15\n\rnative_vector\x18\x05 \x01(\x08\x12\x18\n\x10rebuild_on_reset\x18\x06 \x01(\x08\x1a\xa3\x01\n\x07Wrapper\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x45\n\targuments\x18\x02 \x03(\x0b\x32\x32.gymwire.v1.EnvironmentSpec.Wrapper.ArgumentsEntry\x1a\x43\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value:\x02\x38\x01\x1a\x43\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value:\x02\x38\x01\"\xcc\x04\n\x0b\x44\x65scription\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1e\n\x04kind\x18\x02 \x01(\x0e\x32\x10.gymwire.v1.Kind\x12,\n\x11observation_space\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\'\n\x0c\x61\x63tion_space\x18\x04 \x01(\x0b\x32\x11.gymwire.v1.Space\x12%\n\x06\x61gents\x18\x05 \x03(\x0b\x32\x15.gymwire.v1.AgentSpec\x12\x13\n\x0bopen_roster\x18\x06 \x01(\x08\x12&\n\x0bstate_space\x18\x07 \x01(\x0b\x32\x11.gymwire.v1.Space\x12#\n\x08metadata\x18\x08 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x13\n\x0brender_mode\x18\t \x01(\t\x12\'\n\x0cregistration\x18\n \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x33\n\x0fsnapshot_method\x18\x0b \x01(\x0e\x32\x1a.gymwire.v1.SnapshotMethod\x12\x17\n\x0fsnapshot_reason\x18\x0c \x01(\t\x12\x37\n\x08versions\x18\r \x03(\x0b\x32%.gymwire.v1.Description.VersionsEntry\x12&\n\x08\x64\x65livery\x18\x0e \x01(\x0b\x32\x14.gymwire.v1.Delivery\x12\x13\n\x0bindivisible\x18\x0f \x01(\x08\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb1\x01\n\tAgentSpec\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12,\n\x11observation_space\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\'\n\x0c\x61\x63tion_space\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Space\x12+\n\x08messages\x18\x04 \x01(\x0b\x32\x19.gymwire.v1.MessageLayout\"T\n\rMessageLayout\x12\x12\n\ntask_sizes\x18\x01 \x03(\r\x12\x18\n\x10vocabulary_sizes\x18\x02 \x03(\r\x12\x15\n\rreceived_size\x18\x03 \x01(\r\"A\n\x08\x44\x65livery\x12\x11\n\tbroadcast\x18\x01 \x01(\x08\x12\"\n\x07targets\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Value\"R\n\x0b\x41gentAction\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12!\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value\"X\n\nSlotAction\x12!\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\'\n\x06\x61gents\x18\x02 \x03(\x0b\x32\x17.gymwire.v1.AgentAction\"T\n\x07Results\x12\"\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Batch\x12%\n\x05slots\x18\x02 \x03(\x0b\x32\x16.gymwire.v1.SlotResult\"\x89\x01\n\x05\x42\x61tch\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x12\n\nfirst_slot\x18\x02 \x01(\r\x12\r\n\x05slots\x18\x03 \x03(\r\x12$\n\x07\x63olumns\x18\x04 \x01(\x0b\x32\x13.gymwire.v1.Columns\x12(\n\x06\x61gents\x18\x05 \x03(\x0b\x32\x18.gymwire.v1.AgentColumns\"\xf6\x01\n\x07\x43olumns\x12\'\n\x0cobservations\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12#\n\x07rewards\x18\x02 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12&\n\nterminated\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12%\n\ttruncated\x18\x04 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12%\n\x05infos\x18\x05 \x03(\x0b\x32\x16.gymwire.v1.InfoColumn\x12\'\n\x0cnative_infos\x18\x06 \x01(\x0b\x32\x11.gymwire.v1.Value\"y\n\x0c\x41gentColumns\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12$\n\x07\x63olumns\x18\x02 \x01(\x0b\x32\x13.gymwire.v1.Columns\x12!\n\x05\x61live\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.Tensor\"\x8a\x02\n\nInfoColumn\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x0c\n\x04rows\x18\x02 \x03(\r\x12$\n\x06tensor\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.TensorH\x00\x12#\n\x05items\x18\x04 \x01(\x0b\x32\x12.gymwire.v1.ValuesH\x00\x12/\n\x06nested\x18\x05 \x01(\x0b\x32\x1d.gymwire.v1.InfoColumn.NestedH\x00\x12\x15\n\rplain_scalars\x18\x06 \x01(\x08\x1a\x31\n\x06Nested\x12\'\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x16.gymwire.v1.InfoColumnB\x08\n\x06values\"b\n\nSlotResult\x12\x0c\n\x04slot\x18\x01 \x01(\r\x12&\n\x08timestep\x18\x02 \x01(\x0b\x32\x14.gymwire.v1.Timestep\x12\x1e\n\x04game\x18\x03 \x01(\x0b\x32\x10.gymwire.v1.Game\"\xc3\x02\n\x08Timestep\x12&\n\x0bobservation\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x13\n\x06reward\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nterminated\x18\x03 \x01(\x08H\x01\x88\x01\x01\x12\x16\n\ttruncated\x18\x04 \x01(\x08H\x02\x88\x01\x01\x12\x1f\n\x04info\x18\x05 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\'\n\x0ctyped_reward\x18\x06 \x01(\x0b\x32\x11.gymwire.v1.Value\x12+\n\x10typed_terminated\x18\x07 \x01(\x0b\x32\x11.gymwire.v1.Value\x12*\n\x0ftyped_truncated\x18\x08 \x01(\x0b\x32\x11.gymwire.v1.ValueB\t\n\x07_rewardB\r\n\x0b_terminatedB\x0c\n\n_truncated\"\xd8\x02\n\x04Game\x12&\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x16.gymwire.v1.Game.Agent\x12\x1f\n\x04live\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Value\x12\x1f\n\x04turn\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Value\x12(\n\tnewcomers\x18\x04 \x03(\x0b\x32\x15.gymwire.v1.AgentSpec\x1a\xbb\x01\n\x05\x41gent\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12&\n\x08timestep\x18\x02 \x01(\x0b\x32\x14.gymwire.v1.Timestep\x12\x1e\n\x11\x63umulative_reward\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x32\n\x17typed_cumulative_reward\x18\x04 \x01(\x0b\x32\x11.gymwire.v1.ValueB\x14\n\x12_cumulative_reward*[\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11KIND_SINGLE_AGENT\x10\x01\x12\x11\n\rKIND_PARALLEL\x10\x02\x12\x13\n\x0fKIND_TURN_BASED\x10\x03*\x84\x01\n\tAutoreset\x12\x19\n\x15\x41UTORESET_UNSPECIFIED\x10\x00\x12\x17\n\x13\x41UTORESET_NEXT_STEP\x10\x01\x12\x17\n\x13\x41UTORESET_SAME_STEP\x10\x02\x12\x16\n\x12\x41UTORESET_DISABLED\x10\x03\x12\x12\n\x0e\x41UTORESET_NONE\x10\x04*\xa5\x01\n\x0eSnapshotMethod\x12\x1f\n\x1bSNAPSHOT_METHOD_UNSPECIFIED\x10\x00\x12\x1f\n\x1bSNAPSHOT_METHOD_CLONE_STATE\x10\x01\x12\x1b\n\x17SNAPSHOT_METHOD_ADAPTER\x10\x02\x12\x18\n\x14SNAPSHOT_METHOD_COPY\x10\x03\x12\x1a\n\x16SNAPSHOT_METHOD_REPLAY\x10\x04\x42\x44\n\ngymwire.v1B\x11\x45nvironmentsProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dgymwire/v1/environments.proto\x12\ngymwire.v1\x1a\x17gymwire/v1/values.proto\"\xcf\x03\n\x0f\x45nvironmentSpec\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1e\n\x04kind\x18\x02 \x01(\x0e\x32\x10.gymwire.v1.Kind\x12=\n\targuments\x18\x03 \x03(\x0b\x32*.gymwire.v1.EnvironmentSpec.ArgumentsEntry\x12\x35\n\x08wrappers\x18\x04 \x03(\x0b\x32#.gymwire.v1.EnvironmentSpec.Wrapper\x12\x15\n\rnative_vector\x18\x05 \x01(\x08\x12\x18\n\x10rebuild_on_reset\x18\x06 \x01(\x08\x1a\xa3\x01\n\x07Wrapper\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x45\n\targuments\x18\x02 \x03(\x0b\x32\x32.gymwire.v1.EnvironmentSpec.Wrapper.ArgumentsEntry\x1a\x43\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value:\x02\x38\x01\x1a\x43\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value:\x02\x38\x01\"\xfc\x04\n\x0b\x44\x65scription\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1e\n\x04kind\x18\x02 \x01(\x0e\x32\x10.gymwire.v1.Kind\x12,\n\x11observation_space\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\'\n\x0c\x61\x63tion_space\x18\x04 \x01(\x0b\x32\x11.gymwire.v1.Space\x12%\n\x06\x61gents\x18\x05 \x03(\x0b\x32\x15.gymwire.v1.AgentSpec\x12\x13\n\x0bopen_roster\x18\x06 \x01(\x08\x12&\n\x0bstate_space\x18\x07 \x01(\x0b\x32\x11.gymwire.v1.Space\x12#\n\x08metadata\x18\x08 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x13\n\x0brender_mode\x18\t \x01(\t\x12\'\n\x0cregistration\x18\n \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x33\n\x0fsnapshot_method\x18\x0b \x01(\x0e\x32\x1a.gymwire.v1.SnapshotMethod\x12\x17\n\x0fsnapshot_reason\x18\x0c \x01(\t\x12\x37\n\x08versions\x18\r \x03(\x0b\x32%.gymwire.v1.Description.VersionsEntry\x12&\n\x08\x64\x65livery\x18\x0e \x01(\x0b\x32\x14.gymwire.v1.Delivery\x12\x13\n\x0bindivisible\x18\x0f \x01(\x08\x12\x16\n\x0esnapshot_basis\x18\x10 \x01(\t\x12\x16\n\x0esnapshot_notes\x18\x11 \x03(\t\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb1\x01\n\tAgentSpec\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12,\n\x11observation_space\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\'\n\x0c\x61\x63tion_space\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Space\x12+\n\x08messages\x18\x04 \x01(\x0b\x32\x19.gymwire.v1.MessageLayout\"T\n\rMessageLayout\x12\x12\n\ntask_sizes\x18\x01 \x03(\r\x12\x18\n\x10vocabulary_sizes\x18\x02 \x03(\r\x12\x15\n\rreceived_size\x18\x03 \x01(\r\"A\n\x08\x44\x65livery\x12\x11\n\tbroadcast\x18\x01 \x01(\x08\x12\"\n\x07targets\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Value\"R\n\x0b\x41gentAction\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12!\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value\"X\n\nSlotAction\x12!\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\'\n\x06\x61gents\x18\x02 \x03(\x0b\x32\x17.gymwire.v1.AgentAction\"T\n\x07Results\x12\"\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Batch\x12%\n\x05slots\x18\x02 \x03(\x0b\x32\x16.gymwire.v1.SlotResult\"\x89\x01\n\x05\x42\x61tch\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x12\n\nfirst_slot\x18\x02 \x01(\r\x12\r\n\x05slots\x18\x03 \x03(\r\x12$\n\x07\x63olumns\x18\x04 \x01(\x0b\x32\x13.gymwire.v1.Columns\x12(\n\x06\x61gents\x18\x05 \x03(\x0b\x32\x18.gymwire.v1.AgentColumns\"\xf6\x01\n\x07\x43olumns\x12\'\n\x0cobservations\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12#\n\x07rewards\x18\x02 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12&\n\nterminated\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12%\n\ttruncated\x18\x04 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12%\n\x05infos\x18\x05 \x03(\x0b\x32\x16.gymwire.v1.InfoColumn\x12\'\n\x0cnative_infos\x18\x06 \x01(\x0b\x32\x11.gymwire.v1.Value\"y\n\x0c\x41gentColumns\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12$\n\x07\x63olumns\x18\x02 \x01(\x0b\x32\x13.gymwire.v1.Columns\x12!\n\x05\x61live\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.Tensor\"\x8a\x02\n\nInfoColumn\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x0c\n\x04rows\x18\x02 \x03(\r\x12$\n\x06tensor\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.TensorH\x00\x12#\n\x05items\x18\x04 \x01(\x0b\x32\x12.gymwire.v1.ValuesH\x00\x12/\n\x06nested\x18\x05 \x01(\x0b\x32\x1d.gymwire.v1.InfoColumn.NestedH\x00\x12\x15\n\rplain_scalars\x18\x06 \x01(\x08\x1a\x31\n\x06Nested\x12\'\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x16.gymwire.v1.InfoColumnB\x08\n\x06values\"b\n\nSlotResult\x12\x0c\n\x04slot\x18\x01 \x01(\r\x12&\n\x08timestep\x18\x02 \x01(\x0b\x32\x14.gymwire.v1.Timestep\x12\x1e\n\x04game\x18\x03 \x01(\x0b\x32\x10.gymwire.v1.Game\"\xc3\x02\n\x08Timestep\x12&\n\x0bobservation\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x13\n\x06reward\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nterminated\x18\x03 \x01(\x08H\x01\x88\x01\x01\x12\x16\n\ttruncated\x18\x04 \x01(\x08H\x02\x88\x01\x01\x12\x1f\n\x04info\x18\x05 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\'\n\x0ctyped_reward\x18\x06 \x01(\x0b\x32\x11.gymwire.v1.Value\x12+\n\x10typed_terminated\x18\x07 \x01(\x0b\x32\x11.gymwire.v1.Value\x12*\n\x0ftyped_truncated\x18\x08 \x01(\x0b\x32\x11.gymwire.v1.ValueB\t\n\x07_rewardB\r\n\x0b_terminatedB\x0c\n\n_truncated\"\xd8\x02\n\x04Game\x12&\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x16.gymwire.v1.Game.Agent\x12\x1f\n\x04live\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Value\x12\x1f\n\x04turn\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Value\x12(\n\tnewcomers\x18\x04 \x03(\x0b\x32\x15.gymwire.v1.AgentSpec\x1a\xbb\x01\n\x05\x41gent\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12&\n\x08timestep\x18\x02 \x01(\x0b\x32\x14.gymwire.v1.Timestep\x12\x1e\n\x11\x63umulative_reward\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x32\n\x17typed_cumulative_reward\x18\x04 \x01(\x0b\x32\x11.gymwire.v1.ValueB\x14\n\x12_cumulative_reward*[\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11KIND_SINGLE_AGENT\x10\x01\x12\x11\n\rKIND_PARALLEL\x10\x02\x12\x13\n\x0fKIND_TURN_BASED\x10\x03*\x84\x01\n\tAutoreset\x12\x19\n\x15\x41UTORESET_UNSPECIFIED\x10\x00\x12\x17\n\x13\x41UTORESET_NEXT_STEP\x10\x01\x12\x17\n\x13\x41UTORESET_SAME_STEP\x10\x02\x12\x16\n\x12\x41UTORESET_DISABLED\x10\x03\x12\x12\n\x0e\x41UTORESET_NONE\x10\x04*\xbf\x01\n\x0eSnapshotMethod\x12\x1f\n\x1bSNAPSHOT_METHOD_UNSPECIFIED\x10\x00\x12\x1f\n\x1bSNAPSHOT_METHOD_CLONE_STATE\x10\x01\x12\x1b\n\x17SNAPSHOT_METHOD_ADAPTER\x10\x02\x12\x18\n\x14SNAPSHOT_METHOD_COPY\x10\x03\x12\x1a\n\x16SNAPSHOT_METHOD_REPLAY\x10\x04\x12\x18\n\x14SNAPSHOT_METHOD_NONE\x10\x05\x42\x44\n\ngymwire.v1B\x11\x45nvironmentsProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,12 +39,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENVIRONMENTSPEC_ARGUMENTSENTRY']._serialized_options = b'8\001'
   _globals['_DESCRIPTION_VERSIONSENTRY']._loaded_options = None
   _globals['_DESCRIPTION_VERSIONSENTRY']._serialized_options = b'8\001'
-  _globals['_KIND']._serialized_start=3274
-  _globals['_KIND']._serialized_end=3365
-  _globals['_AUTORESET']._serialized_start=3368
-  _globals['_AUTORESET']._serialized_end=3500
-  _globals['_SNAPSHOTMETHOD']._serialized_start=3503
-  _globals['_SNAPSHOTMETHOD']._serialized_end=3668
+  _globals['_KIND']._serialized_start=3322
+  _globals['_KIND']._serialized_end=3413
+  _globals['_AUTORESET']._serialized_start=3416
+  _globals['_AUTORESET']._serialized_end=3548
+  _globals['_SNAPSHOTMETHOD']._serialized_start=3551
+  _globals['_SNAPSHOTMETHOD']._serialized_end=3742
   _globals['_ENVIRONMENTSPEC']._serialized_start=71
   _globals['_ENVIRONMENTSPEC']._serialized_end=534
   _globals['_ENVIRONMENTSPEC_WRAPPER']._serialized_start=302
@@ -54,37 +54,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENVIRONMENTSPEC_ARGUMENTSENTRY']._serialized_start=398
   _globals['_ENVIRONMENTSPEC_ARGUMENTSENTRY']._serialized_end=465
   _globals['_DESCRIPTION']._serialized_start=537
-  _globals['_DESCRIPTION']._serialized_end=1125
-  _globals['_DESCRIPTION_VERSIONSENTRY']._serialized_start=1078
-  _globals['_DESCRIPTION_VERSIONSENTRY']._serialized_end=1125
-  _globals['_AGENTSPEC']._serialized_start=1128
-  _globals['_AGENTSPEC']._serialized_end=1305
-  _globals['_MESSAGELAYOUT']._serialized_start=1307
-  _globals['_MESSAGELAYOUT']._serialized_end=1391
-  _globals['_DELIVERY']._serialized_start=1393
-  _globals['_DELIVERY']._serialized_end=1458
-  _globals['_AGENTACTION']._serialized_start=1460
-  _globals['_AGENTACTION']._serialized_end=1542
-  _globals['_SLOTACTION']._serialized_start=1544
-  _globals['_SLOTACTION']._serialized_end=1632
-  _globals['_RESULTS']._serialized_start=1634
-  _globals['_RESULTS']._serialized_end=1718
-  _globals['_BATCH']._serialized_start=1721
-  _globals['_BATCH']._serialized_end=1858
-  _globals['_COLUMNS']._serialized_start=1861
-  _globals['_COLUMNS']._serialized_end=2107
-  _globals['_AGENTCOLUMNS']._serialized_start=2109
-  _globals['_AGENTCOLUMNS']._serialized_end=2230
-  _globals['_INFOCOLUMN']._serialized_start=2233
-  _globals['_INFOCOLUMN']._serialized_end=2499
-  _globals['_INFOCOLUMN_NESTED']._serialized_start=2440
-  _globals['_INFOCOLUMN_NESTED']._serialized_end=2489
-  _globals['_SLOTRESULT']._serialized_start=2501
-  _globals['_SLOTRESULT']._serialized_end=2599
-  _globals['_TIMESTEP']._serialized_start=2602
-  _globals['_TIMESTEP']._serialized_end=2925
-  _globals['_GAME']._serialized_start=2928
-  _globals['_GAME']._serialized_end=3272
-  _globals['_GAME_AGENT']._serialized_start=3085
-  _globals['_GAME_AGENT']._serialized_end=3272
+  _globals['_DESCRIPTION']._serialized_end=1173
+  _globals['_DESCRIPTION_VERSIONSENTRY']._serialized_start=1126
+  _globals['_DESCRIPTION_VERSIONSENTRY']._serialized_end=1173
+  _globals['_AGENTSPEC']._serialized_start=1176
+  _globals['_AGENTSPEC']._serialized_end=1353
+  _globals['_MESSAGELAYOUT']._serialized_start=1355
+  _globals['_MESSAGELAYOUT']._serialized_end=1439
+  _globals['_DELIVERY']._serialized_start=1441
+  _globals['_DELIVERY']._serialized_end=1506
+  _globals['_AGENTACTION']._serialized_start=1508
+  _globals['_AGENTACTION']._serialized_end=1590
+  _globals['_SLOTACTION']._serialized_start=1592
+  _globals['_SLOTACTION']._serialized_end=1680
+  _globals['_RESULTS']._serialized_start=1682
+  _globals['_RESULTS']._serialized_end=1766
+  _globals['_BATCH']._serialized_start=1769
+  _globals['_BATCH']._serialized_end=1906
+  _globals['_COLUMNS']._serialized_start=1909
+  _globals['_COLUMNS']._serialized_end=2155
+  _globals['_AGENTCOLUMNS']._serialized_start=2157
+  _globals['_AGENTCOLUMNS']._serialized_end=2278
+  _globals['_INFOCOLUMN']._serialized_start=2281
+  _globals['_INFOCOLUMN']._serialized_end=2547
+  _globals['_INFOCOLUMN_NESTED']._serialized_start=2488
+  _globals['_INFOCOLUMN_NESTED']._serialized_end=2537
+  _globals['_SLOTRESULT']._serialized_start=2549
+  _globals['_SLOTRESULT']._serialized_end=2647
+  _globals['_TIMESTEP']._serialized_start=2650
+  _globals['_TIMESTEP']._serialized_end=2973
+  _globals['_GAME']._serialized_start=2976
+  _globals['_GAME']._serialized_end=3320
+  _globals['_GAME_AGENT']._serialized_start=3133
+  _globals['_GAME_AGENT']._serialized_end=3320
 # @@protoc_insertion_point(module_scope)

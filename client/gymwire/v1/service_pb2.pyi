@@ -103,7 +103,7 @@ class StreamRequest(_message.Message):
     def __init__(self, id: _Optional[int] = ..., release: _Optional[_Iterable[str]] = ..., step: _Optional[_Union[StepRequest, _Mapping]] = ..., reset: _Optional[_Union[ResetRequest, _Mapping]] = ..., observe: _Optional[_Union[ObserveRequest, _Mapping]] = ..., render: _Optional[_Union[RenderRequest, _Mapping]] = ..., call: _Optional[_Union[CallRequest, _Mapping]] = ..., take_snapshot: _Optional[_Union[TakeSnapshotRequest, _Mapping]] = ..., restore: _Optional[_Union[RestoreRequest, _Mapping]] = ..., fork: _Optional[_Union[ForkRequest, _Mapping]] = ..., rollout: _Optional[_Union[RolloutRequest, _Mapping]] = ..., get_server_info: _Optional[_Union[GetServerInfoRequest, _Mapping]] = ..., list_environments: _Optional[_Union[ListEnvironmentsRequest, _Mapping]] = ..., describe_environment: _Optional[_Union[DescribeEnvironmentRequest, _Mapping]] = ..., create_pool: _Optional[_Union[CreatePoolRequest, _Mapping]] = ..., get_pool: _Optional[_Union[GetPoolRequest, _Mapping]] = ..., list_pools: _Optional[_Union[ListPoolsRequest, _Mapping]] = ..., close_pool: _Optional[_Union[ClosePoolRequest, _Mapping]] = ..., export_snapshot: _Optional[_Union[ExportSnapshotRequest, _Mapping]] = ..., import_snapshot: _Optional[_Union[ImportSnapshotRequest, _Mapping]] = ..., delete_snapshots: _Optional[_Union[DeleteSnapshotsRequest, _Mapping]] = ..., open_seat: _Optional[_Union[OpenSeatRequest, _Mapping]] = ..., take_over: _Optional[_Union[TakeOverRequest, _Mapping]] = ..., heartbeat: _Optional[_Union[HeartbeatRequest, _Mapping]] = ...) -> None: ...
 
 class StreamResponse(_message.Message):
-    __slots__ = ("id", "error", "step", "reset", "observe", "render", "call", "take_snapshot", "restore", "fork", "rollout", "get_server_info", "list_environments", "describe_environment", "create_pool", "get_pool", "list_pools", "close_pool", "export_snapshot", "import_snapshot", "delete_snapshots", "open_seat", "take_over", "heartbeat", "draining", "warnings", "digest", "environment_seconds", "server_seconds")
+    __slots__ = ("id", "error", "step", "reset", "observe", "render", "call", "take_snapshot", "restore", "fork", "rollout", "get_server_info", "list_environments", "describe_environment", "create_pool", "get_pool", "list_pools", "close_pool", "export_snapshot", "import_snapshot", "delete_snapshots", "open_seat", "take_over", "heartbeat", "draining", "warnings", "digest", "environment_seconds", "server_seconds", "unrepeatable")
     ID_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -133,6 +133,7 @@ class StreamResponse(_message.Message):
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SERVER_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    UNREPEATABLE_FIELD_NUMBER: _ClassVar[int]
     id: int
     error: _errors_pb2.Error
     step: StepResponse
@@ -162,7 +163,8 @@ class StreamResponse(_message.Message):
     digest: int
     environment_seconds: float
     server_seconds: float
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_errors_pb2.Error, _Mapping]] = ..., step: _Optional[_Union[StepResponse, _Mapping]] = ..., reset: _Optional[_Union[ResetResponse, _Mapping]] = ..., observe: _Optional[_Union[ObserveResponse, _Mapping]] = ..., render: _Optional[_Union[RenderResponse, _Mapping]] = ..., call: _Optional[_Union[CallResponse, _Mapping]] = ..., take_snapshot: _Optional[_Union[TakeSnapshotResponse, _Mapping]] = ..., restore: _Optional[_Union[RestoreResponse, _Mapping]] = ..., fork: _Optional[_Union[ForkResponse, _Mapping]] = ..., rollout: _Optional[_Union[RolloutResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[GetServerInfoResponse, _Mapping]] = ..., list_environments: _Optional[_Union[ListEnvironmentsResponse, _Mapping]] = ..., describe_environment: _Optional[_Union[DescribeEnvironmentResponse, _Mapping]] = ..., create_pool: _Optional[_Union[CreatePoolResponse, _Mapping]] = ..., get_pool: _Optional[_Union[GetPoolResponse, _Mapping]] = ..., list_pools: _Optional[_Union[ListPoolsResponse, _Mapping]] = ..., close_pool: _Optional[_Union[ClosePoolResponse, _Mapping]] = ..., export_snapshot: _Optional[_Union[ExportSnapshotResponse, _Mapping]] = ..., import_snapshot: _Optional[_Union[ImportSnapshotResponse, _Mapping]] = ..., delete_snapshots: _Optional[_Union[DeleteSnapshotsResponse, _Mapping]] = ..., open_seat: _Optional[_Union[OpenSeatResponse, _Mapping]] = ..., take_over: _Optional[_Union[TakeOverResponse, _Mapping]] = ..., heartbeat: _Optional[_Union[HeartbeatResponse, _Mapping]] = ..., draining: bool = ..., warnings: _Optional[_Iterable[str]] = ..., digest: _Optional[int] = ..., environment_seconds: _Optional[float] = ..., server_seconds: _Optional[float] = ...) -> None: ...
+    unrepeatable: bool
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_errors_pb2.Error, _Mapping]] = ..., step: _Optional[_Union[StepResponse, _Mapping]] = ..., reset: _Optional[_Union[ResetResponse, _Mapping]] = ..., observe: _Optional[_Union[ObserveResponse, _Mapping]] = ..., render: _Optional[_Union[RenderResponse, _Mapping]] = ..., call: _Optional[_Union[CallResponse, _Mapping]] = ..., take_snapshot: _Optional[_Union[TakeSnapshotResponse, _Mapping]] = ..., restore: _Optional[_Union[RestoreResponse, _Mapping]] = ..., fork: _Optional[_Union[ForkResponse, _Mapping]] = ..., rollout: _Optional[_Union[RolloutResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[GetServerInfoResponse, _Mapping]] = ..., list_environments: _Optional[_Union[ListEnvironmentsResponse, _Mapping]] = ..., describe_environment: _Optional[_Union[DescribeEnvironmentResponse, _Mapping]] = ..., create_pool: _Optional[_Union[CreatePoolResponse, _Mapping]] = ..., get_pool: _Optional[_Union[GetPoolResponse, _Mapping]] = ..., list_pools: _Optional[_Union[ListPoolsResponse, _Mapping]] = ..., close_pool: _Optional[_Union[ClosePoolResponse, _Mapping]] = ..., export_snapshot: _Optional[_Union[ExportSnapshotResponse, _Mapping]] = ..., import_snapshot: _Optional[_Union[ImportSnapshotResponse, _Mapping]] = ..., delete_snapshots: _Optional[_Union[DeleteSnapshotsResponse, _Mapping]] = ..., open_seat: _Optional[_Union[OpenSeatResponse, _Mapping]] = ..., take_over: _Optional[_Union[TakeOverResponse, _Mapping]] = ..., heartbeat: _Optional[_Union[HeartbeatResponse, _Mapping]] = ..., draining: bool = ..., warnings: _Optional[_Iterable[str]] = ..., digest: _Optional[int] = ..., environment_seconds: _Optional[float] = ..., server_seconds: _Optional[float] = ..., unrepeatable: bool = ...) -> None: ...
 
 class GetServerInfoRequest(_message.Message):
     __slots__ = ()
@@ -237,7 +239,7 @@ class DescribeEnvironmentResponse(_message.Message):
     def __init__(self, description: _Optional[_Union[_environments_pb2.Description, _Mapping]] = ...) -> None: ...
 
 class CreatePoolRequest(_message.Message):
-    __slots__ = ("spec", "num_slots", "key", "encoding", "autoreset", "slot_arguments", "first_slot", "shard_sizes", "process_per_slot", "no_recovery", "truncate_lost", "lost")
+    __slots__ = ("spec", "num_slots", "key", "encoding", "autoreset", "slot_arguments", "first_slot", "shard_sizes", "process_per_slot", "no_recovery", "truncate_lost", "lost", "snapshot_method", "global_seed")
     class SlotArguments(_message.Message):
         __slots__ = ("arguments",)
         class ArgumentsEntry(_message.Message):
@@ -262,6 +264,8 @@ class CreatePoolRequest(_message.Message):
     NO_RECOVERY_FIELD_NUMBER: _ClassVar[int]
     TRUNCATE_LOST_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_METHOD_FIELD_NUMBER: _ClassVar[int]
+    GLOBAL_SEED_FIELD_NUMBER: _ClassVar[int]
     spec: _environments_pb2.EnvironmentSpec
     num_slots: int
     key: str
@@ -274,7 +278,9 @@ class CreatePoolRequest(_message.Message):
     no_recovery: bool
     truncate_lost: bool
     lost: bool
-    def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., num_slots: _Optional[int] = ..., key: _Optional[str] = ..., encoding: _Optional[_Union[Encoding, _Mapping]] = ..., autoreset: _Optional[_Union[_environments_pb2.Autoreset, str]] = ..., slot_arguments: _Optional[_Iterable[_Union[CreatePoolRequest.SlotArguments, _Mapping]]] = ..., first_slot: _Optional[int] = ..., shard_sizes: _Optional[_Iterable[int]] = ..., process_per_slot: bool = ..., no_recovery: bool = ..., truncate_lost: bool = ..., lost: bool = ...) -> None: ...
+    snapshot_method: str
+    global_seed: int
+    def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., num_slots: _Optional[int] = ..., key: _Optional[str] = ..., encoding: _Optional[_Union[Encoding, _Mapping]] = ..., autoreset: _Optional[_Union[_environments_pb2.Autoreset, str]] = ..., slot_arguments: _Optional[_Iterable[_Union[CreatePoolRequest.SlotArguments, _Mapping]]] = ..., first_slot: _Optional[int] = ..., shard_sizes: _Optional[_Iterable[int]] = ..., process_per_slot: bool = ..., no_recovery: bool = ..., truncate_lost: bool = ..., lost: bool = ..., snapshot_method: _Optional[str] = ..., global_seed: _Optional[int] = ...) -> None: ...
 
 class CreatePoolResponse(_message.Message):
     __slots__ = ("pool",)
@@ -455,18 +461,32 @@ class CallResponse(_message.Message):
     def __init__(self, values: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ...) -> None: ...
 
 class TakeSnapshotRequest(_message.Message):
-    __slots__ = ("pool_id", "order", "slots", "inline_bytes", "include_failed")
+    __slots__ = ("pool_id", "order", "slots", "inline_bytes", "include_failed", "purpose", "verify")
+    class Purpose(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        PURPOSE_UNSPECIFIED: _ClassVar[TakeSnapshotRequest.Purpose]
+        PURPOSE_CHECKPOINT: _ClassVar[TakeSnapshotRequest.Purpose]
+        PURPOSE_MOVE: _ClassVar[TakeSnapshotRequest.Purpose]
+        PURPOSE_SALVAGE: _ClassVar[TakeSnapshotRequest.Purpose]
+    PURPOSE_UNSPECIFIED: TakeSnapshotRequest.Purpose
+    PURPOSE_CHECKPOINT: TakeSnapshotRequest.Purpose
+    PURPOSE_MOVE: TakeSnapshotRequest.Purpose
+    PURPOSE_SALVAGE: TakeSnapshotRequest.Purpose
     POOL_ID_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     INLINE_BYTES_FIELD_NUMBER: _ClassVar[int]
     INCLUDE_FAILED_FIELD_NUMBER: _ClassVar[int]
+    PURPOSE_FIELD_NUMBER: _ClassVar[int]
+    VERIFY_FIELD_NUMBER: _ClassVar[int]
     pool_id: str
     order: Order
     slots: _containers.RepeatedScalarFieldContainer[int]
     inline_bytes: int
     include_failed: bool
-    def __init__(self, pool_id: _Optional[str] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., slots: _Optional[_Iterable[int]] = ..., inline_bytes: _Optional[int] = ..., include_failed: bool = ...) -> None: ...
+    purpose: TakeSnapshotRequest.Purpose
+    verify: bool
+    def __init__(self, pool_id: _Optional[str] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., slots: _Optional[_Iterable[int]] = ..., inline_bytes: _Optional[int] = ..., include_failed: bool = ..., purpose: _Optional[_Union[TakeSnapshotRequest.Purpose, str]] = ..., verify: bool = ...) -> None: ...
 
 class TakeSnapshotResponse(_message.Message):
     __slots__ = ("snapshot_id", "file")

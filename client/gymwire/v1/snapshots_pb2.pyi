@@ -71,7 +71,7 @@ class Origin(_message.Message):
     def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., fingerprint: _Optional[bytes] = ..., method: _Optional[_Union[_environments_pb2.SnapshotMethod, str]] = ..., versions: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class SlotState(_message.Message):
-    __slots__ = ("data", "opaque", "operations", "digest", "phase", "last", "global_random")
+    __slots__ = ("data", "opaque", "operations", "digest", "phase", "last", "global_random", "birth", "assignments", "attributes", "needs_own_process", "fallback", "salvage", "entropy")
     DATA_FIELD_NUMBER: _ClassVar[int]
     OPAQUE_FIELD_NUMBER: _ClassVar[int]
     OPERATIONS_FIELD_NUMBER: _ClassVar[int]
@@ -79,6 +79,13 @@ class SlotState(_message.Message):
     PHASE_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
     GLOBAL_RANDOM_FIELD_NUMBER: _ClassVar[int]
+    BIRTH_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNMENTS_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_OWN_PROCESS_FIELD_NUMBER: _ClassVar[int]
+    FALLBACK_FIELD_NUMBER: _ClassVar[int]
+    SALVAGE_FIELD_NUMBER: _ClassVar[int]
+    ENTROPY_FIELD_NUMBER: _ClassVar[int]
     data: _values_pb2.Value
     opaque: Opaque
     operations: _containers.RepeatedScalarFieldContainer[bytes]
@@ -86,7 +93,14 @@ class SlotState(_message.Message):
     phase: Phase
     last: _values_pb2.Value
     global_random: _values_pb2.Value
-    def __init__(self, data: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., opaque: _Optional[_Union[Opaque, _Mapping]] = ..., operations: _Optional[_Iterable[bytes]] = ..., digest: _Optional[int] = ..., phase: _Optional[_Union[Phase, str]] = ..., last: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., global_random: _Optional[_Union[_values_pb2.Value, _Mapping]] = ...) -> None: ...
+    birth: _values_pb2.Value
+    assignments: _containers.RepeatedScalarFieldContainer[bytes]
+    attributes: Opaque
+    needs_own_process: bool
+    fallback: SlotState
+    salvage: bool
+    entropy: int
+    def __init__(self, data: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., opaque: _Optional[_Union[Opaque, _Mapping]] = ..., operations: _Optional[_Iterable[bytes]] = ..., digest: _Optional[int] = ..., phase: _Optional[_Union[Phase, str]] = ..., last: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., global_random: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., birth: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., assignments: _Optional[_Iterable[bytes]] = ..., attributes: _Optional[_Union[Opaque, _Mapping]] = ..., needs_own_process: bool = ..., fallback: _Optional[_Union[SlotState, _Mapping]] = ..., salvage: bool = ..., entropy: _Optional[int] = ...) -> None: ...
 
 class Opaque(_message.Message):
     __slots__ = ("zstd", "key_id", "signature")

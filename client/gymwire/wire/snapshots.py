@@ -6,6 +6,7 @@ import bisect
 import hashlib
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import Literal, get_args
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -17,6 +18,8 @@ from gymwire.wire.values import ENCODER, Decoder
 
 MAGIC = b"GYMWIRE\n"
 FORMAT_VERSION = 1
+SnapshotMethod = Literal["clone_state", "adapter", "copy", "replay", "full_replay", "none"]
+SNAPSHOT_METHODS: tuple[str, ...] = get_args(SnapshotMethod)
 DEFAULT_MAX_BYTES = 1 << 30
 _MAX_SLOTS = 1 << 24
 

@@ -17,6 +17,7 @@ from gymwire._client import kind_name
 from gymwire._snapshot import method_name
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire_server.cli.connection import connected, describe, make
+from gymwire_server.cli.inspection import method_with_basis
 from gymwire_server.cli.options import Environment, Servers
 from gymwire_server.cli.players import PLAYERS, Player
 from gymwire_server.cli.recording import Fault, Recording
@@ -28,6 +29,8 @@ from gymwire_server.worker import catalog
 
 # Two runs this far apart cannot agree by reading the same second from the clock.
 _PAUSE_SECONDS = 1.0
+# The order of a set may matter only now and then, so an environment that holds one gets longer runs.
+_STEPS_WITH_A_SET = 3000
 _STYLES = {"pass": "bold green", "FAIL": "bold red", "skip": "bold yellow", "note": "bold yellow"}
 
 
@@ -54,7 +57,9 @@ class _Examination:
         yield (ran := _attempt("runs", lambda: self._runs(steps, seed)))
         if ran.result == "fail":
             return
-        yield (repeats := _attempt("deterministic", self._repeats))
+        yield (repeats := _attempt("deterministic", lambda: self._repeats(steps, seed)))
+        for note in self._description.snapshot_notes:
+            yield Finding("snapshots", "note", note)
         for field, difference in self._run.unsteady.items():
             advice = f"between equal runs, {difference}. An info may hold the clock, so this one is left out"
             yield Finding("infos", "note", advice, field=field)
@@ -78,14 +83,23 @@ class _Examination:
         resets = count(len(self._run.moves) - steps - 1, "unseeded reset")
         return f"{count(steps, 'random step')} from seed {seed}, with {resets}"
 
-    def _repeats(self) -> str:
+    def _repeats(self, steps: int, seed: int) -> str:
         earliest = time.monotonic() + _PAUSE_SECONDS
         with self._remote(own_process=True) as player:
             time.sleep(max(0, earliest - time.monotonic()))
             self._run.replay(player, "in another process", lenient=True)
         with self._remote() as player:
             self._run.replay(player, "on a later copy", lenient=True)
-        return "the run repeats bit for bit in another process, and on a later copy"
+        evidence = "the run repeats bit for bit in another process, and on a later copy"
+        if not any("set of objects" in note for note in self._description.snapshot_notes):
+            return evidence
+        while steps < _STEPS_WITH_A_SET:
+            steps, longer = min(4 * steps, _STEPS_WITH_A_SET), Recording()
+            with self._remote(seed) as player:
+                longer.record(player, steps, seed)
+            with self._remote(own_process=True) as player:
+                longer.replay(player, "in another process, on a longer run", lenient=True)
+        return f"{evidence}; so does one of {count(steps, 'step')}"
 
     def _travels(self, steady: bool) -> str:
         if self._run.stranded:
@@ -131,11 +145,25 @@ class _Examination:
                 )
                 run.compare(index, expected, found, label)
                 run.replay(player, label, start=index + 1)
+        self._check_fork(points[0])
         steps = ", ".join(str(run.step_of(index)) for index in sorted(points))
         size = max(map(len, files.values()))
         return (
-            f"snapshots of steps {steps} (up to {size:,} bytes) repeat the rest of the run in another process"
+            f"snapshots of steps {steps} (up to {size:,} bytes) repeat the rest of the run in another process. "
+            "So does a fork, and it leaves its parent alone"
         )
+
+    def _check_fork(self, point: int) -> None:
+        """Plays a fork to the end and closes it, in the middle of its parent's run."""
+        run = self._run
+        with self._remote() as parent:
+
+            def play_fork(index: int) -> None:
+                if index == point:
+                    with closing(parent.env.fork()) as fork:
+                        run.replay(PLAYERS[self._description.kind](fork), "in a fork", start=point + 1)
+
+            run.replay(parent, f"in a parent that was forked at {run.name_of(point)}", after=play_fork)
 
 
 def _build_here(servers: Servers, environment: Environment, description: env_pb.Description) -> Any:
@@ -178,9 +206,11 @@ def run(servers: Servers, environment: Environment, steps: int, seed: int, as_js
             "kind": kind_name(description.kind),
             "snapshot_method": method_name(description.snapshot_method),
             "snapshot_reason": description.snapshot_reason,
+            "snapshot_basis": description.snapshot_basis,
         }
         if not as_json:
-            show(text("{id} ({kind}), snapshot method {snapshot_method}".format(**subject), "bold"))
+            method = method_with_basis(subject["snapshot_method"], description.snapshot_basis)
+            show(text(f"{subject['id']} ({subject['kind']}), snapshot method {method}", "bold"))
         for finding in _Examination(client, servers, environment, description).findings(steps, seed):
             findings.append(finding)
             if not as_json:

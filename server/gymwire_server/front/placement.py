@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 
-from gymwire.errors import InvalidRequest
+from gymwire.errors import Denied, InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.snapshots import SNAPSHOT_METHODS
 from gymwire_server.front.shard import Shard
 from gymwire_server.front.workers import Workers
 from gymwire_server.jobs import Recipe, ShardPlan
@@ -37,8 +39,18 @@ def place(
     """Also notes in `request` whether the settings give its slots their own processes."""
     names = (request.spec.id, recipe.id)
     request.process_per_slot |= any(matches(name, settings.process_per_slot) for name in names)
-    recovery = not (request.no_recovery or any(matches(name, settings.no_recovery) for name in names))
+    method = _snapshot_method(request.snapshot_method, names, settings)
+    forbidden = request.no_recovery or any(matches(name, settings.no_recovery) for name in names)
+    recovery = not forbidden and method != "none"
+    # A batch of built-ins has one way of being saved, so any other needs separate instances.
+    batched = recipe.batched and method in ("", "clone_state", "copy")
+    recipe = dataclasses.replace(recipe, snapshot_method=method, may_run_again=recovery, batched=batched)
     slots = range(request.first_slot, request.first_slot + request.num_slots)
+    global_seed = request.global_seed if request.HasField("global_seed") else None
+    if global_seed is not None and global_seed + slots[-1] >= 2**32:
+        raise InvalidRequest(
+            "global_seed plus the number of the last slot must be below 2**32, as NumPy requires"
+        )
     cuts = _cut(request, recipe, slots, workers.count)
     alone = request.process_per_slot or workers.is_suspect(recipe)
     if alone:
@@ -56,12 +68,26 @@ def place(
             recovery=recovery,
             truncate_lost=request.truncate_lost,
             lost="its server went away, and it could not be rebuilt exactly" * request.lost,
+            has_own_process=request.process_per_slot,
+            global_seed=global_seed,
             core=None if alone else workers.core_of(index, len(cuts)),
         )
         for index, own in enumerate(cuts)
     ]
     homes = [None] * len(plans) if alone else workers.shared(len(plans))
     return [Shard(workers, plan, home) for plan, home in zip(plans, homes, strict=True)]
+
+
+def _snapshot_method(asked: str, names: tuple[str, str], settings: Settings) -> str:
+    """The server's setting holds. A client can only be more cautious, and ask for no snapshots at all."""
+    if asked and asked not in SNAPSHOT_METHODS:
+        raise InvalidRequest(f"snapshot_method must be one of {list(SNAPSHOT_METHODS)}, but is {asked!r:.80}")
+    for pattern, method in settings.snapshot_method.items():
+        if any(matches(name, [pattern]) for name in names):
+            if asked not in ("", "none", method):
+                raise Denied(f"this server saves {names[0]} by {method!r} (see its setting snapshot_method)")
+            return asked or method
+    return asked
 
 
 def _cut(request: pb.CreatePoolRequest, recipe: Recipe, slots: range, workers: int) -> list[range]:

@@ -120,7 +120,8 @@ class Pools:
         self, account: Account, spec: env_pb.EnvironmentSpec, reset: bool
     ) -> env_pb.Description:
         pool = await self._create(
-            account, pb.CreatePoolRequest(spec=spec, no_recovery=True, encoding=pb.Encoding(per_slot=True))
+            account,
+            pb.CreatePoolRequest(spec=spec, no_recovery=not reset, encoding=pb.Encoding(per_slot=True)),
         )
         try:
             with pool.lease:

@@ -62,7 +62,11 @@ Answer = Outcome | Death
 
 class WorkerProcess(asyncio.Protocol):
     def __init__(
-        self, settings: Settings, signer: Signer, on_death: Callable[[WorkerProcess, str], None]
+        self,
+        settings: Settings,
+        signer: Signer,
+        verdicts: int,
+        on_death: Callable[[WorkerProcess, str], None],
     ) -> None:
         self._timeout = settings.step_timeout
         self._on_death = on_death
@@ -80,15 +84,15 @@ class WorkerProcess(asyncio.Protocol):
         """Empty once the worker has started, or else why it could not."""
         hello = settings.model_copy(update={"token": None, "tenants": {}, "snapshot_key": None})
         self._unsent = [*frame((hello, signer, [*sys.path, os.getcwd()]))]
-        self._spawn()
+        self._spawn(verdicts)
 
-    def _spawn(self) -> None:
+    def _spawn(self, verdicts: int) -> None:
         ours, theirs = socket.socketpair()
         environment = {name: value for name, value in os.environ.items() if name not in _SECRET_VARIABLES}
-        with theirs, _anonymous_file() as memory:
+        with theirs, anonymous_file("pulse") as memory:
             memory.truncate(PULSE_BYTES)
             self._pulse = memoryview(mmap.mmap(memory.fileno(), PULSE_BYTES)).cast("q")
-            descriptors = (theirs.fileno(), memory.fileno())
+            descriptors = (theirs.fileno(), memory.fileno(), verdicts)
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "gymwire_server.worker", *map(str, (os.getpid(), *descriptors))],
                 pass_fds=descriptors,
@@ -196,7 +200,7 @@ class WorkerProcess(asyncio.Protocol):
         return "died"
 
 
-def _anonymous_file() -> Any:
+def anonymous_file(name: str) -> Any:
     if sys.platform == "linux":
-        return open(os.memfd_create("gymwire-pulse"), "r+b")
+        return open(os.memfd_create(f"gymwire-{name}"), "r+b")
     return tempfile.TemporaryFile()

@@ -11,7 +11,7 @@ from gymwire.v1 import environments_pb2 as pb
 from gymwire.v1.values_pb2 import Value
 from gymwire.wire.values import Decoder
 from gymwire_server.front.workers import Workers
-from gymwire_server.jobs import Recipe, request_decoder
+from gymwire_server.jobs import ADAPTERS, Recipe, request_decoder
 from gymwire_server.policy import Policy
 from gymwire_server.settings import Settings, SettingsError
 
@@ -49,9 +49,12 @@ class Recipes:
         definitions = (
             {"env": self.definitions[spec.kind, env_id]} if (spec.kind, env_id) in self.definitions else {}
         )
+        if adapters := self.definitions.get((pb.KIND_UNSPECIFIED, ADAPTERS)):
+            definitions[ADAPTERS] = adapters
         for wrapper in spec.wrappers:
             self._policy.check_no_files(keywords := decoder.arguments(wrapper.arguments))
-            if defined := self.definitions.get((pb.KIND_UNSPECIFIED, wrapper.name)):
+            defined = wrapper.name != ADAPTERS and self.definitions.get((pb.KIND_UNSPECIFIED, wrapper.name))
+            if defined:
                 definitions[wrapper.name] = defined
             elif wrapper.name.startswith("local/"):
                 raise SnapshotError(

@@ -75,7 +75,7 @@ def _length(plan: Value) -> int:
 
 
 def _join(parts: list[pb.StreamResponse], horizon: int) -> pb.StreamResponse:
-    reply = pb.StreamResponse(warnings=[warning for part in parts for warning in part.warnings])
+    reply = pb.StreamResponse(warnings=dict.fromkeys(warning for part in parts for warning in part.warnings))
     joined, rollouts = reply.rollout, [part.rollout for part in parts]
     horizon = max(horizon, *(rollout.rewards.shape[1] for rollout in rollouts))
     for name in ("rewards", "terminated", "truncated"):

@@ -43,7 +43,7 @@ _NUMBERED = {
     "rollout",
     "open_seat",
 }
-_CAPABILITIES = ("zstd", "shards", "snapshots", "rollouts", "seats")
+_CAPABILITIES = ("zstd", "shards", "snapshots", "rollouts", "seats", "snapshot_options")
 
 
 class Service:

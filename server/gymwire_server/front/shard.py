@@ -38,6 +38,8 @@ class Shard:
         self._is_open = self._closed = self._touched = False
         self._checkpoint = b""
         self._journal: list[tuple[tuple[Any, ...], int]] | None = [] if plan.recovery else None
+        self._unrecoverable = "" if plan.recovery else "recovery is off"
+        """Why there is no journal. The checkpoint is then only what lost slots keep."""
         self.wary = True
         self.turn: asyncio.Future[None] | None = None
         """Done when the last request in this shard's queue is."""
@@ -107,7 +109,8 @@ class Shard:
             self.wary = answer.wary
             self._touched |= journaled
             if answer.checkpoint is not None:
-                self._checkpoint, self._journal = answer.checkpoint, [] if answer.checkpoint else None
+                self._checkpoint, self._unrecoverable = answer.checkpoint, answer.unrecoverable
+                self._journal = None if answer.unrecoverable else []
             elif journaled and self._journal is not None:
                 self._journal.append((tuple(task), answer.digest))
         return answer
@@ -160,9 +163,9 @@ class Shard:
     async def _recover(self, cause: str) -> None:
         """Rebuilds the slots exactly if it can, and else as lost."""
         self._is_open, self.wary = False, True
-        problem = ""
+        problem, salvage = "", b""
         if self._journal is None and self._touched:
-            problem = "its journal was full" if self.plan.recovery else "recovery is off"
+            problem, salvage = self._unrecoverable, self._checkpoint
         crashes = 0
         for _ in range(_MAX_ATTEMPTS * (not problem)):
             await self.open()
@@ -179,10 +182,20 @@ class Shard:
         if problem:
             self._lose(f"{cause}, and {problem}")
             await self.open()
+            if salvage:
+                await self._load_salvage(salvage)
         else:
             self._is_open = True
             log.info("rebuilt %d slots of %s exactly", len(self.plan.slots), self.plan.recipe.id)
             self._workers.metrics.recoveries.labels("exact").inc()
+
+    async def _load_salvage(self, salvage: bytes) -> None:
+        """Gives lost slots their wrappers' statistics, generators and assigned attributes."""
+        self._is_open, self._checkpoint = False, salvage
+        if await self._replay():
+            self._checkpoint = b""
+            await self.open()
+        self._is_open = not self._closed
 
     async def _replay(self) -> str | Death:
         """Says what went wrong, if anything did."""

@@ -15,7 +15,7 @@ from gymwire.errors import AtCapacity, Unavailable
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.status import decode_error
 from gymwire_server.front.metrics import Metrics
-from gymwire_server.front.process import Death, WorkerProcess
+from gymwire_server.front.process import Death, WorkerProcess, anonymous_file
 from gymwire_server.jobs import Recipe
 from gymwire_server.settings import Settings, SettingsError
 from gymwire_server.signing import Signer
@@ -51,6 +51,8 @@ class Workers:
         self._suspects: OrderedDict[bytes, None] = OrderedDict()
         self._started = self._stopping = False
         self._unasked_restarts = 0
+        self._verdicts = anonymous_file("verdicts")
+        """Where workers share what their trials found. It outlives each of them."""
 
     async def start(self) -> None:
         self._shared = [self._spawn() for _ in range(self.count)]
@@ -72,7 +74,7 @@ class Workers:
         if self._stopping:
             raise Unavailable("the server is stopping")
         try:
-            return WorkerProcess(self._settings, self._signer, self._on_death)
+            return WorkerProcess(self._settings, self._signer, self._verdicts.fileno(), self._on_death)
         except OSError as error:
             raise Unavailable(f"the server cannot start a worker: {error}") from None
 

@@ -1,12 +1,17 @@
-"""Captures and restores an environment inside one process: exactly, or not at all."""
+"""Captures and restores an environment inside one process, and looks for state that a capture would miss."""
 
 from gymwire_server.state.adapters import Adapter, register_adapter
 from gymwire_server.state.base import Method, State, StateError
-from gymwire_server.state.choose import choose_method
+from gymwire_server.state.choose import choose_method, obstacle_to
 from gymwire_server.state.distributions import versions
+from gymwire_server.state.episodes import (
+    capture_between_episodes,
+    lands_on_simulator,
+    load_between_episodes,
+    rebuild_simulator,
+)
 from gymwire_server.state.generators import check_reseed, generator_digest, reseed
-from gymwire_server.state.global_random import GlobalRandom, global_random_fingerprint
-from gymwire_server.state.rebuild import capture_between_episodes, lands_on_simulator, rebuild_simulator
+from gymwire_server.state.global_random import GlobalRandom
 
 __all__ = [
     "Adapter",
@@ -18,8 +23,9 @@ __all__ = [
     "check_reseed",
     "choose_method",
     "generator_digest",
-    "global_random_fingerprint",
     "lands_on_simulator",
+    "load_between_episodes",
+    "obstacle_to",
     "rebuild_simulator",
     "register_adapter",
     "reseed",

@@ -1,9 +1,12 @@
 """Adapters: how a class that holds a native simulator gets exact snapshots."""
 
+import functools
 import importlib
 from collections.abc import Callable, Collection
+from importlib import metadata
 from typing import Any, Protocol
 
+from gymwire_server.state.base import StateError
 from gymwire_server.state.classes import full_name
 
 
@@ -24,6 +27,9 @@ class Adapter(Protocol):
                 return lambda: env.engine.load(checkpoint)
 
         register_adapter(EngineEnv, EngineAdapter())
+
+    A package can instead list its adapter under the entry point group `gymwire.adapters`, with the
+    full name of the environment's class as the entry's name.
 
     An adapter may also have any of these methods:
 
@@ -52,10 +58,10 @@ class Adapter(Protocol):
 
 # Named, not imported, so that a simulator is loaded only by an environment that uses it.
 _BUILT_IN = {
-    "gymnasium.envs.mujoco.mujoco_env.MujocoEnv": ("mujoco_adapter", "MujocoAdapter"),
     "ale_py.env.AtariEnv": ("atari_adapter", "AtariAdapter"),
     "pettingzoo.classic.chess.chess.raw_env": ("chess_adapter", "ChessAdapter"),
 }
+_ENTRY_POINT_GROUP = "gymwire.adapters"
 _registered: dict[type, Adapter] = {}
 _resolved: dict[type, Adapter | None] = {}
 
@@ -64,11 +70,20 @@ def register_adapter(cls: type, adapter: Adapter) -> None:
     """Use `adapter` for `cls` and its subclasses. The nearest class in the MRO that has one wins."""
     if not isinstance(cls, type):
         raise TypeError(f"Expected an environment class, got {cls!r}.")
+    _check_adapter(cls, adapter)
+    _registered[cls] = adapter
+    _resolved.clear()
+
+
+def registered_adapters() -> list[tuple[type, Adapter]]:
+    """What this process has passed to `register_adapter`. An embedding program sends it to its server."""
+    return list(_registered.items())
+
+
+def _check_adapter(cls: type, adapter: Any) -> None:
     missing = [name for name in ("attributes", "capture", "stage") if not hasattr(adapter, name)]
     if missing:
         raise TypeError(f"The adapter for {cls.__name__} lacks {', '.join(missing)}.")
-    _registered[cls] = adapter
-    _resolved.clear()
 
 
 def adapter_for(cls: type) -> Adapter | None:
@@ -81,11 +96,31 @@ def _nearest_adapter(cls: type) -> Adapter | None:
     for base in cls.__mro__:
         if base in _registered:
             return _registered[base]
+        if full_name(base) in _entry_points():
+            return _load_entry_point(base, _entry_points()[full_name(base)])
         if full_name(base) in _BUILT_IN:
             module, name = _BUILT_IN[full_name(base)]
             adapter: Adapter = getattr(importlib.import_module(f"{__package__}.{module}"), name)()
             return adapter
     return None
+
+
+@functools.cache
+def _entry_points() -> dict[str, metadata.EntryPoint]:
+    return {entry.name: entry for entry in metadata.entry_points(group=_ENTRY_POINT_GROUP)}
+
+
+def _load_entry_point(cls: type, entry: metadata.EntryPoint) -> Adapter:
+    try:
+        loaded = entry.load()
+        adapter: Adapter = loaded() if isinstance(loaded, type) else loaded
+        _check_adapter(cls, adapter)
+    except Exception as error:
+        raise StateError(
+            f"The entry point {entry.value!r} in {_ENTRY_POINT_GROUP} is no adapter for {entry.name}: "
+            f"{type(error).__name__}: {error}"
+        ) from error
+    return adapter
 
 
 def call_hook(layer: Any, name: str, *arguments: Any) -> Any:

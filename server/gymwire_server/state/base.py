@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 Commit = Callable[[], None]
-MethodName = Literal["clone_state", "adapter", "copy", "replay"]
+MethodName = Literal["clone_state", "adapter", "copy"]
 
 ADVICE = (
     "Give the class `gymwire_snapshot = True` with clone_state() and restore_state(state), "
@@ -41,14 +41,14 @@ class State:
 
 
 class Method(Protocol):
-    """How all the instances of one environment spec are captured and restored."""
+    """How the instances of one environment spec are captured and restored without a replay."""
 
     @property
     def name(self) -> MethodName: ...
 
     @property
     def reason(self) -> str:
-        """Why this method was chosen, in one line."""
+        """What it saves, in one line."""
 
     def attach(self, env: Any) -> None:
         """Prepare a new instance, before its first reset."""

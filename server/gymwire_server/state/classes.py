@@ -60,6 +60,11 @@ def _is_native(cls: type) -> bool:
 
 
 @per_class
+def has_finalizer(cls: type) -> bool:
+    return any("__del__" in vars(base) for base in cls.__mro__) or "weakref.finalize" in ancestry(cls)
+
+
+@per_class
 def slots_of(cls: type) -> dict[str, types.MemberDescriptorType]:
     return {
         name: member

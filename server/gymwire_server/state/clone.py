@@ -1,17 +1,17 @@
 """The "clone_state" method, for classes that save and restore themselves."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from gymwire_server.state.base import Commit, MethodName, State, refusing
-from gymwire_server.state.bytecode import attribute_use
 from gymwire_server.state.classes import read_attributes, write_attributes
-from gymwire_server.state.layers import AS_BUILT, CONSTRUCTION_RECORDS, innermost, simulator_of
+from gymwire_server.state.layers import CHANGED_SETTINGS, CONSTRUCTION_RECORDS, innermost, simulator_of
 from gymwire_server.state.plain import OwnGenerators, copy_plain, fields, np_random_names
 from gymwire_server.state.wrapper_state import capture_wrappers, stage_wrappers
 
 _COVERED_ELSEWHERE = CONSTRUCTION_RECORDS | {"np_random", "_np_random", "_np_random_seed"}
-_SCALARS = (bool, int, float, str)
+_ABSENT = object()
 
 
 class CloneState:
@@ -19,8 +19,7 @@ class CloneState:
     reason = "the class sets `gymwire_snapshot = True`"
 
     def attach(self, env: Any) -> None:
-        for layer in _own_layers(simulator_of(env)):
-            vars(layer).setdefault(AS_BUILT, _settings(layer))
+        """The class needs no preparation."""
 
     def capture(self, env: Any) -> State:
         simulator = simulator_of(env)
@@ -86,38 +85,46 @@ def _rehearse(simulator: Any, saved: Any, settings: list[tuple[Any, dict[str, An
             simulator.restore_state(backup)
 
 
-def _settings(simulator: Any) -> dict[str, Any]:
-    """The attributes that play never reassigns, and that clone_state() may well leave out."""
-    left_out = attribute_use(type(simulator)).reassigned
+@contextmanager
+def noting_settings(env: Any) -> Iterator[None]:
+    """Notes the attributes that a client's call or assignment changes. clone_state() may well omit them."""
+    layers = _own_layers(simulator_of(env))
+    before = [dict(vars(layer)) for layer in layers]
+    try:
+        yield
+    finally:
+        for layer, earlier in zip(layers, before, strict=True):
+            for name, value in list(vars(layer).items()):
+                if name not in _COVERED_ELSEWHERE and value is not earlier.get(name, _ABSENT):
+                    _note_setting(layer, name, earlier.get(name, _ABSENT), value)
+
+
+def _note_setting(layer: Any, name: str, earlier: Any, value: Any) -> None:
+    # A new dict each time, so that a rehearsal can put the old one back.
+    notes = dict(vars(layer).get(CHANGED_SETTINGS, {}))
+    original = notes[name][0] if name in notes else earlier
+    vars(layer)[CHANGED_SETTINGS] = notes | {name: (original, value)}
+
+
+def _changed_settings(layer: Any) -> dict[str, Any]:
+    """What the client set and still stands. What play has replaced since is clone_state()'s to save."""
+    own = vars(layer)
     return {
         name: value
-        for name, value in vars(simulator).items()
-        if name not in left_out and name not in _COVERED_ELSEWHERE
+        for name, (original, value) in own.get(CHANGED_SETTINGS, {}).items()
+        if own.get(name, _ABSENT) is value and value is not original
     }
 
 
-def _changed_settings(simulator: Any) -> dict[str, Any]:
-    """The settings that were assigned from outside, as set_attr does."""
-    built = vars(simulator).get(AS_BUILT)
-    if built is None:
-        return {}
-    return {
-        name: value
-        for name, value in _settings(simulator).items()
-        if name not in built or not _same(value, built[name])
-    }
-
-
-def _same(first: Any, second: Any) -> bool:
-    return first is second or (type(first) is type(second) and type(first) in _SCALARS and first == second)
-
-
-def _apply_settings(simulator: Any, changed: dict[str, Any]) -> None:
-    own = vars(simulator)
-    for name in _changed_settings(simulator):
-        built = own[AS_BUILT]
-        if name in built:
-            own[name] = built[name]
-        else:
+def _apply_settings(layer: Any, changed: dict[str, Any]) -> None:
+    own = vars(layer)
+    for name in _changed_settings(layer):
+        original = own[CHANGED_SETTINGS][name][0]
+        if original is _ABSENT:
             del own[name]
-    own.update(changed)
+        else:
+            own[name] = original
+    own.pop(CHANGED_SETTINGS, None)
+    for name, value in changed.items():
+        _note_setting(layer, name, own.get(name, _ABSENT), value)
+        own[name] = value

@@ -4,13 +4,13 @@ A copy of such a class would be another class, and `isinstance` or a comparison 
 would quietly turn false after a restore. So they are looked up in the target's own code instead.
 """
 
+import inspect
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
-
-from gymwire_server.state.bytecode import function_behind, nested_code
 
 Key = tuple[str, int]
 
@@ -24,9 +24,31 @@ def is_importable(definition: Any) -> bool:
     return found is definition
 
 
+def names_in(function: FunctionType) -> list[str]:
+    """The globals, attributes and imports that `function` names, or a function inside it does."""
+    return list(dict.fromkeys(name for code in _nested_code(function.__code__) for name in code.co_names))
+
+
 def global_names(function: FunctionType) -> list[str]:
-    names = (name for code in nested_code(function.__code__) for name in code.co_names)
-    return [name for name in dict.fromkeys(names) if name in function.__globals__]
+    return [name for name in names_in(function) if name in function.__globals__]
+
+
+def _nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested_code(constant)
+
+
+def _function_behind(member: Any) -> FunctionType | None:
+    """The Python function in a method, a property's getter or a decorated form of either."""
+    if isinstance(member, property):
+        member = member.fget
+    if isinstance(member, staticmethod | classmethod):
+        member = member.__func__
+    if callable(member) and not isinstance(member, type):
+        member = inspect.unwrap(member)
+    return member if isinstance(member, FunctionType) else None
 
 
 class Catalogue:
@@ -65,7 +87,7 @@ def _leads_to(item: Any) -> list[tuple[Any, str]]:
     if isinstance(item, type):
         members = [(name, value) for name, value in sorted(vars(item).items()) if name != "_abc_impl"]
         return [(base, "") for base in item.__bases__] + [
-            (function_behind(value) or value, name) for name, value in members
+            (_function_behind(value) or value, name) for name, value in members
         ]
     if isinstance(item, FunctionType):
         found = [(item.__globals__[name], name) for name in global_names(item)]

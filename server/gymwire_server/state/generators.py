@@ -22,6 +22,7 @@ from gymwire_server.state.classes import (
     read_attributes,
     short_name,
 )
+from gymwire_server.state.declarations import shared_names
 from gymwire_server.state.drawing import handle_names
 from gymwire_server.state.graph import GLOBAL_GENERATORS
 from gymwire_server.state.layers import CONSTRUCTION_RECORDS, all_layers, innermost, opts_in, simulator_of
@@ -64,9 +65,9 @@ class Search(pickle.Pickler):
         for layer in layers:
             adapter = adapter_for(type(layer))
             native = list(adapter.attributes) if adapter and hasattr(adapter, "reseed") else []
-            attributes = read_attributes(layer)
-            self._skipped.update(id(attributes.get(name)) for name in native)
-            for name in sorted(attributes.keys() - CONSTRUCTION_RECORDS - handle_names(layer)):
+            attributes, shared = read_attributes(layer), shared_names(type(layer))
+            self._skipped.update(id(attributes.get(name)) for name in (*native, *shared))
+            for name in sorted(attributes.keys() - CONSTRUCTION_RECORDS - handle_names(layer) - shared):
                 if not isinstance(attributes[name], int | float | str | None):
                     self._place = (layer, name)
                     self.dump(attributes[name])

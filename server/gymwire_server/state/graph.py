@@ -23,9 +23,11 @@ import numpy as np
 
 from gymwire_server.state.arrays import Array, Reduction, reduce_array
 from gymwire_server.state.base import StateError
+from gymwire_server.state.canvases import reduce_canvas
 from gymwire_server.state.classes import (
     ancestry,
     full_name,
+    has_finalizer,
     module_of,
     native_base,
     per_class,
@@ -34,6 +36,7 @@ from gymwire_server.state.classes import (
     write_attributes,
 )
 from gymwire_server.state.definitions import Catalogue, Key, catalogue_for, global_names, is_importable
+from gymwire_server.state.drawing import is_canvas_class
 from gymwire_server.state.plain import BIT_GENERATORS, NO_SEED
 
 # Native types whose own pickling is known to be complete.
@@ -117,6 +120,9 @@ class Writer(pickle.Pickler):
         borrowed = self._reduce_borrowed(array) if array.base is not None else None
         return borrowed or reduce_array(array) or self._refuse(array)
 
+    def _canvas(self, canvas: Any) -> Any:
+        return reduce_canvas(canvas) or self._refuse(canvas)
+
     def _generator(self, generator: Any) -> Any:
         name = _GLOBAL_GENERATOR_NAMES.get(id(generator))
         if name is not None:
@@ -199,6 +205,13 @@ class Writer(pickle.Pickler):
         return self._refuse(obj) if hooks and cls is not collections.Counter else NotImplemented
 
 
+class SharingWriter(Writer):
+    """Also finds anchors among lists and dicts, which a pickler otherwise writes without asking."""
+
+    def persistent_id(self, obj: Any) -> Any:
+        return self._anchors.get(id(obj))
+
+
 _FUNCTION_DETAILS = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
 _REDUCERS: list[tuple[Any, Callable[[Writer, Any], Any]]] = [
     (type, Writer._class),
@@ -221,6 +234,11 @@ def _reducer_for(cls: type) -> Callable[[Writer, Any], Any]:
     for bases, reducer in _REDUCERS:
         if issubclass(cls, bases):
             return reducer
+    if is_canvas_class(cls):
+        return Writer._canvas
+    # A finalizer releases something that the object owns, and a copy would release it a second time.
+    if has_finalizer(cls):
+        return Writer._refuse
     base = native_base(cls)
     if "pathlib.PurePath" in ancestry(cls) or module_of(cls) == "typing":
         return Writer._natively
@@ -229,6 +247,11 @@ def _reducer_for(cls: type) -> Callable[[Writer, Any], Any]:
     if full_name(base) in _TRANSPARENT_TYPES:
         return Writer._natively if base is cls else Writer._container
     return Writer._named_callable
+
+
+def is_transparent(cls: type) -> bool:
+    """Whether a copy can see all that an instance of `cls` holds, with no help from an adapter."""
+    return _reducer_for(cls) not in (Writer._refuse, Writer._named_callable)
 
 
 @per_class
@@ -253,11 +276,16 @@ def _constants_of(cls: type) -> dict[int, tuple[Any, Any, str]] | None:
 _reading: ContextVar[tuple[list[Any], Callable[[Any], Any]]] = ContextVar("reading")
 
 
+class _Reader(pickle.Unpickler):
+    def persistent_load(self, key: Any) -> Any:
+        return _anchor(key)
+
+
 def read(pickled: bytes | memoryview, layers: list[Any], resolve: Callable[[Any], Any]) -> Any:
     """Rebuild a graph for the target `layers`; `resolve` gives the object for an anchor's key."""
     token = _reading.set((layers, resolve))
     try:
-        return pickle.loads(pickled)
+        return _Reader(io.BytesIO(pickled)).load()
     finally:
         _reading.reset(token)
 

@@ -21,14 +21,20 @@ _DISPLAY_WRAPPERS = frozenset(
         "pettingzoo.utils.wrappers.capture_stdout.CaptureStdoutWrapper",
     }
 )
-# Where a simulator that clones itself has its settings noted, as its constructor left them.
-AS_BUILT = "_gymwire_as_built"
+# Where a simulator that clones itself has a note of the attributes that its client changed.
+CHANGED_SETTINGS = "_gymwire_changed_settings"
+# Where a layer has a note of the attributes that render() set up, and whether each holds a viewer.
+MADE_BY_RENDER = "_gymwire_made_by_render"
+# Set once a layer has opened its means of drawing ahead of a restore.
+READY_TO_DRAW = "_gymwire_ready_to_draw"
 # Where a rebuilt simulator holds the instance that it shares its attributes with.
 TWIN = "_gymwire_twin"
 # The same for every instance of a spec, but for the render mode, which a restore must not change.
 CONSTRUCTION_RECORDS = frozenset(
     {
-        AS_BUILT,
+        CHANGED_SETTINGS,
+        MADE_BY_RENDER,
+        READY_TO_DRAW,
         TWIN,
         "render_mode",
         "spec",
@@ -61,11 +67,11 @@ def links_of(layer: Any) -> dict[str, list[Any]]:
 
 def _is_layer(value: Any) -> bool:
     # Some PettingZoo environments keep their game, which draws itself, in a plain class.
-    return _is_environment(type(value)) or "render_mode" in getattr(value, "__dict__", ())
+    return is_environment(type(value)) or "render_mode" in getattr(value, "__dict__", ())
 
 
 @per_class
-def _is_environment(cls: type) -> bool:
+def is_environment(cls: type) -> bool:
     return not _ENVIRONMENT_BASES.isdisjoint(ancestry(cls))
 
 

@@ -1,49 +1,32 @@
-"""Starts a worker. The front passes its own id, and the descriptors of a socket and of the pulse."""
+"""Starts a worker. The front passes its own id, and the descriptors of a socket, the pulse and the verdicts."""
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import importlib
 import mmap
 import os
-import signal
 import socket
 import sys
-import threading
-import time
 from contextlib import suppress
 
-_PR_SET_PDEATHSIG = 1
+from gymwire_server.worker.lifetime import die_with
 
 
-def _die_with(parent: int) -> None:
-    """A worker that hangs in an environment would never notice that its socket has closed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(1)
-    else:
-        threading.Thread(target=watch, daemon=True).start()
-
-
-def main(parent: int, socket_descriptor: int, pulse_descriptor: int) -> None:
-    _die_with(parent)
+def main(parent: int, socket_descriptor: int, pulse_descriptor: int, verdicts_descriptor: int) -> None:
+    die_with(parent)
     from gymwire_server.jobs import PULSE_BYTES
     from gymwire_server.logs import configure_logging
     from gymwire_server.policy import Policy
+    from gymwire_server.trial.runner import Trials
+    from gymwire_server.trial.verdicts import Verdicts
     from gymwire_server.worker.blueprint import Context
     from gymwire_server.worker.loop import Pipe, Worker
     from gymwire_server.worker.pulse import Pulse
 
     # An environment's child process must not hold the socket open after a crash.
     os.set_inheritable(socket_descriptor, False)
+    os.set_inheritable(verdicts_descriptor, False)
     pipe = Pipe(socket.socket(fileno=socket_descriptor))
     pulse = Pulse(mmap.mmap(pulse_descriptor, PULSE_BYTES))
     with suppress(EOFError, ConnectionError):
@@ -59,7 +42,8 @@ def main(parent: int, socket_descriptor: int, pulse_descriptor: int) -> None:
         # What is loaded by now lives as long as the process, so the collector need not visit it.
         gc.freeze()
         pipe.send((0, ""))
-        Worker(pipe, Context(settings, Policy(settings), signer, pulse)).serve()
+        trials = Trials(settings, signer, Verdicts(verdicts_descriptor))
+        Worker(pipe, Context(settings, Policy(settings), signer, pulse, trials)).serve()
 
 
 if __name__ == "__main__":

@@ -26,9 +26,20 @@ from gymwire_envs.batch import make_batch
 from gymwire_server.jobs import ShardPlan
 from gymwire_server.worker.blueprint import METHODS, Blueprint, Context
 from gymwire_server.worker.drivers import Result
-from gymwire_server.worker.host import Actions, Report, Rows, Stacked, construction_error, pick_actions
+from gymwire_server.worker.host import (
+    Actions,
+    Report,
+    Rows,
+    Stacked,
+    Trouble,
+    Warnings,
+    construction_error,
+    pick_actions,
+)
 from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.saving import ANY_USE, SALVAGE, Purpose
 from gymwire_server.worker.slot import call_member, member, read_member
+from gymwire_server.worker.trust import Assessment
 
 _MODES: dict[int, AutoresetMode] = {
     env_pb.AUTORESET_NEXT_STEP: AutoresetMode.NEXT_STEP,
@@ -42,6 +53,7 @@ class BatchedHost:
     def __init__(self, context: Context, plan: ShardPlan) -> None:
         self.plan = plan
         self._context = context
+        self.warnings = Warnings()
         self.blueprint = Blueprint(context, plan.recipe, {})
         self.blueprint.origin.versions.update(_VERSIONS)
         self.blueprint.origin.method = METHODS["clone_state"]
@@ -66,8 +78,11 @@ class BatchedHost:
     def env(self, row: int) -> Any:
         return self._batch.view(row)
 
-    def method(self) -> tuple[str, str]:
-        return "clone_state", "a built-in's state is a few arrays"
+    def assess(self) -> tuple[Assessment, list[str]]:
+        return Assessment("clone_state", "a built-in's state is a few arrays", "tested"), []
+
+    def finish_trial(self) -> Work[None]:
+        yield from ()
 
     def _index(self, rows: Rows) -> Array | None:
         return None if len(rows) == self._batch.num_slots else np.array(rows, np.intp)
@@ -87,8 +102,12 @@ class BatchedHost:
         stopped = batch.autoreset_mode is AutoresetMode.DISABLED and np.count_nonzero(batch.done)
         return bool(stopped or np.count_nonzero(self._marks) or np.count_nonzero(batch.needs_reset))
 
-    def has_overflowed(self) -> bool:
-        return False
+    def review(self) -> Work[Trouble | None]:
+        yield from ()
+        return None
+
+    def addresses(self) -> set[str]:
+        return set()
 
     def check_reset(self, options: Any) -> None:
         try:
@@ -195,7 +214,9 @@ class BatchedHost:
         self._extras[row] = extras | {name: arguments[1]}
         return None
 
-    def save(self, rows: Rows, snapshot: pb.Snapshot) -> Work[None]:
+    def save(self, rows: Rows, snapshot: pb.Snapshot, purpose: Purpose = ANY_USE) -> Work[None]:
+        if purpose == SALVAGE:
+            raise SnapshotError("a built-in that runs as one batch has nothing to salvage")
         yield from self._context.pulse.enter(self.plan.slots.start)
         block = snapshot.blocks.add(origin=self.blueprint.origin, count=len(rows))
         columns = {**self._batch.get_state(self._index(rows)), "mark": self._marks[self._where(rows)]}

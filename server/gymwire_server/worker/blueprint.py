@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import copy
-import functools
 import hashlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from gymwire.errors import SnapshotError
@@ -16,14 +15,15 @@ from gymwire_server.jobs import Recipe
 from gymwire_server.policy import Policy, matches
 from gymwire_server.settings import Settings
 from gymwire_server.signing import Signer
-from gymwire_server.state import Method
+from gymwire_server.trial.runner import Trials
 from gymwire_server.worker import catalog
 from gymwire_server.worker.drivers import driver_for
+from gymwire_server.worker.knowledge import knowledge_of
 from gymwire_server.worker.pulse import Pulse
 
 METHODS: dict[str, Any] = {
     name: environments_pb2.SnapshotMethod.Value(f"SNAPSHOT_METHOD_{name.upper()}")
-    for name in ("clone_state", "adapter", "copy", "replay")
+    for name in ("clone_state", "adapter", "copy", "replay", "none")
 }
 # These change nothing that a snapshot holds.
 _IRRELEVANT = ("render_mode", "disable_env_checker")
@@ -37,23 +37,8 @@ class Context:
     policy: Policy
     signer: Signer
     pulse: Pulse
-
-
-@dataclass
-class Traits:
-    """What a worker has learnt about an environment by running it."""
-
-    method: Method | None = None
-    settled: bool = False
-    """The method was checked again after a reset, when some simulators first appear."""
-    uses_globals: bool = False
-    watches: dict[str, int] = field(default_factory=lambda: {"build": 2, "reset": 8, "step": 128})
-    """How many more calls of each sort to watch for use of the global generators."""
-
-
-@functools.lru_cache(maxsize=256)
-def _traits(fingerprint: bytes, definitions: tuple[bytes, ...]) -> Traits:
-    return Traits()
+    trials: Trials | None = None
+    """None inside a trial."""
 
 
 class Blueprint:
@@ -70,12 +55,28 @@ class Blueprint:
         self.origin = snapshots_pb2.Origin(fingerprint=self._fingerprint())
         self.origin.spec.ParseFromString(recipe.asked)
         ENCODER.arguments(self.origin.spec.arguments, own_arguments)
-        self.traits = _traits(self.origin.fingerprint, tuple(recipe.definitions.values()))
-        if matches(recipe.id, context.settings.global_random):
-            self.traits.uses_globals = True
+        self.own_arguments = own_arguments
+        catalog.load_adapters(recipe)
+        tested = catalog.is_tested(recipe, self.spec)
+        self.knowledge = knowledge_of(self._key(), tested, recipe.snapshot_method)
+        # Some of PettingZoo's card games and particle worlds draw from them.
+        self.may_use_global_random = (
+            not tested
+            or recipe.kind != environments_pb2.KIND_SINGLE_AGENT
+            or matches(recipe.id, context.settings.global_random)
+        )
 
     def build(self) -> Any:
         return catalog.build(self.recipe, self.spec, copy.deepcopy(self.arguments), self.count)
+
+    def _key(self) -> bytes:
+        """Tells this spec from any other whose snapshots might need another method."""
+        recipe = self.recipe
+        unseen = [(self.spec.kwargs | self.arguments).get(name) for name in _IRRELEVANT]
+        facts = repr((unseen, self.count, recipe.snapshot_method, recipe.may_run_again)).encode()
+        return hashlib.sha256(
+            b"".join([self.origin.fingerprint, facts, *recipe.definitions.values()])
+        ).digest()
 
     def _fingerprint(self) -> bytes:
         recipe = self.recipe

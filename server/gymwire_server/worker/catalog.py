@@ -6,6 +6,7 @@ import dataclasses
 import difflib
 import functools
 import importlib
+import logging
 import os
 import pickle
 import pkgutil
@@ -20,8 +21,12 @@ import pettingzoo
 from gymwire.errors import InvalidRequest
 from gymwire.v1 import environments_pb2 as pb
 from gymwire_envs.batch import is_batched
-from gymwire_server.jobs import Recipe
+from gymwire_server.jobs import ADAPTERS, Recipe
+from gymwire_server.state import libraries, register_adapter
+from gymwire_server.state.classes import module_of
+from gymwire_server.state.objects import walk
 
+log = logging.getLogger("gymwire")
 # These register environments when imported. They are large, so that waits until one is needed.
 _OPTIONAL = {"ale_py": "ALE/", "minigrid": "MiniGrid-", "mpe2": "mpe/"}
 _REGISTRIES: dict[int, dict[str, Any]] = {
@@ -128,6 +133,39 @@ def registration(recipe: Recipe) -> Any:
         with suppress(Exception):
             importlib.import_module(spec.entry_point.partition(":")[0])
     return spec
+
+
+def load_adapters(recipe: Recipe) -> None:
+    """Registers the adapters that the embedding program has."""
+    if ADAPTERS in recipe.definitions:
+        _register_adapters(recipe.definitions[ADAPTERS])
+
+
+@functools.lru_cache(maxsize=1)
+def _register_adapters(definition: bytes) -> None:
+    for name, pickled in _load(definition):
+        try:
+            register_adapter(*pickle.loads(pickled))
+        except Exception as error:
+            log.warning("cannot load the program's adapter for %s: %r", name, error)
+
+
+def is_tested(recipe: Recipe, spec: Any) -> bool:
+    """Whether all the code that this recipe runs comes from packages that gymwire's tests cover."""
+    code = spec.vector_entry_point if recipe.native_vector else spec.entry_point
+    makers = [code, *(_wrapper(recipe, name) for name, _ in recipe.wrappers)]
+    makers += [wrapper.entry_point for wrapper in getattr(spec, "additional_wrappers", ())]
+    # A registration's arguments may bring code too. A client's are plain data.
+    makers += [part for _, part in walk([((), spec.kwargs)]) if not _is_data(part)]
+    return all(libraries.is_tested(_module_of(maker)) for maker in makers)
+
+
+def _is_data(value: Any) -> bool:
+    return type(value) in (dict, list, tuple) or module_of(type(value)) == "numpy"
+
+
+def _module_of(code: Any) -> str:
+    return code.partition(":")[0] if isinstance(code, str) else str(getattr(code, "__module__", ""))
 
 
 def _wrapper(recipe: Recipe, name: str) -> Any:

@@ -17,12 +17,14 @@ from gymwire_server.worker.host import Host
 
 def describe(host: Host) -> pb.Description:
     recipe, env = host.plan.recipe, host.env(0)
-    method, reason = host.method()
+    assessment, notes = host.assess()
     description = pb.Description(
         id=recipe.id,
         kind=recipe.kind,  # type: ignore[arg-type]
-        snapshot_method=METHODS[method],
-        snapshot_reason=reason,
+        snapshot_method=METHODS["none" if assessment.is_random else assessment.method],
+        snapshot_reason=_printable(assessment.reason),
+        snapshot_basis=assessment.basis,
+        snapshot_notes=map(_printable, notes),
         versions=host.blueprint.origin.versions,
         indivisible=recipe.native_vector,
         render_mode=str(getattr(env, "render_mode", None) or ""),
@@ -44,6 +46,11 @@ def describe(host: Host) -> pb.Description:
                 f"slot {host.plan.slots[row]} has other spaces than slot {host.plan.slots[0]}"
             )
     return description
+
+
+def _printable(text: str) -> str:
+    """A path may hold bytes that are not UTF-8, which protobuf refuses."""
+    return text.encode(errors="replace").decode()
 
 
 def _spaces(host: Host, row: int) -> list[Any]:

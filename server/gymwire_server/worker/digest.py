@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import xxhash
@@ -13,7 +13,11 @@ from gymwire.wire.values import encode
 Hasher = xxhash.xxh3_64
 
 
-def feed(hasher: Hasher, value: Any) -> None:
+class Sink(Protocol):
+    def update(self, content: Any, /) -> None: ...
+
+
+def feed(hasher: Sink, value: Any) -> None:
     """Snapshot files hold these hashes, so what is fed for a value can never change."""
     kind = type(value)
     if kind is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8:

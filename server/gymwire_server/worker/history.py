@@ -1,8 +1,14 @@
-"""What was done to a slot since its base state, for environments that can only be replayed."""
+"""What was done to a slot since it was built, or since the start of an episode, so that it can be replayed."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import secrets
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gymwire.v1.snapshots_pb2 import Operation
 from gymwire.wire.values import ENCODER
@@ -11,30 +17,116 @@ from gymwire_server.worker.digest import Hasher, feed
 
 # What Python spends on keeping one more operation in a list.
 _OVERHEAD_BYTES = 48
+MAX_EPISODES = 10
+
+
+class Birth(NamedTuple):
+    """The chance that went into building an environment. A replay builds its own with the same."""
+
+    global_random: Any
+    """The state of the global generators, or their seed."""
+    entropy: int
+    """The state of its `Entropy`."""
+
+    @classmethod
+    def fresh(cls) -> Birth:
+        return cls(secrets.randbits(63), secrets.randbits(63))
+
+
+@dataclass
+class Base:
+    """What a new instance needs in order to take over just before a reset."""
+
+    state: State
+    """The wrappers, and the simulator's generators."""
+    global_random: Any
+    entropy: int
+    assignments: list[bytes] = field(default_factory=list)
+    """The client's latest assignment to each attribute."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """Plain attributes of the simulator that may outlive a reset, such as a count of episodes."""
+
+
+@dataclass
+class Episode:
+    base: Base
+    first: int
+    """The index of its reset among the operations."""
+    seconds_before: float
+    hasher: Hasher = field(default_factory=Hasher)
+    was_repeated: bool = False
+
+
+class _Pieces(list[Any]):
+    update = list.append
 
 
 class History:
-    def __init__(self, base: State | None = None, global_random: Any = None) -> None:
-        self.base = base
-        self.global_random = global_random
-        """The global generators at the start: their state, or the seed that they were given."""
+    def __init__(self, birth: Birth, base: Base | None = None) -> None:
+        self.birth, self.base = birth, base
         self.operations: list[bytes] = []
         self.bytes = 0
         self.seconds = 0.0
+        self.resets = 0
+        self.episodes: deque[Episode] = deque(maxlen=MAX_EPISODES)
+        """The latest ones whose start was noted. The last is under way."""
         self._hasher = Hasher()
         self._played = False
 
     def record(self, verb: Operation.Verb, arguments: tuple[Any, ...]) -> None:
         """Call this first, for the environment may change its arguments in place."""
-        operation = Operation(verb=verb)
-        ENCODER.values(operation.arguments, arguments)
-        self.operations.append(encoded := operation.SerializeToString())
+        if verb == Operation.VERB_STEP and type(arguments[0]) in (int, np.int64):
+            encoded = _encoded_step(arguments[0])
+        else:
+            encoded = encode_operation(verb, arguments)
+        self.operations.append(encoded)
         self.bytes += len(encoded) + _OVERHEAD_BYTES
 
     def note(self, essence: Any) -> None:
         self._played = True
-        feed(self._hasher, essence)
+        pieces = _Pieces()
+        feed(pieces, essence)
+        content = b"".join(pieces)
+        self._hasher.update(content)
+        if self.episodes:
+            self.episodes[-1].hasher.update(content)
+
+    def results_digest(self) -> int:
+        return self._hasher.intdigest()
 
     def digest(self, env: Any) -> int:
         # Until the first reset seeds them, generators hold the OS's entropy.
-        return self._hasher.intdigest() ^ (generator_digest(env) if self._played else 0)
+        return self.results_digest() ^ (generator_digest(env) if self._played else 0)
+
+    def begin_episode(self, base: Base | None) -> None:
+        """With no `base`, the start could not be noted, and no episode so far can serve either."""
+        self.resets += 1
+        if base is None:
+            self.episodes.clear()
+        else:
+            self.episodes.append(Episode(base, len(self.operations), self.seconds))
+
+    def operations_of(self, episode: Episode) -> list[bytes]:
+        later = [other.first for other in self.episodes if other.first > episode.first]
+        return self.operations[episode.first : min(later, default=len(self.operations))]
+
+    def cut(self, base: Base) -> None:
+        """Forgets all before the episode under way, which starts from `base`."""
+        episode = self.episodes[-1]
+        self.base, self.operations = base, self.operations[episode.first :]
+        self.bytes = sum(len(encoded) + _OVERHEAD_BYTES for encoded in self.operations)
+        self.seconds -= episode.seconds_before
+        self.resets, self._hasher = 1, episode.hasher.copy()
+        self.episodes.clear()
+        self.episodes.append(Episode(base, 0, 0.0, episode.hasher))
+
+
+def encode_operation(verb: Operation.Verb, arguments: tuple[Any, ...]) -> bytes:
+    operation = Operation(verb=verb)
+    ENCODER.values(operation.arguments, arguments)
+    return operation.SerializeToString()
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _encoded_step(action: Any) -> bytes:
+    return encode_operation(Operation.VERB_STEP, (action,))

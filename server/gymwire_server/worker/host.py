@@ -14,9 +14,12 @@ from gymwire.wire.actions import take_rows
 from gymwire.wire.batches import Columns
 from gymwire.wire.status import LOST, name_slots, slot_error
 from gymwire_server.jobs import ShardPlan
+from gymwire_server.state import StateError
 from gymwire_server.worker.blueprint import Blueprint
 from gymwire_server.worker.drivers import Result
 from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.saving import ANY_USE, Purpose
+from gymwire_server.worker.trust import Assessment
 
 # Slots as a shard counts them, from 0, in ascending order.
 Rows = Sequence[int]
@@ -41,19 +44,42 @@ class Report:
     failures: list[SlotFailure] = field(default_factory=list)
 
 
+class Trouble(NamedTuple):
+    cause: str
+    unrepeatable: bool
+    """Nobody may run the operations again. Otherwise there are merely too many of them."""
+    was_asked_for: bool = False
+
+
+class Warnings:
+    """What the pool's client should be told, each thing once."""
+
+    def __init__(self) -> None:
+        self.unsent: list[str] = []
+        self._given: set[str] = set()
+
+    def add(self, warning: str) -> None:
+        if warning not in self._given and len(self._given) < 100:
+            self._given.add(warning)
+            self.unsent.append(warning)
+
+
 class Host(Protocol):
     """A run of slots: a list of environments, or one batched built-in."""
 
     plan: ShardPlan
     blueprint: Blueprint
+    warnings: Warnings
 
     def build(self) -> Work[None]: ...
 
     def env(self, row: int) -> Any:
         """The environment of a row, for reading its spaces and metadata."""
 
-    def method(self) -> tuple[str, str]:
-        """The snapshot method, and why."""
+    def assess(self) -> tuple[Assessment, list[str]]:
+        """How the first slot would be saved, and what its snapshots could not promise."""
+
+    def finish_trial(self) -> Work[None]: ...
 
     def phases(self, rows: Rows) -> list[int]: ...
 
@@ -62,8 +88,11 @@ class Host(Protocol):
     def is_wary(self) -> bool:
         """Whether a step might be refused here that another shard would accept."""
 
-    def has_overflowed(self) -> bool:
-        """Whether a slot that can only be replayed has outgrown its journal."""
+    def review(self) -> Work[Trouble | None]:
+        """Runs after each request. Says why the slots could not be rebuilt, if they could not."""
+
+    def addresses(self) -> set[str]:
+        """What the environments are connected to."""
 
     def check_reset(self, options: Any) -> None: ...
 
@@ -81,7 +110,7 @@ class Host(Protocol):
     def perform(self, row: int, verb: pb.Operation.Verb, *arguments: Any) -> Any:
         """Calls, gets, sets or renders."""
 
-    def save(self, rows: Rows, snapshot: pb.Snapshot) -> Work[None]: ...
+    def save(self, rows: Rows, snapshot: pb.Snapshot, purpose: Purpose = ANY_USE) -> Work[None]: ...
 
     def stage(self, rows: Rows, blocks: Sequence[pb.Block], seeds: Sequence[Any]) -> Work[Callable[[], None]]:
         """Readies a restore of one state for each row, or one for all, and gives the call that does it."""
@@ -107,7 +136,7 @@ def failure_of(slot: int, error: BaseException) -> SlotFailure:
 
 def construction_error(plan: ShardPlan, slot: int, error: Exception) -> GymwireError:
     """Constructors refuse their arguments with these types, and then the request is at fault."""
-    if isinstance(error, TypeError | ValueError | AssertionError):
+    if isinstance(error, TypeError | ValueError | AssertionError | StateError):
         cause = str(error).partition(" was raised from the environment creator")[0]
         return InvalidRequest(f"cannot make {plan.recipe.id}: {cause or repr(error)}")
     return slot_error([failure_of(slot, error)])

@@ -14,13 +14,25 @@ from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.wire.actions import split_batch
 from gymwire.wire.status import slot_error
 from gymwire_server.jobs import IMPORTING, ShardPlan
-from gymwire_server.worker import slot_state
+from gymwire_server.state.global_random import state_after_seeding
+from gymwire_server.worker import slot_state, trust
 from gymwire_server.worker.blueprint import Blueprint, Context
 from gymwire_server.worker.drivers import Result
-from gymwire_server.worker.history import History
-from gymwire_server.worker.host import Actions, Report, Rows, Stacked, construction_error, failure_of
+from gymwire_server.worker.history import Birth
+from gymwire_server.worker.host import (
+    Actions,
+    Report,
+    Rows,
+    Stacked,
+    Trouble,
+    Warnings,
+    construction_error,
+    failure_of,
+)
 from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.saving import ANY_USE, Purpose, Saver, why_no_history
 from gymwire_server.worker.slot import Slot, detached
+from gymwire_server.worker.trust import Assessment
 
 
 class ListHost:
@@ -31,6 +43,8 @@ class ListHost:
         self._autoreset = plan.autoreset
         self._slots: list[Slot] = []
         self._opened: slot_state.Saved | None = None
+        self.warnings = Warnings()
+        self._saver = Saver(plan, self.warnings.add)
         self._pulse.beat(IMPORTING)
         width = len(plan.slots) if plan.recipe.native_vector else 1
         self.blueprint = Blueprint(context, plan.recipe, next(iter(plan.slot_arguments), {}), width)
@@ -43,8 +57,11 @@ class ListHost:
             blueprint = (
                 Blueprint(self._context, plan.recipe, plan.slot_arguments[row]) if own else self.blueprint
             )
+            birth = Birth.fresh()
+            if plan.global_seed is not None:
+                birth = birth._replace(global_random=state_after_seeding(plan.global_seed + plan.slots[row]))
             try:
-                slot = Slot(blueprint, History() if plan.recovery else None, 1 / count)
+                slot = Slot(blueprint, birth, plan.recovery, 1 / count)
             except Exception as error:
                 raise construction_error(plan, plan.slots[row], error) from None
             if plan.lost:
@@ -57,8 +74,13 @@ class ListHost:
     def env(self, row: int) -> Any:
         return self._slots[row].env
 
-    def method(self) -> tuple[str, str]:
-        return self._slots[0].method.name, self._slots[0].method.reason
+    def assess(self) -> tuple[Assessment, list[str]]:
+        self._saver.begin()
+        slot = self._slots[0]
+        return self._saver.assess(slot), [] if slot.is_new else self._saver.notes(slot)
+
+    def finish_trial(self) -> Work[None]:
+        return trust.finish_trial(self._slots[0], self.plan.slots[0])
 
     def phases(self, rows: Rows) -> list[int]:
         slots = self._slots
@@ -72,8 +94,23 @@ class ListHost:
         fine = pb.PHASE_RUNNING if self._autoreset == env_pb.AUTORESET_DISABLED else pb.PHASE_DONE
         return not {slot.phase for slot in self._slots} <= {pb.PHASE_RUNNING, fine}
 
-    def has_overflowed(self) -> bool:
-        return self._slots[0].method.name == "replay" and any(slot.overflowed for slot in self._slots)
+    def review(self) -> Work[Trouble | None]:
+        knowledge, trouble = self.blueprint.knowledge, None
+        if knowledge.declared == "none":
+            return Trouble(knowledge.declared_by, unrepeatable=True, was_asked_for=True)
+        if knowledge.is_tested and not knowledge.needs_history and not self.plan.slot_arguments:
+            return None
+        for row, slot in enumerate(self._slots):
+            if slot.is_over_limit or (slot.footprint is not None and slot.footprint.has_news):
+                yield from self._saver.review(slot, self.plan.slots[row])
+            if slot.unrepeatable:
+                trouble = Trouble(slot.unrepeatable, unrepeatable=True)
+            elif slot.overflowed and trouble is None:
+                trouble = Trouble(why_no_history(slot), unrepeatable=False)
+        return trouble
+
+    def addresses(self) -> set[str]:
+        return {address for slot in self._slots if slot.footprint for address in slot.footprint.addresses}
 
     def check_reset(self, options: Any) -> None:
         """Only the environment knows its options."""
@@ -159,13 +196,12 @@ class ListHost:
     def perform(self, row: int, verb: pb.Operation.Verb, *arguments: Any) -> Any:
         return self._slots[row].perform(verb, *arguments)
 
-    def save(self, rows: Rows, snapshot: pb.Snapshot) -> Work[None]:
-        for row in rows:
-            yield from self._pulse.enter(self.plan.slots[row])
-            slot_state.save(self._slots[row], snapshot.blocks.add())
+    def save(self, rows: Rows, snapshot: pb.Snapshot, purpose: Purpose = ANY_USE) -> Work[None]:
+        return self._saver.save([(self.plan.slots[row], self._slots[row]) for row in rows], snapshot, purpose)
 
     def stage(self, rows: Rows, blocks: Sequence[pb.Block], seeds: Sequence[Any]) -> Work[Callable[[], None]]:
         commits = []
+        self._saver.begin()
         for index, (row, seed) in enumerate(zip(rows, seeds, strict=True)):
             number, slot = self.plan.slots[row], self._slots[row]
             yield from self._pulse.enter(number)
@@ -178,7 +214,7 @@ class ListHost:
             else:
                 slot.blueprint.check_fit(block.origin)
             try:
-                commits.append((row, (yield from slot_state.stage(slot, number, self._opened, seed))))
+                commits.append((row, (yield from self._saver.stage(slot, number, self._opened, seed))))
             except GymwireError:
                 raise
             except Exception as error:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from gymwire.errors import GymwireError, InvalidRequest, UnknownPool
 from gymwire.wire.status import encode_error, slot_error
 from gymwire_server.jobs import HEADER, IMPORTING, Outcome, Recipe, ShardPlan, Task, frame
+from gymwire_server.state.global_random import clear_global_random
 from gymwire_server.worker import catalog
 from gymwire_server.worker.blueprint import Context
 from gymwire_server.worker.describe import describe
@@ -37,8 +38,8 @@ class Pipe:
         header, payload = frame(message)
         self._socket.sendall(header + payload)
 
-    def has_news(self) -> bool:
-        return bool(self._buffer or self._poll.poll(0))
+    def has_news(self, seconds: float = 0) -> bool:
+        return bool(self._buffer or self._poll.poll(seconds * 1000))
 
     def wait_on_core(self, core: int) -> None:
         """Workers that are woken together often land on one core, and take turns while another idles.
@@ -79,6 +80,11 @@ class Worker:
         self._pipe, self._context = pipe, context
         self._shards: dict[int, Shard] = {}
         self._waiting: deque[_Job] = deque()
+        context.pulse.rest = self._rest
+
+    def _rest(self, seconds: float) -> None:
+        # The other jobs may be waiting too, so even then the worker must not spin.
+        self._pipe.has_news(0.001 if self._waiting else seconds)
 
     def serve(self) -> None:
         """The front sends a shard one job at a time, so jobs can take turns in any order."""
@@ -97,6 +103,7 @@ class Worker:
 
     def _advance(self, ticket: int, work: Work[Outcome]) -> Outcome | None:
         self._context.pulse.begin(ticket)
+        clear_global_random()
         try:
             next(work)
         except StopIteration as done:
@@ -139,10 +146,11 @@ class Worker:
         return Outcome(describe(shard.host).SerializeToString(), wary=True)
 
     def _describe(self, number: int, _: None) -> Work[Outcome]:
-        """Describes a throw-away shard after a reset."""
+        """Describes a throw-away shard after a reset and a trial."""
         host = self._shards[number].host
         if failures := (yield from host.reset(range(1), [0], None)).failures:
             raise slot_error(failures)
+        yield from host.finish_trial()
         return Outcome(describe(host).SerializeToString())
 
     def _load(self, number: int, checkpoint: bytes) -> Work[Outcome]:

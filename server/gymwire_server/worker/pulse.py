@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from time import perf_counter
+from collections.abc import Callable, Generator
+from time import perf_counter, sleep
 from typing import Any, TypeVar
 
 from gymwire_server.jobs import BEATS, IDLE, NO_SLOT, SLOT, TICKET
@@ -19,6 +19,8 @@ class Pulse:
         self._cells = memoryview(memory).cast("q")
         self._beats = 0
         self._slice_end = 0.0
+        self.rest: Callable[[float], object] = sleep
+        """Sleeps for at most so many seconds. The worker's own returns as soon as other work can go on."""
 
     @property
     def slot(self) -> int:

@@ -27,8 +27,6 @@ class Reporter:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._plan = plan = host.plan
-        self._warned: set[str] = set()
-        self.warnings: list[str] = []
         self.encoder = Encoder(Compressor() if plan.zstd else None, self._on_replaced)
         env = host.env(0)
         if plan.recipe.kind == pb.KIND_SINGLE_AGENT:
@@ -40,14 +38,9 @@ class Reporter:
                 f"{plan.recipe.id} has no possible_agents, so its games cannot be laid out as arrays"
             )
 
-    def warn_once(self, warning: str) -> None:
-        if warning not in self._warned and len(self._warned) < 100:
-            self._warned.add(warning)
-            self.warnings.append(warning)
-
     def _on_replaced(self, key: str, type_name: str) -> None:
         subject = f"the value of {key!r:.200}" if key else "a value"
-        self.warn_once(
+        self._host.warnings.add(
             f"{subject} is a {type_name}, which cannot be sent: an Untransferable stands in its place"
         )
 

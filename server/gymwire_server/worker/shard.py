@@ -19,19 +19,20 @@ from gymwire.v1.snapshots_pb2 import (
     Operation,
     Snapshot,
 )
-from gymwire.wire.spacing import Spacing
 from gymwire.wire.status import slot_error
 from gymwire_server.jobs import NO_SLOT, Outcome, ShardPlan, Task, request_decoder
 from gymwire_server.worker import calls
 from gymwire_server.worker.batched_host import BatchedHost
 from gymwire_server.worker.blueprint import Context
+from gymwire_server.worker.checkpoints import Checkpoints, Update
 from gymwire_server.worker.host import Host, Report, Rows, Stacked, failure_of, pick_actions, refuse_unready
 from gymwire_server.worker.list_host import ListHost
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.reporter import Reporter
 from gymwire_server.worker.requests import read_actions, read_seeds, share_of
 from gymwire_server.worker.rollout import Rollout
-from gymwire_server.worker.slot_state import OVERFLOW
+from gymwire_server.worker.saving import ANY_USE
+from gymwire_server.worker.verifying import verify_snapshot
 
 
 @dataclass(slots=True)
@@ -41,22 +42,26 @@ class Reply:
     digest: int = 0
     seconds: float = 0.0
     states: bytes = b""
+    is_for_upkeep: bool = False
+    """The client asked for its own needs, and will show no warning that comes with this reply."""
 
 
 # Each request is first checked, which changes nothing and gives the work that carries it out.
 Ready = Callable[[Reply], Work[None]]
 
 
+def new_host(context: Context, plan: ShardPlan) -> Host:
+    return BatchedHost(context, plan) if plan.recipe.batched else ListHost(context, plan)
+
+
 class Shard:
     def __init__(self, context: Context, plan: ShardPlan) -> None:
         self._context, self._plan = context, plan
-        self.host: Host = BatchedHost(context, plan) if plan.recipe.batched else ListHost(context, plan)
+        self.host = new_host(context, plan)
         self._everyone = share_of(plan, ()).rows
         self._checked: tuple[Task, Ready] | None = None
         self._wary = True
-        self._spacing = Spacing(min_operations=256, min_seconds=1.0)
-        self._journaled = plan.recovery
-        self._has_checkpoint = self._must_checkpoint = False
+        self._checkpoints = Checkpoints(self.host, self._everyone)
         self._blocked = [PHASE_LOST] * (not plan.truncate_lost) + [PHASE_UNSPECIFIED, PHASE_FAILED]
         self._blocked += [PHASE_DONE] * (plan.autoreset == env_pb.AUTORESET_DISABLED)
 
@@ -88,61 +93,31 @@ class Shard:
         reply = Reply()
         yield from ready(reply)
         self._wary = self.host.is_wary()
-        checkpoint = None
+        update = Update()
         if self._plan.recovery and not replaying:
-            self._spacing.add(len(task.request) + len(task.states), perf_counter() - started)
-            checkpoint = yield from self._checkpoint()
-        if warnings := self._reporter.warnings:
+            update = yield from self._checkpoints.after(task, perf_counter() - started)
+        if self._checkpoints.unrepeatable:
+            reply.response.unrepeatable = True
+        if (warnings := self.host.warnings.unsent) and not reply.is_for_upkeep:
             reply.response.warnings.extend(warnings)
             warnings.clear()
-        body = reply.response.SerializeToString()
         return Outcome(
-            body,
-            b"",
-            reply.failures,
-            self._wary,
-            reply.digest,
-            reply.seconds,
-            reply.states,
-            checkpoint,
-            started,
+            body=reply.response.SerializeToString(),
+            failures=reply.failures,
+            wary=self._wary,
+            digest=reply.digest,
+            seconds=reply.seconds,
+            states=reply.states,
+            checkpoint=update.checkpoint,
+            unrecoverable=update.unrecoverable,
+            started=started,
         )
 
     def load(self, checkpoint: bytes) -> Work[Outcome]:
         blocks = Snapshot.FromString(checkpoint).blocks[:]
         (yield from self.host.stage(self._everyone, blocks, [None] * len(self._everyone)))()
-        self._has_checkpoint = True
+        self._checkpoints.has_one = True
         return Outcome(wary=True)
-
-    def _checkpoint(self) -> Work[bytes | None]:
-        settings, spacing = self._context.settings, self._spacing
-        if self.host.has_overflowed():
-            return self._give_up_journal(OVERFLOW)
-        if not (self._must_checkpoint or spacing.is_due(settings.max_journal_bytes // 4 * self._journaled)):
-            return None
-        self._must_checkpoint, started, snapshot = False, perf_counter(), Snapshot()
-        try:
-            yield from self.host.save(self._everyone, snapshot)
-        except Exception as error:
-            # The request has run, so whatever goes wrong here must not pass for its refusal.
-            spacing.postpone(perf_counter() - started)
-            if (
-                spacing.total_bytes > settings.max_journal_bytes
-                or spacing.total_seconds > settings.max_replay_seconds
-            ):
-                return self._give_up_journal(f"the journal is full, and {error}")
-            return None
-        checkpoint = snapshot.SerializeToString()
-        spacing.restart(perf_counter() - started)
-        self._journaled = self._has_checkpoint = True
-        return checkpoint
-
-    def _give_up_journal(self, cause: str) -> bytes | None:
-        if not self._journaled:
-            return None
-        self._journaled = False
-        self._reporter.warn_once(f"{self._plan.recipe.id} can no longer be saved or recovered: {cause}")
-        return b""
 
     def _prepare(self, task: Task) -> Work[Ready]:
         envelope = pb.StreamRequest.FromString(task.request)
@@ -188,9 +163,11 @@ class Shard:
             kept = self._skipping(share.rows, task)
             rows, own = [share.rows[index] for index in kept], [seeds[index] for index in kept]
             # What a new environment drew from the OS's entropy cannot be replayed.
-            if not self._has_checkpoint or (None in own and self._wary):
-                self._must_checkpoint = not {PHASE_UNSPECIFIED, PHASE_LOST}.isdisjoint(self.host.phases(rows))
-            self._must_checkpoint |= bool(task.skip)
+            if not self._checkpoints.has_one or (None in own and self._wary):
+                self._checkpoints.is_urgent = not {PHASE_UNSPECIFIED, PHASE_LOST}.isdisjoint(
+                    self.host.phases(rows)
+                )
+            self._checkpoints.is_urgent |= bool(task.skip)
             report = (yield from self.host.reset(rows, own, options)) if rows else Report([], [])
             self._report(reply, reply.response.reset.results, self._widened(report, request.report_all), task)
 
@@ -293,11 +270,15 @@ class Shard:
                 refuse_unready(self._plan, rows, self.host.phases(rows), [PHASE_LOST, PHASE_FAILED])
             except InvalidRequest as error:
                 raise SnapshotError(f"there is no state to save: {error}") from None
+        if request.verify and not self._plan.recovery:
+            raise SnapshotError("verifying a snapshot runs steps again, and recovery is off for this pool")
 
         def take(reply: Reply) -> Work[None]:
             snapshot = Snapshot()
-            yield from self.host.save(rows, snapshot)
-            reply.states = snapshot.SerializeToString()
+            yield from self.host.save(rows, snapshot, request.purpose)
+            reply.states, reply.is_for_upkeep = snapshot.SerializeToString(), request.purpose != ANY_USE
+            if request.verify:
+                yield from verify_snapshot(self.host, rows, reply.states)
 
         return take
 

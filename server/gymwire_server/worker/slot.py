@@ -6,124 +6,204 @@ import copy
 import logging
 import secrets
 from collections.abc import Callable
+from contextlib import nullcontext
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
-from gymwire.errors import UnknownAttribute
-from gymwire.v1 import environments_pb2, snapshots_pb2
+from gymwire.errors import InvalidRequest, UnknownAttribute
+from gymwire.v1 import snapshots_pb2
 from gymwire.v1.snapshots_pb2 import PHASE_DONE, PHASE_FAILED, PHASE_RUNNING, Operation
 from gymwire.wire.values import Untransferable
 from gymwire_server import state
+from gymwire_server.state import clone, drawing, episodes, inspection
+from gymwire_server.state.declarations import shared_names
+from gymwire_server.state.entropy import Entropy
+from gymwire_server.state.footprint import Footprint, unobserved
+from gymwire_server.state.global_random import clear_global_random
+from gymwire_server.state.layers import all_layers
+from gymwire_server.state.running import running
+from gymwire_server.state.variables import accepting_changes
 from gymwire_server.worker.blueprint import Blueprint
-from gymwire_server.worker.history import History
+from gymwire_server.worker.history import Base, Birth, History, encode_operation
 
 log = logging.getLogger("gymwire")
 RESET, STEP = Operation.VERB_RESET, Operation.VERB_STEP
-_WATCHED = {RESET: "reset", STEP: "step"}
+# One slot's options can lead where the trial did not go. So each keeps its history for a while.
+_MIN_OPERATIONS_KEPT = 256
+
+
+class _Assignment(NamedTuple):
+    value: Any
+    on_simulator: bool
 
 
 class Slot:
     """Every operation goes through `perform`, so that a replay misses none.
 
     Args:
-        history: Where to record operations, or None if they must never be run again.
-        share: The fraction of the journal's limits that this slot may use.
-        owns_globals: The environment is already known to use the global generators.
+        records: Keep a history while it may be needed. False if operations must never be run again.
+
+    Attributes:
+        is_new: It has been neither reset nor restored.
+        is_over_limit: The history has outgrown `share`, this slot's fraction of the journal's limits.
+        overflowed: The history was dropped for that reason.
+        unrepeatable: Why its operations must never be run again, if that has come to light.
     """
 
-    def __init__(
-        self, blueprint: Blueprint, history: History | None, share: float, owns_globals: bool = False
-    ) -> None:
-        self.blueprint = blueprint
-        self.driver = blueprint.driver
-        self.traits = traits = blueprint.traits
-        self.share = share
-        self.history = history
-        self.replayable = history is not None
+    def __init__(self, blueprint: Blueprint, birth: Birth, records: bool, share: float = 1.0) -> None:
+        self.blueprint, self.driver = blueprint, blueprint.driver
+        self.knowledge = knowledge = blueprint.knowledge
+        self.birth, self.records, self.share = birth, records, share
+        may_need_history = knowledge.needs_history or knowledge.needs_trial
+        self.history = History(birth) if records and may_need_history else None
         self.phase: int = snapshots_pb2.PHASE_UNSPECIFIED
         self.last: Any = None
-        self.globals: state.GlobalRandom | None = None
-        self.global_seed = secrets.randbits(63)
-        """What `globals` will start from. It is fixed in advance, so that an earlier snapshot has it too."""
-        self._assigned: dict[str, Any] = {}
-        if history is not None:
-            if history.global_random is None:
-                history.global_random = self.global_seed
-            elif isinstance(history.global_random, int):
-                self.global_seed = history.global_random
-        if owns_globals:
-            self.globals = _seeded_globals(self.global_seed)
-        self.env = self._guarded("build", blueprint.build)
-        traits.uses_globals |= getattr(self.env.unwrapped, "gymwire_global_random", False) is True
-        if traits.method is None:
-            traits.method = state.choose_method(self.env)
+        self.is_new, self.notes_episodes = True, True
+        self.is_over_limit = self.overflowed = self.keeps_history = False
+        self.unrepeatable = ""
+        self.entropy = Entropy(birth.entropy)
+        self._assigned: dict[str, _Assignment] = {}
+        self.footprint = None if knowledge.is_tested else Footprint()
+        self.set_global_random(birth.global_random)
+        self.env = self._build()
+        if not knowledge.has_met_one:
+            knowledge.meet(self.env)
         if not blueprint.origin.versions:
             blueprint.origin.versions.update(state.versions(self.env))
-        self.method.attach(self.env)
+        knowledge.method.attach(self.env)
+        self._finish_footprint()
 
-    @property
-    def method(self) -> state.Method:
-        assert self.traits.method is not None
-        return self.traits.method
+    def _build(self) -> Any:
+        if self.globals is None:
+            return self.blueprint.build()
+        clear_global_random()
+        self.entropy.covers_all = True
+        try:
+            with accepting_changes():
+                return self._guarded(self.blueprint.build)
+        finally:
+            self.entropy.covers_all = False
 
-    @property
-    def overflowed(self) -> bool:
-        return self.replayable and self.history is None and self.method.name == "replay"
+    def _finish_footprint(self) -> None:
+        knowledge = self.knowledge
+        if self.footprint is None:
+            return
+        if knowledge.saves_itself or not (knowledge.needs_trial or knowledge.is_replayed_anyway):
+            self.footprint = None
+            return
+        self.footprint.finish_building()
+        if knowledge.needs_trial and (knowledge.sign or knowledge.obstacle):
+            given = [value for value in self.blueprint.arguments.values() if isinstance(value, str)]
+            self.footprint.watch_held_paths([*given, *inspection.held_texts(self.env)])
+
+    def sign(self) -> str:
+        """Why a copy of this slot might miss some state; or an empty string."""
+        return self.knowledge.sign or (self.footprint.sign() if self.footprint is not None else "")
 
     def reset(self, seed: Any = None, options: Any = None) -> Any:
-        first = self.last is None
-        if self.method.name == "replay":
-            if first and seed is None and not any("seed" in name for name in self.blueprint.arguments):
+        knowledge = self.knowledge
+        if self.is_new:
+            # A native simulator may seed itself from the system, which no replay could repeat.
+            seeds_itself = any("seed" in name for name in self.blueprint.arguments)
+            if seed is None and knowledge.is_native_when_built and not seeds_itself:
                 seed = secrets.randbits(31 if self.blueprint.count > 1 else 63)
-            elif not first and self.blueprint.recipe.rebuild_on_reset:
-                self._rebuild()
-        result = self.perform(RESET, seed, options)
-        if first and seed is None and self.history is not None and self.method.name == "replay":
-            self._record_drawn_seed(options)
-        return result
+        elif self.blueprint.recipe.rebuild_on_reset and knowledge.is_replayed_anyway:
+            self._rebuild()
+        return self.perform(RESET, seed, options)
 
     def step(self, action: Any) -> Any:
-        return self._step(action) if self._is_unwatched() else self.perform(STEP, action)
-
-    def _is_unwatched(self) -> bool:
-        traits = self.traits
-        return self.history is None and not (traits.uses_globals or traits.watches["step"] or self.globals)
+        if self.history is not None:
+            return self.perform(STEP, action)
+        if self.globals is None:
+            return self._step(action)
+        return self._guarded(self._step, action)
 
     def perform(self, verb: Operation.Verb, *arguments: Any) -> Any:
-        if verb == STEP and self._is_unwatched():
-            return self._step(*arguments)
-        run = _ACTIONS[verb]
-        sort = _WATCHED.get(verb)
-        if sort is None and self.last is not None:
+        plays = verb in (RESET, STEP)
+        if not plays and self.last is not None:
             # The environment may change its observation buffer in place.
             self.last = detached(self.last)
-        if self.traits.settled and self.method.name != "replay":
-            self.history = None
-        if (history := self.history) is None:
-            return self._guarded(sort, run, self, *arguments)
+        history = self.history
+        if history is not None and (verb != STEP or len(history.operations) % 64 == 1):
+            history = self._history_if_needed()
+        if history is None:
+            return self._run(verb, arguments)
+        if verb == RESET:
+            history.begin_episode(self._base_for_episode(history))
         history.record(verb, arguments)
         started = perf_counter()
         try:
-            result = self._guarded(sort, run, self, *arguments)
-            if sort is not None:
+            result = self._run(verb, arguments)
+            if plays:
                 history.note(self.driver.essence(result))
             return result
         except Exception:
-            if sort is not None:
+            if plays:
                 history.note("failed")
             raise
         finally:
             history.seconds += perf_counter() - started
-            limits = self.blueprint.context.settings
-            if (
-                max(history.bytes / limits.max_journal_bytes, history.seconds / limits.max_replay_seconds)
-                > self.share
-            ):
+            self.is_over_limit = self.fullness(history) > 1
+
+    def fullness(self, history: History) -> float:
+        """How much of this slot's share of the journal's limits the history takes."""
+        limits = self.blueprint.context.settings
+        return (
+            max(history.bytes / limits.max_journal_bytes, history.seconds / limits.max_replay_seconds)
+            / self.share
+        )
+
+    def _history_if_needed(self) -> History | None:
+        assert self.history is not None
+        if not (self.knowledge.needs_history or self.keeps_history):
+            is_young = len(self.history.operations) < _MIN_OPERATIONS_KEPT
+            if not (self.knowledge.needs_trial and (is_young or self.sign())):
                 self.history = None
+        return self.history
+
+    def _base_for_episode(self, history: History) -> Base | None:
+        if not history.operations:
+            return history.base
+        evidence = self.knowledge.episodes
+        if (
+            self.is_new
+            or evidence.failure
+            or not self.notes_episodes
+            or self.blueprint.recipe.rebuild_on_reset
+        ):
+            return None
+        try:
+            return self.capture_base(evidence.carried if evidence.suffices else None)
+        except state.StateError:
+            return None
+
+    def capture_base(self, attributes: set[str] | None) -> Base:
+        """What a new instance needs to take over at a reset, with these plain attributes or with all."""
+        knowledge = self.knowledge
+        uses_files = self.footprint is not None and self.footprint.sign()
+        if knowledge.wrappers_hide_state or (knowledge.has_own_wrappers and uses_files):
+            raise state.StateError("Its wrappers may keep state outside their attributes.")
+        assignments = [
+            encode_operation(Operation.VERB_SET, (name, assigned.value))
+            for name, assigned in self._assigned.items()
+        ]
+        plain = episodes.plain_attributes(self.env, attributes)
+        between = state.capture_between_episodes(self.env)
+        return Base(between, self.global_random(), self.entropy.state, assignments, plain)
 
     def global_random(self) -> Any:
         """The state of this slot's global generators, or their seed while it has not used them."""
-        return self.global_seed if self.globals is None else self.globals.get_state()
+        return self._unused_seed if self.globals is None else self.globals.save()
+
+    def set_global_random(self, saved: Any) -> None:
+        self._unused_seed = saved
+        needed = self.blueprint.may_use_global_random or type(saved) is not int
+        self.globals = state.GlobalRandom(saved) if needed else None
+
+    def forget_past(self) -> None:
+        """A copy has replaced the state, so nothing that was done before leads to it."""
+        self.history, self.is_over_limit, self.overflowed = None, False, False
+        self._assigned = {}
 
     def close(self) -> None:
         try:
@@ -131,14 +211,40 @@ class Slot:
         except Exception as error:
             log.warning("closing %s raised %r", self.blueprint.recipe.id, error)
 
+    def _run(self, verb: Operation.Verb, arguments: tuple[Any, ...]) -> Any:
+        if verb == Operation.VERB_RESEED:
+            return self._reseed(*arguments)
+        return self._guarded(_ACTIONS[verb], self, *arguments)
+
+    def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Runs environment code with this slot's own global generators and entropy, and notes what it touches."""
+        own_globals, footprint = self.globals, self.footprint
+        if own_globals is None:
+            return function(*arguments)
+        if footprint is not None and footprint.stamps:
+            footprint.before_call()
+        own_globals.enter()
+        running.entropy, running.footprint = self.entropy, footprint
+        try:
+            return function(*arguments)
+        finally:
+            running.entropy = running.footprint = None
+            own_globals.leave()
+            if footprint is not None and footprint.stamps:
+                footprint.after_call()
+
     def _reset(self, seed: Any, options: Any) -> Any:
         self.phase = PHASE_FAILED
-        self.last = self.driver.reset(self.env, seed, options)
-        self.phase = PHASE_RUNNING
-        if not self.traits.settled:
-            if self.method.name != "replay" and (again := state.choose_method(self.env)).name == "replay":
-                self.traits.method = again
-            self.traits.settled = True
+        self.entropy.covers_all = True
+        try:
+            self.last = self.driver.reset(self.env, seed, options)
+        finally:
+            self.entropy.covers_all = False
+        self.phase, self.is_new = PHASE_RUNNING, False
+        if not self.knowledge.has_seen_a_reset:
+            with unobserved():
+                self.knowledge.look_again(self.env)
+            self.knowledge.has_seen_a_reset = True
         return self.last
 
     def _step(self, action: Any) -> Any:
@@ -148,7 +254,10 @@ class Slot:
         return result
 
     def _call(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        result = call_member(member(self.driver, self.env, name), arguments, keywords)
+        if name == "render" and not arguments and not keywords:
+            return self._render()
+        with self._noting_settings():
+            result = call_member(member(self.driver, self.env, name), arguments, keywords)
         if name not in ("observe", "state"):
             self._refresh()
         return result
@@ -161,62 +270,44 @@ class Slot:
         return read_member(member(self.driver, self.env, name))
 
     def _set(self, name: str, value: Any) -> None:
-        rebuilt = self.blueprint.recipe.rebuild_on_reset and state.lands_on_simulator(self.env, name)
-        given = detached(value) if rebuilt else None
-        self.driver.set(self.env, name, value)
-        if rebuilt:
-            # Moved to the end, for one setter may undo another.
-            self._assigned.pop(name, None)
-            self._assigned[name] = given
+        if any(name in shared_names(type(layer)) for layer in all_layers(self.env)):
+            raise InvalidRequest(
+                f"{name!r} cannot be set: its class lists it in gymwire_shared, as read-only"
+            )
+        assignment = _Assignment(detached(value), state.lands_on_simulator(self.env, name))
+        with self._noting_settings():
+            self.driver.set(self.env, name, value)
+        # Moved to the end, for one setter may undo another.
+        self._assigned.pop(name, None)
+        self._assigned[name] = assignment
         self._refresh()
 
+    def _noting_settings(self) -> Any:
+        return (
+            clone.noting_settings(self.env) if self.knowledge.method.name == "clone_state" else nullcontext()
+        )
+
     def _render(self) -> Any:
-        return self.env.render()
+        # Drawing fills caches and may pass frames through files or programs. None of that is state.
+        with unobserved(), accepting_changes(self.knowledge.variables), drawing.rendering(self.env):
+            return self.env.render()
 
     def _reseed(self, seed: int) -> None:
         state.reseed(self.env, seed)
-        self.global_seed = seed
-        if self.globals is not None:
-            self.globals.seed(seed)
-
-    def _guarded(self, sort: str | None, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Runs environment code, under this slot's own global generators if it is seen to use them."""
-        traits = self.traits
-        # Calls so far drew nothing, so it is as if the slot had had its own from the start.
-        if self.globals is None and traits.uses_globals:
-            self.globals = _seeded_globals(self.global_seed)
-        if self.globals is not None:
-            with self.globals:
-                return function(*arguments)
-        if sort is None or not traits.watches[sort]:
-            return function(*arguments)
-        traits.watches[sort] -= 1
-        with _seeded_globals(self.global_seed) as own:
-            before = state.global_random_fingerprint()
-            try:
-                return function(*arguments)
-            finally:
-                if state.global_random_fingerprint() != before:
-                    traits.uses_globals, self.globals = True, own
+        self.set_global_random(seed)
+        self.entropy = Entropy(seed)
 
     def _rebuild(self) -> None:
         self.phase = PHASE_FAILED
         base = state.capture_between_episodes(self.env)
-        state.rebuild_simulator(self.env, self._guarded(None, self.blueprint.build))
-        if self.replayable:
-            self.history = History(base, self.global_random())
-        for name, value in list(self._assigned.items()):
-            self.perform(Operation.VERB_SET, name, detached(value))
-
-    def _record_drawn_seed(self, options: Any) -> None:
-        """The simulator appeared only in this reset, too late to give it a seed: note the one that it drew."""
-        assert self.history is not None
-        if self.blueprint.recipe.kind != environments_pb2.KIND_SINGLE_AGENT:
-            return
-        drawn = getattr(self.env.unwrapped, "_np_random_seed", None)
-        if isinstance(drawn, int) and drawn >= 2**64:
-            self.history.operations.pop()
-            self.history.record(RESET, (drawn, options))
+        self.birth = Birth(self.global_random(), self.entropy.state)
+        state.rebuild_simulator(self.env, self._build())
+        if self.records:
+            self.history = History(self.birth, Base(base, self.global_random(), self.entropy.state))
+            self.overflowed = False
+        for name, assigned in list(self._assigned.items()):
+            if assigned.on_simulator:
+                self.perform(Operation.VERB_SET, name, detached(assigned.value))
 
 
 _ACTIONS: dict[int, Callable[..., Any]] = {
@@ -226,14 +317,7 @@ _ACTIONS: dict[int, Callable[..., Any]] = {
     Operation.VERB_GET: Slot._get,
     Operation.VERB_SET: Slot._set,
     Operation.VERB_RENDER: Slot._render,
-    Operation.VERB_RESEED: Slot._reseed,
 }
-
-
-def _seeded_globals(seed: int) -> state.GlobalRandom:
-    own = state.GlobalRandom()
-    own.seed(seed)
-    return own
 
 
 def member(driver: Any, env: Any, name: str) -> Any:

@@ -1,188 +1,232 @@
-"""Saves a slot as a `Block`, and brings one back, by copy or by replay."""
+"""Writes a slot into a `Block`, and brings one back, by copy or by replay. `trust` decides which."""
 
 from __future__ import annotations
 
-import math
+import pickle
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from google.protobuf.message import DecodeError
-
-from gymwire.errors import AtCapacity, Denied, GymwireError, InvalidRequest, SnapshotError
+from gymwire.errors import GymwireError, SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Operation
 from gymwire.wire.tensors import EncodeError
 from gymwire.wire.values import ENCODER
 from gymwire_server import state
 from gymwire_server.jobs import request_decoder
+from gymwire_server.state.entropy import Entropy
 from gymwire_server.worker.blueprint import METHODS, Blueprint
-from gymwire_server.worker.history import History
+from gymwire_server.worker.history import Base, Birth, History
 from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.replay import load_base, replay
 from gymwire_server.worker.slot import Slot
 
-_ARITY: dict[int, int] = {
-    Operation.VERB_RESET: 2,
-    Operation.VERB_STEP: 1,
-    Operation.VERB_CALL: 3,
-    Operation.VERB_GET: 1,
-    Operation.VERB_SET: 2,
-    Operation.VERB_RENDER: 0,
-    Operation.VERB_RESEED: 1,
-}
-OVERFLOW = (
-    "its operations have passed the server's max_journal_bytes or max_replay_seconds. Raise those, or make the "
-    "pool with PoolOptions(rebuild_on_reset=True), which keeps only one episode's operations"
-)
+# Restores a state that has been checked, and gives the slot that now holds it.
+Commit = Callable[[], Slot]
+
+
+class DifferentReplayError(SnapshotError):
+    """A replay gave other results than the original run."""
 
 
 @dataclass
 class Saved:
-    """A block that has been checked and opened. It can fill any number of slots."""
+    """A state that has been checked and opened. It can fill any number of slots."""
 
     block: pb.Block
+    message: pb.SlotState
+    replayed: bool
     base: state.State | None
     last: Any
     global_random: Any
     """The state of the global generators, or their seed."""
-    owns_globals: bool
-    replayed: bool
+    birth: Birth
+    attributes: dict[str, Any]
+    fallback: Saved | None
     takes_a_seed: bool = False
     """Set once that has been checked."""
 
+    def replay_base(self) -> Base | None:
+        if self.base is None:
+            return None
+        return Base(
+            self.base, self.global_random, self.message.entropy, self.message.assignments[:], self.attributes
+        )
 
-def save(slot: Slot, block: pb.Block) -> None:
-    blueprint, saved = slot.blueprint, block.state
-    block.origin.CopyFrom(blueprint.origin)
-    block.origin.method = METHODS[slot.method.name]
-    block.count = blueprint.count
-    saved.phase = slot.phase  # type: ignore[assignment]
+
+def save_copy(slot: Slot, block: pb.Block, as_fallback: bool = False) -> int:
+    """Gives the size of the state before compression. Raises StateError, and then leaves `block` alone."""
+    captured = slot.knowledge.method.capture(slot.env)
+    if not as_fallback:
+        _write_origin(slot, block, slot.knowledge.method.name)
+    message = block.state.fallback if as_fallback else block.state
+    _write_state(slot, block.origin, message, captured, slot.global_random())
+    _write_present(slot, message)
+    message.entropy = slot.entropy.state
+    return len(captured.opaque or b"") + message.data.ByteSize()
+
+
+def save_replay(slot: Slot, block: pb.Block, history: History) -> None:
+    _write_origin(slot, block, "replay")
+    _write_base(slot, block, history.birth, history.base)
+    block.state.operations.extend(history.operations)
+    block.state.digest = history.digest(slot.env)
+    _write_present(slot, block.state)
+
+
+def save_salvage(slot: Slot, block: pb.Block) -> None:
+    """Saves what the slot is to keep if it is lost."""
+    _write_origin(slot, block, "replay")
     try:
-        if slot.method.name == "replay":
-            history = _history_of(slot)
-            base, global_random = history.base, history.global_random
-            saved.operations.extend(history.operations)
-            saved.digest = history.digest(slot.env)
-        else:
-            base = slot.method.capture(slot.env)
-            global_random = slot.global_random()
-        if base is not None:
-            ENCODER.value(saved.data, base.data)
-            if base.opaque is not None:
-                blueprint.context.signer.seal(saved.opaque, base.opaque, block.origin)
-    except (state.StateError, EncodeError) as error:
-        raise SnapshotError(f"{blueprint.recipe.id} cannot be saved exactly: {error}") from None
-    ENCODER.value(saved.global_random, (slot.globals is not None, global_random))
+        base = None if slot.is_new else slot.capture_base(slot.knowledge.episodes.carried)
+    except state.StateError:
+        base = None
+    _write_base(slot, block, slot.birth, base)
+    block.state.salvage, block.state.phase = True, pb.PHASE_LOST
+
+
+def _write_origin(slot: Slot, block: pb.Block, method: str) -> None:
+    block.origin.CopyFrom(slot.blueprint.origin)
+    block.origin.method = METHODS[method]
+    block.count = slot.blueprint.count
+
+
+def _write_base(slot: Slot, block: pb.Block, birth: Birth, base: Base | None) -> None:
+    message = block.state
+    ENCODER.value(message.birth, tuple(birth))
+    if base is None:
+        _write_state(slot, block.origin, message, None, birth.global_random)
+        return
+    _write_state(slot, block.origin, message, base.state, base.global_random)
+    message.entropy = base.entropy
+    message.assignments.extend(base.assignments)
+    if base.attributes:
+        # Signed, since plain data from a client must not reach private attributes.
+        slot.blueprint.context.signer.seal(message.attributes, pickle.dumps(base.attributes), block.origin)
+
+
+def _write_state(
+    slot: Slot, origin: pb.Origin, message: pb.SlotState, captured: state.State | None, global_random: Any
+) -> None:
+    if captured is not None:
+        try:
+            ENCODER.value(message.data, captured.data)
+        except EncodeError as error:
+            raise state.StateError(str(error)) from None
+        if captured.opaque is not None:
+            slot.blueprint.context.signer.seal(message.opaque, captured.opaque, origin)
+    ENCODER.value(message.global_random, (slot.globals is not None, global_random))
+
+
+def _write_present(slot: Slot, message: pb.SlotState) -> None:
+    message.phase = slot.phase  # type: ignore[assignment]
     if slot.last is not None:
         for part in slot.driver.to_data(slot.last):
-            ENCODER.info(saved.last.list.items.add(), part)
-
-
-def _history_of(slot: Slot) -> History:
-    if slot.history is None:
-        cause = OVERFLOW if slot.replayable else "recovery is off for it, so its operations are not kept"
-        raise state.StateError(f"it can only be replayed ({slot.method.reason}), and {cause}")
-    return slot.history
+            ENCODER.info(message.last.list.items.add(), part)
 
 
 def open_block(blueprint: Blueprint, block: pb.Block) -> Saved:
     blueprint.check_fit(block.origin)
     blueprint.check_layout(block)
-    saved = block.state
     if not block.HasField("state") or block.count != blueprint.count:
         raise SnapshotError(
             f"the snapshot has {block.count} slots, but the environment has {blueprint.count}"
         )
-    opaque = None
-    if saved.HasField("opaque"):
+    saved = _open(blueprint, block, block.state, replayed=block.origin.method == METHODS["replay"])
+    if block.state.HasField("fallback"):
+        saved.fallback = _open(blueprint, block, block.state.fallback, replayed=False)
+    return saved
+
+
+def _open(blueprint: Blueprint, block: pb.Block, message: pb.SlotState, replayed: bool) -> Saved:
+    def unseal(sealed: pb.Opaque) -> bytes:
         blueprint.check_versions(block.origin)
-        opaque = blueprint.context.signer.open(saved.opaque, block.origin)
+        return blueprint.context.signer.open(sealed, block.origin)
+
+    opaque = unseal(message.opaque) if message.HasField("opaque") else None
+    attributes = unseal(message.attributes) if message.HasField("attributes") else None
     decoder = request_decoder(blueprint.context.settings)
     try:
-        base = state.State(decoder.value(saved.data), opaque) if saved.HasField("data") else None
-        last = blueprint.driver.from_data(decoder.value(saved.last)) if saved.HasField("last") else None
-        if saved.phase not in pb.Phase.values() or (
-            last is None and saved.phase in (pb.PHASE_RUNNING, pb.PHASE_DONE)
+        base = state.State(decoder.value(message.data), opaque) if message.HasField("data") else None
+        last = blueprint.driver.from_data(decoder.value(message.last)) if message.HasField("last") else None
+        if message.phase not in pb.Phase.values() or (
+            last is None and message.phase in (pb.PHASE_RUNNING, pb.PHASE_DONE)
         ):
             raise ValueError("its phase is impossible")
-        owns_globals, global_random = decoder.value(saved.global_random)
-        if isinstance(global_random, int) and global_random < 0:
+        _, global_random = decoder.value(message.global_random)
+        birth = Birth(*decoder.value(message.birth)) if message.HasField("birth") else Birth(global_random, 0)
+        if any(isinstance(seed, int) and seed < 0 for seed in (global_random, *birth)):
             raise ValueError("it has a negative seed")
-        replayed = block.origin.method == METHODS["replay"]
-        return Saved(block, base, last, global_random, bool(owns_globals), replayed)
-    except (GymwireError, TypeError, ValueError) as error:
+        if type(birth.entropy) is not int:
+            raise ValueError("its entropy is not a number")
+        plain = dict(pickle.loads(attributes)) if attributes else {}
+        return Saved(block, message, replayed, base, last, global_random, birth, plain, None)
+    except (GymwireError, TypeError, ValueError, pickle.UnpicklingError) as error:
         raise SnapshotError(f"the snapshot is altered: {error}") from None
 
 
-def stage(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Callable[[], Slot]]:
-    """Does all that can fail. The result restores the state and gives the slot that now holds it."""
-    try:
-        if saved.replayed:
-            twin = yield from _replay(slot, number, saved, seed)
-            return lambda: _replace(slot, twin)
-        if saved.base is None or saved.block.origin.method != METHODS[slot.method.name]:
-            raise SnapshotError(f"the snapshot was not taken by this server's method, {slot.method.name}")
-        own_globals = _load_globals(saved.global_random)
-        if seed is not None and not saved.takes_a_seed:
-            state.check_reseed(slot.env)
-            saved.takes_a_seed = True
-        load = slot.method.stage(slot.env, saved.base)
-    except state.StateError as error:
-        raise SnapshotError(f"the snapshot cannot be restored exactly: {error}") from None
+def stage_copy(slot: Slot, saved: Saved, seed: int | None) -> Commit:
+    """Does all that can fail, and changes nothing."""
+    method = slot.knowledge.method
+    is_cloned = saved.block.origin.method == METHODS["clone_state"]
+    if saved.base is None or (
+        saved.message is saved.block.state and is_cloned != (method.name == "clone_state")
+    ):
+        raise SnapshotError(f"the snapshot was not taken by this server's method, {method.name}")
+    if type(saved.global_random) is not int:
+        state.GlobalRandom(saved.global_random)
+    if seed is not None and not saved.takes_a_seed:
+        state.check_reseed(slot.env)
+        saved.takes_a_seed = True
+    load = method.stage(slot.env, saved.base)
 
     def commit() -> Slot:
         slot.phase = pb.PHASE_FAILED
         load()
-        slot.last, slot.globals, slot.history = saved.last, own_globals, None
-        if own_globals is None:
-            slot.global_seed = saved.global_random
-        if seed is not None:
+        slot.forget_past()
+        slot.last, slot.is_new = saved.last, saved.last is None
+        if seed is None:
+            slot.set_global_random(saved.global_random)
+            if saved.message.HasField("entropy"):
+                slot.entropy = Entropy(saved.message.entropy)
+        else:
             slot.perform(Operation.VERB_RESEED, seed)
-        slot.phase = saved.block.state.phase
+        slot.phase = saved.message.phase
         return slot
 
     return commit
 
 
-def _replace(old: Slot, new: Slot) -> Slot:
-    old.close()
-    if not old.replayable:
-        new.replayable, new.history = False, None
-    return new
+def stage_replay(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Commit]:
+    """Replays on a new instance. The slot's own is closed only by the commit."""
+    twin = yield from _replay_saved(slot, number, saved, seed)
+
+    def commit() -> Slot:
+        slot.close()
+        return twin
+
+    return commit
 
 
-def _load_globals(data: Any) -> state.GlobalRandom | None:
-    if isinstance(data, int):
-        return None
-    own = state.GlobalRandom()
-    own.set_state(data)
-    return own
-
-
-def _replay(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Slot]:
-    blueprint, pulse = slot.blueprint, slot.blueprint.context.pulse
-    history = History(saved.base, saved.global_random)
-    # The journal's limits apply from the next operation on: a history cut short would fail the digest.
-    twin = Slot(blueprint, history, math.inf, saved.owns_globals)
+def replay_in_place(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Commit]:
+    """For instances that cannot live side by side. If the replay then fails, the slot starts anew."""
+    slot.close()
     try:
-        if saved.base is not None:
-            state.rebuild_simulator(twin.env, blueprint.build(), saved.base)
-            # The original's generators started from here, after all that was drawn in building.
-            twin.globals = None
-            if saved.owns_globals and isinstance(saved.global_random, int):
-                twin.globals = state.GlobalRandom()
-                twin.globals.seed(saved.global_random)
-        if (own_globals := _load_globals(saved.global_random)) is not None:
-            twin.globals = own_globals
-        for encoded in saved.block.state.operations:
-            yield from pulse.enter(number)
-            verb, arguments = _read_operation(blueprint, encoded)
-            # It failed the first time too, or the digest will tell.
-            with suppress(Exception):
-                twin.perform(verb, *arguments)
-        if history.digest(twin.env) != saved.block.state.digest:
-            raise SnapshotError(
+        twin = yield from _replay_saved(slot, number, saved, seed)
+    except Exception as error:
+        slot.__init__(slot.blueprint, Birth.fresh(), slot.records, slot.share)  # type: ignore[misc]
+        slot.phase, slot.is_new = pb.PHASE_FAILED, False
+        raise SnapshotError(f"{error}. The slot had to be closed first, and now needs a reset") from None
+    return lambda: twin
+
+
+def _replay_saved(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Slot]:
+    blueprint, message = slot.blueprint, saved.message
+    twin = yield from replay(blueprint, number, saved.birth, saved.replay_base(), message.operations)
+    try:
+        assert twin.history is not None
+        if twin.history.digest(twin.env) != message.digest:
+            raise DifferentReplayError(
                 f"replaying {blueprint.recipe.id} gave other results than the original run (the digest differs), "
                 "so it is not deterministic, or its simulator has changed. `gymwire check` finds where"
             )
@@ -191,31 +235,21 @@ def _replay(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Slo
     except BaseException:
         twin.close()
         raise
-    twin.phase, twin.last, twin.share = saved.block.state.phase, saved.last, slot.share
+    twin.phase, twin.last = message.phase, saved.last
+    twin.records, twin.share = slot.records, slot.share
+    if not slot.records:
+        twin.history = None
     return twin
 
 
-def _read_operation(blueprint: Blueprint, encoded: bytes) -> tuple[Operation.Verb, list[Any]]:
-    """A file's operations are a client's requests, and pass the same policy."""
-    policy = blueprint.context.policy
-    try:
-        operation = Operation.FromString(encoded)
-        verb, arguments = (
-            operation.verb,
-            request_decoder(blueprint.context.settings).values(operation.arguments),
-        )
-        if _ARITY.get(verb) != len(arguments):
-            raise InvalidRequest("an operation has the wrong arguments")
-        if verb == Operation.VERB_RESET:
-            policy.check_no_files(arguments[1])
-        elif verb == Operation.VERB_CALL:
-            policy.check_call(*arguments)
-        elif verb == Operation.VERB_GET:
-            policy.check_member(*arguments)
-        elif verb == Operation.VERB_SET:
-            policy.check_set(*arguments)
-    except Denied:
-        raise
-    except (DecodeError, InvalidRequest, AtCapacity, TypeError, AttributeError) as error:
-        raise SnapshotError(f"the snapshot is altered: {error}") from None
-    return verb, arguments
+def stage_salvage(slot: Slot, saved: Saved) -> Commit:
+    if not slot.is_new:
+        raise SnapshotError("what was salvaged from a lost slot can only go into a new one")
+
+    def commit() -> Slot:
+        slot.phase = pb.PHASE_LOST
+        if (base := saved.replay_base()) is not None:
+            load_base(slot, base)
+        return slot
+
+    return commit

@@ -20,7 +20,7 @@ import numpy as np
 import pettingzoo
 import xxhash
 
-from gymwire_server.state import Method, State, choose_method, generator_digest
+from gymwire_server.state import Method, State, choose_method, generator_digest, obstacle_to
 
 Factory = Callable[[], Any]
 
@@ -73,10 +73,11 @@ def play(env: Any, steps: int, seed: int = 0, ended: bool = False) -> list[Any]:
 
 
 def method_for(factory: Factory) -> Method:
-    probe = factory()
-    probe.reset(seed=0)
-    play(probe, 2)
-    return choose_method(probe)
+    return choose_method(factory())
+
+
+def obstacle(env: Any) -> str:
+    return obstacle_to(choose_method(env), env)
 
 
 def build(factory: Factory, method: Method) -> Any:

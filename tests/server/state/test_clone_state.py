@@ -8,6 +8,7 @@ import pytest
 from gymnasium.envs.registration import EnvSpec
 
 from gymwire_server.state import State, StateError, reseed
+from gymwire_server.state.clone import noting_settings
 from tests.server.state.support import method_for, mismatches, play, record, restored, started
 
 
@@ -84,7 +85,8 @@ def test_targets_share_nothing_with_the_state():
 def test_a_setting_that_clone_state_omits_is_carried_and_undone():
     method, source = started(drift)
     before = method.capture(source)
-    source.set_wrapper_attr("speed", 3.0)
+    with noting_settings(source):
+        source.set_wrapper_attr("speed", 3.0)
     source.set_wrapper_attr("note", "set on the outermost wrapper")
     target = restored(drift, method, method.capture(source))
     assert target.note == source.note

@@ -4,7 +4,9 @@ import ctypes
 import functools
 import io
 import random
+import tempfile
 import threading
+import weakref
 from collections import deque, namedtuple
 
 import cloudpickle
@@ -16,7 +18,7 @@ import pytest
 from gymnasium.utils import EzPickle
 
 from gymwire_server.state import StateError, check_reseed, choose_method, register_adapter
-from tests.server.state.support import in_another_process, play, restored, started
+from tests.server.state.support import in_another_process, obstacle, play, restored, started
 
 
 class Walk(gym.Env):
@@ -208,7 +210,9 @@ def test_notebook_classes_resolve_to_those_of_the_target():
         lambda: ctypes.c_int(1),
         lambda: (number for number in range(3)),
         lambda: namedtuple("Made", "at_run_time")(1),
-        lambda: [1, pygame.Surface((2, 2))],
+        lambda: [1, pygame.Surface((4, 4)).subsurface((0, 0, 2, 2))],
+        lambda: weakref.finalize(Walk, print),
+        tempfile.TemporaryDirectory,
     ],
 )
 def test_a_handle_that_appears_later_is_refused_by_name(make):
@@ -216,20 +220,41 @@ def test_a_handle_that_appears_later_is_refused_by_name(make):
     env.extra = {"deep": make()}
     with pytest.raises(StateError, match=r"holds a .* in `extra`.*register an adapter"):
         method.capture(env)
-    assert choose_method(env).name == "replay"
+    assert "`extra`" in obstacle(env)
 
 
-def test_a_canvas_that_the_game_paints_is_state():
-    class Painter(Walk):
-        def __init__(self):
-            super().__init__()
-            self.canvas = pygame.Surface((2, 2))
+@pytest.mark.parametrize(("flags", "depth"), [(0, 32), (pygame.SRCALPHA, 32), (0, 24), (0, 16), (0, 8)])
+def test_a_canvas_comes_back_with_its_pixels_and_settings(flags, depth):
+    def painted(env):
+        canvas = pygame.Surface((5, 3), flags, depth)
+        canvas.fill((200, 100, 50, 30))
+        canvas.set_at((1, 1), (0, 0, 255, 255))
+        canvas.set_colorkey((0, 0, 255))
+        canvas.set_clip((1, 0, 3, 2))
+        return {"layers": [canvas]}
 
-        def step(self, action):
-            self.canvas.set_at((0, 0), (action, 0, 0))
-            return super().step(action)
+    def facts(env):
+        (canvas,) = env.art["layers"]
+        below = pygame.Surface((5, 3))
+        below.blit(canvas, (0, 0))
+        return pygame.image.tobytes(below, "RGB"), canvas.get_bitsize(), canvas.get_clip(), canvas.get_alpha()
 
-    assert choose_method(Painter()).reason == "holds a pygame.Surface in `canvas`"
+    source, target = copy_of(art=painted)
+    assert facts(target) == facts(source)
+    assert target.art["layers"][0] is not source.art["layers"][0]
+
+
+def test_looking_for_an_obstacle_runs_no_finalizer():
+    released = []
+
+    class Handle:
+        def __del__(self):
+            released.append(self)
+
+    env = Walk()
+    env.handle = Handle()
+    assert "Handle in `handle`" in obstacle(env)
+    assert released == []
 
 
 def test_a_registered_adapter_serves_subclasses():

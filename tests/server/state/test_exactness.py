@@ -11,8 +11,8 @@ from gymwire_server.state import StateError, versions
 from tests.server.state.support import (
     frozen,
     in_another_process,
-    method_for,
     mismatches,
+    obstacle,
     play,
     record,
     restored,
@@ -147,20 +147,18 @@ def test_a_render_mode_may_add_a_wrapper_on_one_side():
 @pytest.mark.parametrize(
     ("build", "culprit"),
     [
-        (factory("BipedalWalker-v3"), "holds a Box2D.b2World in `world`"),
+        (factory("BipedalWalker-v3"), "it holds a Box2D.b2World in `world`"),
         (factory("LunarLander-v3"), "Box2D"),
         (factory("parallel:butterfly/pistonball-v6", n_pistons=4), "pymunk"),
-        (factory("aec:butterfly/knights_archers_zombies-v11"), "pygame.Surface"),
         (factory("aec:classic/hanabi-v5"), "pyspiel"),
         (partial(gym.make_vec, "ALE/Pong-v5", 1, "vector_entry_point"), "ale_py"),
     ],
 )
 def test_a_native_handle_means_replay(build, culprit):
-    method = method_for(build)
-    assert method.name == "replay"
-    assert culprit in method.reason
-    with pytest.raises(StateError, match="only be replayed"):
-        method.capture(None)
+    method, env = started(build, steps=2)
+    assert culprit in obstacle(env)
+    with pytest.raises(StateError, match="cannot be copied"):
+        method.capture(env)
 
 
 def test_another_environment_or_wrapper_is_refused():

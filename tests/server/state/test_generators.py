@@ -14,11 +14,12 @@ from gymwire_server.state import (
     capture_between_episodes,
     check_reseed,
     generator_digest,
-    global_random_fingerprint,
+    load_between_episodes,
     rebuild_simulator,
     reseed,
 )
-from tests.server.state.support import frozen, play, started
+from gymwire_server.state.global_random import clear_global_random, state_after_seeding
+from tests.server.state.support import play, started
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,7 @@ def test_a_rebuilt_walker_replays_from_its_last_reset(build, data_only):
     assert (state.opaque is None) == data_only
 
     twin = build()
-    rebuild_simulator(twin, build(), state)
+    load_between_episodes(twin, state)
     assert play(twin, 60, ended=True) == play(env, 60, ended=True)
 
 
@@ -112,7 +113,7 @@ def test_a_rebuild_refuses_data_that_names_another_attribute():
     states = state.data["own"]["states"]
     states["step"] = states["_np_random"]
     with pytest.raises(StateError, match="'step'"):
-        rebuild_simulator(env, walker(), state)
+        load_between_episodes(walker(), state)
 
 
 def draw_globals():
@@ -120,45 +121,57 @@ def draw_globals():
     return random.random(), random.gauss(0, 1), np.random.standard_normal(), np.random.random()
 
 
-def test_slots_draw_as_if_alone_and_leave_the_process_alone():
-    def seed_globals():
+def test_slots_draw_as_if_alone():
+    random.seed(1)
+    np.random.seed(1)
+    expected = [draw_globals() for _ in range(3)]
+    clear_global_random()
+    slots = [GlobalRandom(state_after_seeding(1)), GlobalRandom(7)]
+    with slots[1]:
         random.seed(1)
         np.random.seed(1)
-
-    seed_globals()
-    expected = [draw_globals() for _ in range(3)]
-    outside = global_random_fingerprint()
-    slots = [GlobalRandom(), GlobalRandom()]
-    for slot in slots:
-        with slot:
-            seed_globals()
     for draws in expected:
         for slot in slots:
             with slot:
                 assert draw_globals() == draws
-    assert global_random_fingerprint() == outside
 
 
-@pytest.mark.parametrize("touch", [random.random, np.random.random, np.random.standard_normal])
-def test_the_fingerprint_notices_each_draw(touch):
-    for _ in range(2):
-        before = global_random_fingerprint()
-        touch()
-        assert global_random_fingerprint() != before
+def own_bit_generator():
+    np.random.set_bit_generator(np.random.PCG64(3))
 
 
-def test_global_state_travels_as_checked_data():
-    source, target = GlobalRandom(), GlobalRandom()
-    assert frozen(source.get_state()) != frozen(target.get_state())
-    source.seed(4), target.seed(4)
-    assert frozen(source.get_state()) == frozen(target.get_state())
-    with source:
-        draw_globals()
-        state = source.get_state()
+@pytest.mark.parametrize(
+    "touch",
+    [
+        random.random,
+        np.random.random,
+        np.random.standard_normal,
+        partial(random.gauss, 0, 1),
+        partial(np.random.random, 312),
+        own_bit_generator,
+    ],
+)
+def test_one_draw_is_saved_and_a_neighbour_does_not_see_it(touch):
+    clear_global_random()
+    slot, neighbour, control = GlobalRandom(4), GlobalRandom(5), GlobalRandom(5)
+    with control:
         expected = draw_globals()
-    target.set_state(state)
-    for bad in (None, {**state, "words": state["words"][:5]}, {**state, "numpy": {}}):
-        with pytest.raises(StateError):
-            target.set_state(bad)
-    with target:
+    with slot:
+        pass
+    assert slot.save() == 4
+    with slot:
+        touch()
+    with neighbour:
         assert draw_globals() == expected
+    restored = GlobalRandom(slot.save())
+    with slot:
+        future = draw_globals()
+    with restored:
+        assert draw_globals() == future
+
+
+def test_malformed_global_state_is_refused():
+    state = state_after_seeding(0)
+    for bad in (None, -1, {**state, "words": state["words"][:5]}, {**state, "numpy": {}}):
+        with pytest.raises(StateError):
+            GlobalRandom(bad)

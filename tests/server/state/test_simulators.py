@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import zstandard
 
-from gymwire_server.state import StateError, atari_memory, choose_method, generator_digest, reseed
-from tests.server.state.support import frozen, play, restored, started
+from gymwire_server.state import StateError, atari_memory, generator_digest, reseed
+from tests.server.state.support import frozen, obstacle, play, restored, started
 
 ant = partial(gym.make, "Ant-v5")
 
@@ -150,8 +150,8 @@ def test_another_rom_is_refused(breakout):
 def test_an_unknown_emulator_layout_means_replay(breakout, monkeypatch, name, value):
     monkeypatch.setattr(atari_memory, "_layout_confirmed", set())
     monkeypatch.setattr(atari_memory, name, value)
-    assert choose_method(breakout[1]).name == "replay"
+    assert "ale-py" in obstacle(breakout[1])
 
 
 def test_atari_sound_means_replay():
-    assert "sound" in choose_method(gym.make("ALE/Pong-v5", sound_obs=True)).reason
+    assert "sound" in obstacle(gym.make("ALE/Pong-v5", sound_obs=True))

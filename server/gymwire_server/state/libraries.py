@@ -1,0 +1,39 @@
+"""The packages that gymwire knows, and need not examine."""
+
+import sys
+
+# Environments and wrappers whose snapshots gymwire's own test suite checks.
+_TESTED = (
+    "gymnasium.envs.box2d",
+    "gymnasium.envs.classic_control",
+    "gymnasium.envs.mujoco",
+    "gymnasium.envs.toy_text",
+    "gymnasium.wrappers",
+    "pettingzoo.classic",
+    "pettingzoo.utils",
+    "ale_py",
+    "minigrid",
+    "mpe2",
+    "gymwire_envs",
+)
+# Whatever state these have lies in the objects that they return, where a copy either takes it or
+# refuses it. Calling them is no sign of state held elsewhere. PyBullet and Torch do not belong here.
+_LIBRARIES = frozenset(
+    {
+        *("gymnasium", "pettingzoo", "gymwire", "gymwire_server", "gymwire_envs", "minigrid", "mpe2"),
+        *("numpy", "scipy", "pandas", "numba", "sklearn", "networkx", "shapely", "sympy"),
+        *("mujoco", "dm_control", "dm_env", "ale_py", "Box2D", "pymunk", "chess", "rlcard"),
+        *("pygame", "matplotlib", "seaborn", "PIL", "cv2", "imageio", "glfw", "OpenGL", "pyglet"),
+        *("yaml", "lxml", "jinja2", "pydantic", "attr", "attrs", "tree", "tqdm", "rich", "absl"),
+        *("typing_extensions", "packaging", "cloudpickle", "xxhash"),
+        *sys.stdlib_module_names,
+    }
+)
+
+
+def is_tested(module_name: str) -> bool:
+    return any(module_name == name or module_name.startswith(f"{name}.") for name in _TESTED)
+
+
+def is_library(module_name: str) -> bool:
+    return module_name.partition(".")[0] in _LIBRARIES

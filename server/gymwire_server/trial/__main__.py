@@ -1,0 +1,61 @@
+"""Starts a trial process. The worker passes its own id, and the descriptor of a connection."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from gymwire_server.jobs import PULSE_BYTES
+from gymwire_server.policy import Policy
+from gymwire_server.trial.experiments import judge
+from gymwire_server.trial.jobs import Trial
+from gymwire_server.trial.sandbox import Sandbox
+from gymwire_server.trial.verification import verify
+from gymwire_server.worker.blueprint import Context
+from gymwire_server.worker.lifetime import die_with
+from gymwire_server.worker.pulse import Pulse
+
+
+def serve(connection: Connection, sandbox: Sandbox) -> None:
+    settings, signer, path = connection.recv()
+    sys.path.extend(entry for entry in path if entry not in sys.path)
+    context = Context(settings, Policy(settings), signer, Pulse(bytearray(PULSE_BYTES)))
+    while True:
+        job = connection.recv()
+        try:
+            for module in settings.imports:
+                importlib.import_module(module)
+            sandbox.addresses = job.addresses
+            answer = judge(context, sandbox, job) if isinstance(job, Trial) else verify(context, sandbox, job)
+        except Exception as error:
+            connection.send(str(error) or type(error).__name__)
+        else:
+            connection.send(answer)
+
+
+def main(parent: int, descriptor: int) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.set_inheritable(descriptor, False)
+    sandbox = Sandbox()
+
+    def end(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        sandbox.close()
+        os.killpg(0, signal.SIGKILL)
+
+    signal.signal(signal.SIGTERM, end)
+    try:
+        die_with(parent, signal.SIGTERM)
+        with suppress(EOFError, ConnectionError):
+            serve(Connection(descriptor), sandbox)
+    finally:
+        end()
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

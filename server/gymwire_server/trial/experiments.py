@@ -1,0 +1,284 @@
+"""Finds out how a spec can be saved, by saving it.
+
+One run gives a script of operations and the digest of each result. Every experiment then plays that
+script in another way that ought to change nothing, each in a process of its own.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import TypeVar
+
+import numpy as np
+
+from gymwire.v1.snapshots_pb2 import PHASE_RUNNING, Operation
+from gymwire_server import state
+from gymwire_server.state.inspection import contents_of
+from gymwire_server.state.objects import walk
+from gymwire_server.state.variables import Variable
+from gymwire_server.trial.isolation import ExperimentError, in_new_process
+from gymwire_server.trial.jobs import Trial, Verdict
+from gymwire_server.trial.playing import Player
+from gymwire_server.trial.sandbox import Sandbox
+from gymwire_server.trial.write_only import WriteOnly
+from gymwire_server.worker.blueprint import Blueprint, Context
+from gymwire_server.worker.history import Birth
+from gymwire_server.worker.slot import RESET
+
+T = TypeVar("T")
+# The script is played up to ten times, and a user is waiting. Each half gets this much time.
+_HALF_SECONDS = 0.1
+_MIN_OPERATIONS, _MAX_INVENTED = 4, 200
+_COPY_AFTER_STEPS = (0, 3, 60)
+_RANDOM_ACTION_SECONDS = 2.0
+
+
+@dataclass
+class Script:
+    operations: list[bytes] = field(default_factory=list)
+    digests: list[int] = field(default_factory=list)
+    copies: dict[int, bytes] = field(default_factory=dict)
+    """By the number of operations before each."""
+    sign: str = ""
+    """Why a copy would miss some state."""
+    service: str = ""
+    variables: list[str] = field(default_factory=list)
+    """The module and class variables that changed."""
+
+
+def judge(context: Context, sandbox: Sandbox, trial: Trial) -> Verdict:
+    blueprint = Blueprint(context, trial.recipe, trial.own_arguments, trial.width)
+    sandbox.adopt_files()
+    try:
+        return _Experiments(blueprint, sandbox, trial).verdict()
+    except ExperimentError as error:
+        return Verdict("unfinished", str(error))
+
+
+class _Experiments:
+    def __init__(self, blueprint: Blueprint, sandbox: Sandbox, trial: Trial) -> None:
+        self._blueprint, self._sandbox, self._trial = blueprint, sandbox, trial
+        self._script = Script()
+
+    def verdict(self) -> Verdict:
+        try:
+            self._script = script = self._run(self._write_script, True)
+        except ExperimentError:
+            # Perhaps a random action did that, which the user will never send.
+            self._script = script = self._run(self._write_script, False)
+        if script.service:
+            return Verdict("shares_outside", f"it talks to {script.service}")
+        if script.variables and (shared := self._variables_with_state()):
+            return self._shares_process(f"it keeps state in the module or class variable {_names(shared)}")
+        return dataclasses.replace(self._copy_or_replay(), harmless_variables=script.variables)
+
+    def _copy_or_replay(self) -> Verdict:
+        script = self._script
+        problem = script.sign or self._try(self._copy_problem, False)
+        if not problem:
+            return Verdict("copies", f"restores and a fork repeated {len(script.operations)} operations")
+        try:
+            independent, shared_file, own_files, has_written = self._run(self._play_beside_a_twin)
+        except ExperimentError:
+            independent, shared_file, own_files, has_written = False, "", False, False
+        if shared_file:
+            return Verdict("shares_outside", f"it keeps state in the file {shared_file}")
+        if independent:
+            return Verdict("replays", problem, has_private_files=own_files)
+        if self._run(self._repeats, 1):
+            if has_written:
+                return Verdict(
+                    "shares_outside", "two instances disturb each other through a file that they write"
+                )
+            where = f", through the variable {_names(script.variables)}" if script.variables else ""
+            return self._shares_process(f"two instances in one process disturb each other{where}")
+        # Even alone it gives other results each time, so those prove nothing against a copy.
+        if script.sign:
+            return Verdict("replays", problem, has_private_files=own_files, randomness="steps")
+        if self._try(self._copy_problem, True):
+            return Verdict("copies", "two runs with the same seed and actions differ", randomness="steps")
+        return Verdict(
+            "copies", "restores and a fork repeated the rest of their episodes", randomness="resets"
+        )
+
+    def _shares_process(self, reason: str) -> Verdict:
+        try:
+            return Verdict("shares_process", reason, restarts=self._run(self._repeats, 2))
+        except ExperimentError:
+            return Verdict("shares_process", reason)
+
+    def _variables_with_state(self) -> list[str]:
+        moving = self._run(self._variables_beyond_caches)
+        return moving if moving and self._try(self._reads_variables, moving) else []
+
+    def _run(self, experiment: Callable[..., T], *arguments: object) -> T:
+        return in_new_process(self._sandbox, functools.partial(experiment, *arguments))
+
+    def _try(self, experiment: Callable[..., str], *arguments: object) -> str:
+        """Runs an experiment that says what went wrong, if anything did."""
+        try:
+            return self._run(experiment, *arguments)
+        except ExperimentError as error:
+            return f"a trial of a copy failed: {error}"
+
+    def _player(self, birth: Birth | None = None) -> Player:
+        return Player(self._blueprint, birth or self._trial.birth, self._sandbox)
+
+    # The methods below each run in a new process.
+
+    def _write_script(self, invents: bool) -> Script:
+        """The slot's own operations, and then random ones."""
+        player, script, sandbox = self._player(), Script(), self._sandbox
+        slot, knowledge = player.slot, self._blueprint.knowledge
+        started, slowest, generator = perf_counter(), 0.0, np.random.default_rng(0)
+        points = itertools.count()
+
+        def add(operation: bytes, timeout: float | None = None) -> None:
+            digest = player.play(operation, timeout)
+            if sandbox.refusal is None:
+                script.operations.append(operation)
+                script.digests.append(digest)
+                if slot.phase == PHASE_RUNNING and next(points) in _COPY_AFTER_STEPS:
+                    self._take_copy(player, script)
+
+        def is_over(count: int) -> bool:
+            in_contact = slot.footprint is not None and slot.footprint.service()
+            late = count >= _MIN_OPERATIONS and perf_counter() - started > _HALF_SECONDS
+            return bool(in_contact or sandbox.refusal or late)
+
+        for count, operation in enumerate(self._trial.operations):
+            if is_over(count):
+                break
+            before = perf_counter()
+            add(operation)
+            slowest = max(slowest, perf_counter() - before)
+        started, sandbox.inventing = perf_counter(), True
+        for count in range(_MAX_INVENTED * invents):
+            # What a child process does with a random action, nothing here could stop.
+            if is_over(count) or (slot.footprint is not None and slot.footprint.has_child):
+                break
+            if (invented := player.invent(generator, restart=count == _MAX_INVENTED // 2)) is None:
+                break
+            add(invented, _RANDOM_ACTION_SECONDS + 10 * slowest)
+        sandbox.inventing = False
+        knowledge.look_again(slot.env)
+        script.variables = sorted(knowledge.changed_variables(thorough=True))
+        script.sign = sandbox.original(script.sign or knowledge.obstacle or slot.sign())
+        script.service = slot.footprint.service() if slot.footprint is not None else ""
+        self._note_refusal(script)
+        player.close()
+        return script
+
+    def _take_copy(self, player: Player, script: Script) -> None:
+        try:
+            script.copies[len(script.operations)] = player.copy()
+        except state.StateError:
+            script.sign = state.obstacle_to(self._blueprint.knowledge.method, player.slot.env)
+
+    def _note_refusal(self, script: Script) -> None:
+        if self._sandbox.refusal is None:
+            return
+        kind, name = self._sandbox.refusal
+        if kind == "file" or self._blueprint.knowledge.saves_itself:
+            raise PermissionError(f"it would have used {name}")
+        if kind == "service":
+            script.service = name
+        else:
+            script.sign = script.sign or "it starts child processes"
+
+    def _copy_problem(self, within_episodes: bool) -> str:
+        """Restores each copy, latest first, so that state which a copy misses has moved on."""
+        script, parent = self._script, self._player(Birth.fresh())
+        for start in sorted(script.copies, reverse=True):
+            players = [parent]
+            if start == min(script.copies):
+                players.insert(0, self._player(Birth.fresh()))
+            for player in players:
+                player.restore(script.copies[start])
+            for operation, digest in zip(script.operations[start:], script.digests[start:], strict=True):
+                if within_episodes and Operation.FromString(operation).verb == RESET:
+                    break
+                if any(player.play(operation) != digest for player in players):
+                    return "in a trial, a copy of its attributes gave other results"
+        return ""
+
+    def _play_beside_a_twin(self) -> tuple[bool, str, bool, bool]:
+        """Replays a whole second instance, as a restore does, in the middle of the first one's run."""
+        script, first = self._script, self._player()
+        middle = len(script.operations) // 2
+        digests = first.play_all(script.operations[:middle])
+        second = self._player()
+        twin_digests = second.play_all(script.operations)
+        second.close()
+        digests += first.play_all(script.operations[middle:])
+        first.close()
+        independent = digests == twin_digests == script.digests
+        ours, theirs = first.slot.footprint, second.slot.footprint
+        if ours is None or theirs is None:
+            return independent, "", False, False
+        shared_file = self._sandbox.original(min(ours.state_files & theirs.state_files, default=""))
+        return independent, shared_file, bool(ours.state_files), ours.has_written
+
+    def _repeats(self, instances: int) -> bool:
+        """Whether each of so many instances, one after another, gives the script's results."""
+        for _ in range(instances):
+            player = self._player()
+            digests = player.play_all(self._script.operations)
+            player.close()
+            if digests != self._script.digests:
+                return False
+        return True
+
+    def _variables_beyond_caches(self) -> list[str]:
+        """A cache is full after one run, so a second equal run leaves it alone. A number is no cache."""
+        knowledge, player = self._blueprint.knowledge, self._player()
+        player.play_all(self._script.operations)
+        knowledge.look_again(player.slot.env)
+        changed = self._variables(self._script.variables)
+        moving = {variable.label for variable in changed if variable.holds_a_number()}
+        for variable in changed:
+            variable.has_changed(thorough=True)
+            variable.accept_change()
+        second = self._player()
+        for index, operation in enumerate(self._script.operations):
+            second.play(operation)
+            if index < 20 or index % 10 == 0 or index == len(self._script.operations) - 1:
+                moving |= {variable.label for variable in changed if variable.has_changed(thorough=True)}
+        player.close()
+        second.close()
+        return sorted(moving)
+
+    def _reads_variables(self, labels: list[str]) -> str:
+        """Says so if any operation uses what an earlier one left in these variables."""
+        scout = self._player()
+        scout.play_all(self._script.operations)
+        self._blueprint.knowledge.look_again(scout.slot.env)
+        scout.close()
+        variables, stand_in = self._variables(labels), WriteOnly()
+
+        def replace() -> None:
+            for variable in variables:
+                variable.write(stand_in)
+
+        # Before the constructor too, which may keep a variable's object as an attribute.
+        replace()
+        player = self._player()
+        for operation, digest in zip(self._script.operations, self._script.digests, strict=True):
+            replace()
+            differs = player.play(operation) != digest
+            results = walk([((), player.slot.last)])
+            if differs or stand_in.reads or any(part is stand_in for _, part in results):
+                return "they are read"
+        return "they are kept" if any(part is stand_in for _, part in contents_of(player.slot.env)) else ""
+
+    def _variables(self, labels: list[str]) -> list[Variable]:
+        return [variable for variable in self._blueprint.knowledge.variables if variable.label in labels]
+
+
+def _names(labels: list[str]) -> str:
+    return ", ".join(f"`{label}`" for label in labels[:3])

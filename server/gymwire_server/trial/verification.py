@@ -1,0 +1,80 @@
+"""Restores a snapshot in a new process and plays on, for `snapshot(verify=True)`."""
+
+from __future__ import annotations
+
+from time import perf_counter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gymwire.v1 import snapshots_pb2 as pb
+from gymwire_server.trial.isolation import allow_seconds, in_new_process
+from gymwire_server.trial.jobs import Verification
+from gymwire_server.trial.playing import FAILED, digest_of, takes_random_actions
+from gymwire_server.trial.sandbox import Sandbox
+from gymwire_server.worker.blueprint import Context
+from gymwire_server.worker.host import Host
+from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.shard import new_host
+
+T = TypeVar("T")
+_MAX_STEPS, _MIN_STEPS, _MAX_SECONDS = 200, 4, 0.5
+
+
+def verify(context: Context, sandbox: Sandbox, job: Verification) -> list[list[int]]:
+    """The digests that follow a restore, and those that follow a second one."""
+    host = new_host(context, job.plan)
+    sandbox.adopt_files()
+    blocks = pb.Snapshot.FromString(job.snapshot).blocks[:]
+    rows = range(len(job.plan.slots) // host.blueprint.count)
+    restores = 1 if any(block.state.needs_own_process for block in blocks) else 2
+
+    def play() -> list[list[int]]:
+        sandbox.building = True
+        _finish(host.build())
+        runs = []
+        for _ in range(restores):
+            allow_seconds(context.settings.max_replay_seconds)
+            sandbox.building, sandbox.inventing, sandbox.refusal = True, False, None
+            _finish(host.stage(rows, blocks, [None] * len(rows)))()
+            sandbox.building, sandbox.inventing = False, True
+            runs.append(_play_on(host, rows, sandbox))
+        _finish(host.close())
+        return runs
+
+    return in_new_process(sandbox, play)
+
+
+def _play_on(host: Host, rows: range, sandbox: Sandbox) -> list[int]:
+    driver, generator, started = host.blueprint.driver, np.random.default_rng(0), perf_counter()
+    lasts: dict[int, Any] = dict(zip(rows, host.listed(host.observe(rows)), strict=True))
+    digests: list[int] = []
+    for step in range(_MAX_STEPS if takes_random_actions(host.env(0)) else 0):
+        if step >= _MIN_STEPS and perf_counter() - started > _MAX_SECONDS:
+            break
+        for row, phase in zip(rows, host.phases(rows), strict=True):
+            allow_seconds(host.blueprint.context.settings.step_timeout)
+            if phase == pb.PHASE_RUNNING:
+                report = _finish(
+                    host.step([row], [driver.random_action(host.env(row), lasts[row], generator)])
+                )
+            else:
+                report = _finish(host.reset([row], [None if phase == pb.PHASE_DONE else 0], None))
+            if sandbox.refusal is not None:
+                return digests
+            if report.failures:
+                digests.append(FAILED)
+            else:
+                lasts[row] = host.listed(report)[0]
+                digests.append(digest_of(driver.essence(lasts[row])))
+    return digests
+
+
+def _finish(work: Work[T]) -> T:
+    """No other pool is waiting for a turn here."""
+    while True:
+        try:
+            next(work)
+        except StopIteration as done:
+            result: T = done.value
+            return result

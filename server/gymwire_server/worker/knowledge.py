@@ -1,0 +1,134 @@
+"""What a worker has learnt about one exact spec: an environment with all of its arguments and wrappers."""
+
+from __future__ import annotations
+
+import functools
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from gymwire_server import state
+from gymwire_server.state import inspection
+from gymwire_server.state.classes import module_of
+from gymwire_server.state.declarations import declared_method
+from gymwire_server.state.layers import all_layers, wrappers_of
+from gymwire_server.state.libraries import is_tested
+from gymwire_server.state.objects import Path
+from gymwire_server.state.reach import Reach
+from gymwire_server.state.variables import Variable
+from gymwire_server.trial.jobs import Verdict
+
+REPLAYS = ("replay", "full_replay")
+# Its Box2D world outlives a reset, and about half of its episodes go another way in a new one.
+_NEVER_CUT = ("gymnasium.envs.box2d.bipedal_walker",)
+
+
+@dataclass
+class EpisodeEvidence:
+    """Whether a new instance can take over at a reset, so that a replay need go back only one episode."""
+
+    failure: str = ""
+    repeated: int = 0
+    """How many whole episodes a new instance has repeated."""
+    required: int | None = None
+    carried: set[str] = field(default_factory=set)
+    """The simulator's plain attributes that were found to outlive a reset."""
+    own_paths: set[Path] = field(default_factory=set)
+    """What differs between any two instances, such as the number of a handle."""
+
+    @property
+    def suffices(self) -> bool:
+        return self.required is not None and self.repeated >= self.required
+
+
+class Knowledge:
+    """
+    Attributes:
+        is_tested: The environment and its wrappers all come from packages that gymwire's tests cover.
+        declared: The method that the pool, the server or the class asked for, if any did.
+        obstacle: Why its attributes cannot be copied.
+        sign: Why a copy of them might miss some state, from a look at its classes and code.
+    """
+
+    method: state.Method
+
+    def __init__(self, key: bytes, tested: bool, declared: str) -> None:
+        self.key, self.is_tested = key, tested
+        self.declared, self.declared_by = declared, f"its snapshot_method is {declared!r}"
+        self.obstacle = self.sign = ""
+        self.has_met_one = self.has_seen_a_reset = self.saves_itself = self.is_native_when_built = False
+        self.needs_trial = not (tested or declared)
+        self.wrappers_hide_state = self.has_own_wrappers = False
+        self.surprised = False
+        """A copy was trusted and then proved impossible, so from now on every slot keeps its history."""
+        self.trial: Future[Verdict] | None = None
+        self.episodes = EpisodeEvidence()
+        self._reach: Reach | None = None
+
+    def meet(self, env: Any) -> None:
+        """Looks at the first instance, just after it was built."""
+        self.method = state.choose_method(env)
+        if not self.declared:
+            self.declared, name = declared_method(all_layers(env))
+            self.declared_by = f"{name} sets gymwire_snapshot = {self.declared!r}"
+        elif self.declared not in (*REPLAYS, "none", "copy", self.method.name):
+            raise ValueError(
+                f"snapshot_method={self.declared!r} does not apply to it; {self.method.name!r} does"
+            )
+        self.saves_itself = not self.is_tested and inspection.saves_itself(env)
+        self.has_own_wrappers = not all(is_tested(module_of(type(wrapper))) for wrapper in wrappers_of(env))
+        self.needs_trial = not (
+            self.is_tested or self.declared or (self.saves_itself and not self.has_own_wrappers)
+        )
+        if self.declared == "full_replay" or any(
+            module_of(type(layer)) in _NEVER_CUT for layer in all_layers(env)
+        ):
+            self.episodes.failure = "its episodes depend on earlier ones"
+        self.look_again(env)
+        self.is_native_when_built = bool(self.obstacle)
+        self.has_met_one = True
+
+    def look_again(self, env: Any) -> None:
+        """Some simulators appear only in the first reset."""
+        if self.declared not in (*REPLAYS, "none"):
+            self.obstacle = self.obstacle or state.obstacle_to(self.method, env)
+        if self.has_own_wrappers and not self.wrappers_hide_state:
+            held = inspection.objects_of_wrappers(env)
+            self.wrappers_hide_state = bool(inspection.own_finalizer(held) or Reach(held).native)
+        if self.needs_trial:
+            objects = inspection.undeclared_objects(env)
+            self._reach = self._reach or Reach([])
+            self._reach.add(objects)
+            self.sign = self._reach.native or inspection.own_finalizer(objects) or self.sign
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.trial.result() if self.trial is not None and self.trial.done() else None
+
+    @property
+    def is_replayed_anyway(self) -> bool:
+        """Whether it was plain without a trial that only a replay can save it."""
+        return self.declared in REPLAYS or bool(self.obstacle and not self.declared)
+
+    @property
+    def needs_history(self) -> bool:
+        if self.declared:
+            return self.declared in REPLAYS
+        if self.obstacle or self.surprised or not self.has_seen_a_reset:
+            return True
+        verdict = self.verdict
+        return self.needs_trial and (
+            bool(self.sign) or verdict is None or verdict.finding not in ("copies", "unfinished")
+        )
+
+    @property
+    def variables(self) -> set[Variable]:
+        return self._reach.watch.variables if self._reach is not None else set()
+
+    def changed_variables(self, thorough: bool = False) -> set[str]:
+        return self._reach.watch.changed(thorough) if self._reach is not None else set()
+
+
+@functools.lru_cache(maxsize=1024)
+def knowledge_of(key: bytes, tested: bool, declared: str) -> Knowledge:
+    return Knowledge(key, tested, declared)

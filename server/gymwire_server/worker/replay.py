@@ -1,0 +1,109 @@
+"""Builds a new instance of an environment, and repeats recorded operations on it."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from gymwire.errors import AtCapacity, Denied, InvalidRequest, SnapshotError
+from gymwire.v1.snapshots_pb2 import Operation
+from gymwire_server import state
+from gymwire_server.jobs import request_decoder
+from gymwire_server.state.entropy import Entropy
+from gymwire_server.state.layers import simulator_of
+from gymwire_server.worker.blueprint import Blueprint
+from gymwire_server.worker.history import Base, Birth, History
+from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.slot import Slot
+
+_ARITY: dict[int, int] = {
+    Operation.VERB_RESET: 2,
+    Operation.VERB_STEP: 1,
+    Operation.VERB_CALL: 3,
+    Operation.VERB_GET: 1,
+    Operation.VERB_SET: 2,
+    Operation.VERB_RENDER: 0,
+    Operation.VERB_RESEED: 1,
+}
+
+
+def replay(
+    blueprint: Blueprint,
+    number: int,
+    birth: Birth,
+    base: Base | None,
+    operations: Iterable[bytes],
+    notes_episodes: bool = True,
+) -> Work[Slot]:
+    """Gives the new slot. Its history holds the digest of what the operations gave this time.
+
+    Args:
+        number: The slot to blame if the environment hangs or crashes.
+    """
+    pulse = blueprint.context.pulse
+    yield from pulse.enter(number)
+    twin = Slot(blueprint, birth, records=True, share=math.inf)
+    try:
+        twin.history, twin.notes_episodes, twin.keeps_history = History(birth), notes_episodes, True
+        if base is not None:
+            load_base(twin, base)
+        for encoded in operations:
+            yield from pulse.enter(number)
+            _perform(twin, encoded)
+    except BaseException:
+        twin.close()
+        raise
+    twin.keeps_history = False
+    return twin
+
+
+def load_base(slot: Slot, base: Base) -> None:
+    """Readies a new slot to take over at a reset. Its history starts there."""
+    for encoded in base.assignments:
+        if Operation.FromString(encoded).verb != Operation.VERB_SET:
+            raise SnapshotError("the snapshot is altered: an assignment is some other operation")
+        _perform(slot, encoded)
+    vars(simulator_of(slot.env)).update(copy.deepcopy(base.attributes))
+    state.load_between_episodes(slot.env, base.state)
+    slot.set_global_random(base.global_random)
+    slot.entropy, slot.is_new = Entropy(base.entropy), False
+    if slot.history is not None:
+        slot.history = History(slot.birth, base)
+
+
+def _perform(slot: Slot, encoded: bytes) -> None:
+    verb, arguments = read_operation(slot.blueprint, encoded)
+    # It failed the first time too, or the digest will tell.
+    with suppress(Exception):
+        slot.perform(verb, *arguments)
+
+
+def read_operation(blueprint: Blueprint, encoded: bytes) -> tuple[Operation.Verb, list[Any]]:
+    """A file's operations are a client's requests, and pass the same policy."""
+    policy = blueprint.context.policy
+    try:
+        operation = Operation.FromString(encoded)
+        verb, arguments = (
+            operation.verb,
+            request_decoder(blueprint.context.settings).values(operation.arguments),
+        )
+        if _ARITY.get(verb) != len(arguments):
+            raise InvalidRequest("an operation has the wrong arguments")
+        if verb == Operation.VERB_RESET:
+            policy.check_no_files(arguments[1])
+        elif verb == Operation.VERB_CALL:
+            policy.check_call(*arguments)
+        elif verb == Operation.VERB_GET:
+            policy.check_member(*arguments)
+        elif verb == Operation.VERB_SET:
+            policy.check_set(*arguments)
+    except Denied:
+        raise
+    except (DecodeError, InvalidRequest, AtCapacity, TypeError, AttributeError) as error:
+        raise SnapshotError(f"the snapshot is altered: {error}") from None
+    return verb, arguments

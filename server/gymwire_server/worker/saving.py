@@ -1,0 +1,242 @@
+"""Saves and restores the slots of one shard, each in the way that it has earned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from gymwire.errors import SnapshotError
+from gymwire.v1 import snapshots_pb2 as pb
+from gymwire.v1.service_pb2 import TakeSnapshotRequest
+from gymwire_server import state
+from gymwire_server.jobs import ShardPlan
+from gymwire_server.state import inspection
+from gymwire_server.worker import slot_state, trust
+from gymwire_server.worker.cutting import cut_history
+from gymwire_server.worker.history import History
+from gymwire_server.worker.knowledge import Knowledge
+from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.slot import Slot
+from gymwire_server.worker.slot_state import Commit, Saved
+from gymwire_server.worker.trust import Assessment
+
+Purpose = TakeSnapshotRequest.Purpose
+ANY_USE, CHECKPOINT = TakeSnapshotRequest.PURPOSE_UNSPECIFIED, TakeSnapshotRequest.PURPOSE_CHECKPOINT
+SALVAGE = TakeSnapshotRequest.PURPOSE_SALVAGE
+OVERFLOW = "its operations have passed the server's max_journal_bytes or max_replay_seconds"
+_LARGE_BYTES = 10_000_000
+# A pool that has done this much is likely to last, so its trial starts, in the background.
+_OPERATIONS_BEFORE_TRIAL, _SECONDS_BEFORE_TRIAL = 200, 0.5
+# A cut replays two episodes. Checkpoints put it off until that is 1% of the work.
+_EPISODES_BETWEEN_CUTS = 200
+
+
+class Saver:
+    """
+    Args:
+        warn: Tells the pool's client something, once.
+    """
+
+    def __init__(self, plan: ShardPlan, warn: Callable[[str], None]) -> None:
+        self._plan, self._warn = plan, warn
+        self._changed: dict[Knowledge, set[str]] = {}
+        self._snapshots = 0
+        self._has_warned_of_size = False
+
+    def begin(self) -> None:
+        """Starts a request. Its slots share one look at the module and class variables."""
+        self._changed.clear()
+
+    def assess(self, slot: Slot) -> Assessment:
+        return trust.assess(slot, self._changed_variables(slot), self._plan.has_own_process)
+
+    def _changed_variables(self, slot: Slot) -> set[str]:
+        if slot.knowledge not in self._changed:
+            self._changed[slot.knowledge] = slot.knowledge.changed_variables()
+        return self._changed[slot.knowledge]
+
+    def notes(self, slot: Slot) -> list[str]:
+        """What a snapshot of this slot cannot promise."""
+        knowledge, verdict, notes = slot.knowledge, slot.knowledge.verdict, []
+        if knowledge.is_tested:
+            return []
+        if unordered := inspection.unordered_set(slot.env):
+            notes.append(
+                f"it holds {unordered}, whose order a snapshot cannot keep. If the environment iterates "
+                "over it, a restore or another process may give other results: use a dict or sort it"
+            )
+        if verdict is not None and verdict.randomness == "resets":
+            notes.append("its resets draw from the system's entropy, so a restore repeats only the episode")
+        if verdict is not None and verdict.randomness == "steps":
+            notes.append("two runs with the same seed and actions differ, so it cannot be restored exactly")
+        return notes
+
+    def save(self, slots: Sequence[tuple[int, Slot]], snapshot: pb.Snapshot, purpose: Purpose) -> Work[None]:
+        self.begin()
+        if purpose == ANY_USE:
+            # All at once, so that slots with different arguments share one trial process.
+            for _, slot in slots:
+                trust.start_trial(slot)
+            self._snapshots += 1
+        for number, slot in slots:
+            yield from slot.blueprint.context.pulse.enter(number)
+            try:
+                yield from self._save(slot, number, snapshot.blocks.add(), purpose)
+            except state.StateError as error:
+                raise SnapshotError(f"{self._plan.recipe.id} cannot be saved exactly: {error}") from None
+        # Looking through every object is too slow for a search, which takes thousands of snapshots.
+        if purpose == ANY_USE and slots and (self._snapshots <= 8 or self._snapshots.bit_count() == 1):
+            for note in self.notes(slots[self._snapshots % len(slots)][1]):
+                self._warn(f"{self._plan.recipe.id}: {note}")
+
+    def _save(self, slot: Slot, number: int, block: pb.Block, purpose: Purpose) -> Work[None]:
+        if purpose == SALVAGE:
+            return slot_state.save_salvage(slot, block)
+        history = slot.history
+        if slot.knowledge.needs_trial:
+            if purpose == ANY_USE or self._changed_variables(slot):
+                yield from trust.finish_trial(slot, number)
+            elif history is None or _has_lasted(history):
+                trust.start_trial(slot)
+        found = self.assess(slot)
+        if found.method == "none":
+            raise state.StateError(found.reason)
+        if found.is_random and purpose == ANY_USE:
+            raise state.StateError(
+                "two runs with the same seed and actions differ, so it is not deterministic. `gymwire check` "
+                "finds where. To save it all the same, use snapshot_method='copy'"
+            )
+        # A replay checks itself, so a checkpoint prefers it to a copy that has had no trial yet.
+        is_tentative = found.basis == "untested" and found.method != "replay" and history is not None
+        if found.method != "replay" and not is_tentative:
+            try:
+                return self._check_size(slot, slot_state.save_copy(slot, block))
+            except state.StateError:
+                if not self._can_replay_instead(slot):
+                    raise
+                block.Clear()
+        yield from self._save_replay(slot, number, block, purpose, found)
+        if is_tentative:
+            self._add_fallback(slot, block)
+
+    def _can_replay_instead(self, slot: Slot) -> bool:
+        """A part that cannot be copied has appeared since the slot was last looked at."""
+        if slot.knowledge.declared or slot.knowledge.method.name == "clone_state":
+            return False
+        slot.knowledge.surprised = True
+        return slot.history is not None
+
+    def _save_replay(
+        self, slot: Slot, number: int, block: pb.Block, purpose: Purpose, found: Assessment
+    ) -> Work[None]:
+        history = slot.history
+        if history is None:
+            slot.knowledge.surprised |= slot.records and not slot.overflowed
+            raise state.StateError(f"it can only be replayed ({found.reason}), and {why_no_history(slot)}")
+        is_due = history.resets >= _EPISODES_BETWEEN_CUTS or slot.fullness(history) > 0.5
+        if _allows_twin(found) and (purpose != CHECKPOINT or is_due):
+            yield from cut_history(slot, number)
+        slot_state.save_replay(slot, block, history)
+        block.state.needs_own_process = found.needs_own_process
+
+    def _add_fallback(self, slot: Slot, block: pb.Block) -> None:
+        try:
+            self._check_size(slot, slot_state.save_copy(slot, block, as_fallback=True))
+        except state.StateError:
+            block.state.ClearField("fallback")
+
+    def _check_size(self, slot: Slot, size: int) -> None:
+        if size > _LARGE_BYTES and not self._has_warned_of_size:
+            self._has_warned_of_size = True
+            self._warn(
+                f"the state of {self._plan.recipe.id} is over 10 MB, which every snapshot and checkpoint "
+                f"copies. Its largest attribute is `{inspection.largest_attribute(slot.env)}`: if that never "
+                "changes, name it in the class's gymwire_shared"
+            )
+
+    def review(self, slot: Slot, number: int) -> Work[None]:
+        """Deals with a history that is too long, and with what the slot has newly touched outside."""
+        self.begin()
+        footprint, history = slot.footprint, slot.history
+        if footprint is not None and footprint.has_news:
+            footprint.has_news = False
+            yield from trust.finish_trial(slot, number)
+            slot.unrepeatable = trust.outside_conflict(slot)
+        if slot.is_over_limit and history is not None:
+            yield from trust.finish_trial(slot, number)
+            found = self.assess(slot)
+            if found.method == "replay" and _allows_twin(found):
+                yield from cut_history(slot, number)
+            if slot.fullness(history) > 1:
+                slot.history, slot.overflowed = None, found.method == "replay"
+        slot.is_over_limit = False
+
+    def stage(self, slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Commit]:
+        """Does all that can fail. Call `begin` first."""
+        try:
+            if saved.message.salvage:
+                return slot_state.stage_salvage(slot, saved)
+            if slot.knowledge.declared == "none":
+                raise state.StateError(slot.knowledge.declared_by)
+            if saved.message.needs_own_process:
+                yield from self._check_own_process(slot, number)
+                return (yield from slot_state.replay_in_place(slot, number, saved, seed))
+            if not saved.replayed:
+                yield from self._check_copy(slot, number)
+                return slot_state.stage_copy(slot, saved, seed)
+            try:
+                return (yield from slot_state.stage_replay(slot, number, saved, seed))
+            except slot_state.DifferentReplayError:
+                if saved.fallback is None:
+                    raise
+                return slot_state.stage_copy(slot, saved.fallback, seed)
+        except state.StateError as error:
+            raise SnapshotError(f"the snapshot cannot be restored exactly: {error}") from None
+
+    def _check_own_process(self, slot: Slot, number: int) -> Work[None]:
+        if not self._plan.has_own_process:
+            raise state.StateError("instances of it disturb each other, so the pool needs process_per_slot")
+        if slot.is_new:
+            return
+        yield from trust.finish_trial(slot, number)
+        verdict = slot.knowledge.verdict
+        if verdict is None or not verdict.restarts:
+            raise state.StateError(
+                "it keeps state in its process that no reset clears. Restore it into a new pool, or fork it"
+            )
+
+    def _check_copy(self, slot: Slot, number: int) -> Work[None]:
+        """A copy undoes nothing that the slot has since done outside its attributes."""
+        if not slot.knowledge.needs_trial:
+            return
+        if self._changed_variables(slot):
+            yield from trust.finish_trial(slot, number)
+        found, verdict = self.assess(slot), slot.knowledge.verdict
+        if found.method not in ("none", "replay") or slot.knowledge.obstacle:
+            return
+        if found.method == "none" or found.needs_own_process or (verdict and verdict.finding == "copies"):
+            raise state.StateError(f"it is a copy of the attributes, and {found.reason}")
+        if not slot.is_new and slot.footprint is not None and slot.footprint.sign():
+            raise state.StateError(f"it is a copy of the attributes, and {slot.footprint.sign()}")
+        # Another server vouched for this snapshot, perhaps one from before trials.
+        self._warn(f"this snapshot of {self._plan.recipe.id} is a copy, and may not be exact: {found.reason}")
+
+
+def why_no_history(slot: Slot) -> str:
+    if not slot.records:
+        return "recovery is off for it, so its operations are not kept"
+    if not slot.overflowed:
+        return "that came to light after its operations were dropped. Set gymwire_snapshot = 'replay' on its class"
+    failure = slot.knowledge.episodes.failure or "too few episodes have ended"
+    return (
+        f"{OVERFLOW}. They cannot be cut to one episode, since {failure}. Raise those limits, or make the "
+        "pool with PoolOptions(rebuild_on_reset=True), which builds a new simulator for each episode"
+    )
+
+
+def _has_lasted(history: History) -> bool:
+    return len(history.operations) >= _OPERATIONS_BEFORE_TRIAL or history.seconds >= _SECONDS_BEFORE_TRIAL
+
+
+def _allows_twin(found: Assessment) -> bool:
+    """Whether a second instance is known to leave the slot alone."""
+    return found.basis in ("tested", "declared") and not found.needs_own_process

@@ -1,0 +1,125 @@
+"""Decides whether a slot is saved by copy, by replay or not at all. In doubt it is replayed."""
+
+from __future__ import annotations
+
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from gymwire_server.trial.jobs import Trial
+from gymwire_server.worker.knowledge import REPLAYS
+from gymwire_server.worker.pulse import Pulse, Work
+from gymwire_server.worker.slot import Slot
+
+_MAX_TRIAL_OPERATIONS = 300
+_POLL_SECONDS = 0.005
+_OVERRULE = "If that is no state of it, choose the method yourself with gymwire_snapshot or snapshot_method"
+
+
+class Assessment(NamedTuple):
+    method: str
+    reason: str
+    basis: str
+    """"tested", "declared", "inspected" or "untested"."""
+    needs_own_process: bool = False
+    is_random: bool = False
+    """A copy holds its state and may move it, but the steps after a restore do not repeat."""
+
+
+def assess(slot: Slot, changed_variables: set[str], has_own_process: bool) -> Assessment:
+    """What is known so far. This waits for no trial."""
+    knowledge, verdict = slot.knowledge, slot.knowledge.verdict
+    method = knowledge.method
+    if knowledge.declared:
+        name = (
+            "replay"
+            if knowledge.declared in REPLAYS
+            else "none"
+            if knowledge.declared == "none"
+            else method.name
+        )
+        return Assessment(name, knowledge.declared_by, "declared")
+    if not knowledge.needs_trial:
+        basis = "tested" if knowledge.is_tested else "declared"
+        return (
+            Assessment("replay", knowledge.obstacle, basis)
+            if knowledge.obstacle
+            else Assessment(method.name, method.reason, basis)
+        )
+
+    if verdict is None:
+        basis = "untested" if slot.blueprint.recipe.may_run_again else "inspected"
+    else:
+        basis = "inspected" if verdict.finding == "unfinished" else "tested"
+    if conflict := outside_conflict(slot):
+        return Assessment("none", f"{conflict}, which a second instance would use too. {_OVERRULE}", basis)
+    if shared := _process_conflict(slot, changed_variables):
+        if has_own_process:
+            return Assessment("replay", shared, basis, needs_own_process=True)
+        advice = f"With process_per_slot it can be replayed. {_OVERRULE}"
+        return Assessment("none", f"{shared}. {advice}", basis)
+    if doubt := knowledge.obstacle or slot.sign():
+        return Assessment("replay", doubt, basis)
+    if verdict is None:
+        return Assessment(method.name, f"{method.reason}; nothing points to state held elsewhere", basis)
+    if verdict.finding == "replays":
+        return Assessment("replay", verdict.reason, basis)
+    if verdict.finding == "unfinished":
+        reason = (
+            f"{method.reason}; nothing points to state held elsewhere, and its trial failed: {verdict.reason}"
+        )
+        return Assessment(method.name, reason, basis)
+    reason = f"{method.reason}; in a trial, {verdict.reason}"
+    return Assessment(method.name, reason, basis, is_random=verdict.randomness == "steps")
+
+
+def outside_conflict(slot: Slot) -> str:
+    """What the slot uses outside its process that running its operations again would change."""
+    verdict, footprint = slot.knowledge.verdict, slot.footprint
+    if not slot.knowledge.needs_trial:
+        return ""
+    if footprint is not None and footprint.service():
+        return f"it talks to {footprint.service()}"
+    if footprint is not None and footprint.state_files and not (verdict and verdict.has_private_files):
+        return f"it keeps state in the file {min(footprint.state_files)}"
+    return verdict.reason if verdict is not None and verdict.finding == "shares_outside" else ""
+
+
+def _process_conflict(slot: Slot, changed_variables: set[str]) -> str:
+    verdict = slot.knowledge.verdict
+    if verdict is not None and verdict.finding == "shares_process":
+        return verdict.reason
+    if unexplained := changed_variables.difference(verdict.harmless_variables if verdict else ()):
+        return f"the module or class variable `{min(unexplained)}` has changed"
+    return ""
+
+
+def start_trial(slot: Slot) -> None:
+    """Does nothing if the spec needs none, has one, or must not have one."""
+    knowledge, blueprint, footprint = slot.knowledge, slot.blueprint, slot.footprint
+    trials = blueprint.context.trials
+    if knowledge.trial is not None or not knowledge.needs_trial:
+        return
+    if trials is None or not blueprint.recipe.may_run_again:
+        return
+    # The trial would reach what the slot is using.
+    if footprint is not None and (footprint.service() or footprint.has_unseen_writes):
+        return
+    operations = slot.history.operations[:_MAX_TRIAL_OPERATIONS] if slot.history is not None else []
+    addresses = set(footprint.addresses) if footprint is not None else set()
+    trial = Trial(
+        blueprint.recipe, blueprint.own_arguments, blueprint.count, slot.birth, operations, addresses
+    )
+    knowledge.trial = trials.judge(knowledge.key, trial)
+
+
+def finish_trial(slot: Slot, number: int) -> Work[None]:
+    start_trial(slot)
+    if slot.knowledge.trial is not None:
+        yield from wait_for(slot.knowledge.trial, slot.blueprint.context.pulse, number)
+
+
+def wait_for(result: Future[Any], pulse: Pulse, number: int) -> Work[None]:
+    """Other pools go on stepping meanwhile."""
+    while not result.done():
+        pulse.rest(_POLL_SECONDS)
+        yield from pulse.give_way(number)

@@ -1,0 +1,42 @@
+"""A worker's side of `snapshot(verify=True)`."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from gymwire.errors import SnapshotError
+from gymwire.v1.environments_pb2 import AUTORESET_NONE
+from gymwire_server.trial.jobs import Verification
+from gymwire_server.trial.runner import TrialError
+from gymwire_server.worker.host import Host, Rows
+from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.trust import wait_for
+
+
+def verify_snapshot(host: Host, rows: Rows, snapshot: bytes) -> Work[None]:
+    """Raises SnapshotError unless the snapshot of these rows restores, and then always goes the same way."""
+    plan, context = host.plan, host.blueprint.context
+    assert context.trials is not None
+    slots = range(len(rows) * host.blueprint.count)
+    own_plan = dataclasses.replace(
+        plan,
+        slots=slots,
+        pool_slots=slots,
+        slot_arguments=[plan.slot_arguments[row] for row in rows] if plan.slot_arguments else [],
+        autoreset=AUTORESET_NONE,
+        lost="",
+    )
+    result = context.trials.verify(Verification(own_plan, snapshot, host.addresses()))
+    yield from wait_for(result, context.pulse, plan.slots[rows[0]])
+    failed = f"the snapshot of {plan.recipe.id} failed its verification"
+    try:
+        runs = result.result()
+    except TrialError as error:
+        raise SnapshotError(f"{failed}: in a new process, {error}") from None
+    # Each run has a time limit, so some may be shorter.
+    for index, digests in enumerate(zip(*runs, strict=False)):
+        if len(set(digests)) > 1:
+            raise SnapshotError(
+                f"{failed}: two restores of it gave different results at step {index // len(rows) + 1}, "
+                "so the environment is not deterministic, or the snapshot misses some state"
+            )
