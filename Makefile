@@ -4,7 +4,7 @@ PINS := requirements/dev.txt
 STUBS := client/gymwire/v1
 PYTEST := -m pytest -q
 
-.PHONY: demo test lint protos check-protos test-slow test-languages test-deploy test-trainers test-versions test-install fuzz bench
+.PHONY: demo test lint protos check-protos test-slow test-languages test-deploy test-trainers test-third-party test-versions test-install fuzz bench
 
 
 # $(call venv,FOLDER,PYTHON,PIP ARGUMENTS) sets up a virtual environment, and marks it as done.
@@ -24,6 +24,11 @@ endef
 
 .venv-%/done: pyproject.toml requirements/%.txt
 	$(call venv,.venv-$*,$(PYTHON),-c $(PINS) -r requirements/$*.txt -e .)
+
+# Meta-World pins its own MuJoCo, so that one is left out of the constraints.
+.venv-robots/done: pyproject.toml requirements/robots.txt
+	@mkdir -p .tools && grep -v '^mujoco' $(PINS) > .tools/pins-without-mujoco.txt
+	$(call venv,.venv-robots,$(PYTHON),-c .tools/pins-without-mujoco.txt -r requirements/robots.txt -e .)
 
 .tools/protoc/done: requirements/protoc.txt
 	$(call venv,.tools/protoc,$(PYTHON),-r $<)
@@ -58,6 +63,10 @@ test-languages test-deploy: test-%: .venv/done
 test-trainers: .venv-trainers/done
 	.venv-trainers/bin/python $(PYTEST) -m trainers tests/ecosystem tests/examples
 
+test-third-party: .venv-simulators/done .venv-robots/done
+	.venv-simulators/bin/python $(PYTEST) -m simulators tests/third_party
+	.venv-robots/bin/python $(PYTEST) -m robots tests/third_party
+
 test-install: .venv/done
 	$(BIN)/python $(PYTEST) -m install
 
@@ -69,5 +78,5 @@ fuzz: .venv/done
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements/fuzz.txt
 	$(BIN)/python -m tests.fuzz
 
-bench: .venv-bench/done
+bench: .venv-bench/done .venv-simulators/done .venv-robots/done
 	.venv-bench/bin/python -m benchmarks $(ARGS)

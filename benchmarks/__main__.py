@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import features, scale, throughput
+from benchmarks import features, replays, scale, simulators, throughput
 from benchmarks.harness import FULL, QUICK
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -13,7 +13,9 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
-    parser.add_argument("--suite", action="append", choices=["throughput", "features", "scale"])
+    parser.add_argument(
+        "--suite", action="append", choices=["throughput", "features", "replays", "simulators", "scale"]
+    )
     parser.add_argument("--work", default="", help="only the throughput rows whose label has this text")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
@@ -30,6 +32,8 @@ def main() -> None:
     suites = {
         "throughput": lambda: throughput.measure(effort, chart, options.work),
         "features": lambda: features.measure(effort),
+        "replays": lambda: replays.measure(effort),
+        "simulators": lambda: simulators.measure(effort),
         "scale": lambda: scale.measure(effort),
     }
     for name in options.suite or suites:

@@ -10,7 +10,16 @@ import numpy as np
 
 import gymwire
 from benchmarks import contenders
-from benchmarks.harness import Effort, calls_a_second, gymwire_server, interleave, peer, ratio, table, verdict
+from benchmarks.harness import (
+    Effort,
+    calls_a_second,
+    gymwire_server,
+    interleave,
+    peer,
+    ratio,
+    ratio_row,
+    table,
+)
 from benchmarks.throughput import BUILT_INS, WORK
 
 Row = list[str]
@@ -33,11 +42,6 @@ class Sleeper(gymnasium.Env[int, int]):
 gymnasium.register("Sleeper-v0", Sleeper)
 
 
-def _row(what: str, measured: float, target: float, at_most: bool = False) -> Row:
-    met = measured <= target if at_most else measured >= target
-    return [what, f"{measured:.2f}", f"at {'most' if at_most else 'least'} {target:g}", verdict(met)]
-
-
 def _snapshot_cost(address: str, env_id: str, target: float, effort: Effort) -> list[Row]:
     with gymwire.make(env_id, address=address) as env, gymwire.make(env_id, address=address) as stepped:
         env.reset(seed=0)
@@ -45,8 +49,10 @@ def _snapshot_cost(address: str, env_id: str, target: float, effort: Effort) -> 
         step = contenders.stepping_one(stepped, contenders.cycle_actions(stepped.action_space))
         rates = interleave({"step": step, "both": lambda: env.restore(env.snapshot(keep="server"))}, effort)
         size = len(env.snapshot().to_bytes()) / 1000
-    cost = _row(f"{env_id}: snapshot and restore by handle, in steps", ratio(*rates.values()), target, True)
-    return [cost] + [_row(f"{env_id}: an exported snapshot, in KB", size, 64, True)] * (target == 8)
+    cost = ratio_row(
+        f"{env_id}: snapshot and restore by handle, in steps", ratio(*rates.values()), target, True
+    )
+    return [cost] + [ratio_row(f"{env_id}: an exported snapshot, in KB", size, 64, True)] * (target == 8)
 
 
 def _rollout_gain(address: str, effort: Effort) -> Row:
@@ -61,7 +67,7 @@ def _rollout_gain(address: str, effort: Effort) -> Row:
                 any(env.step(action)[2] for action in plan)
 
         rates = interleave({"rollout": lambda: env.rollout(start, plans), "by hand": by_hand}, effort)
-    return _row("A 256 x 32 CartPole rollout, over restore and step calls", ratio(*rates.values()), 30)
+    return ratio_row("A 256 x 32 CartPole rollout, over restore and step calls", ratio(*rates.values()), 30)
 
 
 def _async_gain(effort: Effort) -> Row:
@@ -81,7 +87,9 @@ def _async_gain(effort: Effort) -> Row:
             gains.append(steps / elapsed / lock_step)
             if len(ready) < 16:
                 pool.recv(16 - len(ready))
-    return _row("send and recv over lock-step; 15 slots of 10 ms, one of 100 ms", float(np.median(gains)), 4)
+    return ratio_row(
+        "send and recv over lock-step; 15 slots of 10 ms, one of 100 ms", float(np.median(gains)), 4
+    )
 
 
 def _slow_link_gain(effort: Effort) -> Row:
@@ -95,7 +103,7 @@ def _slow_link_gain(effort: Effort) -> Row:
             "theirs": contenders.dm_env_rpc(WORK[3], stack, route),
         }
         rates = interleave(steps, effort)
-    return _row("16 x Breakout over 5 ms and 100 Mbit/s, over dm_env_rpc", ratio(*rates.values()), 5)
+    return ratio_row("16 x Breakout over 5 ms and 100 Mbit/s, over dm_env_rpc", ratio(*rates.values()), 5)
 
 
 def _recovery_share(address: str, work: contenders.Work, effort: Effort) -> Row:
@@ -115,7 +123,7 @@ def _recovery_share(address: str, work: contenders.Work, effort: Effort) -> Row:
             spent[turn] += time.perf_counter() - started
             if turn == 0 and sum(spent) > 4 * effort.rounds * effort.seconds:
                 break
-    return _row(
+    return ratio_row(
         f"{work.label}: throughput with recovery and failover, over without", spent[0] / spent[1], 0.95
     )
 

@@ -1,5 +1,6 @@
 """Starts servers, and times contenders in turn."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -38,9 +39,11 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def running(module: str, *arguments: object) -> Iterator[Server]:
+def running(module: str, *arguments: object, variables: Mapping[str, str] = {}) -> Iterator[Server]:
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, env={**os.environ, **variables}, stdout=subprocess.PIPE, text=True
+    ) as process:
         try:
             assert process.stdout is not None
             line = next(line for line in process.stdout if line.startswith("listening on "))
@@ -49,9 +52,11 @@ def running(module: str, *arguments: object) -> Iterator[Server]:
             process.kill()
 
 
-def gymwire_server(*flags: object) -> AbstractContextManager[Server]:
+def gymwire_server(*flags: object, variables: Mapping[str, str] = {}) -> AbstractContextManager[Server]:
     """Default settings, over loopback TCP."""
-    return running("gymwire_server", "serve", "--port", 0, "--log-level", "warning", *flags)
+    return running(
+        "gymwire_server", "serve", "--port", 0, "--log-level", "warning", *flags, variables=variables
+    )
 
 
 def peer(name: str, *arguments: object) -> AbstractContextManager[Server]:
@@ -90,3 +95,8 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 def verdict(met: bool) -> str:
     return "met" if met else "**missed**"
+
+
+def ratio_row(what: str, measured: float, target: float, at_most: bool = False) -> list[str]:
+    met = measured <= target if at_most else measured >= target
+    return [what, f"{measured:.2f}", f"at {'most' if at_most else 'least'} {target:g}", verdict(met)]
