@@ -31,11 +31,11 @@ from gymwire_server.state.wrapper_state import (
 _MAX_ITEMS = 1000
 
 
-def capture_between_episodes(env: Any) -> State:
-    """The wrappers, and the simulator's generators."""
+def capture_between_episodes(env: Any, search: bool = True) -> State:
+    """The wrappers, and the simulator's generators. Only a `search` finds those inside other objects."""
     with refusing("capture the wrappers and generators"):
         wrappers = capture_wrappers(env)
-        return State({"wrappers": wrappers.data, **_generators(simulator_of(env))}, wrappers.opaque)
+        return State({"wrappers": wrappers.data, **_generators(simulator_of(env), search)}, wrappers.opaque)
 
 
 def load_between_episodes(env: Any, state: State) -> None:
@@ -102,11 +102,11 @@ def rebuild_simulator(env: Any, fresh: Any) -> None:
     share_attributes(wrappers, old, shared)
 
 
-def _generators(simulator: Any) -> dict[str, Any]:
+def _generators(simulator: Any, search: bool = True) -> dict[str, Any]:
     names = [name for name, value in vars(simulator).items() if isinstance(value, GENERATOR_TYPES)]
     return {
         "own": OwnGenerators(simulator, names).capture(),
-        "nested": [generator_data(generator) for generator in _nested_generators(simulator)],
+        "nested": list(map(generator_data, _nested_generators(simulator))) if search else [],
     }
 
 

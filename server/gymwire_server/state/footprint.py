@@ -302,4 +302,4 @@ def _stamp(path: str) -> Any:
     except OSError:
         return ()
     # SQLite makes an empty write-ahead log even to read.
-    return (status.st_mtime_ns, status.st_size) if status.st_size else ()
+    return () if path.endswith("-wal") and not status.st_size else (status.st_mtime_ns, status.st_size)

@@ -31,27 +31,11 @@ def _python_bytes(words: tuple[int, ...]) -> bytes:
     return array.array("I", (words[-1], *words[:-1])).tobytes()
 
 
-def _python_words(content: bytes) -> tuple[int, ...]:
-    position, *words = array.array("I", content)
-    return (*words, position)
-
-
-class _ThroughGetstate:
-    """Stands in for the memory of `random`, on an interpreter that lays it out in another way."""
-
-    def tobytes(self) -> bytes:
-        return _python_bytes(random.getstate()[1])
-
-    def __setitem__(self, _: slice, content: bytes) -> None:
-        random.setstate((3, _python_words(content), _PYTHON.gauss_next))
-
-
-def _python_memory() -> Any:
-    memory = _memory_at(id(_PYTHON) + object.__basicsize__)
-    return memory if memory.tobytes() == _ThroughGetstate().tobytes() else _ThroughGetstate()
-
-
-_PYTHON_MEMORY = _python_memory()
+_PYTHON_MEMORY = _memory_at(id(_PYTHON) + object.__basicsize__)
+if _PYTHON_MEMORY.tobytes() != _python_bytes(random.getstate()[1]):
+    raise ImportError(
+        "gymwire's server needs CPython: this interpreter keeps the state of `random` elsewhere"
+    )
 _NUMPY_BITS = np.random.MT19937()
 _NUMPY_MEMORY = _memory_at(_NUMPY_BITS.ctypes.state_address)
 
@@ -143,10 +127,10 @@ class GlobalRandom:
             _install_extras(self._extras)
 
     def leave(self) -> None:
-        python, numpy = _PYTHON_MEMORY.tobytes(), _NUMPY_MEMORY.tobytes()
-        moved = python != self._python or numpy != self._numpy
-        if moved or self._extras is not None or _get_bit_generator() is not _NUMPY_BITS:
-            self._python, self._numpy, self._seed = python, numpy, None
+        # The lengths are equal. Unlike ==, startswith compares with a memoryview in one call of memcmp.
+        is_unmoved = self._python.startswith(_PYTHON_MEMORY) and self._numpy.startswith(_NUMPY_MEMORY)
+        if not is_unmoved or self._extras is not None or _get_bit_generator() is not _NUMPY_BITS:
+            self._python, self._numpy, self._seed = _PYTHON_MEMORY.tobytes(), _NUMPY_MEMORY.tobytes(), None
             self._extras = _take_extras()
 
     def __enter__(self) -> None:

@@ -36,6 +36,7 @@ _HALF_SECONDS = 0.1
 _MIN_OPERATIONS, _MAX_INVENTED = 4, 200
 _COPY_AFTER_STEPS = (0, 3, 60)
 _RANDOM_ACTION_SECONDS = 2.0
+_SLOW_BUILD_SECONDS = 0.5
 
 
 @dataclass
@@ -46,6 +47,8 @@ class Script:
     """By the number of operations before each."""
     sign: str = ""
     """Why a copy would miss some state."""
+    copies_are_exact: bool = False
+    """They have been tried already."""
     service: str = ""
     variables: list[str] = field(default_factory=list)
     """The module and class variables that changed."""
@@ -71,6 +74,8 @@ class _Experiments:
         except ExperimentError:
             # Perhaps a random action did that, which the user will never send.
             self._script = script = self._run(self._write_script, False)
+        if not script.operations and not script.service:
+            return Verdict("unfinished", "it has no operation to try")
         if script.service:
             return Verdict("shares_outside", f"it talks to {script.service}")
         if script.variables and (shared := self._variables_with_state()):
@@ -79,7 +84,7 @@ class _Experiments:
 
     def _copy_or_replay(self) -> Verdict:
         script = self._script
-        problem = script.sign or self._try(self._copy_problem, False)
+        problem = "" if script.copies_are_exact else script.sign or self._try(self._copy_problem, False)
         if not problem:
             return Verdict("copies", f"restores and a fork repeated {len(script.operations)} operations")
         try:
@@ -133,7 +138,9 @@ class _Experiments:
 
     def _write_script(self, invents: bool) -> Script:
         """The slot's own operations, and then random ones."""
+        started = perf_counter()
         player, script, sandbox = self._player(), Script(), self._sandbox
+        is_slow_to_build = perf_counter() - started > _SLOW_BUILD_SECONDS
         slot, knowledge = player.slot, self._blueprint.knowledge
         started, slowest, generator = perf_counter(), 0.0, np.random.default_rng(0)
         points = itertools.count()
@@ -171,6 +178,12 @@ class _Experiments:
         script.sign = sandbox.original(script.sign or knowledge.obstacle or slot.sign())
         script.service = slot.footprint.service() if slot.footprint is not None else ""
         self._note_refusal(script)
+        # This instance can stand in for a third, if it has left nothing that a new process would lack.
+        if is_slow_to_build and not (
+            script.sign or script.service or script.variables or sandbox.has_made_files()
+        ):
+            self._script = script
+            script.copies_are_exact = not self._copy_problem(False, player)
         player.close()
         return script
 
@@ -191,9 +204,9 @@ class _Experiments:
         else:
             script.sign = script.sign or "it starts child processes"
 
-    def _copy_problem(self, within_episodes: bool) -> str:
+    def _copy_problem(self, within_episodes: bool, parent: Player | None = None) -> str:
         """Restores each copy, latest first, so that state which a copy misses has moved on."""
-        script, parent = self._script, self._player(Birth.fresh())
+        script, parent = self._script, parent or self._player(Birth.fresh())
         for start in sorted(script.copies, reverse=True):
             players = [parent]
             if start == min(script.copies):
@@ -208,16 +221,17 @@ class _Experiments:
         return ""
 
     def _play_beside_a_twin(self) -> tuple[bool, str, bool, bool]:
-        """Replays a whole second instance, as a restore does, in the middle of the first one's run."""
+        """Builds a second instance in mid-run, steps the two in turn, and closes it while the first goes on."""
         script, first = self._script, self._player()
-        middle = len(script.operations) // 2
-        digests = first.play_all(script.operations[:middle])
-        second = self._player()
-        twin_digests = second.play_all(script.operations)
+        operations, lead = script.operations, min(2, len(script.operations) - 1)
+        digests, twin_digests, second = first.play_all(operations[:lead]), [], self._player()
+        for index in range(max(1, len(operations) - lead - _MIN_OPERATIONS)):
+            twin_digests.append(second.play(operations[index]))
+            digests += first.play_all(operations[lead + index : lead + index + 1])
         second.close()
-        digests += first.play_all(script.operations[middle:])
+        digests += first.play_all(operations[len(digests) :])
         first.close()
-        independent = digests == twin_digests == script.digests
+        independent = digests == script.digests and twin_digests == digests[: len(twin_digests)]
         ours, theirs = first.slot.footprint, second.slot.footprint
         if ours is None or theirs is None:
             return independent, "", False, False

@@ -62,6 +62,9 @@ class Sandbox:
         """Keeps what imports have made, such as a temporary folder, until `close`."""
         self._take_made_list()
 
+    def has_made_files(self) -> bool:
+        return bool(self._diverted or os.fstat(self._made_list).st_size)
+
     def clean(self) -> None:
         """Removes what an experiment made."""
         with self._pause():

@@ -106,6 +106,9 @@ class BatchedHost:
         yield from ()
         return None
 
+    def check_unshared(self) -> Work[None]:
+        yield from ()
+
     def addresses(self) -> set[str]:
         return set()
 

@@ -22,9 +22,13 @@ def feed(hasher: Sink, value: Any) -> None:
     kind = type(value)
     if kind is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8:
         hasher.update(value if value.flags.c_contiguous and value.size else value.tobytes())
-    elif kind is float or kind is bool or kind is int or value is None:
+    elif kind is bool:
+        hasher.update(b"True" if value else b"False")
+    elif kind is float or kind is int or value is None:
         hasher.update(repr(value).encode())
-    elif isinstance(value, tuple | list):
+    elif kind is np.float64 or kind is np.float32:
+        hasher.update(value.tobytes())
+    elif isinstance(value, (tuple, list)):
         for item in value:
             feed(hasher, item)
     elif isinstance(value, dict):

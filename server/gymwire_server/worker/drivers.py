@@ -82,7 +82,10 @@ class SingleAgentDriver(Driver[Timestep]):
         return Timestep(observation, None, None, None, info)
 
     def step(self, env: Any, action: Any) -> Timestep:
-        return Timestep._make(env.step(action))
+        result = env.step(action)
+        # `_make` names the fault in a result of another length, and is slower.
+        is_whole = type(result) is tuple and len(result) == 5
+        return tuple.__new__(Timestep, result) if is_whole else Timestep._make(result)
 
     def check(self, env: Any, last: Timestep | None, action: Any, name: str) -> None:
         check_action(env.action_space, action, f"the action{name}")

@@ -91,6 +91,9 @@ class Host(Protocol):
     def review(self) -> Work[Trouble | None]:
         """Runs after each request. Says why the slots could not be rebuilt, if they could not."""
 
+    def check_unshared(self) -> Work[None]:
+        """Raises if what `perform` has run on copies turned out to change their source."""
+
     def addresses(self) -> set[str]:
         """What the environments are connected to."""
 

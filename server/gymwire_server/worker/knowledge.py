@@ -62,6 +62,13 @@ class Knowledge:
         self.surprised = False
         """A copy was trusted and then proved impossible, so from now on every slot keeps its history."""
         self.trial: Future[Verdict] | None = None
+        self.retried_for: set[str] = set()
+        """The changed variables for whose sake the trial has been run again."""
+        self.open_shards = 0
+        self.disturbances: list[str] = []
+        """Why each fork that changed what it shares with others did so."""
+        self.outside_conflict = ""
+        """What some slot was found to use, and a replay here would use too."""
         self.episodes = EpisodeEvidence()
         self._reach: Reach | None = None
 

@@ -18,6 +18,7 @@ from gymwire_server.state.global_random import state_after_seeding
 from gymwire_server.worker import slot_state, trust
 from gymwire_server.worker.blueprint import Blueprint, Context
 from gymwire_server.worker.drivers import Result
+from gymwire_server.worker.fork_guard import ForkGuard
 from gymwire_server.worker.history import Birth
 from gymwire_server.worker.host import (
     Actions,
@@ -34,6 +35,9 @@ from gymwire_server.worker.saving import ANY_USE, Purpose, Saver, why_no_history
 from gymwire_server.worker.slot import Slot, detached
 from gymwire_server.worker.trust import Assessment
 
+_Run = Callable[[Slot, Any], Result]
+_RUNNING = pb.PHASE_RUNNING
+
 
 class ListHost:
     def __init__(self, context: Context, plan: ShardPlan) -> None:
@@ -48,6 +52,7 @@ class ListHost:
         self._pulse.beat(IMPORTING)
         width = len(plan.slots) if plan.recipe.native_vector else 1
         self.blueprint = Blueprint(context, plan.recipe, next(iter(plan.slot_arguments), {}), width)
+        self._guard = ForkGuard(self.blueprint.knowledge)
 
     def build(self) -> Work[None]:
         plan, count = self.plan, len(self.plan.slots) // self.blueprint.count
@@ -119,7 +124,8 @@ class ListHost:
         def reset(slot: Slot, seed: Any) -> Result:
             return slot.reset(seed, copy.deepcopy(options))  # type: ignore[no-any-return]
 
-        return self._each(rows, seeds, reset)
+        work = self._each(rows, seeds, reset, reset)
+        return self._guarded(rows, work) if self._guard.is_needed and self._guard.is_fork else work
 
     def check_step(self, rows: Rows, actions: Actions) -> None:
         if isinstance(actions, Stacked) and self.plan.recipe.kind == env_pb.KIND_SINGLE_AGENT:
@@ -133,7 +139,25 @@ class ListHost:
                 )
 
     def step(self, rows: Rows, actions: Actions) -> Work[Report]:
-        return self._each(rows, self._split(rows, actions), self._advance)
+        # Unless a step can end in a reset, a slot in mid-episode needs nothing but its own step.
+        usual = self._advance if self._autoreset == env_pb.AUTORESET_SAME_STEP else Slot.step
+        work = self._each(rows, self._split(rows, actions), self._advance, usual)
+        return self._guarded(rows, work) if self._guard.is_needed else work
+
+    def _guarded(self, rows: Rows, work: Work[Report]) -> Work[Report]:
+        slots, first = [self._slots[row] for row in rows], self.plan.slots[rows[0]]
+        if (error := (yield from self._guard.before(slots, first))) is None:
+            report = yield from work
+            if (error := (yield from self._guard.after(slots, first))) is None:
+                return report
+        self.fail(rows)
+        return Report([], [], [failure_of(self.plan.slots[row], error) for row in rows])
+
+    def check_unshared(self) -> Work[None]:
+        if self._guard.is_needed and (
+            error := (yield from self._guard.after(self._slots, self.plan.slots[0]))
+        ):
+            raise error
 
     @property
     def _restarts(self) -> bool:
@@ -151,17 +175,18 @@ class ListHost:
             return slot.driver.with_final(detached(result), slot.reset())
         return result
 
-    def _each(self, rows: Rows, inputs: Sequence[Any], run: Callable[[Slot, Any], Result]) -> Work[Report]:
+    def _each(self, rows: Rows, inputs: Sequence[Any], run: _Run, run_mid_episode: _Run) -> Work[Report]:
         results: list[Result] = []
         report = Report(rows, results)
         beat, slots, first = self._pulse.beat, self._slots, self.plan.slots.start
         for row, given in zip(rows, inputs, strict=True):
             if beat(first + row):
                 yield from self._pulse.give_way(first + row)
+            slot = slots[row]
             try:
-                results.append(run(slots[row], given))
+                results.append(run_mid_episode(slot, given) if slot.phase == _RUNNING else run(slot, given))
             except (Exception, SystemExit) as error:
-                slots[row].phase = pb.PHASE_FAILED
+                slot.phase = pb.PHASE_FAILED
                 report.failures.append(failure_of(first + row, error))
         if report.failures:
             failed = {failure.slot - first for failure in report.failures}
@@ -220,7 +245,10 @@ class ListHost:
             except Exception as error:
                 raise SnapshotError(f"the snapshot cannot be restored: {error!r}") from None
 
+        forks = any(self._slots[row].is_new for row in rows) and not blocks[0].state.is_checkpoint
+
         def commit_all() -> None:
+            self._guard.is_fork |= forks and not self.plan.has_own_process
             failures = []
             for row, commit in commits:
                 self._pulse.beat(self.plan.slots[row])
@@ -234,6 +262,7 @@ class ListHost:
         return commit_all
 
     def close(self) -> Work[None]:
+        self._guard.close()
         for row, slot in enumerate(self._slots):
             yield from self._pulse.enter(self.plan.slots[row])
             slot.close()

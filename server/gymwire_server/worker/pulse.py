@@ -36,9 +36,9 @@ class Pulse:
 
     def beat(self, slot: int) -> bool:
         """Restarts the step timeout for a call into this slot. True if the work should yield first."""
-        self._beats += 1
-        self._cells[SLOT] = slot
-        self._cells[BEATS] = self._beats
+        cells = self._cells
+        cells[SLOT] = slot
+        cells[BEATS] = self._beats = self._beats + 1
         return perf_counter() > self._slice_end
 
     def give_way(self, slot: int) -> Work[None]:

@@ -96,6 +96,7 @@ class Rollout:
             yield from (self._play_together([sequence]) if self._agents else self._play_alone(sequence))
             if self._request.end_states:
                 yield from self._host.save([0], ends)
+        yield from self._host.check_unshared()
 
     def _start(self, sequences: list[_Sequence], blocks: Sequence[Any], seeds: list[Any]) -> Work[None]:
         host, everyone = self._host, range(len(sequences))

@@ -80,7 +80,8 @@ class Saver:
         for number, slot in slots:
             yield from slot.blueprint.context.pulse.enter(number)
             try:
-                yield from self._save(slot, number, snapshot.blocks.add(), purpose)
+                yield from self._save(slot, number, block := snapshot.blocks.add(), purpose)
+                block.state.is_checkpoint = purpose != ANY_USE
             except state.StateError as error:
                 raise SnapshotError(f"{self._plan.recipe.id} cannot be saved exactly: {error}") from None
         # Looking through every object is too slow for a search, which takes thousands of snapshots.
@@ -94,7 +95,7 @@ class Saver:
         history = slot.history
         if slot.knowledge.needs_trial:
             if purpose == ANY_USE or self._changed_variables(slot):
-                yield from trust.finish_trial(slot, number)
+                yield from trust.explain(slot, number, self._changed_variables(slot))
             elif history is None or _has_lasted(history):
                 trust.start_trial(slot)
         found = self.assess(slot)
@@ -132,7 +133,9 @@ class Saver:
         if history is None:
             slot.knowledge.surprised |= slot.records and not slot.overflowed
             raise state.StateError(f"it can only be replayed ({found.reason}), and {why_no_history(slot)}")
-        is_due = history.resets >= _EPISODES_BETWEEN_CUTS or slot.fullness(history) > 0.5
+        # Until there is enough evidence for cuts, each reset has more to note.
+        lacks_evidence = not slot.knowledge.episodes.suffices
+        is_due = lacks_evidence or history.resets >= _EPISODES_BETWEEN_CUTS or slot.fullness(history) > 0.5
         if _allows_twin(found) and (purpose != CHECKPOINT or is_due):
             yield from cut_history(slot, number)
         slot_state.save_replay(slot, block, history)
@@ -161,6 +164,7 @@ class Saver:
             footprint.has_news = False
             yield from trust.finish_trial(slot, number)
             slot.unrepeatable = trust.outside_conflict(slot)
+            slot.knowledge.outside_conflict = slot.unrepeatable or slot.knowledge.outside_conflict
         if slot.is_over_limit and history is not None:
             yield from trust.finish_trial(slot, number)
             found = self.assess(slot)
@@ -180,8 +184,9 @@ class Saver:
             if saved.message.needs_own_process:
                 yield from self._check_own_process(slot, number)
                 return (yield from slot_state.replay_in_place(slot, number, saved, seed))
+            yield from self._check_nothing_is_shared(slot, number, saved)
             if not saved.replayed:
-                yield from self._check_copy(slot, number)
+                self._check_copy(slot)
                 return slot_state.stage_copy(slot, saved, seed)
             try:
                 return (yield from slot_state.stage_replay(slot, number, saved, seed))
@@ -204,16 +209,25 @@ class Saver:
                 "it keeps state in its process that no reset clears. Restore it into a new pool, or fork it"
             )
 
-    def _check_copy(self, slot: Slot, number: int) -> Work[None]:
-        """A copy undoes nothing that the slot has since done outside its attributes."""
+    def _check_nothing_is_shared(self, slot: Slot, number: int, saved: Saved) -> Work[None]:
+        """No restore undoes what has happened since to a shared variable or file."""
         if not slot.knowledge.needs_trial:
             return
-        if self._changed_variables(slot):
-            yield from trust.finish_trial(slot, number)
+        if changed := self._changed_variables(slot):
+            yield from trust.explain(slot, number, changed)
+        conflict = trust.outside_conflict(slot) or slot.knowledge.outside_conflict
+        # A checkpoint from before the trial is loaded into a new process, where nothing has changed yet.
+        if changed or not saved.message.is_checkpoint:
+            conflict = conflict or trust.process_conflict(slot, changed)
+        if conflict:
+            raise state.StateError(conflict)
+
+    def _check_copy(self, slot: Slot) -> None:
+        """A copy undoes nothing that the slot has since done outside its attributes."""
         found, verdict = self.assess(slot), slot.knowledge.verdict
-        if found.method not in ("none", "replay") or slot.knowledge.obstacle:
+        if not slot.knowledge.needs_trial or found.method != "replay" or slot.knowledge.obstacle:
             return
-        if found.method == "none" or found.needs_own_process or (verdict and verdict.finding == "copies"):
+        if verdict is not None and verdict.finding == "copies":
             raise state.StateError(f"it is a copy of the attributes, and {found.reason}")
         if not slot.is_new and slot.footprint is not None and slot.footprint.sign():
             raise state.StateError(f"it is a copy of the attributes, and {slot.footprint.sign()}")

@@ -61,6 +61,7 @@ class Slot:
         self.is_new, self.notes_episodes = True, True
         self.is_over_limit = self.overflowed = self.keeps_history = False
         self.unrepeatable = ""
+        self._has_nested_generators = True
         self.entropy = Entropy(birth.entropy)
         self._assigned: dict[str, _Assignment] = {}
         self.footprint = None if knowledge.is_tested else Footprint()
@@ -112,11 +113,22 @@ class Slot:
         return self.perform(RESET, seed, options)
 
     def step(self, action: Any) -> Any:
-        if self.history is not None:
+        own_globals, footprint = self.globals, self.footprint
+        if self.history is not None or (footprint is not None and footprint.stamps):
             return self.perform(STEP, action)
-        if self.globals is None:
+        if own_globals is None:
             return self._step(action)
-        return self._guarded(self._step, action)
+        # `_guarded` and `_step` in one, since two more calls would slow a cheap environment by several percent.
+        self.phase = PHASE_FAILED
+        own_globals.enter()
+        running.entropy, running.footprint = self.entropy, footprint
+        try:
+            self.last = result = self.driver.step(self.env, action)
+        finally:
+            running.entropy = running.footprint = None
+            own_globals.leave()
+        self.phase = PHASE_DONE if self.driver.is_over(result) else PHASE_RUNNING
+        return result
 
     def perform(self, verb: Operation.Verb, *arguments: Any) -> Any:
         plays = verb in (RESET, STEP)
@@ -188,7 +200,9 @@ class Slot:
             for name, assigned in self._assigned.items()
         ]
         plain = episodes.plain_attributes(self.env, attributes)
-        between = state.capture_between_episodes(self.env)
+        # Searching every object for generators is slow, and a cut is checked anyway.
+        between = state.capture_between_episodes(self.env, search=self._has_nested_generators)
+        self._has_nested_generators = bool(between.data["nested"]) or not knowledge.episodes.suffices
         return Base(between, self.global_random(), self.entropy.state, assignments, plain)
 
     def global_random(self) -> Any:

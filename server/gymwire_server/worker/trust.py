@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from gymwire_server.trial.jobs import Trial
-from gymwire_server.worker.knowledge import REPLAYS
+from gymwire_server.worker.knowledge import REPLAYS, Knowledge
 from gymwire_server.worker.pulse import Pulse, Work
 from gymwire_server.worker.slot import Slot
 
@@ -52,7 +53,7 @@ def assess(slot: Slot, changed_variables: set[str], has_own_process: bool) -> As
         basis = "inspected" if verdict.finding == "unfinished" else "tested"
     if conflict := outside_conflict(slot):
         return Assessment("none", f"{conflict}, which a second instance would use too. {_OVERRULE}", basis)
-    if shared := _process_conflict(slot, changed_variables):
+    if shared := process_conflict(slot, changed_variables):
         if has_own_process:
             return Assessment("replay", shared, basis, needs_own_process=True)
         advice = f"With process_per_slot it can be replayed. {_OVERRULE}"
@@ -84,7 +85,7 @@ def outside_conflict(slot: Slot) -> str:
     return verdict.reason if verdict is not None and verdict.finding == "shares_outside" else ""
 
 
-def _process_conflict(slot: Slot, changed_variables: set[str]) -> str:
+def process_conflict(slot: Slot, changed_variables: set[str]) -> str:
     verdict = slot.knowledge.verdict
     if verdict is not None and verdict.finding == "shares_process":
         return verdict.reason
@@ -109,7 +110,24 @@ def start_trial(slot: Slot) -> None:
     trial = Trial(
         blueprint.recipe, blueprint.own_arguments, blueprint.count, slot.birth, operations, addresses
     )
-    knowledge.trial = trials.judge(knowledge.key, trial)
+    knowledge.trial = trials.judge(_key_of(knowledge), trial)
+
+
+def _key_of(knowledge: Knowledge) -> bytes:
+    return hashlib.sha256(knowledge.key + repr(sorted(knowledge.retried_for)).encode()).digest()
+
+
+def explain(slot: Slot, number: int, changed_variables: set[str]) -> Work[None]:
+    """Waits for the trial. Runs it again if this slot's history may show what the first one never met."""
+    yield from finish_trial(slot, number)
+    knowledge, verdict = slot.knowledge, slot.knowledge.verdict
+    if verdict is None or verdict.finding not in ("copies", "replays") or slot.history is None:
+        return
+    if unexplained := changed_variables.difference(verdict.harmless_variables, knowledge.retried_for):
+        knowledge.retried_for |= unexplained
+        first, knowledge.trial = knowledge.trial, None
+        yield from finish_trial(slot, number)
+        knowledge.trial = knowledge.trial or first
 
 
 def finish_trial(slot: Slot, number: int) -> Work[None]:

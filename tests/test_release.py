@@ -1,0 +1,88 @@
+"""The last release's client, server and snapshots each work with today's."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import gymwire
+from tests.snapshots.support import play, start_server, started
+from tests.support.release import unpack_release
+from tests.support.servers import ROOT
+
+pytestmark = pytest.mark.slow
+SPECS = [
+    ("CartPole-v1", {}),
+    ("Ant-v5", {}),
+    ("ALE/Pong-v5", {}),
+    ("LunarLander-v3", {"max_episode_steps": 9}),
+    ("LunarLander-v3", {"max_episode_steps": 9, "pool": gymwire.PoolOptions(rebuild_on_reset=True)}),
+    ("gymwire/GoRight-v0", {}),
+    ("saved/Dice-v0", {}),
+    ("saved/LockedDice-v0", {}),
+    ("saved/LockedDice-v0", {"pool": gymwire.PoolOptions(rebuild_on_reset=True)}),
+]
+OLD_CLIENT = """
+import sys, gymwire
+assert "release" in gymwire.__file__
+with gymwire.connect(sys.argv[1]) as client:
+    for env_id in ("CartPole-v1", "LunarLander-v3", "saved/Walk-v0"):
+        envs = client.make_vec(env_id, 2, max_episode_steps=9)
+        envs.reset(seed=0)
+        future = lambda pool: [pool.step([1, 0])[0].tolist() for _ in range(50)]
+        future(envs)
+        snapshot, fork = gymwire.Snapshot.from_bytes(envs.snapshot().to_bytes()), envs.fork()
+        expected = future(envs)
+        envs.restore(snapshot)
+        assert future(envs) == future(fork) == expected
+    gymwire.attach(sys.argv[2]).step(0)
+"""
+
+
+@pytest.fixture(scope="module")
+def release_path(tmp_path_factory):
+    return unpack_release(tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="module")
+def old(release_path):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", release_path)
+        server = start_server()
+    with server, gymwire.connect(server.address) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def new_server():
+    with start_server() as server:
+        yield server
+
+
+@pytest.mark.parametrize(("env_id", "arguments"), SPECS)
+def test_its_snapshots_restore_exactly(old, new_server, env_id, arguments):
+    source = started(old.make(env_id, **arguments), 25)
+    target = gymwire.make(env_id, address=new_server.address, **arguments)
+    target.restore(gymwire.Snapshot.from_bytes(source.snapshot().to_bytes()))
+    assert play(target.fork()) == play(target) == play(source)
+
+
+def test_its_server_is_not_asked_for_what_it_would_ignore(old):
+    with pytest.raises(gymwire.InvalidRequest, match="too old"):
+        old.make("CartPole-v1", pool=gymwire.PoolOptions(global_seed=1))
+    with pytest.raises(gymwire.InvalidRequest, match="too old"):
+        started(old.make("CartPole-v1")).snapshot(verify=True)
+
+
+def test_its_client_uses_todays_server_and_tickets(release_path, new_server):
+    ticket = started(gymwire.make("CartPole-v1", address=new_server.address)).detach()
+    done = subprocess.run(
+        [sys.executable, "-c", OLD_CLIENT, new_server.address, ticket],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": release_path},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
