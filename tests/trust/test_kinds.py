@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 import pytest
 
+import gymwire
 from gymwire import EnvLost, PoolOptions, SnapshotError
 from tests.trust import parts
 from tests.trust.parts import environment

@@ -151,7 +151,7 @@ class Layers:
         resolver = _Resolver(self._all, self._spaces, self._natives)
         records, spaces, frames, extra, *mujoco_state = graph.read(pickled, self._all, resolver)
         pairs = list(zip(self._copied, records, strict=True))
-        native_commits = self._stage_natives([record[-1] for record in records], mujoco_state)
+        native_commits = self._stage_natives(records, mujoco_state)
 
         def commit() -> None:
             if self._draws and self._whole:
@@ -177,7 +177,7 @@ class Layers:
 
         return commit, extra
 
-    def _stage_natives(self, saved_by_layer: list[Any], mujoco_state: list[Any]) -> list[Commit]:
+    def _stage_natives(self, records: list[Any], mujoco_state: list[Any]) -> list[Commit]:
         commits = []
         if mujoco_state:
             if self._mujoco is None:
@@ -185,11 +185,12 @@ class Layers:
                     "The snapshot holds a MuJoCo model, and this environment was built with none."
                 )
             commits.append(self._mujoco.stage(self._natives, *mujoco_state))
-        for (layer, adapter, *_), saved in zip(self._copied, saved_by_layer, strict=True):
+        for (layer, adapter, *_), (attributes, *_, saved) in zip(self._copied, records, strict=True):
             if adapter is not None:
                 commits.append(adapter.stage(layer, saved))
             elif saved is not None and self._mujoco is not None:
                 commits.append(self._mujoco.stage_pickled_data(layer.model, layer.data, saved))
+                attributes.update(model=layer.model, data=layer.data)
             elif saved is not None:
                 raise StateError(
                     f"The snapshot needs an adapter for {type(layer).__name__}, and none is here."

@@ -2,8 +2,11 @@
 
 import os
 import pickle
+import sqlite3
 import types
+import urllib.parse
 from collections.abc import Iterable
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
@@ -98,8 +101,18 @@ def fingerprint_files(roots: Iterable[str]) -> list[int]:
     paths = []
     for root in roots:
         paths += [root, *(os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)]
-    hashes = []
-    for path in filter(os.path.isfile, paths):
-        with open(path, "rb") as file:
-            hashes.append(xxhash.xxh3_64_intdigest(file.read(_MAX_FILE_BYTES), os.path.getsize(path)))
-    return sorted(hashes)
+    files = [
+        path for path in paths if os.path.isfile(path) and not path.endswith(("-wal", "-shm", "-journal"))
+    ]
+    return sorted(map(_fingerprint_file, files))
+
+
+def _fingerprint_file(path: str) -> int:
+    with open(path, "rb") as file:
+        content = file.read(_MAX_FILE_BYTES)
+    if content.startswith(b"SQLite format 3\0") and len(content) < _MAX_FILE_BYTES:
+        # The file also counts its changes and keeps freed pages, which no query sees.
+        address = f"file:{urllib.parse.quote(path)}?mode=ro"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0, uri=True)) as database:
+            return xxhash.xxh3_64_intdigest("\n".join(database.iterdump()).encode())
+    return xxhash.xxh3_64_intdigest(content, os.path.getsize(path))

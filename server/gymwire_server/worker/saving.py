@@ -213,7 +213,8 @@ class Saver:
         """No restore undoes what has happened since to a shared variable or file."""
         if not slot.knowledge.needs_trial:
             return
-        if changed := self._changed_variables(slot):
+        changed = self._changed_variables(slot)
+        if changed or trust.outside_conflict(slot):
             yield from trust.explain(slot, number, changed)
         conflict = trust.outside_conflict(slot) or slot.knowledge.outside_conflict
         # A checkpoint from before the trial is loaded into a new process, where nothing has changed yet.

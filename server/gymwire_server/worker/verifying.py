@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 
 from gymwire.errors import SnapshotError
-from gymwire.v1.environments_pb2 import AUTORESET_NONE
+from gymwire.v1.environments_pb2 import AUTORESET_NONE, SNAPSHOT_METHOD_REPLAY
+from gymwire.v1.snapshots_pb2 import Snapshot
 from gymwire_server.trial.jobs import Verification
 from gymwire_server.trial.runner import TrialError
 from gymwire_server.worker.host import Host, Rows
@@ -17,9 +18,12 @@ def verify_snapshot(host: Host, rows: Rows, snapshot: bytes) -> Work[None]:
     """Raises SnapshotError unless the snapshot of these rows restores, and then always goes the same way."""
     plan, context = host.plan, host.blueprint.context
     assert context.trials is not None
+    is_replay = Snapshot.FromString(snapshot).blocks[0].origin.method == SNAPSHOT_METHOD_REPLAY
     slots = range(len(rows) * host.blueprint.count)
     own_plan = dataclasses.replace(
         plan,
+        # The method has been chosen. It is the result that is in question now.
+        recipe=dataclasses.replace(plan.recipe, snapshot_method="replay" if is_replay else "copy"),
         slots=slots,
         pool_slots=slots,
         slot_arguments=[plan.slot_arguments[row] for row in rows] if plan.slot_arguments else [],
