@@ -1,6 +1,6 @@
 """Snapshots of every family of environments, taken on one server and restored on its successor.
 
-`python -m tests.snapshots.matrix` writes the resulting table into docs/snapshots.md.
+`python -m tests.snapshots.matrix` writes the resulting table into docs/tested-environments.md.
 """
 
 import os
@@ -177,7 +177,7 @@ def main():
         runs = sweep(CASES)
     if failed := faults(runs):
         sys.exit("\n".join(f"{case}: {fault}" for case, fault in failed.items()))
-    page = ROOT / "docs" / "snapshots.md"
+    page = ROOT / "docs" / "tested-environments.md"
     marked = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
     machine = f"{os.cpu_count()} {platform.machine()} cores, with Python {platform.python_version()}"
     page.write_text(marked.sub(lambda _: f"Measured on {machine}.\n\n{table(runs)}\n", page.read_text()))
