@@ -1,5 +1,6 @@
 """A replay goes back one episode where that is exact, and a slot that is lost keeps what it can."""
 
+import os
 import threading
 
 import gymnasium
@@ -95,6 +96,23 @@ class Remembering(gymnasium.Env):
 
 def test_state_that_outlives_a_reset_stops_a_cut_before_it_shows_in_results(client):
     assert operations_after_an_exact_restore(started(client.make_vec(Remembering, 1), 100)) == 101
+
+
+@pytest.mark.slow
+def test_a_cut_is_undone_once_an_episode_fails_to_repeat(client):
+    class Hidden(Remembering):
+        def __init__(self):
+            self.engine = os.memfd_create("turns")
+
+        def step(self, action):
+            self.time += 1
+            os.write(self.engine, b"x")
+            return np.array([os.fstat(self.engine).st_size > 150], float), 0.0, self.time == LENGTH, False, {}
+
+    envs = started(client.make_vec(Hidden, 1), 100)
+    assert envs.snapshot().describe()["operations"] <= LENGTH + 1
+    future(envs, 100)
+    assert operations_after_an_exact_restore(envs) == 201
 
 
 def test_full_replay_is_never_cut(client, tmp_path):

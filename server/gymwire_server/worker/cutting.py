@@ -17,6 +17,7 @@ from gymwire_server.state import inspection
 from gymwire_server.state.fingerprints import fingerprint_files
 from gymwire_server.state.objects import Path, path_text
 from gymwire_server.worker.history import Base, Episode, History
+from gymwire_server.worker.knowledge import EpisodeEvidence
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.replay import replay
 from gymwire_server.worker.slot import RESET, Slot
@@ -28,9 +29,23 @@ _FILES: Path = (-1, "its files")
 
 
 def cut_history(slot: Slot, number: int) -> Work[None]:
-    """Leaves the history as it is if the evidence does not suffice."""
-    history, evidence = slot.history, slot.knowledge.episodes
-    if history is None or evidence.failure or not history.episodes or history.episodes[-1].first == 0:
+    """Leaves the history as it is if the evidence does not suffice, and undoes cuts that prove unsafe."""
+    if (history := slot.history) is None:
+        return
+    if not slot.knowledge.episodes.failure:
+        yield from _cut_if_repeated(slot, number, history)
+    if slot.knowledge.episodes.failure:
+        history.undo_cuts()
+
+
+def is_in_doubt(evidence: EpisodeEvidence) -> bool:
+    """Whether a native object outlives resets, so that some later episode may yet fail to repeat."""
+    return evidence.required != _EPISODES_IF_REPLACED
+
+
+def _cut_if_repeated(slot: Slot, number: int, history: History) -> Work[None]:
+    evidence = slot.knowledge.episodes
+    if not history.episodes or history.episodes[-1].first == 0:
         return
     untried = [episode for episode in list(history.episodes)[:-1] if not episode.was_repeated]
     if not untried and not evidence.suffices:
@@ -52,7 +67,8 @@ def cut_history(slot: Slot, number: int) -> Work[None]:
         log.warning("could not shorten the history of %s", slot.blueprint.recipe.id, exc_info=True)
         return
     if is_within_reach and evidence.suffices and not evidence.failure:
-        history.cut(_base_of(slot, history.episodes[-1]))
+        has_room = history.dropped is None or slot.fullness(history.dropped) < 1
+        history.cut(_base_of(slot, history.episodes[-1]), may_be_undone=is_in_doubt(evidence) and has_room)
 
 
 def _base_of(slot: Slot, episode: Episode) -> Base:

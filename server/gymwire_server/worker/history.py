@@ -57,6 +57,18 @@ class Episode:
     was_repeated: bool = False
 
 
+@dataclass
+class Dropped:
+    """What cuts have taken from a history, for as long as they may have to be undone."""
+
+    base: Base | None
+    hasher: Hasher
+    """Goes on covering every result since `base`."""
+    operations: list[bytes] = field(default_factory=list)
+    bytes: int = 0
+    seconds: float = 0.0
+
+
 class _Pieces(list[Any]):
     update = list.append
 
@@ -70,6 +82,7 @@ class History:
         self.resets = 0
         self.episodes: deque[Episode] = deque(maxlen=MAX_EPISODES)
         """The latest ones whose start was noted. The last is under way."""
+        self.dropped: Dropped | None = None
         self._hasher = Hasher()
         self._played = False
 
@@ -88,6 +101,8 @@ class History:
         feed(pieces, essence)
         content = b"".join(pieces)
         self._hasher.update(content)
+        if self.dropped is not None:
+            self.dropped.hasher.update(content)
         if self.episodes:
             self.episodes[-1].hasher.update(content)
 
@@ -110,15 +125,32 @@ class History:
         later = [other.first for other in self.episodes if other.first > episode.first]
         return self.operations[episode.first : min(later, default=len(self.operations))]
 
-    def cut(self, base: Base) -> None:
-        """Forgets all before the episode under way, which starts from `base`."""
+    def cut(self, base: Base, may_be_undone: bool) -> None:
+        """Drops all before the episode under way, which starts from `base`."""
         episode = self.episodes[-1]
+        earlier = self.operations[: episode.first]
+        size = sum(len(encoded) + _OVERHEAD_BYTES for encoded in earlier)
+        if may_be_undone:
+            self.dropped = self.dropped or Dropped(self.base, self._hasher)
+            self.dropped.operations += earlier
+            self.dropped.bytes += size
+            self.dropped.seconds += episode.seconds_before
+        else:
+            self.dropped = None
         self.base, self.operations = base, self.operations[episode.first :]
-        self.bytes = sum(len(encoded) + _OVERHEAD_BYTES for encoded in self.operations)
+        self.bytes -= size
         self.seconds -= episode.seconds_before
         self.resets, self._hasher = 1, episode.hasher.copy()
         self.episodes.clear()
         self.episodes.append(Episode(base, 0, 0.0, episode.hasher))
+
+    def undo_cuts(self) -> None:
+        if (dropped := self.dropped) is not None:
+            self.base, self.operations = dropped.base, dropped.operations + self.operations
+            self.bytes += dropped.bytes
+            self.seconds += dropped.seconds
+            self._hasher, self.dropped = dropped.hasher, None
+            self.episodes.clear()
 
 
 def encode_operation(verb: Operation.Verb, arguments: tuple[Any, ...]) -> bytes:

@@ -19,8 +19,9 @@ from gymwire_server.state.variables import Variable
 from gymwire_server.trial.jobs import Verdict
 
 REPLAYS = ("replay", "full_replay")
-# Its Box2D world outlives a reset, and about half of its episodes go another way in a new one.
-_NEVER_CUT = ("gymnasium.envs.box2d.bipedal_walker",)
+# Their physics remembers contacts across resets. In a new instance, 26 of 60 episodes of BipedalWalker went
+# another way, and 1 of 150 of PandaReach: too few for the usual checks to notice.
+_NEVER_CUT = ("gymnasium.envs.box2d.bipedal_walker", "panda_gym.")
 
 
 @dataclass
@@ -88,7 +89,7 @@ class Knowledge:
             self.is_tested or self.declared or (self.saves_itself and not self.has_own_wrappers)
         )
         if self.declared == "full_replay" or any(
-            module_of(type(layer)) in _NEVER_CUT for layer in all_layers(env)
+            module_of(type(layer)).startswith(_NEVER_CUT) for layer in all_layers(env)
         ):
             self.episodes.failure = "its episodes depend on earlier ones"
         self.look_again(env)

@@ -11,7 +11,7 @@ from gymwire_server import state
 from gymwire_server.jobs import ShardPlan
 from gymwire_server.state import inspection
 from gymwire_server.worker import slot_state, trust
-from gymwire_server.worker.cutting import cut_history
+from gymwire_server.worker.cutting import cut_history, is_in_doubt
 from gymwire_server.worker.history import History
 from gymwire_server.worker.knowledge import Knowledge
 from gymwire_server.worker.pulse import Work
@@ -133,9 +133,10 @@ class Saver:
         if history is None:
             slot.knowledge.surprised |= slot.records and not slot.overflowed
             raise state.StateError(f"it can only be replayed ({found.reason}), and {why_no_history(slot)}")
-        # Until there is enough evidence for cuts, each reset has more to note.
-        lacks_evidence = not slot.knowledge.episodes.suffices
-        is_due = lacks_evidence or history.resets >= _EPISODES_BETWEEN_CUTS or slot.fullness(history) > 0.5
+        # Each cut also gathers evidence, which is worth having soon while there is little or it is weak.
+        evidence = slot.knowledge.episodes
+        wants_evidence = not evidence.suffices or is_in_doubt(evidence)
+        is_due = wants_evidence or history.resets >= _EPISODES_BETWEEN_CUTS or slot.fullness(history) > 0.5
         if _allows_twin(found) and (purpose != CHECKPOINT or is_due):
             yield from cut_history(slot, number)
         slot_state.save_replay(slot, block, history)

@@ -24,7 +24,7 @@ from gymwire_server.state.layers import all_layers
 from gymwire_server.state.running import running
 from gymwire_server.state.variables import accepting_changes
 from gymwire_server.worker.blueprint import Blueprint
-from gymwire_server.worker.history import Base, Birth, History, encode_operation
+from gymwire_server.worker.history import Base, Birth, Dropped, History, encode_operation
 
 log = logging.getLogger("gymwire")
 RESET, STEP = Operation.VERB_RESET, Operation.VERB_STEP
@@ -157,7 +157,7 @@ class Slot:
             history.seconds += perf_counter() - started
             self.is_over_limit = self.fullness(history) > 1
 
-    def fullness(self, history: History) -> float:
+    def fullness(self, history: History | Dropped) -> float:
         """How much of this slot's share of the journal's limits the history takes."""
         limits = self.blueprint.context.settings
         return (
