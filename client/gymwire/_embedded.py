@@ -28,6 +28,7 @@ from typing import Any, Self
 import cloudpickle
 import gymnasium
 
+from gymwire._pickling import pickle_definition
 from gymwire.errors import InvalidRequest, Unavailable
 from gymwire.v1 import environments_pb2 as env_pb
 
@@ -234,7 +235,7 @@ def _send_by_value_if_private(code: Any) -> None:
 def _pickled(definition: Any, code: Any, name: str) -> bytes:
     _send_by_value_if_private(code)
     try:
-        return bytes(cloudpickle.dumps(definition))
+        return pickle_definition(definition)
     except Exception as error:
         raise InvalidRequest(f"{name} cannot be sent to the embedded server: {error}") from error
 

@@ -4,6 +4,7 @@
 """
 
 import ctypes
+import functools
 import itertools
 import os
 import random
@@ -218,6 +219,21 @@ class LazySpace(Part):
         return int(self.space.sample())
 
 
+class CachedMethod(Part):
+    @functools.cache  # noqa: B019
+    def _hundreds(self):
+        return self.count // 100
+
+    def start(self):
+        self.count = 0
+        self._hundreds.cache_clear()
+
+    def advance(self):
+        if super().advance() % 100 == 0:
+            self._hundreds.cache_clear()
+        return self._hundreds()
+
+
 class Log(Part):
     def __init__(self, folder):
         self.path = os.path.join(folder, "log")
@@ -302,7 +318,17 @@ SHARED_VARIABLES = (
 )
 HARMLESS_VARIABLES = ("Cache", "Statistics")
 COPIED = ("Attribute", "Canvas", "GlobalDraw", "LazySpace", "Log", *HARMLESS_VARIABLES)
-REPLAYED = ("Locked", "Finalized", "Number", "Pointer", "TemporaryFile", "UniqueFile", "Database", "Child")
+REPLAYED = (
+    "Locked",
+    "CachedMethod",
+    "Finalized",
+    "Number",
+    "Pointer",
+    "TemporaryFile",
+    "UniqueFile",
+    "Database",
+    "Child",
+)
 SHARED_OUTSIDE = ("FixedFile", "FixedFileSize", "FixedDatabase", "ChildWithFixedFile")
 
 

@@ -1,6 +1,8 @@
 """What authors, users and operators can decide about snapshots."""
 
 import random
+import subprocess
+import sys
 import threading
 import warnings
 
@@ -256,3 +258,47 @@ def test_describe_says_what_is_known_and_how(env_id, method, basis):
     assert (found["snapshot_method"], found["snapshot_basis"]) == (method, basis)
     assert ("in a trial" in found["snapshot_reason"]) == (env_id == "saved/Walk-v0")
     assert "all of its state" not in found["snapshot_reason"]
+
+
+SCRIPT = """
+import functools, random
+from random import choice, random as uniform
+from numpy.random import rand
+import gymnasium, gymwire, numpy as np, pygame
+
+@functools.lru_cache(maxsize=8)
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+class Mine(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Box(0, 1e9, (4,), float), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return np.array([choice(range(10**6)), uniform(), rand(), fibonacci(9)]), 0.0, False, False, {}
+
+    def render(self):
+        return pygame.surfarray.array3d(pygame.Surface((1, 1)))
+
+envs = gymwire.make_vec(Mine, 2, pool=gymwire.PoolOptions(global_seed=7))
+observations, _ = envs.reset()
+for slot in range(2):
+    random.seed(7 + slot), np.random.seed(7 + slot)
+    assert observations[slot].tolist() == Mine().reset()[0].tolist()
+assert envs.snapshot().describe()["method"] == "copy"
+assert (envs.fork().step([0, 0])[0] == envs.step([0, 0])[0]).all()
+"""
+
+
+@pytest.mark.slow
+def test_a_script_may_import_from_random_and_cache_its_functions():
+    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_misspelt_shared_name_gets_a_warning(client, tmp_path):
+    kind = environment([], tmp_path, gymwire_shared=("prats",), gymwire_snapshot="copy")
+    with pytest.warns(UserWarning, match="gymwire_shared lists `prats`"):
+        started(client.make_vec(kind, 1)).snapshot()

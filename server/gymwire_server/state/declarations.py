@@ -1,5 +1,6 @@
 """What an environment's classes say about their own snapshots."""
 
+from types import FunctionType
 from typing import Any
 
 from gymwire_server.state.base import StateError
@@ -43,3 +44,17 @@ def shared_names(cls: type) -> frozenset[str]:
             )
         names.update(listed)
     return frozenset(names)
+
+
+def unknown_shared_names(layers: list[Any]) -> list[str]:
+    """The names in `gymwire_shared` that are no attribute and no variable, and so probably misspelt."""
+    unknown: set[str] = set()
+    for layer in layers:
+        names = shared_names(type(layer)) - vars(layer).keys()
+        for base in type(layer).__mro__:
+            names -= vars(base).keys()
+            for member in vars(base).values():
+                if names and isinstance(member, FunctionType):
+                    names -= {*member.__globals__, *member.__code__.co_freevars}
+        unknown |= names
+    return sorted(unknown)

@@ -49,11 +49,11 @@ class Reach:
 
     Attributes:
         watch: The module and class variables that it uses.
-        native: Why it may keep state in native code; or an empty string.
+        sign: Why it may keep state where no copy and no watch can see it; or an empty string.
     """
 
     def __init__(self, objects: Iterable[Any]) -> None:
-        self.watch, self.native = Watch(), ""
+        self.watch, self.sign = Watch(), ""
         self._pending: deque[Any] = deque()
         self._seen: dict[int, Any] = {}
         self._followed: set[tuple[int, str]] = set()
@@ -82,7 +82,7 @@ class Reach:
             self._follow(self._pending.popleft())
 
     def _found(self, what: str) -> None:
-        self.native = self.native or f"its code uses {what}, which may keep state of its own"
+        self.sign = self.sign or f"its code uses {what}, which may keep state of its own"
 
     def _meet(self, definition: Any) -> None:
         if id(definition) in self._seen:
@@ -124,6 +124,8 @@ class Reach:
         for base in cls.__bases__:
             self._meet(base)
         for name, member in list(vars(cls).items()):
+            if _is_cached_method(name, member):
+                self.sign = self.sign or f"the cache of {cls.__name__}.{name} holds results for each instance"
             if name.startswith("__") or name == "_abc_impl":
                 self._follow_value(member if callable(member) else None)
             else:
@@ -225,6 +227,15 @@ def _functions_inside(obj: Any) -> list[Any]:
     if cls is types.FunctionType or cls.__name__ == "_lru_cache_wrapper":
         return [vars(obj).get("__wrapped__")]
     return []
+
+
+def _is_cached_method(name: str, member: Any) -> bool:
+    """PettingZoo's habit of caching these two is no sign: a copy saves the spaces that they hold."""
+    function = member.fget if isinstance(member, property) else member
+    return type(function).__name__ == "_lru_cache_wrapper" and name not in (
+        "observation_space",
+        "action_space",
+    )
 
 
 def _hides_state(obj: Any) -> bool:

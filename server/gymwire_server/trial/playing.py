@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gymwire.v1 import snapshots_pb2 as pb
+from gymwire_server.state import generator_digest
 from gymwire_server.state.objects import walk
 from gymwire_server.trial.isolation import allow_seconds
 from gymwire_server.trial.sandbox import Sandbox
@@ -33,7 +34,7 @@ class Player:
         sandbox.building = False
 
     def play(self, operation: bytes, timeout: float | None = None) -> int:
-        """Gives a digest of a reset's or a step's result, and 0 for any other operation."""
+        """Gives a digest of a reset's or a step's result and of the generators, and 0 for any other operation."""
         verb, arguments = read_operation(self.slot.blueprint, operation)
         allow_seconds(timeout or self._timeout)
         try:
@@ -44,7 +45,9 @@ class Player:
             # A child that the environment forked must not go on as a second experiment.
             if os.getpid() != self._pid:
                 os._exit(0)
-        return digest_of(self.slot.driver.essence(result)) if verb in (RESET, STEP) else 0
+        if verb not in (RESET, STEP):
+            return 0
+        return digest_of(self.slot.driver.essence(result)) ^ generator_digest(self.slot.env)
 
     def play_all(self, operations: list[bytes]) -> list[int]:
         return [self.play(operation) for operation in operations]

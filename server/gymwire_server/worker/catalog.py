@@ -82,7 +82,7 @@ def _find(env_id: str, kind: int) -> tuple[Any, int]:
     if ":" in env_id:
         raise InvalidRequest(
             f"the id {env_id!r} names a module, and clients cannot make the server import one: "
-            "start the server with --import"
+            "start the server with --import. With an embedded server, import it yourself and give the plain id"
         )
     for module, prefix in _OPTIONAL.items():
         if env_id.startswith(prefix):

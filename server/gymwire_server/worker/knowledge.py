@@ -102,12 +102,12 @@ class Knowledge:
             self.obstacle = self.obstacle or state.obstacle_to(self.method, env)
         if self.has_own_wrappers and not self.wrappers_hide_state:
             held = inspection.objects_of_wrappers(env)
-            self.wrappers_hide_state = bool(inspection.own_finalizer(held) or Reach(held).native)
+            self.wrappers_hide_state = bool(inspection.own_finalizer(held) or Reach(held).sign)
         if self.needs_trial:
             objects = inspection.undeclared_objects(env)
             self._reach = self._reach or Reach([])
             self._reach.add(objects)
-            self.sign = self._reach.native or inspection.own_finalizer(objects) or self.sign
+            self.sign = self._reach.sign or inspection.own_finalizer(objects) or self.sign
 
     @property
     def verdict(self) -> Verdict | None:

@@ -10,6 +10,8 @@ from gymwire.v1.service_pb2 import TakeSnapshotRequest
 from gymwire_server import state
 from gymwire_server.jobs import ShardPlan
 from gymwire_server.state import inspection
+from gymwire_server.state.declarations import unknown_shared_names
+from gymwire_server.state.layers import all_layers
 from gymwire_server.worker import slot_state, trust
 from gymwire_server.worker.cutting import cut_history, is_in_doubt
 from gymwire_server.worker.history import History
@@ -64,6 +66,8 @@ class Saver:
                 f"it holds {unordered}, whose order a snapshot cannot keep. If the environment iterates "
                 "over it, a restore or another process may give other results: use a dict or sort it"
             )
+        for name in unknown_shared_names(all_layers(slot.env)):
+            notes.append(f"gymwire_shared lists `{name}`, and it has no attribute of that name")
         if verdict is not None and verdict.randomness == "resets":
             notes.append("its resets draw from the system's entropy, so a restore repeats only the episode")
         if verdict is not None and verdict.randomness == "steps":
