@@ -45,8 +45,7 @@ def _cases():
     for name in singles:
         yield name, ("make", name, {"max_episode_steps": 40})
     for name in pettingzoo.aec_registry:
-        # Hanabi's unseeded resets read the system's entropy: test_replay.py has its refusal.
-        if name.startswith(("classic/", "gymwire/")) and "hanabi" not in name:
+        if name.startswith(("classic/", "gymwire/")):
             yield name, ("make_aec", name, {"board_size": 7} if "/go-" in name else {})
         elif name.startswith("mpe/"):
             yield name, ("make_aec", name, {"max_cycles": 6})

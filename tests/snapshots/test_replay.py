@@ -22,12 +22,12 @@ def test_the_replay_of_an_environment_that_reads_the_clock_or_entropy_is_refused
         assert env.get_attr("position") == position
 
 
-def test_hanabi_is_refused_once_an_unseeded_reset_has_read_entropy(client):
+def test_hanabi_repeats_although_its_unseeded_resets_make_a_new_generator(client):
     with started(client.make_aec("classic/hanabi-v5")) as game:
-        game.restore(game.snapshot())
         game.reset()
-        with pytest.raises(gymwire.SnapshotError, match="not deterministic"):
-            game.restore(game.snapshot())
+        snapshot, expected = game.snapshot(), play(game, 60)
+        game.restore(snapshot)
+        assert play(game, 60) == expected
 
 
 def test_a_failed_step_is_replayed_too(client):

@@ -175,3 +175,65 @@ def test_the_clients_limit_is_a_setting_and_past_it_a_slot_keeps_the_same_on_ano
             age_past_the_limit(envs)
             first.kill()
             assert_lost_with_what_it_had(envs, before=300)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["call", "option"])
+def test_a_setting_that_only_the_simulator_holds_outlasts_a_cut(client, way):
+    class Tunable(Remembering):
+        def __init__(self):
+            self.engine = os.memfd_create("gravity")
+
+        def set_gravity(self, gravity):
+            os.ftruncate(self.engine, gravity)
+
+        def reset(self, *, seed=None, options=None):
+            if options:
+                self.set_gravity(options["gravity"])
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            self.time += 1
+            return np.array([os.fstat(self.engine).st_size], float), 0.0, self.time == LENGTH, False, {}
+
+    envs = started(client.make_vec(Tunable, 1), 100)
+    envs.call("set_gravity", 7) if way == "call" else envs.reset(options={"gravity": 7})
+    future(envs, 1)
+    envs.reset()
+    assert operations_after_an_exact_restore(envs) <= 2 * LENGTH
+
+
+@pytest.mark.slow
+def test_checking_a_cut_builds_and_closes_nothing_beside_the_live_environment(client, tmp_path):
+    log = tmp_path / "log"
+
+    class Sloppy(environment(["Locked"], tmp_path, length=LENGTH)):
+        def __init__(self):
+            super().__init__()
+            self.log = open(log, "w", buffering=1)  # noqa: SIM115
+
+        def step(self, action):
+            print("step", file=self.log)
+            return super().step(action)
+
+        def close(self):
+            raise SystemExit
+
+    envs = started(client.make_vec(Sloppy, 1), 100 * (LENGTH + 1))
+    assert envs.snapshot().describe()["operations"] <= LENGTH + 1
+    assert log.read_text() == "step\n" * 100 * LENGTH
+
+
+@pytest.mark.slow
+def test_rebuilding_applies_to_state_in_temporary_files(client, tmp_path):
+    class Counting(environment(["TemporaryFile"], tmp_path, length=LENGTH)):
+        resets = 0
+
+        def reset(self, *, seed=None, options=None):
+            self.resets += 1
+            return super().reset(seed=seed)
+
+    envs = started(client.make_vec(Counting, 1, pool=PoolOptions(rebuild_on_reset=True)), 30)
+    assert envs.get_attr("resets") == (1,)
+    assert len(list(tmp_path.iterdir())) == 1
+    assert operations_after_an_exact_restore(envs) <= LENGTH + 1

@@ -3,6 +3,8 @@
 import os
 import socket
 import socketserver
+import subprocess
+import sys
 import threading
 import warnings
 
@@ -264,3 +266,43 @@ def test_sharing_that_shows_only_after_a_fork_gives_both_sides_an_error(client, 
         future(envs.fork(), 20) if way == "fork" else envs.rollout(snapshot, [[0] * 20])
     with pytest.raises(gymwire.EnvError, match="a fork or a rollout has changed this environment"):
         future(envs, 1)
+
+
+@pytest.mark.slow
+def test_a_large_table_is_checked_every_time_and_a_path_that_is_first_used_late_is_no_change(
+    client, tmp_path
+):
+    (data := tmp_path / "data").write_text("x")
+
+    class Late(environment(["Attribute"], tmp_path, length=10**6)):
+        table, source = np.zeros(4_000_000, np.uint8), data
+
+        def step(self, action):
+            if self.time == 600:
+                self.source.read_text()
+            self.table[0] += self.time >= 700
+            return super().step(action)
+
+    envs = started(client.make_vec(Late, 1), 700)
+    snapshot = envs.snapshot()
+    future(envs, 1)
+    with pytest.raises(SnapshotError, match=r"Late\.table` has changed"):
+        envs.restore(snapshot)
+
+
+@pytest.mark.slow
+def test_a_trial_never_removes_a_file_that_it_did_not_make(tmp_path):
+    script = f"""
+import os, pathlib
+from gymwire_server.trial.sandbox import Sandbox
+stale, probe = pathlib.Path({str(tmp_path / "stale")!r}), pathlib.Path({str(tmp_path / "probe")!r})
+sandbox = Sandbox()
+sandbox.building = True
+stale.unlink(missing_ok=True)
+probe.write_text("can I write here?")
+probe.unlink()
+os.system(f"touch {{stale}} {{probe}}")
+sandbox.close()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["probe", "stale"]

@@ -1,5 +1,6 @@
 """Hashes what Python can see of an object, to tell whether it has changed or two are alike."""
 
+import functools
 import os
 import pickle
 import sqlite3
@@ -7,6 +8,7 @@ import types
 import urllib.parse
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,18 @@ def _content_of(obj: Any) -> Any:
     return getattr(obj, "_name_", None) if hasattr(cls, "_member_map_") else None
 
 
+def _lasting_parts(obj: Any) -> list[tuple[Any, Any]]:
+    """Leaves out what an object works out when it is first asked."""
+    if isinstance(obj, PurePath):
+        return [("text", str(obj))]
+    cls = type(obj)
+    return [
+        (name, part)
+        for name, part in parts_of(obj)
+        if not (type(name) is str and isinstance(getattr(cls, name, None), functools.cached_property))
+    ]
+
+
 class _Hasher(pickle.Pickler):
     """A pickler, since it crosses large plain tables at C speed. What it writes is never loaded."""
 
@@ -65,7 +79,7 @@ class _Hasher(pickle.Pickler):
         if id(obj) in self._seen or is_environment(cls):
             return tuple, ()
         self._seen[id(obj)] = obj
-        return tuple, (), (cls.__name__, _content_of(obj), parts_of(obj))
+        return tuple, (), (cls.__name__, _content_of(obj), _lasting_parts(obj))
 
 
 def fingerprint(value: Any) -> Any:
@@ -84,11 +98,13 @@ def fingerprints_by_path(roots: Iterable[tuple[Path, Any]], not_entered: list[An
     """A fingerprint for each object that the roots lead to, so that a difference can be placed."""
     roots, skipped = list(roots), {id(obj) for obj in not_entered}
     found = {path: fingerprint(value) for path, value in roots if type(value) in ATOMS}
-    for path, obj in walk(roots, lambda part: id(part) not in skipped):
+    for path, obj in walk(roots, lambda part: id(part) not in skipped and not isinstance(part, PurePath)):
         if id(obj) in skipped:
             continue
         found[path] = type(obj).__name__, _content_of(obj)
-        atoms = {(*path, name): fingerprint(part) for name, part in parts_of(obj) if type(part) in ATOMS}
+        atoms = {
+            (*path, name): fingerprint(part) for name, part in _lasting_parts(obj) if type(part) in ATOMS
+        }
         if isinstance(obj, set | frozenset):
             found[(*path, "items")] = frozenset(atoms.values())
         else:

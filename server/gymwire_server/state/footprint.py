@@ -81,7 +81,7 @@ class Footprint:
         self.has_child = self.has_written = self._calls_c = False
         self.has_unseen_writes = False
         """Native code or a child changed a state file. A trial could not keep those away from it."""
-        self.has_news = False
+        self.needs_review = False
         """Set when it first writes, keeps state in a file or connects. Clear it once that is dealt with."""
         self._building = True
         self._temporary: set[str] = set()
@@ -114,7 +114,7 @@ class Footprint:
                 self._held_paths.add(path)
                 self.stamps[path] = None
 
-    def sign(self) -> str:
+    def doubt(self) -> str:
         """Why a copy of the attributes would miss some state; or an empty string."""
         if self.has_child:
             return "it starts child processes"
@@ -169,7 +169,7 @@ class Footprint:
         if self._building:
             return
         if not self.has_written:
-            self.has_written = self.has_news = True
+            self.has_written = self.needs_review = True
         if path in self._read or os.path.dirname(path) in self._read:
             self._note_state(path)
 
@@ -184,7 +184,7 @@ class Footprint:
             self._watch(path)
 
     def _note_state(self, path: str) -> None:
-        self.has_news |= not self.state_files
+        self.needs_review |= not self.state_files
         _remember(self.state_files, path.removesuffix("-wal"))
 
     def _note_child(self, command: tuple[Any, ...]) -> None:
@@ -206,7 +206,7 @@ class Footprint:
 
     def _note_address(self, address: str) -> None:
         if not self._is_temporary(address):
-            self.has_news |= not self.addresses
+            self.needs_review |= not self.addresses
             _remember(self.addresses, address)
 
     def _watch(self, path: str | None) -> None:

@@ -49,11 +49,11 @@ class Reach:
 
     Attributes:
         watch: The module and class variables that it uses.
-        sign: Why it may keep state where no copy and no watch can see it; or an empty string.
+        doubt: Why it may keep state where no copy and no watch can see it; or an empty string.
     """
 
     def __init__(self, objects: Iterable[Any]) -> None:
-        self.watch, self.sign = Watch(), ""
+        self.watch, self.doubt = Watch(), ""
         self._pending: deque[Any] = deque()
         self._seen: dict[int, Any] = {}
         self._followed: set[tuple[int, str]] = set()
@@ -82,7 +82,7 @@ class Reach:
             self._follow(self._pending.popleft())
 
     def _found(self, what: str) -> None:
-        self.sign = self.sign or f"its code uses {what}, which may keep state of its own"
+        self.doubt = self.doubt or f"its code uses {what}, which may keep state of its own"
 
     def _meet(self, definition: Any) -> None:
         if id(definition) in self._seen:
@@ -125,7 +125,9 @@ class Reach:
             self._meet(base)
         for name, member in list(vars(cls).items()):
             if _is_cached_method(name, member):
-                self.sign = self.sign or f"the cache of {cls.__name__}.{name} holds results for each instance"
+                self.doubt = (
+                    self.doubt or f"the cache of {cls.__name__}.{name} holds results for each instance"
+                )
             if name.startswith("__") or name == "_abc_impl":
                 self._follow_value(member if callable(member) else None)
             else:

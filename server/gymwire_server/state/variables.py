@@ -1,5 +1,6 @@
 """Watches the variables of modules and classes, which all instances in a process share."""
 
+import math
 import numbers
 import time
 import types
@@ -11,8 +12,9 @@ from typing import Any
 from gymwire_server.state.fingerprints import fingerprint
 
 ABSENT = object()
-# Hashing a large table is slow. Past this time, it may take only a small share of all time.
+# Hashing a large table is slow. Past this time, looks that need not be thorough get a small share of all time.
 _SLOW_SECONDS, _SLOW_SHARE = 0.001, 0.01
+_LARGE_SECONDS = 0.01
 
 
 def value_in(holder: Any, name: str) -> Any:
@@ -33,7 +35,7 @@ class Variable:
 
     def __init__(self, holder: Any, name: str, label: str) -> None:
         self._holder, self._name, self.label = holder, name, label
-        self._next_look = 0.0
+        self._next_look, self._least_seconds = 0.0, math.inf
         self._latest = self._baseline = self._look()
 
     def write(self, value: Any) -> None:
@@ -42,8 +44,15 @@ class Variable:
         else:
             setattr(self._holder, self._name, value)
 
+    @property
+    def is_large(self) -> bool:
+        return self._least_seconds > _LARGE_SECONDS
+
+    def is_due(self) -> bool:
+        return not self._next_look or time.perf_counter() > self._next_look
+
     def has_changed(self, thorough: bool = False) -> bool:
-        if thorough or not self._next_look or time.perf_counter() > self._next_look:
+        if thorough or self.is_due():
             self._latest = self._look()
         return bool(self._latest != self._baseline)
 
@@ -62,6 +71,7 @@ class Variable:
         started, value = time.perf_counter(), value_in(self._holder, self._name)
         result = None if value is ABSENT or isinstance(value, types.ModuleType) else fingerprint(value)
         now = time.perf_counter()
+        self._least_seconds = min(self._least_seconds, now - started)
         self._next_look = now + (now - started) / _SLOW_SHARE if now - started > _SLOW_SECONDS else 0.0
         return result
 
@@ -113,14 +123,20 @@ class Watch:
 
 
 @contextmanager
-def accepting_changes(variables: Iterable[Variable] | None = None) -> Iterator[None]:
-    """Takes what the block does to these variables, or to any, for no state. Constructors and render() fill caches."""
-    unchanged = [
-        own for own in (_watched.values() if variables is None else variables) if not own.has_changed()
+def accepting_changes(variables: Iterable[Variable] | None, thorough: bool) -> Iterator[None]:
+    """Takes what the block does to these variables for no state. Constructors and render() fill caches.
+
+    Args:
+        variables: None means all that any spec watches.
+        thorough: Also covers those that are slow to hash and were hashed a moment ago.
+    """
+    covered = [
+        own for own in (_watched.values() if variables is None else variables) if thorough or own.is_due()
     ]
+    unchanged = [own for own in covered if not own.has_changed(thorough=True)]
     try:
         yield
     finally:
         for own in unchanged:
-            if own.has_changed():
+            if own.has_changed(thorough=True):
                 own.accept_change()

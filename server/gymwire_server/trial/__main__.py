@@ -13,12 +13,31 @@ from multiprocessing.connection import Connection
 from gymwire_server.jobs import PULSE_BYTES
 from gymwire_server.policy import Policy
 from gymwire_server.trial.experiments import judge
-from gymwire_server.trial.jobs import Trial
+from gymwire_server.trial.isolation import allow_seconds, in_new_process
+from gymwire_server.trial.jobs import Job, Trial, Verification
 from gymwire_server.trial.sandbox import Sandbox
 from gymwire_server.trial.verification import verify
-from gymwire_server.worker.blueprint import Context
+from gymwire_server.worker.blueprint import Blueprint, Context
+from gymwire_server.worker.cut_checks import check_cut
 from gymwire_server.worker.lifetime import die_with
-from gymwire_server.worker.pulse import Pulse
+from gymwire_server.worker.pulse import Pulse, finish
+
+
+def _answer(context: Context, sandbox: Sandbox, job: Job) -> object:
+    if isinstance(job, Trial):
+        return judge(context, sandbox, job)
+    if isinstance(job, Verification):
+        return verify(context, sandbox, job)
+    blueprint = Blueprint(context, job.recipe, job.own_arguments, job.width)
+    sandbox.adopt_files()
+
+    def check() -> object:
+        allow_seconds(context.settings.max_replay_seconds + context.settings.step_timeout)
+        # The slot has run all of these operations, and constructors lie between them.
+        sandbox.building = True
+        return finish(check_cut(blueprint, 0, job))
+
+    return in_new_process(sandbox, check)
 
 
 def serve(connection: Connection, sandbox: Sandbox) -> None:
@@ -31,7 +50,7 @@ def serve(connection: Connection, sandbox: Sandbox) -> None:
             for module in settings.imports:
                 importlib.import_module(module)
             sandbox.addresses = job.addresses
-            answer = judge(context, sandbox, job) if isinstance(job, Trial) else verify(context, sandbox, job)
+            answer = _answer(context, sandbox, job)
         except Exception as error:
             connection.send(str(error) or type(error).__name__)
         else:

@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -45,13 +45,20 @@ class Script:
     digests: list[int] = field(default_factory=list)
     copies: dict[int, bytes] = field(default_factory=dict)
     """By the number of operations before each."""
-    sign: str = ""
+    doubt: str = ""
     """Why a copy would miss some state."""
     copies_are_exact: bool = False
     """They have been tried already."""
     service: str = ""
     variables: list[str] = field(default_factory=list)
     """The module and class variables that changed."""
+
+
+class _TwoInstances(NamedTuple):
+    are_independent: bool
+    shared_file: str = ""
+    have_state_files: bool = False
+    write_files: bool = False
 
 
 def judge(context: Context, sandbox: Sandbox, trial: Trial) -> Verdict:
@@ -84,27 +91,27 @@ class _Experiments:
 
     def _copy_or_replay(self) -> Verdict:
         script = self._script
-        problem = "" if script.copies_are_exact else script.sign or self._try(self._copy_problem, False)
+        problem = "" if script.copies_are_exact else script.doubt or self._try(self._copy_problem, False)
         if not problem:
             return Verdict("copies", f"restores and a fork repeated {len(script.operations)} operations")
         try:
-            independent, shared_file, own_files, has_written = self._run(self._play_beside_a_twin)
+            two = self._run(self._play_beside_a_twin)
         except ExperimentError:
-            independent, shared_file, own_files, has_written = False, "", False, False
-        if shared_file:
-            return Verdict("shares_outside", f"it keeps state in the file {shared_file}")
-        if independent:
-            return Verdict("replays", problem, has_private_files=own_files)
+            two = _TwoInstances(are_independent=False)
+        if two.shared_file:
+            return Verdict("shares_outside", f"it keeps state in the file {two.shared_file}")
+        if two.are_independent:
+            return Verdict("replays", problem, has_private_files=two.have_state_files)
         if self._run(self._repeats, 1):
-            if has_written:
+            if two.write_files:
                 return Verdict(
                     "shares_outside", "two instances disturb each other through a file that they write"
                 )
             where = f", through the variable {_names(script.variables)}" if script.variables else ""
             return self._shares_process(f"two instances in one process disturb each other{where}")
         # Even alone it gives other results each time, so those prove nothing against a copy.
-        if script.sign:
-            return Verdict("replays", problem, has_private_files=own_files, randomness="steps")
+        if script.doubt:
+            return Verdict("replays", problem, has_private_files=two.have_state_files, randomness="steps")
         if self._try(self._copy_problem, True):
             return Verdict("copies", "two runs with the same seed and actions differ", randomness="steps")
         return Verdict(
@@ -165,7 +172,7 @@ class _Experiments:
             add(operation)
             slowest = max(slowest, perf_counter() - before)
         started, sandbox.inventing = perf_counter(), True
-        for count in range(_MAX_INVENTED * invents):
+        for count in range(_MAX_INVENTED if invents else 0):
             # What a child process does with a random action, nothing here could stop.
             if is_over(count) or (slot.footprint is not None and slot.footprint.has_child):
                 break
@@ -175,12 +182,12 @@ class _Experiments:
         sandbox.inventing = False
         knowledge.look_again(slot.env)
         script.variables = sorted(knowledge.changed_variables(thorough=True))
-        script.sign = sandbox.original(script.sign or knowledge.obstacle or slot.sign())
+        script.doubt = sandbox.original(script.doubt or knowledge.obstacle or slot.doubt())
         script.service = slot.footprint.service() if slot.footprint is not None else ""
         self._note_refusal(script)
         # This instance can stand in for a third, if it has left nothing that a new process would lack.
         if is_slow_to_build and not (
-            script.sign or script.service or script.variables or sandbox.has_made_files()
+            script.doubt or script.service or script.variables or sandbox.has_made_files()
         ):
             self._script = script
             script.copies_are_exact = not self._copy_problem(False, player)
@@ -191,7 +198,7 @@ class _Experiments:
         try:
             script.copies[len(script.operations)] = player.copy()
         except state.StateError:
-            script.sign = state.obstacle_to(self._blueprint.knowledge.method, player.slot.env)
+            script.doubt = state.obstacle_to(self._blueprint.knowledge.method, player.slot.env)
 
     def _note_refusal(self, script: Script) -> None:
         if self._sandbox.refusal is None:
@@ -202,7 +209,7 @@ class _Experiments:
         if kind == "service":
             script.service = name
         else:
-            script.sign = script.sign or "it starts child processes"
+            script.doubt = script.doubt or "it starts child processes"
 
     def _copy_problem(self, within_episodes: bool, parent: Player | None = None) -> str:
         """Restores each copy, latest first, so that state which a copy misses has moved on."""
@@ -220,7 +227,7 @@ class _Experiments:
                     return "in a trial, a copy of its attributes gave other results"
         return ""
 
-    def _play_beside_a_twin(self) -> tuple[bool, str, bool, bool]:
+    def _play_beside_a_twin(self) -> _TwoInstances:
         """Builds a second instance in mid-run, steps the two in turn, and closes it while the first goes on."""
         script, first = self._script, self._player()
         operations, lead = script.operations, min(2, len(script.operations) - 1)
@@ -234,9 +241,9 @@ class _Experiments:
         independent = digests == script.digests and twin_digests == digests[: len(twin_digests)]
         ours, theirs = first.slot.footprint, second.slot.footprint
         if ours is None or theirs is None:
-            return independent, "", False, False
+            return _TwoInstances(independent)
         shared_file = self._sandbox.original(min(ours.state_files & theirs.state_files, default=""))
-        return independent, shared_file, bool(ours.state_files), ours.has_written
+        return _TwoInstances(independent, shared_file, bool(ours.state_files), ours.has_written)
 
     def _repeats(self, instances: int) -> bool:
         """Whether each of so many instances, one after another, gives the script's results."""
@@ -249,9 +256,9 @@ class _Experiments:
         return True
 
     def _variables_beyond_caches(self) -> list[str]:
-        """A cache is full after one run, so a second equal run leaves it alone. A number is no cache."""
+        """A cache is full after one run, so a second run leaves it alone and gives the same. A number is no cache."""
         knowledge, player = self._blueprint.knowledge, self._player()
-        player.play_all(self._script.operations)
+        repeats = player.play_all(self._script.operations) == self._script.digests
         knowledge.look_again(player.slot.env)
         changed = self._variables(self._script.variables)
         moving = {variable.label for variable in changed if variable.holds_a_number()}
@@ -260,7 +267,8 @@ class _Experiments:
             variable.accept_change()
         second = self._player()
         for index, operation in enumerate(self._script.operations):
-            second.play(operation)
+            if second.play(operation) != self._script.digests[index] and repeats:
+                return self._script.variables
             if index < 20 or index % 10 == 0 or index == len(self._script.operations) - 1:
                 moving |= {variable.label for variable in changed if variable.has_changed(thorough=True)}
         player.close()

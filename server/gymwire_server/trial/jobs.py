@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from gymwire_server.jobs import Recipe, ShardPlan
-from gymwire_server.worker.history import Birth
+from gymwire_server.worker.evidence import EpisodeEvidence
+from gymwire_server.worker.history import Base, Birth
+
+# Stands in for the digest of an operation that raised.
+FAILED = -1
 
 
 class Trial(NamedTuple):
@@ -23,12 +27,38 @@ class Trial(NamedTuple):
     """What that slot is connected to, and the trial must leave alone."""
 
 
+class PlayedEpisode(NamedTuple):
+    base: Base
+    operations: list[bytes]
+    digest: int
+
+
+class CutCheck(NamedTuple):
+    """Find out whether a new instance can take over from a slot at a reset."""
+
+    recipe: Recipe
+    own_arguments: dict[str, Any]
+    width: int
+    birth: Birth
+    present: PlayedEpisode
+    """From that reset until now."""
+    generator_digest: int
+    fingerprints: dict[Any, Any]
+    untried: list[PlayedEpisode]
+    """Whole episodes, latest first."""
+    evidence: EpisodeEvidence
+    addresses: set[str]
+
+
 class Verification(NamedTuple):
     """Restore this snapshot, play on, and give a digest of each result."""
 
     plan: ShardPlan
     snapshot: bytes
     addresses: set[str]
+
+
+Job = Trial | CutCheck | Verification
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from gymwire.v1 import snapshots_pb2 as pb
 from gymwire_server.state import generator_digest
 from gymwire_server.state.objects import walk
 from gymwire_server.trial.isolation import allow_seconds
+from gymwire_server.trial.jobs import FAILED
 from gymwire_server.trial.sandbox import Sandbox
 from gymwire_server.worker import slot_state
 from gymwire_server.worker.blueprint import Blueprint
@@ -20,8 +21,6 @@ from gymwire_server.worker.digest import Hasher, feed
 from gymwire_server.worker.history import Birth, encode_operation
 from gymwire_server.worker.replay import read_operation
 from gymwire_server.worker.slot import RESET, STEP, Slot
-
-FAILED = -1
 
 
 class Player:

@@ -17,12 +17,15 @@ from typing import Any, TypeVar
 
 from gymwire_server.settings import Settings
 from gymwire_server.signing import Signer
-from gymwire_server.trial.jobs import Trial, Verdict, Verification
+from gymwire_server.trial.jobs import CutCheck, Job, Trial, Verdict, Verification
 from gymwire_server.trial.verdicts import Verdicts
+from gymwire_server.worker.evidence import EpisodeEvidence
 
 log = logging.getLogger("gymwire")
 T = TypeVar("T")
 _IMPORT_SECONDS = 120
+# A search that crosses resets asks for one cut after another, and a start takes a second or more.
+_LINGER_SECONDS = 10
 
 
 class TrialError(Exception):
@@ -31,7 +34,7 @@ class TrialError(Exception):
 
 class _Process:
     def __init__(self, settings: Settings, signer: Signer) -> None:
-        self._timeout = _IMPORT_SECONDS + settings.max_replay_seconds
+        self._timeout = _IMPORT_SECONDS + settings.max_replay_seconds + settings.step_timeout
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
@@ -45,7 +48,7 @@ class _Process:
             )
         self._connection.send((settings, signer, list(sys.path)))
 
-    def ask(self, job: Trial | Verification) -> Any:
+    def ask(self, job: Job) -> Any:
         self._connection.send(job)
         if not self._connection.poll(self._timeout):
             raise TrialError("its process hung")
@@ -66,7 +69,7 @@ class _Process:
 
 
 class Trials:
-    """Runs one job at a time. The process lives only while there are jobs."""
+    """Runs one job at a time. The process ends soon after the last."""
 
     def __init__(self, settings: Settings, signer: Signer, verdicts: Verdicts) -> None:
         self._settings, self._signer, self._verdicts = settings, signer, verdicts
@@ -83,6 +86,9 @@ class Trials:
             return verdict
 
         return self._submit(find_verdict)
+
+    def check_cut(self, check: CutCheck) -> Future[tuple[EpisodeEvidence, int]]:
+        return self._submit(lambda: self._ask(check))
 
     def verify(self, verification: Verification) -> Future[list[list[int]]]:
         """Gives the digests of two new processes, which differ in addresses and in how they hash text."""
@@ -104,7 +110,7 @@ class Trials:
         log.debug("the trial of %s: %s", trial.recipe.id, verdict)
         return verdict
 
-    def _ask(self, job: Trial | Verification) -> Any:
+    def _ask(self, job: Job) -> Any:
         try:
             self._process = self._process or _Process(self._settings, self._signer)
             return self._process.ask(job)
@@ -127,9 +133,11 @@ class Trials:
 
     def _serve(self) -> None:
         while True:
-            if self._queue.empty():
+            try:
+                job, result = self._queue.get(timeout=None if self._process is None else _LINGER_SECONDS)
+            except queue.Empty:
                 self._close_process()
-            job, result = self._queue.get()
+                continue
             try:
                 result.set_result(job())
             except Exception as error:

@@ -95,30 +95,42 @@ class Sandbox:
         listed = os.pread(self._made_list, 1 << 24, 0)
         with self._pause():
             os.ftruncate(self._made_list, 0)
-        return [os.fsdecode(path) for path in listed.split(b"\0") if path]
+        made: set[str] = set()
+        for entry in map(os.fsdecode, filter(None, listed.split(b"\0"))):
+            if entry[0] == "+":
+                made.add(entry[1:])
+            else:
+                made.discard(entry[1:])
+        return list(made)
 
     def _make_own(self, path: str) -> None:
         if not lies_in(path, self._own) and not os.path.lexists(path):
             self._own.add(path)
-            os.write(self._made_list, os.fsencode(path) + b"\0")
+            os.write(self._made_list, os.fsencode(f"+{path}\0"))
 
-    def _divert(self, given: Any, changes: bool) -> Any:
-        """The path to use in place of `given`."""
+    def _disown(self, path: str) -> None:
+        """The trial has removed it, so whatever is there later is somebody else's."""
+        if path in self._own:
+            self._own.remove(path)
+            os.write(self._made_list, os.fsencode(f"-{path}\0"))
+
+    def _divert(self, given: Any, changes: bool, creates: bool = True) -> Any:
+        """The path to use in place of `given`, in a call that may change it, and may create it."""
         path = None if self._paused else absolute_path(given)
         if path is None or lies_in(path, self._own):
             return given
         if not lies_in(path, self._diverted):
-            if not changes or not self._needs_copy(path):
+            if not changes or not self._needs_copy(path, creates):
                 return given
             self._copy(path)
         return self._copies + path
 
-    def _needs_copy(self, path: str) -> bool:
+    def _needs_copy(self, path: str, creates: bool) -> bool:
         with self._pause():
             if os.path.isdir(path):
                 return False
             # Native code may be about to read a constructor's new file, so it must be where it is meant to be.
-            if self.building and not os.path.lexists(path):
+            if creates and self.building and not os.path.lexists(path):
                 self._make_own(path)
                 return False
         return True
@@ -153,7 +165,10 @@ class Sandbox:
             if not any(keywords.get(name) is not None for name in ("dir_fd", "src_dir_fd", "dst_dir_fd")):
                 for position in positions:
                     if position < len(listed):
-                        listed[position] = self._divert(listed[position], changes(*listed[1:], **keywords))
+                        creates = position == 1 or function.__name__ in ("open", "mkdir")
+                        listed[position] = self._divert(
+                            listed[position], changes(*listed[1:], **keywords), creates
+                        )
             return function(*listed, **keywords)
 
         # A partial, since a plain function would become a method if a class kept it as an attribute.
@@ -195,7 +210,9 @@ class Sandbox:
             if arguments[1] and _session_of(arguments[0]) not in (None, os.getsid(0)):
                 self._refuse("child", event)
         elif event in footprint.CHANGING_EVENTS:
-            self._check_paths(footprint.changed_paths(event, arguments))
+            self._check_paths(paths := footprint.changed_paths(event, arguments))
+            if paths and event in ("os.remove", "os.rename"):
+                self._disown(paths[0])
         elif event == "open" and arguments[2] & footprint.WRITING_FLAGS:
             path = absolute_path(arguments[0])
             self._check_paths([path] if path and not os.path.isdir(path) else [])

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire_server.trial.isolation import allow_seconds, in_new_process
-from gymwire_server.trial.jobs import Verification
-from gymwire_server.trial.playing import FAILED, digest_of, takes_random_actions
+from gymwire_server.trial.jobs import FAILED, Verification
+from gymwire_server.trial.playing import digest_of, takes_random_actions
 from gymwire_server.trial.sandbox import Sandbox
 from gymwire_server.worker.blueprint import Context
 from gymwire_server.worker.host import Host
-from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.pulse import finish
 from gymwire_server.worker.shard import new_host
 
-T = TypeVar("T")
 _MAX_STEPS, _MIN_STEPS, _MAX_SECONDS = 200, 4, 0.5
 
 
@@ -31,15 +30,15 @@ def verify(context: Context, sandbox: Sandbox, job: Verification) -> list[list[i
 
     def play() -> list[list[int]]:
         sandbox.building = True
-        _finish(host.build())
+        finish(host.build())
         runs = []
         for _ in range(restores):
             allow_seconds(context.settings.max_replay_seconds)
             sandbox.building, sandbox.inventing, sandbox.refusal = True, False, None
-            _finish(host.stage(rows, blocks, [None] * len(rows)))()
+            finish(host.stage(rows, blocks, [None] * len(rows)))()
             sandbox.building, sandbox.inventing = False, True
             runs.append(_play_on(host, rows, sandbox))
-        _finish(host.close())
+        finish(host.close())
         return runs
 
     return in_new_process(sandbox, play)
@@ -55,11 +54,11 @@ def _play_on(host: Host, rows: range, sandbox: Sandbox) -> list[int]:
         for row, phase in zip(rows, host.phases(rows), strict=True):
             allow_seconds(host.blueprint.context.settings.step_timeout)
             if phase == pb.PHASE_RUNNING:
-                report = _finish(
+                report = finish(
                     host.step([row], [driver.random_action(host.env(row), lasts[row], generator)])
                 )
             else:
-                report = _finish(host.reset([row], [None if phase == pb.PHASE_DONE else 0], None))
+                report = finish(host.reset([row], [None if phase == pb.PHASE_DONE else 0], None))
             if sandbox.refusal is not None:
                 return digests
             if report.failures:
@@ -68,13 +67,3 @@ def _play_on(host: Host, rows: range, sandbox: Sandbox) -> list[int]:
                 lasts[row] = host.listed(report)[0]
                 digests.append(digest_of(driver.essence(lasts[row])))
     return digests
-
-
-def _finish(work: Work[T]) -> T:
-    """No other pool is waiting for a turn here."""
-    while True:
-        try:
-            next(work)
-        except StopIteration as done:
-            result: T = done.value
-            return result

@@ -41,7 +41,10 @@ class Checkpoints:
         """The request has run, so whatever goes wrong here must not pass for its refusal."""
         spacing, settings = self._spacing, self._settings
         spacing.add(len(task.request) + len(task.states), seconds)
-        trouble = yield from self._host.review()
+        try:
+            trouble = yield from self._host.review()
+        except (Exception, SystemExit) as error:
+            trouble = Trouble(f"looking it over raised {error!r}", unrepeatable=False)
         is_due = self.is_urgent or spacing.is_due(
             settings.max_journal_bytes // 4 if self._is_journaled else 0
         )
@@ -56,7 +59,7 @@ class Checkpoints:
         self.is_urgent, started, snapshot = False, perf_counter(), Snapshot()
         try:
             yield from self._host.save(self._rows, snapshot, CHECKPOINT)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             spacing.postpone(perf_counter() - started)
             is_full = (
                 spacing.total_bytes > settings.max_journal_bytes
@@ -80,7 +83,7 @@ class Checkpoints:
         try:
             if not trouble.was_asked_for:
                 yield from self._host.save(self._rows, salvage, SALVAGE)
-        except Exception:
+        except (Exception, SystemExit):
             salvage.Clear()
         self._spacing.postpone(perf_counter() - started)
         return Update(salvage.SerializeToString(), trouble.cause if trouble.unrepeatable else _JOURNAL_FULL)

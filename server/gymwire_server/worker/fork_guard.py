@@ -56,8 +56,8 @@ class ForkGuard:
         # Variables are shared only within this process.
         changed = knowledge.changed_variables() if knowledge.open_shards > 1 else set()
         for slot in slots if self.is_fork else ():
-            if changed or (slot.footprint is not None and slot.footprint.has_news):
-                yield from trust.explain(slot, number, changed)
+            if changed or (slot.footprint is not None and slot.footprint.needs_review):
+                yield from trust.finish_trial_of_variables(slot, number, changed)
                 reason = reason or trust.outside_conflict(slot) or trust.process_conflict(slot, changed)
         if not reason:
             return None

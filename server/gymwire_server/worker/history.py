@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import secrets
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +46,11 @@ class Base:
     attributes: dict[str, Any] = field(default_factory=dict)
     """Plain attributes of the simulator that may outlive a reset, such as a count of episodes."""
 
+    def with_only(self, names: set[str]) -> Base:
+        return replace(
+            self, attributes={name: value for name, value in self.attributes.items() if name in names}
+        )
+
 
 @dataclass
 class Episode:
@@ -54,6 +59,9 @@ class Episode:
     """The index of its reset among the operations."""
     seconds_before: float
     hasher: Hasher = field(default_factory=Hasher)
+    """Covers its results, and goes on to cover those of the next episode."""
+    digest: int = 0
+    """Of its own results, once it has ended."""
     was_repeated: bool = False
 
 
@@ -82,6 +90,8 @@ class History:
         self.resets = 0
         self.episodes: deque[Episode] = deque(maxlen=MAX_EPISODES)
         """The latest ones whose start was noted. The last is under way."""
+        self._latest: list[Episode] = []
+        """The last two episodes, at either of which a cut may start."""
         self.dropped: Dropped | None = None
         self._hasher = Hasher()
         self._played = False
@@ -103,8 +113,8 @@ class History:
         self._hasher.update(content)
         if self.dropped is not None:
             self.dropped.hasher.update(content)
-        if self.episodes:
-            self.episodes[-1].hasher.update(content)
+        for episode in self._latest:
+            episode.hasher.update(content)
 
     def results_digest(self) -> int:
         return self._hasher.intdigest()
@@ -116,18 +126,20 @@ class History:
     def begin_episode(self, base: Base | None) -> None:
         """With no `base`, the start could not be noted, and no episode so far can serve either."""
         self.resets += 1
+        if self.episodes:
+            self.episodes[-1].digest = self.episodes[-1].hasher.intdigest()
         if base is None:
             self.episodes.clear()
         else:
             self.episodes.append(Episode(base, len(self.operations), self.seconds))
+        self._latest = list(self.episodes)[-2:]
 
     def operations_of(self, episode: Episode) -> list[bytes]:
         later = [other.first for other in self.episodes if other.first > episode.first]
         return self.operations[episode.first : min(later, default=len(self.operations))]
 
-    def cut(self, base: Base, may_be_undone: bool) -> None:
-        """Drops all before the episode under way, which starts from `base`."""
-        episode = self.episodes[-1]
+    def cut(self, episode: Episode, base: Base, may_be_undone: bool) -> None:
+        """Drops all before `episode`, one of the last two, which is to start from `base`."""
         earlier = self.operations[: episode.first]
         size = sum(len(encoded) + _OVERHEAD_BYTES for encoded in earlier)
         if may_be_undone:
@@ -140,9 +152,17 @@ class History:
         self.base, self.operations = base, self.operations[episode.first :]
         self.bytes -= size
         self.seconds -= episode.seconds_before
-        self.resets, self._hasher = 1, episode.hasher.copy()
-        self.episodes.clear()
-        self.episodes.append(Episode(base, 0, 0.0, episode.hasher))
+        self._hasher = episode.hasher.copy()
+        self._latest = [
+            replace(
+                kept,
+                first=kept.first - episode.first,
+                seconds_before=kept.seconds_before - episode.seconds_before,
+            )
+            for kept in self._latest
+            if kept.first >= episode.first
+        ]
+        self.episodes, self.resets = deque(self._latest, MAX_EPISODES), len(self._latest)
 
     def undo_cuts(self) -> None:
         if (dropped := self.dropped) is not None:
@@ -151,6 +171,7 @@ class History:
             self.seconds += dropped.seconds
             self._hasher, self.dropped = dropped.hasher, None
             self.episodes.clear()
+            self._latest = []
 
 
 def encode_operation(verb: Operation.Verb, arguments: tuple[Any, ...]) -> bytes:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from typing import Any
 
 from gymwire_server import state
@@ -13,33 +12,15 @@ from gymwire_server.state.classes import module_of
 from gymwire_server.state.declarations import declared_method
 from gymwire_server.state.layers import all_layers, wrappers_of
 from gymwire_server.state.libraries import is_tested
-from gymwire_server.state.objects import Path
 from gymwire_server.state.reach import Reach
 from gymwire_server.state.variables import Variable
 from gymwire_server.trial.jobs import Verdict
+from gymwire_server.worker.evidence import EpisodeEvidence
 
 REPLAYS = ("replay", "full_replay")
 # Their physics remembers contacts across resets. In a new instance, 26 of 60 episodes of BipedalWalker went
 # another way, and 1 of 150 of PandaReach: too few for the usual checks to notice.
 _NEVER_CUT = ("gymnasium.envs.box2d.bipedal_walker", "panda_gym.")
-
-
-@dataclass
-class EpisodeEvidence:
-    """Whether a new instance can take over at a reset, so that a replay need go back only one episode."""
-
-    failure: str = ""
-    repeated: int = 0
-    """How many whole episodes a new instance has repeated."""
-    required: int | None = None
-    carried: set[str] = field(default_factory=set)
-    """The simulator's plain attributes that were found to outlive a reset."""
-    own_paths: set[Path] = field(default_factory=set)
-    """What differs between any two instances, such as the number of a handle."""
-
-    @property
-    def suffices(self) -> bool:
-        return self.required is not None and self.repeated >= self.required
 
 
 class Knowledge:
@@ -48,7 +29,7 @@ class Knowledge:
         is_tested: The environment and its wrappers all come from packages that gymwire's tests cover.
         declared: The method that the pool, the server or the class asked for, if any did.
         obstacle: Why its attributes cannot be copied.
-        sign: Why a copy of them might miss some state, from a look at its classes and code.
+        doubt: Why a copy of them might miss some state, from a look at its classes and code.
     """
 
     method: state.Method
@@ -56,11 +37,11 @@ class Knowledge:
     def __init__(self, key: bytes, tested: bool, declared: str) -> None:
         self.key, self.is_tested = key, tested
         self.declared, self.declared_by = declared, f"its snapshot_method is {declared!r}"
-        self.obstacle = self.sign = ""
-        self.has_met_one = self.has_seen_a_reset = self.saves_itself = self.is_native_when_built = False
+        self.obstacle = self.doubt = ""
+        self.is_inspected = self.has_seen_a_reset = self.saves_itself = self.is_native_when_built = False
         self.needs_trial = not (tested or declared)
         self.wrappers_hide_state = self.has_own_wrappers = False
-        self.surprised = False
+        self.copy_failed_late = False
         """A copy was trusted and then proved impossible, so from now on every slot keeps its history."""
         self.trial: Future[Verdict] | None = None
         self.retried_for: set[str] = set()
@@ -73,7 +54,7 @@ class Knowledge:
         self.episodes = EpisodeEvidence()
         self._reach: Reach | None = None
 
-    def meet(self, env: Any) -> None:
+    def inspect_first(self, env: Any) -> None:
         """Looks at the first instance, just after it was built."""
         self.method = state.choose_method(env)
         if not self.declared:
@@ -94,7 +75,7 @@ class Knowledge:
             self.episodes.failure = "its episodes depend on earlier ones"
         self.look_again(env)
         self.is_native_when_built = bool(self.obstacle)
-        self.has_met_one = True
+        self.is_inspected = True
 
     def look_again(self, env: Any) -> None:
         """Some simulators appear only in the first reset."""
@@ -102,12 +83,12 @@ class Knowledge:
             self.obstacle = self.obstacle or state.obstacle_to(self.method, env)
         if self.has_own_wrappers and not self.wrappers_hide_state:
             held = inspection.objects_of_wrappers(env)
-            self.wrappers_hide_state = bool(inspection.own_finalizer(held) or Reach(held).sign)
+            self.wrappers_hide_state = bool(inspection.own_finalizer(held) or Reach(held).doubt)
         if self.needs_trial:
             objects = inspection.undeclared_objects(env)
             self._reach = self._reach or Reach([])
             self._reach.add(objects)
-            self.sign = self._reach.sign or inspection.own_finalizer(objects) or self.sign
+            self.doubt = self._reach.doubt or inspection.own_finalizer(objects) or self.doubt
 
     @property
     def verdict(self) -> Verdict | None:
@@ -122,11 +103,11 @@ class Knowledge:
     def needs_history(self) -> bool:
         if self.declared:
             return self.declared in REPLAYS
-        if self.obstacle or self.surprised or not self.has_seen_a_reset:
+        if self.obstacle or self.copy_failed_late or not self.has_seen_a_reset:
             return True
         verdict = self.verdict
         return self.needs_trial and (
-            bool(self.sign) or verdict is None or verdict.finding not in ("copies", "unfinished")
+            bool(self.doubt) or verdict is None or verdict.finding not in ("copies", "unfinished")
         )
 
     @property

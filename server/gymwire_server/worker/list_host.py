@@ -106,7 +106,7 @@ class ListHost:
         if knowledge.is_tested and not knowledge.needs_history and not self.plan.slot_arguments:
             return None
         for row, slot in enumerate(self._slots):
-            if slot.is_over_limit or (slot.footprint is not None and slot.footprint.has_news):
+            if slot.is_over_limit or (slot.footprint is not None and slot.footprint.needs_review):
                 yield from self._saver.review(slot, self.plan.slots[row])
             if slot.unrepeatable:
                 trouble = Trouble(slot.unrepeatable, unrepeatable=True)
@@ -225,7 +225,37 @@ class ListHost:
         return self._saver.save([(self.plan.slots[row], self._slots[row]) for row in rows], snapshot, purpose)
 
     def stage(self, rows: Rows, blocks: Sequence[pb.Block], seeds: Sequence[Any]) -> Work[Callable[[], None]]:
-        commits = []
+        commits: list[tuple[int, slot_state.Commit]] = []
+        try:
+            yield from self._stage_each(rows, blocks, seeds, commits)
+        except BaseException:
+            for _, commit in commits:
+                if isinstance(commit, slot_state.Replacement):
+                    commit.new.close()
+            raise
+        forks = any(self._slots[row].is_new for row in rows) and not blocks[0].state.is_checkpoint
+
+        def commit_all() -> None:
+            self._guard.is_fork |= forks and not self.plan.has_own_process
+            failures = []
+            for row, commit in commits:
+                self._pulse.beat(self.plan.slots[row])
+                try:
+                    self._slots[row] = commit()
+                except Exception as error:
+                    failures.append(failure_of(self.plan.slots[row], error))
+            if failures:
+                raise slot_error(failures)
+
+        return commit_all
+
+    def _stage_each(
+        self,
+        rows: Rows,
+        blocks: Sequence[pb.Block],
+        seeds: Sequence[Any],
+        commits: list[tuple[int, slot_state.Commit]],
+    ) -> Work[None]:
         self._saver.begin()
         for index, (row, seed) in enumerate(zip(rows, seeds, strict=True)):
             number, slot = self.plan.slots[row], self._slots[row]
@@ -244,22 +274,6 @@ class ListHost:
                 raise
             except Exception as error:
                 raise SnapshotError(f"the snapshot cannot be restored: {error!r}") from None
-
-        forks = any(self._slots[row].is_new for row in rows) and not blocks[0].state.is_checkpoint
-
-        def commit_all() -> None:
-            self._guard.is_fork |= forks and not self.plan.has_own_process
-            failures = []
-            for row, commit in commits:
-                self._pulse.beat(self.plan.slots[row])
-                try:
-                    self._slots[row] = commit()
-                except Exception as error:
-                    failures.append(failure_of(self.plan.slots[row], error))
-            if failures:
-                raise slot_error(failures)
-
-        return commit_all
 
     def close(self) -> Work[None]:
         self._guard.close()

@@ -49,3 +49,13 @@ class Pulse:
         """`beat` and `give_way` in one, for where speed matters less."""
         if self.beat(slot):
             yield from self.give_way(slot)
+
+
+def finish(work: Work[T]) -> T:
+    """Runs work to its end, where no other pool is waiting for a turn."""
+    while True:
+        try:
+            next(work)
+        except StopIteration as done:
+            result: T = done.value
+            return result

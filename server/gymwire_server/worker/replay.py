@@ -79,7 +79,7 @@ def load_base(slot: Slot, base: Base) -> None:
 def _perform(slot: Slot, encoded: bytes) -> None:
     verb, arguments = read_operation(slot.blueprint, encoded)
     # It failed the first time too, or the digest will tell.
-    with suppress(Exception):
+    with suppress(Exception, SystemExit):
         slot.perform(verb, *arguments)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from time import perf_counter
 
 from gymwire.errors import SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
@@ -13,7 +14,7 @@ from gymwire_server.state import inspection
 from gymwire_server.state.declarations import unknown_shared_names
 from gymwire_server.state.layers import all_layers
 from gymwire_server.worker import slot_state, trust
-from gymwire_server.worker.cutting import cut_history, is_in_doubt
+from gymwire_server.worker.cutting import cut_history
 from gymwire_server.worker.history import History
 from gymwire_server.worker.knowledge import Knowledge
 from gymwire_server.worker.pulse import Work
@@ -30,6 +31,7 @@ _LARGE_BYTES = 10_000_000
 _OPERATIONS_BEFORE_TRIAL, _SECONDS_BEFORE_TRIAL = 200, 0.5
 # A cut replays two episodes. Checkpoints put it off until that is 1% of the work.
 _EPISODES_BETWEEN_CUTS = 200
+_SECONDS_FOR_EVIDENCE = 0.5
 
 
 class Saver:
@@ -41,19 +43,20 @@ class Saver:
     def __init__(self, plan: ShardPlan, warn: Callable[[str], None]) -> None:
         self._plan, self._warn = plan, warn
         self._changed: dict[Knowledge, set[str]] = {}
-        self._snapshots = 0
+        self._snapshots, self._began = 0, 0.0
         self._has_warned_of_size = False
 
     def begin(self) -> None:
         """Starts a request. Its slots share one look at the module and class variables."""
         self._changed.clear()
+        self._began = perf_counter()
 
     def assess(self, slot: Slot) -> Assessment:
         return trust.assess(slot, self._changed_variables(slot), self._plan.has_own_process)
 
     def _changed_variables(self, slot: Slot) -> set[str]:
         if slot.knowledge not in self._changed:
-            self._changed[slot.knowledge] = slot.knowledge.changed_variables()
+            self._changed[slot.knowledge] = slot.knowledge.changed_variables(thorough=True)
         return self._changed[slot.knowledge]
 
     def notes(self, slot: Slot) -> list[str]:
@@ -65,6 +68,11 @@ class Saver:
             notes.append(
                 f"it holds {unordered}, whose order a snapshot cannot keep. If the environment iterates "
                 "over it, a restore or another process may give other results: use a dict or sort it"
+            )
+        for label in sorted(variable.label for variable in knowledge.variables if variable.is_large):
+            notes.append(
+                f"every snapshot and restore checks the large variable `{label}` for changes. If it never "
+                "changes, name it in the class's gymwire_shared"
             )
         for name in unknown_shared_names(all_layers(slot.env)):
             notes.append(f"gymwire_shared lists `{name}`, and it has no attribute of that name")
@@ -99,7 +107,7 @@ class Saver:
         history = slot.history
         if slot.knowledge.needs_trial:
             if purpose == ANY_USE or self._changed_variables(slot):
-                yield from trust.explain(slot, number, self._changed_variables(slot))
+                yield from trust.finish_trial_of_variables(slot, number, self._changed_variables(slot))
             elif history is None or _has_lasted(history):
                 trust.start_trial(slot)
         found = self.assess(slot)
@@ -127,7 +135,7 @@ class Saver:
         """A part that cannot be copied has appeared since the slot was last looked at."""
         if slot.knowledge.declared or slot.knowledge.method.name == "clone_state":
             return False
-        slot.knowledge.surprised = True
+        slot.knowledge.copy_failed_late = True
         return slot.history is not None
 
     def _save_replay(
@@ -135,16 +143,20 @@ class Saver:
     ) -> Work[None]:
         history = slot.history
         if history is None:
-            slot.knowledge.surprised |= slot.records and not slot.overflowed
+            slot.knowledge.copy_failed_late |= slot.records and not slot.overflowed
             raise state.StateError(f"it can only be replayed ({found.reason}), and {why_no_history(slot)}")
-        # Each cut also gathers evidence, which is worth having soon while there is little or it is weak.
-        evidence = slot.knowledge.episodes
-        wants_evidence = not evidence.suffices or is_in_doubt(evidence)
-        is_due = wants_evidence or history.resets >= _EPISODES_BETWEEN_CUTS or slot.fullness(history) > 0.5
-        if _allows_twin(found) and (purpose != CHECKPOINT or is_due):
+        if _allows_twin(found) and (purpose != CHECKPOINT or self._is_cut_due(slot, history)):
             yield from cut_history(slot, number)
         slot_state.save_replay(slot, block, history)
         block.state.needs_own_process = found.needs_own_process
+
+    def _is_cut_due(self, slot: Slot, history: History) -> bool:
+        if history.resets >= _EPISODES_BETWEEN_CUTS or slot.fullness(history) > 0.5:
+            return True
+        # Each cut also gathers evidence, which is worth having soon while there is little or it is weak.
+        evidence = slot.knowledge.episodes
+        has_time = perf_counter() - self._began < _SECONDS_FOR_EVIDENCE
+        return has_time and (not evidence.suffices or evidence.is_weak)
 
     def _add_fallback(self, slot: Slot, block: pb.Block) -> None:
         try:
@@ -165,8 +177,8 @@ class Saver:
         """Deals with a history that is too long, and with what the slot has newly touched outside."""
         self.begin()
         footprint, history = slot.footprint, slot.history
-        if footprint is not None and footprint.has_news:
-            footprint.has_news = False
+        if footprint is not None and footprint.needs_review:
+            footprint.needs_review = False
             yield from trust.finish_trial(slot, number)
             slot.unrepeatable = trust.outside_conflict(slot)
             slot.knowledge.outside_conflict = slot.unrepeatable or slot.knowledge.outside_conflict
@@ -198,6 +210,10 @@ class Saver:
             except slot_state.DifferentReplayError:
                 if saved.fallback is None:
                     raise
+                self._warn(
+                    f"a replay of {self._plan.recipe.id} gave other results, so it was rebuilt from a copy "
+                    "of its attributes that no trial has checked"
+                )
                 return slot_state.stage_copy(slot, saved.fallback, seed)
         except state.StateError as error:
             raise SnapshotError(f"the snapshot cannot be restored exactly: {error}") from None
@@ -220,7 +236,7 @@ class Saver:
             return
         changed = self._changed_variables(slot)
         if changed or trust.outside_conflict(slot):
-            yield from trust.explain(slot, number, changed)
+            yield from trust.finish_trial_of_variables(slot, number, changed)
         conflict = trust.outside_conflict(slot) or slot.knowledge.outside_conflict
         # A checkpoint from before the trial is loaded into a new process, where nothing has changed yet.
         if changed or not saved.message.is_checkpoint:
@@ -235,8 +251,8 @@ class Saver:
             return
         if verdict is not None and verdict.finding == "copies":
             raise state.StateError(f"it is a copy of the attributes, and {found.reason}")
-        if not slot.is_new and slot.footprint is not None and slot.footprint.sign():
-            raise state.StateError(f"it is a copy of the attributes, and {slot.footprint.sign()}")
+        if not slot.is_new and slot.footprint is not None and slot.footprint.doubt():
+            raise state.StateError(f"it is a copy of the attributes, and {slot.footprint.doubt()}")
         # Another server vouched for this snapshot, perhaps one from before trials.
         self._warn(f"this snapshot of {self._plan.recipe.id} is a copy, and may not be exact: {found.reason}")
 

@@ -52,10 +52,14 @@ class Slot:
 
     def __init__(self, blueprint: Blueprint, birth: Birth, records: bool, share: float = 1.0) -> None:
         self.blueprint, self.driver = blueprint, blueprint.driver
-        self.knowledge = knowledge = blueprint.knowledge
-        self.birth, self.records, self.share = birth, records, share
+        self.knowledge, self.records, self.share = blueprint.knowledge, records, share
+        self.start_anew(birth)
+
+    def start_anew(self, birth: Birth) -> None:
+        """Builds the environment. An earlier one must have been closed."""
+        blueprint, knowledge, self.birth = self.blueprint, self.knowledge, birth
         may_need_history = knowledge.needs_history or knowledge.needs_trial
-        self.history = History(birth) if records and may_need_history else None
+        self.history = History(birth) if self.records and may_need_history else None
         self.phase: int = snapshots_pb2.PHASE_UNSPECIFIED
         self.last: Any = None
         self.is_new, self.notes_episodes = True, True
@@ -67,8 +71,8 @@ class Slot:
         self.footprint = None if knowledge.is_tested else Footprint()
         self.set_global_random(birth.global_random)
         self.env = self._build()
-        if not knowledge.has_met_one:
-            knowledge.meet(self.env)
+        if not knowledge.is_inspected:
+            knowledge.inspect_first(self.env)
         if not blueprint.origin.versions:
             blueprint.origin.versions.update(state.versions(self.env))
         knowledge.method.attach(self.env)
@@ -80,7 +84,7 @@ class Slot:
         clear_global_random()
         self.entropy.covers_all = True
         try:
-            with accepting_changes():
+            with accepting_changes(None, thorough=not self.knowledge.is_inspected):
                 return self._guarded(self.blueprint.build)
         finally:
             self.entropy.covers_all = False
@@ -93,13 +97,13 @@ class Slot:
             self.footprint = None
             return
         self.footprint.finish_building()
-        if knowledge.needs_trial and (knowledge.sign or knowledge.obstacle):
+        if knowledge.needs_trial and (knowledge.doubt or knowledge.obstacle):
             given = [value for value in self.blueprint.arguments.values() if isinstance(value, str)]
             self.footprint.watch_held_paths([*given, *inspection.held_texts(self.env)])
 
-    def sign(self) -> str:
+    def doubt(self) -> str:
         """Why a copy of this slot might miss some state; or an empty string."""
-        return self.knowledge.sign or (self.footprint.sign() if self.footprint is not None else "")
+        return self.knowledge.doubt or (self.footprint.doubt() if self.footprint is not None else "")
 
     def reset(self, seed: Any = None, options: Any = None) -> Any:
         knowledge = self.knowledge
@@ -108,9 +112,15 @@ class Slot:
             seeds_itself = any("seed" in name for name in self.blueprint.arguments)
             if seed is None and knowledge.is_native_when_built and not seeds_itself:
                 seed = secrets.randbits(31 if self.blueprint.count > 1 else 63)
-        elif self.blueprint.recipe.rebuild_on_reset and knowledge.is_replayed_anyway:
+        elif self._rebuilds():
             self._rebuild()
         return self.perform(RESET, seed, options)
+
+    def _rebuilds(self) -> bool:
+        """A trial's verdict has no say in this, or results would depend on when it came."""
+        if not self.blueprint.recipe.rebuild_on_reset:
+            return False
+        return self.knowledge.is_replayed_anyway or (self.knowledge.needs_trial and bool(self.doubt()))
 
     def step(self, action: Any) -> Any:
         own_globals, footprint = self.globals, self.footprint
@@ -149,7 +159,7 @@ class Slot:
             if plays:
                 history.note(self.driver.essence(result))
             return result
-        except Exception:
+        except (Exception, SystemExit):
             if plays:
                 history.note("failed")
             raise
@@ -169,7 +179,7 @@ class Slot:
         assert self.history is not None
         if not (self.knowledge.needs_history or self.keeps_history):
             is_young = len(self.history.operations) < _MIN_OPERATIONS_KEPT
-            if not (self.knowledge.needs_trial and (is_young or self.sign())):
+            if not (self.knowledge.needs_trial and (is_young or self.doubt())):
                 self.history = None
         return self.history
 
@@ -177,12 +187,7 @@ class Slot:
         if not history.operations:
             return history.base
         evidence = self.knowledge.episodes
-        if (
-            self.is_new
-            or evidence.failure
-            or not self.notes_episodes
-            or self.blueprint.recipe.rebuild_on_reset
-        ):
+        if self.is_new or evidence.failure or not self.notes_episodes or self._rebuilds():
             return None
         try:
             return self.capture_base(evidence.carried if evidence.suffices else None)
@@ -192,7 +197,7 @@ class Slot:
     def capture_base(self, attributes: set[str] | None) -> Base:
         """What a new instance needs to take over at a reset, with these plain attributes or with all."""
         knowledge = self.knowledge
-        uses_files = self.footprint is not None and self.footprint.sign()
+        uses_files = self.footprint is not None and self.footprint.doubt()
         if knowledge.wrappers_hide_state or (knowledge.has_own_wrappers and uses_files):
             raise state.StateError("Its wrappers may keep state outside their attributes.")
         assignments = [
@@ -222,7 +227,7 @@ class Slot:
     def close(self) -> None:
         try:
             self.env.close()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             log.warning("closing %s raised %r", self.blueprint.recipe.id, error)
 
     def _run(self, verb: Operation.Verb, arguments: tuple[Any, ...]) -> Any:
@@ -303,7 +308,11 @@ class Slot:
 
     def _render(self) -> Any:
         # Drawing fills caches and may pass frames through files or programs. None of that is state.
-        with unobserved(), accepting_changes(self.knowledge.variables), drawing.rendering(self.env):
+        with (
+            unobserved(),
+            accepting_changes(self.knowledge.variables, thorough=True),
+            drawing.rendering(self.env),
+        ):
             return self.env.render()
 
     def _reseed(self, seed: int) -> None:
@@ -315,7 +324,10 @@ class Slot:
         self.phase = PHASE_FAILED
         base = state.capture_between_episodes(self.env)
         self.birth = Birth(self.global_random(), self.entropy.state)
+        if self.footprint is not None:
+            self.footprint = Footprint()
         state.rebuild_simulator(self.env, self._build())
+        self._finish_footprint()
         if self.records:
             self.history = History(self.birth, Base(base, self.global_random(), self.entropy.state))
             self.overflowed = False

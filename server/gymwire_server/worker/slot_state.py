@@ -30,6 +30,18 @@ class DifferentReplayError(SnapshotError):
 
 
 @dataclass
+class Replacement:
+    """The `Commit` of a replay. If it is never called, `new` must be closed."""
+
+    old: Slot
+    new: Slot
+
+    def __call__(self) -> Slot:
+        self.old.close()
+        return self.new
+
+
+@dataclass
 class Saved:
     """A state that has been checked and opened. It can fill any number of slots."""
 
@@ -199,13 +211,7 @@ def stage_copy(slot: Slot, saved: Saved, seed: int | None) -> Commit:
 
 def stage_replay(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Commit]:
     """Replays on a new instance. The slot's own is closed only by the commit."""
-    twin = yield from _replay_saved(slot, number, saved, seed)
-
-    def commit() -> Slot:
-        slot.close()
-        return twin
-
-    return commit
+    return Replacement(slot, (yield from _replay_saved(slot, number, saved, seed)))
 
 
 def replay_in_place(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Commit]:
@@ -214,7 +220,7 @@ def replay_in_place(slot: Slot, number: int, saved: Saved, seed: int | None) -> 
     try:
         twin = yield from _replay_saved(slot, number, saved, seed)
     except Exception as error:
-        slot.__init__(slot.blueprint, Birth.fresh(), slot.records, slot.share)  # type: ignore[misc]
+        slot.start_anew(Birth.fresh())
         slot.phase, slot.is_new = pb.PHASE_FAILED, False
         raise SnapshotError(f"{error}. The slot had to be closed first, and now needs a reset") from None
     return lambda: twin

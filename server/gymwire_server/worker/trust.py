@@ -58,7 +58,7 @@ def assess(slot: Slot, changed_variables: set[str], has_own_process: bool) -> As
             return Assessment("replay", shared, basis, needs_own_process=True)
         advice = f"With process_per_slot it can be replayed. {_OVERRULE}"
         return Assessment("none", f"{shared}. {advice}", basis)
-    if doubt := knowledge.obstacle or slot.sign():
+    if doubt := knowledge.obstacle or slot.doubt():
         return Assessment("replay", doubt, basis)
     if verdict is None:
         return Assessment(method.name, f"{method.reason}; nothing points to state held elsewhere", basis)
@@ -117,7 +117,7 @@ def _key_of(knowledge: Knowledge) -> bytes:
     return hashlib.sha256(knowledge.key + repr(sorted(knowledge.retried_for)).encode()).digest()
 
 
-def explain(slot: Slot, number: int, changed_variables: set[str]) -> Work[None]:
+def finish_trial_of_variables(slot: Slot, number: int, changed_variables: set[str]) -> Work[None]:
     """Waits for the trial. Runs it again if this slot's history may show what the first one never met."""
     yield from finish_trial(slot, number)
     knowledge, verdict = slot.knowledge, slot.knowledge.verdict

@@ -7,7 +7,7 @@ import dataclasses
 from gymwire.errors import SnapshotError
 from gymwire.v1.environments_pb2 import AUTORESET_NONE, SNAPSHOT_METHOD_REPLAY
 from gymwire.v1.snapshots_pb2 import Snapshot
-from gymwire_server.trial.jobs import Verification
+from gymwire_server.trial.jobs import FAILED, Verification
 from gymwire_server.trial.runner import TrialError
 from gymwire_server.worker.host import Host, Rows
 from gymwire_server.worker.pulse import Work
@@ -37,6 +37,10 @@ def verify_snapshot(host: Host, rows: Rows, snapshot: bytes) -> Work[None]:
         runs = result.result()
     except TrialError as error:
         raise SnapshotError(f"{failed}: in a new process, {error}") from None
+    if all(digest == FAILED for digest in runs[0]):
+        host.warnings.add(
+            f"no random step of {plan.recipe.id} could be played, so verify=True checked only that it restores"
+        )
     # Each run has a time limit, so some may be shorter.
     for index, digests in enumerate(zip(*runs, strict=False)):
         if len(set(digests)) > 1:
