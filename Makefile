@@ -54,7 +54,7 @@ check-protos: protos
 	@test -z "$$(git status --porcelain $(STUBS))" || { echo "The stubs are stale: run make protos, and commit $(STUBS)"; exit 1; }
 
 test-slow: .venv/done
-	$(BIN)/python $(PYTEST) -m slow
+	$(BIN)/python $(PYTEST) -m slow -n 2 --dist loadfile
 
 # These two need the programs that .ci/install-languages and .ci/install-deploy put in place.
 test-languages test-deploy: test-%: .venv/done

@@ -72,7 +72,9 @@ def _drain_pause(steps: int) -> float:
         _age(envs, steps)
         old.process.send_signal(signal.SIGTERM)
         longest, deadline = 0.0, time.monotonic() + 20
-        while old.process.status() != "zombie" and time.monotonic() < deadline:
+        # A draining server exits as soon as it is empty, and otherwise only after 25 s.
+        while old.process.status() != "zombie":
+            assert time.monotonic() < deadline, "the pool did not move"
             started = time.perf_counter()
             envs.step(envs.action_space.sample())
             longest = max(longest, time.perf_counter() - started)
