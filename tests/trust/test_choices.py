@@ -174,7 +174,8 @@ gymnasium.register("Engine-v0", Engine)
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("target", "shown"), [("LockAdapter", "adapter (declared)"), ("Typo", "is no adapter")]
+    ("target", "shown"),
+    [("LockAdapter", "LockAdapter saves Engine basis declared"), ("Typo", "is no adapter")],
 )
 def test_a_package_registers_an_adapter_by_entry_point(tmp_path, monkeypatch, target, shown):
     (tmp_path / "engines.py").write_text(PACKAGE)

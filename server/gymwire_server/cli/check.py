@@ -17,7 +17,6 @@ from gymwire._client import kind_name
 from gymwire._snapshot import method_name
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire_server.cli.connection import connected, describe, make
-from gymwire_server.cli.inspection import method_with_basis
 from gymwire_server.cli.options import Environment, Servers
 from gymwire_server.cli.players import PLAYERS, Player
 from gymwire_server.cli.recording import Fault, Recording
@@ -209,8 +208,7 @@ def run(servers: Servers, environment: Environment, steps: int, seed: int, as_js
             "snapshot_basis": description.snapshot_basis,
         }
         if not as_json:
-            method = method_with_basis(subject["snapshot_method"], description.snapshot_basis)
-            show(text(f"{subject['id']} ({subject['kind']}), snapshot method {method}", "bold"))
+            show(text("{id} ({kind}), snapshot method {snapshot_method}".format(**subject), "bold"))
         for finding in _Examination(client, servers, environment, description).findings(steps, seed):
             findings.append(finding)
             if not as_json:

@@ -53,8 +53,9 @@ def describe_environment(servers: Servers, environment: Environment, as_json: bo
         "agents": "not known in advance" if found.get("open_roster") else None,
         "messages go to": found.get("delivery"),
         "render modes": ", ".join(map(str, found["metadata"].get("render_modes") or [])),
-        "snapshot method": method_with_basis(found["snapshot_method"], found["snapshot_basis"]),
+        "snapshot method": found["snapshot_method"],
         "because": found["snapshot_reason"],
+        "basis": found["snapshot_basis"],
         "note": "; ".join(found["snapshot_notes"]),
         "versions": _versions(found["versions"]),
     }
@@ -66,11 +67,6 @@ def describe_environment(servers: Servers, environment: Environment, as_json: bo
             for a in agents
         )
         show("", table(headings, [row[: len(headings)] for row in cells]))
-
-
-def method_with_basis(method: str, basis: str) -> str:
-    """An older server gives no basis."""
-    return f"{method} ({basis})" if basis else method
 
 
 def _described(description: env_pb.Description) -> dict[str, Any]:
