@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode
 
 from gymwire._embedded import implicit_server, local_server
 from gymwire._envs import blocking
-from gymwire._envs.base import Blueprint, Remote
+from gymwire._envs.base import PoolSpec, Remote
 from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv
 from gymwire._envs.single import AsyncEnv
 from gymwire._envs.vector import AsyncParallelVectorEnv, AsyncVectorEnv
@@ -224,7 +224,7 @@ class AsyncClient:
         human = fill_request(request, env_id, arguments, env_kwargs, wrappers or (), options, local)
         definition = local._shared.get((request.spec.kind, request.spec.id), b"") if local else b""
         try:
-            made = await kind._open(self._io, access, Blueprint(request, options, human, definition))
+            made = await kind._open(self._io, access, PoolSpec(request, options, human, definition))
         except (InvalidRequest, Denied, Unavailable) as error:
             if hint := misplaced(arguments):
                 raise type(error)(f"{error} ({hint})") from None
@@ -240,18 +240,18 @@ class AsyncClient:
             PoolOptions(**facts["options"]),
             dataclasses.replace(self._given, addresses=facts["addresses"]),
         )
-        parts = await take_over_parts(self._io, access, facts, options._journal_limits())
+        parts = await take_over_parts(self._io, access, facts, options._log_limits())
         request = pb.CreatePoolRequest()
         for part in parts:
-            if part.recipe is not None:
+            if part.create_request is not None:
                 request.MergeFrom(
-                    part.recipe
+                    part.create_request
                     if part is parts[0]
-                    else pb.CreatePoolRequest(slot_arguments=part.recipe.slot_arguments)
+                    else pb.CreatePoolRequest(slot_arguments=part.create_request.slot_arguments)
                 )
         request.num_slots, request.lost = parts[-1].slots.stop, False
         del request.shard_sizes[:]
-        made = kind(RemotePool(parts, options.mixed_servers), Blueprint(request, options))
+        made = kind(RemotePool(parts, options.mixed_servers), PoolSpec(request, options))
         self._made.add(made)
         await made._catch_up()
         return made
@@ -311,15 +311,15 @@ def _many(kind: env_pb.Kind, count: int, mode: AutoresetMode | str) -> pb.Create
     )
 
 
-class _BlockingTwin(AsyncClient):
+class _BlockingClient(AsyncClient):
     _io = BLOCKING
 
 
 def _making(method: Callable[Concatenate[Any, P], Any], _: type[T]) -> Callable[Concatenate[Any, P], T]:
     @functools.wraps(method, assigned=("__name__", "__doc__"))
     def make(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        twin = finish(method(self._twin, *args, **kwargs))
-        return blocking.FACADES[type(twin)](twin)  # type: ignore[no-any-return]
+        inner = finish(method(self._inner, *args, **kwargs))
+        return blocking.FACADES[type(inner)](inner)  # type: ignore[no-any-return]
 
     return make
 
@@ -335,7 +335,7 @@ class Client:
         tls: TlsOption = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
-        self._twin = _BlockingTwin(address, token=token, tls=tls, timeout=timeout)
+        self._inner = _BlockingClient(address, token=token, tls=tls, timeout=timeout)
 
     make = _making(AsyncClient.make, blocking.RemoteEnv)
     make_vec = _making(AsyncClient.make_vec, blocking.RemoteVectorEnv)
@@ -370,5 +370,5 @@ def connect(
         timeout: For how many seconds a call goes on trying to reach a server.
     """
     client = Client(address, token=token, tls=tls, timeout=timeout)
-    finish(client._twin._ask("heartbeat", pb.HeartbeatRequest(), first=True))
+    finish(client._inner._ask("heartbeat", pb.HeartbeatRequest(), first=True))
     return client

@@ -172,7 +172,7 @@ class Server:
     def _share_adapters(self) -> None:
         """Sends what this program has passed to `gymwire_server.register_adapter`."""
         # If the program has not imported that module, it has registered nothing.
-        registry = sys.modules.get("gymwire_server.state.adapters")
+        registry = sys.modules.get("gymwire_server.snapshot_methods.adapters")
         pickled = []
         for cls, adapter in registry.registered_adapters() if registry else ():
             _send_by_value_if_private(cls)

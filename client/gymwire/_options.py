@@ -18,7 +18,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from gymwire._embedded import Server
-from gymwire._remote.journal import JournalLimits
+from gymwire._remote.failover_log import LogLimits
 from gymwire.errors import InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
@@ -96,8 +96,8 @@ class PoolOptions:
         defaults = dataclasses.asdict(PoolOptions())
         return {name: value for name, value in dataclasses.asdict(self).items() if value != defaults[name]}
 
-    def _journal_limits(self) -> JournalLimits | None:
-        return JournalLimits(self.max_journal_bytes, self.max_replay_seconds) if self.failover else None
+    def _log_limits(self) -> LogLimits | None:
+        return LogLimits(self.max_journal_bytes, self.max_replay_seconds) if self.failover else None
 
 
 def _is_number(value: Any, kind: type) -> bool:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gymwire._remote.states import Content, Pick, take
+from gymwire._remote.snapshot_data import Selection, SnapshotData, take
 from gymwire._transport.io import finish
 from gymwire.errors import SnapshotError
 from gymwire.v1 import environments_pb2 as env_pb
@@ -25,22 +25,24 @@ class Snapshot:
     handle exists. Pickling it makes it self-contained.
     """
 
-    def __init__(self, picks: Sequence[Pick]) -> None:
-        self._picks = picks
+    def __init__(self, selections: Sequence[Selection]) -> None:
+        self._selections = selections
 
     def __len__(self) -> int:
-        return sum(len(pick.indexes) for pick in self._picks)
+        return sum(len(selection.indexes) for selection in self._selections)
 
     def __getitem__(self, index: int | slice) -> Snapshot:
         positions = range(len(self))[index if isinstance(index, slice) else operator.index(index)]
         if isinstance(positions, int):
-            return Snapshot(take(self._picks, slice(positions, positions + 1)))
+            return Snapshot(take(self._selections, slice(positions, positions + 1)))
         if not positions:
             raise IndexError("a snapshot needs at least one slot")
         return joined(self[position] for position in positions)
 
     def __iter__(self) -> Iterator[Snapshot]:
-        return (Snapshot([Pick(content, [index])]) for content, indexes in self._picks for index in indexes)
+        return (
+            Snapshot([Selection(data, [index])]) for data, indexes in self._selections for index in indexes
+        )
 
     def __repr__(self) -> str:
         where = "self-contained" if self.portable else "kept on a server"
@@ -49,15 +51,15 @@ class Snapshot:
     @property
     def portable(self) -> bool:
         """Whether it needs no server."""
-        return all(pick.content.file for pick in self._picks)
+        return all(selection.data.file for selection in self._selections)
 
     def export(self) -> Snapshot:
         """Fetches the state from the server, so that it outlives it. Gives this same snapshot."""
         if any(
             not link.io.blocking
-            for pick in self._picks
-            if not pick.content.file
-            for link in list(pick.content.kept)
+            for selection in self._selections
+            if not selection.data.file
+            for link in list(selection.data.kept)
         ):
             raise SnapshotError(
                 "this handle belongs to an asyncio client: use `await gymwire.aio.export(snapshot)`"
@@ -65,10 +67,10 @@ class Snapshot:
         return finish(export(self))
 
     def to_bytes(self) -> bytes:
-        """The content of a snapshot file: compressed, and with a checksum."""
-        (content, indexes), *others = self.export()._picks
-        if not others and list(indexes) == list(range(content.count)):
-            return content.file
+        """The data of a snapshot file: compressed, and with a checksum."""
+        (data, indexes), *others = self.export()._selections
+        if not others and list(indexes) == list(range(data.count)):
+            return data.file
         return snapshots.pack(snapshots.join(self._blocks()).SerializeToString())
 
     @classmethod
@@ -76,10 +78,10 @@ class Snapshot:
         """Raises `SnapshotError` for data that is truncated, altered or of a newer format."""
         file = bytes(memoryview(data))
         count = snapshots.count_slots(snapshots.unpack(file))
-        return cls([Pick(Content(count, file), range(count))])
+        return cls([Selection(SnapshotData(count, file), range(count))])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a file atomically: the path holds the old content or the new, never a part."""
+        """Writes a file atomically: the path holds the old data or the new, never a part."""
         data, target = self.to_bytes(), Path(path).resolve()
         draft = target.with_name(f".gymwire-{secrets.token_hex(8)}.tmp")
         try:
@@ -122,7 +124,7 @@ class Snapshot:
 
     def _blocks(self) -> list[Any]:
         return [
-            block for content, indexes in self._picks for block in snapshots.select(content.parsed(), indexes)
+            block for data, indexes in self._selections for block in snapshots.select(data.parsed(), indexes)
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -137,8 +139,8 @@ class Snapshot:
 
 async def export(snapshot: Snapshot) -> Snapshot:
     """Fetches a handle's state from the server, so that it outlives it. Gives the same snapshot."""
-    for pick in snapshot._picks:
-        await pick.content.fetch()
+    for selection in snapshot._selections:
+        await selection.data.fetch()
     return snapshot
 
 
@@ -148,15 +150,15 @@ def joined(given: Snapshot | Iterable[Snapshot]) -> Snapshot:
         return given
     many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
     parts: list[object] = list(given) if many else [given]
-    picks: list[Pick] = []
+    selections: list[Selection] = []
     for part in parts or [None]:
         if not isinstance(part, Snapshot):
             raise SnapshotError(f"expected a Snapshot or a list of them, but got a {type(part).__name__}")
-        for content, indexes in part._picks:
-            if not picks or picks[-1].content is not content:
-                picks.append(Pick(content, []))
-            picks[-1].indexes.extend(indexes)  # type: ignore[attr-defined]
-    return Snapshot(picks)
+        for data, indexes in part._selections:
+            if not selections or selections[-1].data is not data:
+                selections.append(Selection(data, []))
+            selections[-1].indexes.extend(indexes)  # type: ignore[attr-defined]
+    return Snapshot(selections)
 
 
 def method_name(method: int) -> str:

@@ -59,7 +59,7 @@ class RemoteVecEnv(VecEnv):
         client = address if isinstance(address, Client) else Client(address)
         request = _many(env_pb.KIND_SINGLE_AGENT, num_envs, AutoresetMode.SAME_STEP)
         self._slots: _Slots = finish(
-            client._twin._open(_Slots, request, env_id, kwargs, env_kwargs, wrappers, pool)
+            client._inner._open(_Slots, request, env_id, kwargs, env_kwargs, wrappers, pool)
         )
         self._wrappers = [_wrapper_itself(wrapper) for wrapper in wrappers or ()]
         if decode(self._slots._description.registration).get("max_episode_steps") is not None:

@@ -25,7 +25,7 @@ async def _take_definitions(parent: socket.socket, service: Service) -> None:
     reader, writer = await asyncio.open_unix_connection(sock=parent, limit=2**31)
     while (line := await reader.readline()).endswith(b"\n"):
         kind, name, definition = json.loads(line)
-        service.recipes.definitions[kind, name] = base64.b64decode(definition)
+        service.specs.definitions[kind, name] = base64.b64decode(definition)
         writer.write(b"{}\n")
 
 

@@ -77,7 +77,7 @@ def test_a_turn_costs_one_request(client):
     local = pettingzoo.make("aec", "classic/connect_four-v3", render_mode="rgb_array")
     game.reset()
     local.reset()
-    part = game._twin._pool.parts[0]
+    part = game._inner._pool.parts[0]
     before = part._sequence
     for agent in game.agent_iter(5):
         assert_same(game.observe(agent), game.last()[0])

@@ -289,7 +289,7 @@ def test_checkpoints_seldom_make_send_wait_for_the_slowest_slot(trio):
         pool=gymwire.PoolOptions(shards=2),
     ) as envs:
         envs.reset(seed=0)
-        ready, journal = [0, 1], envs._twin._pool.parts[0].journal
+        ready, journal = [0, 1], envs._inner._pool.parts[0].log
         checkpoints = {journal.checkpoint}
         for _ in range(16):
             envs.send([0] * len(ready), ready)

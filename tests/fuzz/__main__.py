@@ -11,7 +11,7 @@ from pathlib import Path
 GUIDES = {
     "value": ["gymwire.wire", "gymwire_server.policy"],
     "space": ["gymwire.wire"],
-    "snapshot": ["gymwire.wire", "gymwire_envs", "gymwire_server.state", "gymwire_server.worker"],
+    "snapshot": ["gymwire.wire", "gymwire_envs", "gymwire_server.snapshot_methods", "gymwire_server.worker"],
     "maze": ["gymwire_envs"],
 }
 NAMES = tuple(GUIDES)

@@ -17,14 +17,14 @@ from gymwire.wire.spaces import SpaceCodec
 from gymwire.wire.tensors import Compressor
 from gymwire.wire.values import Encoder, encode
 from gymwire_envs.gridmaze.maze import Maze
-from gymwire_server.jobs import PULSE_BYTES, Recipe, ShardPlan, Task, request_decoder
 from gymwire_server.policy import Policy
 from gymwire_server.settings import Settings
 from gymwire_server.signing import Signer
 from gymwire_server.worker import catalog
-from gymwire_server.worker.blueprint import Context
+from gymwire_server.worker.factory import Context
 from gymwire_server.worker.pulse import Pulse
 from gymwire_server.worker.shard import Shard
+from gymwire_server.worker_protocol import PULSE_BYTES, ResolvedSpec, ShardPlan, Task, request_decoder
 from tests.faults.envs import WALK
 from tests.fuzz.mutations import mutate, mutate_bytes
 from tests.support.servers import ROOT
@@ -102,9 +102,9 @@ def _shard(env_id):
     """A worker's side of a pool of one, in this process, where the fuzzer sees its coverage."""
     context = Context(SETTINGS, Policy(SETTINGS), Signer(b"fuzz"), Pulse(bytearray(PULSE_BYTES)))
     asked = environments_pb2.EnvironmentSpec(id=env_id).SerializeToString()
-    recipe = catalog.resolve(Recipe(env_id, 0, SAVED[env_id], [], False, False, asked))
+    spec = catalog.resolve(ResolvedSpec(env_id, 0, SAVED[env_id], [], False, False, asked))
     shard = Shard(
-        context, ShardPlan(recipe, range(1), range(1), environments_pb2.AUTORESET_NONE, recovery=True)
+        context, ShardPlan(spec, range(1), range(1), environments_pb2.AUTORESET_NONE, recovery=True)
     )
     _finish(shard.build())
     return shard

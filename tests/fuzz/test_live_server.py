@@ -48,9 +48,9 @@ METHODS = {
 }
 
 
-def sound_requests(stream, recipe):
+def sound_requests(stream, spec):
     """Makes a pool, and gives its id and requests of every operation that fit it."""
-    pool = stream.ask(create_pool=recipe).pool
+    pool = stream.ask(create_pool=spec).pool
     own, count, agents = {"pool_id": pool.id}, pool.num_slots, pool.description.agents
     stream.ask(reset={**own, "seed": 0})
     file = stream.ask(take_snapshot={**own, "inline_bytes": MIB}).file
@@ -59,8 +59,8 @@ def sound_requests(stream, recipe):
     zeros = encode(np.zeros(count, np.int64))
     together = [{"agent": agent.agent, "action": encode(0)} for agent in agents]
     requests = [
-        {"create_pool": recipe},
-        {"describe_environment": {"spec": recipe["spec"], "reset": True}},
+        {"create_pool": spec},
+        {"describe_environment": {"spec": spec["spec"], "reset": True}},
         {"reset": {**own, "seeds": [encode(1)] * count, "options": encode({})}},
         {"reset": {**own, "slots": [0], "report_all": True}},
         {"step": {**own, "actions": zeros}},

@@ -13,7 +13,7 @@ import pytest
 import gymwire
 import gymwire_server
 from gymwire import Denied, EnvLost, InvalidRequest, PoolOptions, SnapshotError
-from gymwire_server.state import adapters
+from gymwire_server.snapshot_methods import adapters
 from tests.cli.support import run_process
 from tests.trust.parts import environment
 from tests.trust.support import future, kill_workers, started

@@ -24,7 +24,7 @@ from gymwire._remote.link import Access, Call
 from gymwire._remote.opening import create_parts, write_ticket
 from gymwire._remote.part import INLINE_BYTES, require_snapshot_options
 from gymwire._remote.pool import Addressed, RemotePool
-from gymwire._remote.states import Content, Pick, take
+from gymwire._remote.snapshot_data import Selection, SnapshotData, take
 from gymwire._snapshot import Snapshot, export, joined
 from gymwire._transport.io import Io, finish
 from gymwire.errors import EnvError, EnvLost, GymwireError, InvalidRequest, SlotFailure, SnapshotError
@@ -43,7 +43,7 @@ Snapshots = Snapshot | Iterable[Snapshot]
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class PoolSpec:
     """All that it takes to make another environment like this one."""
 
     request: pb.CreatePoolRequest
@@ -56,26 +56,26 @@ class Blueprint:
 class Remote:
     """Holds a pool. Subclasses say how actions are written and results are read."""
 
-    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
-        self._pool, self._blueprint = pool, blueprint
+    def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
+        self._pool, self._pool_spec = pool, pool_spec
         self._description = description = pool.parts[0].pool.description
-        self._window = Window(description.id) if blueprint.human else None
+        self._window = Window(description.id) if pool_spec.human else None
         self._warned: set[str] = set()
         self.metadata: dict[str, Any] = decode(description.metadata)
-        self.render_mode: str | None = "human" if blueprint.human else description.render_mode or None
+        self.render_mode: str | None = "human" if pool_spec.human else description.render_mode or None
         weakref.finalize(self, setattr, pool, "abandoned", True).atexit = False
 
     @classmethod
-    async def _open(cls, io: Io, access: Access, blueprint: Blueprint) -> Self:
-        options, spec = blueprint.options, blueprint.request.spec
-        if blueprint.definition and (local := local_server(access.addresses[0])):
-            local._define(spec.kind, spec.id, blueprint.definition)
+    async def _open(cls, io: Io, access: Access, pool_spec: PoolSpec) -> Self:
+        options, spec = pool_spec.options, pool_spec.request.spec
+        if pool_spec.definition and (local := local_server(access.addresses[0])):
+            local._define(spec.kind, spec.id, pool_spec.definition)
         parts = await create_parts(
-            io, access, blueprint.request, options.shards, options._journal_limits(), options.mixed_servers
+            io, access, pool_spec.request, options.shards, options._log_limits(), options.mixed_servers
         )
         pool = RemotePool(parts, options.mixed_servers)
         try:
-            return cls(pool, blueprint)
+            return cls(pool, pool_spec)
         except BaseException:
             await pool.close()
             raise
@@ -101,10 +101,10 @@ class Remote:
         return decode((await self._run([(0, call)]))[0].values[0])
 
     def _address(
-        self, name: str, slots: Slots, fill: Fill | None, picks: Sequence[Pick] = ()
+        self, name: str, slots: Slots, fill: Fill | None, selections: Sequence[Selection] = ()
     ) -> list[Addressed]:
         """One call for each part that has some of the slots, which are in ascending order."""
-        calls, shared = [], sum(len(pick.indexes) for pick in picks) == 1
+        calls, shared = [], sum(len(selection.indexes) for selection in selections) == 1
         for index, part in enumerate(self._pool.parts):
             call = Call(pb.StreamRequest(), name)
             message, positions = getattr(call.request, name), slice(part.slots.start, part.slots.stop)
@@ -117,8 +117,8 @@ class Remote:
                 message.slots.extend(slots[positions])
             if fill is not None:
                 fill(message, positions)
-            if picks:
-                call.picks = picks if shared else take(picks, positions)
+            if selections:
+                call.selections = selections if shared else take(selections, positions)
             calls.append((index, call))
         return calls
 
@@ -186,7 +186,7 @@ class Remote:
             raise SnapshotError(
                 f"wrong slot count: the snapshot has {len(given)} slots, where {count} (or one for all) fit"
             )
-        calls = self._address("restore", slots, fill, given._picks)
+        calls = self._address("restore", slots, fill, given._selections)
         # Each server restores all or nothing. Across several, that takes a way back.
         before = await self._snapshot(slots, "server", include_failed=True) if len(calls) > 1 else None
         try:
@@ -195,7 +195,7 @@ class Remote:
             if before is not None and any(
                 call.response and not call.response.HasField("error") for _, call in calls
             ):
-                await self._run(self._address("restore", slots, None, before._picks))
+                await self._run(self._address("restore", slots, None, before._selections))
             raise
 
     def _with_the_rest(self, calls: list[Addressed]) -> list[Addressed]:
@@ -219,51 +219,53 @@ class Remote:
         for part in self._pool.parts if verify else ():
             require_snapshot_options(part.link, "verify=True")
         calls = self._address("take_snapshot", slots, fill)
-        picks = await self._run_keeping(
+        selections = await self._run_keeping(
             calls,
             lambda index, call: len(call.request.take_snapshot.slots) or len(self._pool.parts[index].slots),
         )
-        snapshot = Snapshot(picks)
+        snapshot = Snapshot(selections)
         if keep == "client":
             await export(snapshot)
-            for content, _ in picks:
-                for link in list(content.kept):
-                    content.forget(link)
+            for data, _ in selections:
+                for link in list(data.kept):
+                    data.forget(link)
         return snapshot
 
-    async def _run_keeping(self, calls: list[Addressed], count: Callable[[int, Call], int]) -> list[Pick]:
+    async def _run_keeping(
+        self, calls: list[Addressed], count: Callable[[int, Call], int]
+    ) -> list[Selection]:
         """Runs calls that give snapshots. Handles are noted before a drain can move the pool."""
-        picks = []
+        selections = []
         async with self._pool:
             await self._pool.run(calls)
             for index, call in calls:
                 message = getattr(call.response, call.name)
-                content = Content(count(index, call), getattr(message, "file", b""))
+                data = SnapshotData(count(index, call), getattr(message, "file", b""))
                 if message.snapshot_id:
-                    content.keep_at(self._pool.parts[index].link, message.snapshot_id)
-                picks.append(Pick(content, range(content.count)))
+                    data.keep_at(self._pool.parts[index].link, message.snapshot_id)
+                selections.append(Selection(data, range(data.count)))
         self._results([call for _, call in calls])
-        return picks
+        return selections
 
     async def _fork(self, slots: Slots, seed: Seed) -> Self:
         snapshot = await self._snapshot(slots and sorted(slots), "server")
         request = pb.CreatePoolRequest()
-        request.CopyFrom(self._blueprint.request)
+        request.CopyFrom(self._pool_spec.request)
         if slots is not None:
             snapshot = in_order(snapshot, slots)
             request.num_slots = len(slots)
-            if own := self._blueprint.request.slot_arguments:
+            if own := self._pool_spec.request.slot_arguments:
                 del request.slot_arguments[:]
                 request.slot_arguments.extend(own[slot] for slot in slots)
-        twin = await self._open(
-            self._pool.io, self._pool.access, dataclasses.replace(self._blueprint, request=request)
+        forked = await self._open(
+            self._pool.io, self._pool.access, dataclasses.replace(self._pool_spec, request=request)
         )
         try:
-            await twin.restore(snapshot, seed=seed)  # type: ignore[attr-defined]
+            await forked.restore(snapshot, seed=seed)  # type: ignore[attr-defined]
         except BaseException:
-            await twin.close()
+            await forked.close()
             raise
-        return twin
+        return forked
 
     async def _catch_up(self) -> None:
         """Learns what the pool's last holder knew. Lost slots are left for the next step to report."""
@@ -329,7 +331,7 @@ class Remote:
             end_states: Keep each sequence's last state on the server.
         """
         start = joined(snapshot)
-        call = Call(pb.StreamRequest(), "rollout", start._picks)
+        call = Call(pb.StreamRequest(), "rollout", start._selections)
         request = call.request.rollout
         request.observations, request.infos, request.end_states = observations, infos, end_states
         size = fill_rollout(request, actions, len(start) if count is None else count, max_steps, policy_seed)
@@ -352,7 +354,9 @@ class Remote:
             self._check_idle()
             while any(part.link.pending for part in self._pool.parts):
                 await self._pool.wait()
-            ticket = self._ticket([(part.link, part.pool.id, part.recipe) for part in self._pool.parts])
+            ticket = self._ticket(
+                [(part.link, part.pool.id, part.create_request) for part in self._pool.parts]
+            )
             self._pool.shut(
                 "the environment was detached, and now belongs to whoever has its ticket", free=False
             )
@@ -363,7 +367,7 @@ class Remote:
         """Raises if results are still to be received. A pool of one has no `send`."""
 
     def _ticket(self, places: list[Any]) -> str:
-        facts = {"class": type(self).__name__, "options": self._blueprint.options._changed()}
+        facts = {"class": type(self).__name__, "options": self._pool_spec.options._changed()}
         return write_ticket(facts, self._pool.access, places)
 
     async def close(self) -> None:

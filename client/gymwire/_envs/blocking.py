@@ -1,4 +1,4 @@
-"""The standard Gymnasium and PettingZoo classes. Each method runs its asynchronous twin to the end."""
+"""The standard Gymnasium and PettingZoo classes. Each method runs its asynchronous counterpart to the end."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 
-from gymwire._envs.base import Blueprint, Remote, Seed
+from gymwire._envs.base import PoolSpec, Remote, Seed
 from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv, OneGame
 from gymwire._envs.single import AsyncEnv, OneSlot
 from gymwire._envs.vector import AsyncParallelVectorEnv, AsyncVectorEnv, EnvIds, ManySlots
@@ -36,18 +36,18 @@ def blocking(
 ) -> Callable[Concatenate[Any, P], T]:
     @functools.wraps(method)
     def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return finish(method(self._twin, *args, **kwargs))
+        return finish(method(self._inner, *args, **kwargs))
 
     return run
 
 
 class _Facade:
-    _twin: Any
+    _inner: Any
     _COPIED: tuple[str, ...] = ("metadata", "render_mode")
 
-    def __init__(self, twin: Remote) -> None:
+    def __init__(self, inner: Remote) -> None:
         vars(self).update(
-            {name: getattr(twin, name) for name in self._COPIED if hasattr(twin, name)}, _twin=twin
+            {name: getattr(inner, name) for name in self._COPIED if hasattr(inner, name)}, _inner=inner
         )
 
     rollout = blocking(Remote.rollout)
@@ -55,7 +55,7 @@ class _Facade:
 
     def close(self) -> None:
         """Frees the pool. It may be called twice, and always returns."""
-        finish(self._twin.close())
+        finish(self._inner.close())
 
     def __enter__(self) -> Self:
         return self
@@ -67,7 +67,7 @@ class _Facade:
         return self.fork()  # type: ignore[attr-defined, no-any-return]
 
     def __reduce__(self) -> Any:
-        return self._twin.__reduce__()
+        return self._inner.__reduce__()
 
 
 class _OneSlot(_Facade):
@@ -84,7 +84,7 @@ class _OneSlot(_Facade):
 
     def fork(self, *, seed: int | None = None) -> Self:
         """A new environment in this one's exact state."""
-        return type(self)(finish(self._twin.fork(seed=seed)))
+        return type(self)(finish(self._inner.fork(seed=seed)))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in self._COPIED:
@@ -111,20 +111,20 @@ class RemoteEnv(_OneSlot, gymnasium.Env[Any, Any]):
 
     _COPIED = (*_Facade._COPIED, "observation_space", "action_space")
 
-    def __init__(self, twin: AsyncEnv) -> None:
-        super().__init__(twin)
-        self.spec = _spec_of(twin)
+    def __init__(self, inner: AsyncEnv) -> None:
+        super().__init__(inner)
+        self.spec = _spec_of(inner)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        result: tuple[Any, dict[str, Any]] = finish(self._twin.reset(seed, options))
+        result: tuple[Any, dict[str, Any]] = finish(self._inner.reset(seed, options))
         # Wrappers on this side draw from this object's own generator.
         gymnasium.Env.reset(self, seed=None if seed is None else int(seed))
         return result
 
     def __str__(self) -> str:
-        return f"<RemoteEnv<{self._twin._description.id}>>"
+        return f"<RemoteEnv<{self._inner._description.id}>>"
 
 
 class _ManySlots(_Facade):
@@ -143,11 +143,11 @@ class _ManySlots(_Facade):
 
     def fork(self, env_ids: EnvIds = None, *, seed: Seed = None) -> Self:
         """A new pool in the exact state of all slots, or of some."""
-        return type(self)(finish(self._twin.fork(env_ids, seed=seed)))
+        return type(self)(finish(self._inner.fork(env_ids, seed=seed)))
 
     @property
     def closed(self) -> bool:
-        return bool(self._twin._pool.closed)
+        return bool(self._inner._pool.closed)
 
 
 class RemoteVectorEnv(_ManySlots, VectorEnv[Any, Any, Any]):  # type: ignore[misc, override]
@@ -161,9 +161,9 @@ class RemoteVectorEnv(_ManySlots, VectorEnv[Any, Any, Any]):  # type: ignore[mis
         "single_action_space",
     )
 
-    def __init__(self, twin: AsyncVectorEnv) -> None:
-        super().__init__(twin)
-        self.spec = _spec_of(twin)
+    def __init__(self, inner: AsyncVectorEnv) -> None:
+        super().__init__(inner)
+        self.spec = _spec_of(inner)
 
     @property
     def np_random_seed(self) -> Any:
@@ -187,14 +187,14 @@ class _OneGame(_OneSlot):
     open_seat = blocking(OneGame.open_seat)
 
     def observation_space(self, agent: Any) -> AnySpace:
-        return self._twin.observation_space(agent)  # type: ignore[no-any-return]
+        return self._inner.observation_space(agent)  # type: ignore[no-any-return]
 
     def action_space(self, agent: Any) -> AnySpace:
-        return self._twin.action_space(agent)  # type: ignore[no-any-return]
+        return self._inner.action_space(agent)  # type: ignore[no-any-return]
 
     def __getattr__(self, name: str) -> Any:
-        if hasattr(type(self._twin), name) and (name == "_cumulative_rewards" or not name.startswith("_")):
-            return getattr(self._twin, name)
+        if hasattr(type(self._inner), name) and (name == "_cumulative_rewards" or not name.startswith("_")):
+            return getattr(self._inner, name)
         return super().__getattr__(name)
 
 
@@ -202,7 +202,7 @@ class RemoteParallelEnv(_OneGame, ParallelEnv[Any, Any, Any]):
     """A PettingZoo parallel environment that runs on a server, or a seat in one."""
 
     def step(self, actions: dict[Any, Any]) -> Any:
-        return finish(self._twin.step(actions))
+        return finish(self._inner.step(actions))
 
 
 class RemoteAECEnv(_OneGame, AECEnv[Any, Any, Any]):
@@ -212,7 +212,7 @@ class RemoteAECEnv(_OneGame, AECEnv[Any, Any, Any]):
     restore = blocking(AsyncAECEnv.restore)
 
     def last(self, observe: bool = True) -> Any:
-        return self._twin.last(observe)
+        return self._inner.last(observe)
 
 
 class RemoteParallelVectorEnv(_ManySlots):
@@ -225,7 +225,7 @@ class RemoteParallelVectorEnv(_ManySlots):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self._twin, name)
+        return getattr(self._inner, name)
 
 
 FACADES: dict[type[Remote], Any] = {
@@ -242,12 +242,12 @@ class _Maker:
     """The entry point of a spec: makes one more environment on the same servers."""
 
     access: Access
-    blueprint: Blueprint
+    pool_spec: PoolSpec
     known: dict[str, Any]
 
     def __call__(self, **arguments: Any) -> RemoteEnv:
         request = pb.CreatePoolRequest()
-        request.CopyFrom(self.blueprint.request)
+        request.CopyFrom(self.pool_spec.request)
         request.num_slots, request.autoreset, request.encoding.per_slot = 1, env_pb.AUTORESET_NONE, True
         request.spec.native_vector = False
         del request.slot_arguments[1:]
@@ -258,12 +258,12 @@ class _Maker:
             if name not in self.known or repr(value) != repr(self.known[name])
         }
         human = fill_arguments(request.spec.arguments, changed) or (
-            self.blueprint.human and "render_mode" not in changed
+            self.pool_spec.human and "render_mode" not in changed
         )
         return RemoteEnv(
             finish(
                 AsyncEnv._open(
-                    BLOCKING, self.access, dataclasses.replace(self.blueprint, request=request, human=human)
+                    BLOCKING, self.access, dataclasses.replace(self.pool_spec, request=request, human=human)
                 )
             )
         )
@@ -279,9 +279,9 @@ class _RemoteSpec(EnvSpec):
         return gymnasium.make(self, **kwargs) if self.additional_wrappers else self.entry_point(**kwargs)
 
 
-def _spec_of(twin: Remote) -> EnvSpec:
-    facts = decode(twin._description.registration)
-    if twin._blueprint.human:
+def _spec_of(inner: Remote) -> EnvSpec:
+    facts = decode(inner._description.registration)
+    if inner._pool_spec.human:
         facts["kwargs"]["render_mode"] = "human"
-    maker = _Maker(twin._pool.access, twin._blueprint, dict(facts["kwargs"]))
-    return _RemoteSpec(twin._description.id, maker, order_enforce=False, disable_env_checker=True, **facts)
+    maker = _Maker(inner._pool.access, inner._pool_spec, dict(facts["kwargs"]))
+    return _RemoteSpec(inner._description.id, maker, order_enforce=False, disable_env_checker=True, **facts)

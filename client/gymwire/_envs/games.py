@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from gymwire._envs.base import Blueprint, Remote
+from gymwire._envs.base import PoolSpec, Remote
 from gymwire._envs.single import OneSlot, unless_unimplemented
 from gymwire._remote.link import Call
 from gymwire._remote.pool import RemotePool
@@ -23,8 +23,8 @@ from gymwire.wire.values import DECODER, ENCODER, decode
 class Roster(Remote):
     """Knows a game's agents: their spaces, and the layout of their messages."""
 
-    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
-        super().__init__(pool, blueprint)
+    def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
+        super().__init__(pool, pool_spec)
         description = self._description
         self._specs: dict[Any, env_pb.AgentSpec] = {}
         self.observation_spaces: dict[Any, AnySpace] = {}
@@ -83,8 +83,8 @@ def write_agent_actions(entries: Any, actions: Any) -> None:
 
 
 class OneGame(Roster, OneSlot):
-    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
-        super().__init__(pool, blueprint)
+    def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
+        super().__init__(pool, pool_spec)
         self._game = Game([])
         self._message = env_pb.Game()
         self._has_seats = False
@@ -122,7 +122,7 @@ class OneGame(Roster, OneSlot):
             raise
 
     async def _catch_up(self) -> None:
-        if self._pool.parts[0].recipe is not None:
+        if self._pool.parts[0].create_request is not None:
             with suppress(EnvLost):
                 await self.wait()
 
@@ -141,7 +141,7 @@ class OneGame(Roster, OneSlot):
             await self._pool.run([(0, call)])
             seat, part = call.result().seat, self._pool.parts[0]
             # Others now move the game, and their tickets name this server.
-            part.journal = part.recipe = None
+            part.log = part.create_request = None
             self._has_seats = True
         return self._ticket([(part.link, seat.id, None)])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from gymwire._envs.base import Blueprint, Keep, Remote, Snapshots
+from gymwire._envs.base import Keep, PoolSpec, Remote, Snapshots
 from gymwire._remote.link import Call
 from gymwire._remote.pool import RemotePool
 from gymwire._snapshot import Snapshot, joined
@@ -44,11 +44,11 @@ class OneSlot(Remote):
     async def step_from(self, snapshot: Snapshot, action: Any) -> tuple[Any, Snapshot]:
         """Restores, steps and keeps a snapshot in one round trip. Gives the step's result, and the handle."""
         call = Call(
-            pb.StreamRequest(step=pb.StepRequest(snapshot_after=True)), "step", joined(snapshot)._picks
+            pb.StreamRequest(step=pb.StepRequest(snapshot_after=True)), "step", joined(snapshot)._selections
         )
         self._write_action(call.request.step.slot_actions.add(), action)
-        picks = await self._run_keeping([(0, call)], lambda *_: 1)
-        return self._read_step(call.result().results.slots[0]), Snapshot(picks)
+        selections = await self._run_keeping([(0, call)], lambda *_: 1)
+        return self._read_step(call.result().results.slots[0]), Snapshot(selections)
 
     async def render(self) -> Any:
         """Draws the environment in its render mode."""
@@ -100,8 +100,8 @@ async def unless_unimplemented(work: Any) -> Any:
 class AsyncEnv(OneSlot):
     """A Gymnasium environment whose methods are awaited."""
 
-    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
-        super().__init__(pool, blueprint)
+    def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
+        super().__init__(pool, pool_spec)
         self.observation_space = self._space(self._description.observation_space, "observation_space")
         self.action_space = self._space(self._description.action_space, "action_space")
 

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from gymwire._envs.base import Blueprint, Keep, Remote, Seed, Slots, Snapshots, in_order
+from gymwire._envs.base import Keep, PoolSpec, Remote, Seed, Slots, Snapshots, in_order
 from gymwire._envs.games import Roster, write_agent_actions
 from gymwire._envs.seeds import checked_seeds, is_seed_list
 from gymwire._options import AUTORESET
@@ -35,8 +35,8 @@ _ACTION_ENCODER = Encoder(narrow)
 
 
 class ManySlots(Remote):
-    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
-        super().__init__(pool, blueprint)
+    def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
+        super().__init__(pool, pool_spec)
         self.num_envs = pool.size
         modes = {code: mode for mode, code in AUTORESET.items()}
         own = (
@@ -295,8 +295,8 @@ def _as_tuple(columns: Columns) -> tuple[Any, ...]:
 class AsyncVectorEnv(ManySlots):
     """A Gymnasium vector environment whose methods are awaited."""
 
-    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
-        super().__init__(pool, blueprint)
+    def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
+        super().__init__(pool, pool_spec)
         self.single_observation_space = self._space(self._description.observation_space, "observation_space")
         self.single_action_space = self._space(self._description.action_space, "action_space")
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
@@ -330,8 +330,8 @@ class AsyncParallelVectorEnv(ManySlots, Roster):
             and are zero in results unless it has just finished.
     """
 
-    def __init__(self, pool: RemotePool, blueprint: Blueprint) -> None:
-        super().__init__(pool, blueprint)
+    def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
+        super().__init__(pool, pool_spec)
         self.alive = {agent: np.zeros(self.num_envs, bool) for agent in self.possible_agents}
         self._batched = {
             agent: (batch_space(space, self.num_envs), batch_space(self.action_spaces[agent], self.num_envs))

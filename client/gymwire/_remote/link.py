@@ -45,18 +45,18 @@ class Access:
 
 @functools.lru_cache(maxsize=16)
 def _tls_context(tls: Tls, _hour: int) -> ssl.SSLContext:
-    """Read again now and then, so that a long run picks up renewed certificates."""
+    """Read again now and then, so that a long run selections up renewed certificates."""
     return tls._context()
 
 
 class Call:
     """A request, and in time its reply."""
 
-    __slots__ = ("encoded", "name", "picks", "reply_bytes", "request", "response", "sequence")
+    __slots__ = ("encoded", "name", "reply_bytes", "request", "response", "selections", "sequence")
 
-    def __init__(self, request: pb.StreamRequest, name: str, picks: Sequence[Any] = ()) -> None:
+    def __init__(self, request: pb.StreamRequest, name: str, selections: Sequence[Any] = ()) -> None:
         self.request, self.name = request, name
-        self.picks = picks
+        self.selections = selections
         """The snapshot slots that it restores, which another server would have to be sent."""
         self.encoded = b""
         self.sequence = self.reply_bytes = 0
@@ -86,7 +86,7 @@ class Link:
         """Whose lease the heartbeats renew."""
         self.released: deque[str] = deque()
         """Kept snapshots to free with the next request. Finalizers append here, from any thread."""
-        self.contents: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self.snapshots: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         """The snapshots that this link's lease keeps, by their ids."""
         self.on_reply: Callable[[Call, pb.StreamResponse], None] | None = None
         self.bytes_moved = 0
@@ -101,13 +101,13 @@ class Link:
         """Raises `Broken` if the server cannot be reached."""
         return cls(io, access, endpoint, *await _greet(io, access, endpoint, timeout))
 
-    def twin(self) -> Link:
+    def new_link(self) -> Link:
         """A link to the same server, which connects when it is first used."""
         return Link(self.io, self.access, self.endpoint, Unopened(), self.info)
 
-    def kept_contents(self) -> list[Any]:
+    def kept_snapshots(self) -> list[Any]:
         """Safe while other threads let snapshots go."""
-        return [content for reference in self.contents.valuerefs() if (content := reference()) is not None]
+        return [data for reference in self.snapshots.valuerefs() if (data := reference()) is not None]
 
     def is_overdue(self) -> bool:
         """Whether half of the lease has passed with nobody looking after it."""
@@ -115,11 +115,11 @@ class Link:
 
     async def renew_aside(self) -> None:
         """Renews the lease without touching this link's connection, which another thread may have."""
-        self._renewed, twin = time.monotonic(), self.twin()
+        self._renewed, other = time.monotonic(), self.new_link()
         try:
-            await twin.ask("heartbeat", pb.HeartbeatRequest(pool_id=self.pool_id))
+            await other.ask("heartbeat", pb.HeartbeatRequest(pool_id=self.pool_id))
         finally:
-            twin.close()
+            other.close()
 
     def prepare(self, call: Call) -> None:
         """Encodes a call for this link. Raises if the server would end the stream over its size."""
@@ -199,9 +199,9 @@ class Link:
             raise Unavailable(
                 f"the connection to {self.endpoint} broke {_MAX_BREAKS} times over one request: {cause}"
             )
-        strangers: set[str] = set()
+        other_servers: set[str] = set()
         tries = hang_ups = 0
-        while (tries := tries + 1) <= _BALANCER_TRIES * (len(strangers) + 1):
+        while (tries := tries + 1) <= _BALANCER_TRIES * (len(other_servers) + 1):
             try:
                 connection, info = await _greet(
                     self.io, self.access, self.endpoint, timeout or self.access.silence
@@ -213,13 +213,13 @@ class Link:
                 await self.io.sleep(0.01 * hang_ups)
                 continue
             except Silent as error:
-                if strangers:
+                if other_servers:
                     raise Broken(str(error)) from None
                 raise
             if info.server_id == self.info.server_id:
                 self._resume(connection, info)
                 return True
-            strangers.add(info.server_id)
+            other_servers.add(info.server_id)
             connection.close()
         return False
 

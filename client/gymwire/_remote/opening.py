@@ -11,9 +11,9 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from gymwire._remote import cluster
-from gymwire._remote.journal import JournalLimits
+from gymwire._remote.failover_log import LogLimits
 from gymwire._remote.link import Access, Link, Replaced
-from gymwire._remote.moving import release
+from gymwire._remote.migration import release
 from gymwire._remote.part import Part
 from gymwire._transport.endpoints import Endpoint
 from gymwire._transport.io import Io, Unopened
@@ -28,9 +28,9 @@ _ROUNDS = 8
 async def create_parts(
     io: Io,
     access: Access,
-    recipe: pb.CreatePoolRequest,
+    create_request: pb.CreatePoolRequest,
     shards: int | None,
-    limits: JournalLimits | None,
+    limits: LogLimits | None,
     mixed: bool,
 ) -> list[Part]:
     """Tries again if a server fills up, drains or goes away between the survey and the request."""
@@ -45,9 +45,11 @@ async def create_parts(
                     raise Unavailable(f"lost the server while making the pool: {error}")
                 raise error
             if len(usable) > 1:
-                usable = await cluster.alike(usable, _first_spec(recipe), mixed)
-            sizes = cluster.allot(usable, recipe.num_slots, divisible=not recipe.spec.native_vector)
-            if failures := await _create_shares(sizes, recipe, shards, limits, parts):
+                usable = await cluster.alike(usable, _first_spec(create_request), mixed)
+            sizes = cluster.allot(
+                usable, create_request.num_slots, divisible=not create_request.spec.native_vector
+            )
+            if failures := await _create_shares(sizes, create_request, shards, limits, parts):
                 passed_over |= failures
                 continue
             made = sorted(parts, key=lambda part: part.slots.start)
@@ -62,15 +64,15 @@ async def create_parts(
 
 async def _create_shares(
     sizes: list[tuple[Link, int]],
-    recipe: pb.CreatePoolRequest,
+    create_request: pb.CreatePoolRequest,
     shards: int | None,
-    limits: JournalLimits | None,
+    limits: LogLimits | None,
     parts: list[Part],
 ) -> dict[str, Exception]:
     """Adds each part to `parts` as soon as it exists. Gives the servers that would not have theirs."""
 
     async def create(link: Link, first: int, size: int) -> None:
-        parts.append(await Part.create(link, _share(recipe, first, size, shards), limits))
+        parts.append(await Part.create(link, _share(create_request, first, size, shards), limits))
 
     firsts = itertools.accumulate((size for _, size in sizes), initial=0)
     works = [create(link, first, size) for (link, size), first in zip(sizes, firsts, strict=False)]
@@ -90,17 +92,19 @@ def _check_same_spaces(parts: list[Part]) -> None:
             raise InvalidRequest(f"the slots of a pool must have the same spaces, but they differ in {name}")
 
 
-def _first_spec(recipe: pb.CreatePoolRequest) -> Any:
-    spec = pb.DescribeEnvironmentRequest(spec=recipe.spec).spec
-    for slot in recipe.slot_arguments[:1]:
+def _first_spec(create_request: pb.CreatePoolRequest) -> Any:
+    spec = pb.DescribeEnvironmentRequest(spec=create_request.spec).spec
+    for slot in create_request.slot_arguments[:1]:
         for name, value in slot.arguments.items():
             spec.arguments[name].CopyFrom(value)
     return spec
 
 
-def _share(recipe: pb.CreatePoolRequest, first: int, size: int, shards: int | None) -> pb.CreatePoolRequest:
+def _share(
+    create_request: pb.CreatePoolRequest, first: int, size: int, shards: int | None
+) -> pb.CreatePoolRequest:
     share = pb.CreatePoolRequest()
-    share.CopyFrom(recipe)
+    share.CopyFrom(create_request)
     share.first_slot, share.num_slots = first, size
     del share.slot_arguments[first + size :]
     del share.slot_arguments[:first]
@@ -119,9 +123,9 @@ def write_ticket(
             link.endpoint,
             link.info.server_id,
             pool_id,
-            recipe and base64.b64encode(recipe.SerializeToString()).decode(),
+            create_request and base64.b64encode(create_request.SerializeToString()).decode(),
         ]
-        for link, pool_id, recipe in places
+        for link, pool_id, create_request in places
     ]
     content = json.dumps({**facts, "addresses": access.addresses, "parts": parts})
     return _TICKET_PREFIX + base64.urlsafe_b64encode(content.encode()).decode()
@@ -138,9 +142,9 @@ def read_ticket(ticket: str) -> dict[str, Any]:
                 Endpoint(name, family, target if isinstance(target, str) else tuple(target)),
                 server_id,
                 pool_id,
-                recipe and pb.CreatePoolRequest.FromString(base64.b64decode(recipe)),
+                create_request and pb.CreatePoolRequest.FromString(base64.b64decode(create_request)),
             )
-            for (name, family, target), server_id, pool_id, recipe in facts["parts"]
+            for (name, family, target), server_id, pool_id, create_request in facts["parts"]
         ]
         if not (facts["parts"] and isinstance(facts["class"], str) and isinstance(facts["options"], dict)):
             raise ValueError
@@ -150,20 +154,22 @@ def read_ticket(ticket: str) -> dict[str, Any]:
 
 
 async def take_over_parts(
-    io: Io, access: Access, facts: dict[str, Any], limits: JournalLimits | None
+    io: Io, access: Access, facts: dict[str, Any], limits: LogLimits | None
 ) -> list[Part]:
     parts: list[Part] = []
     links: list[Link] = []
     try:
-        for endpoint, server_id, pool_id, recipe in facts["parts"]:
+        for endpoint, server_id, pool_id, create_request in facts["parts"]:
             info = pb.GetServerInfoResponse(server_id=server_id, limits={"max_message_bytes": 1024})
             links.append(link := Link(io, access, endpoint, Unopened(), info))
             request = pb.TakeOverRequest(pool_id=pool_id, key=secrets.token_urlsafe(16))
-            parts.append(part := Part(link, (await link.ask("take_over", request)).pool, recipe, limits))
-            if recipe is None:
-                part.journal = None
-            elif part.journal is not None:
-                part.journal.interrupt(urgent=True)
+            parts.append(
+                part := Part(link, (await link.ask("take_over", request)).pool, create_request, limits)
+            )
+            if create_request is None:
+                part.log = None
+            elif part.log is not None:
+                part.log.interrupt(urgent=True)
     except BaseException as error:
         for link in links:
             link.close()

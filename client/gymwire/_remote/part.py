@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from gymwire._remote.cluster import lineage_of
-from gymwire._remote.journal import Journal, JournalLimits
+from gymwire._remote.failover_log import FailoverLog, LogLimits
 from gymwire._remote.link import Call, Link
-from gymwire._remote.states import Content, Pick, download, fill_sources
+from gymwire._remote.snapshot_data import Selection, SnapshotData, download, fill_sources
 from gymwire._transport.stream import Broken
 from gymwire.errors import GymwireError, InvalidRequest
 from gymwire.v1 import service_pb2 as pb
@@ -38,18 +38,18 @@ class Part:
     """Numbers its requests, so that the link may repeat them.
 
     Args:
-        recipe: How to make these slots again; None for a seat, which cannot be.
-        limits: Those of the journal; None to keep none.
+        create_request: How to make these slots again; None for a seat, which cannot be.
+        limits: Those of the log; None to keep none.
     """
 
     def __init__(
-        self, link: Link, pool: pb.Pool, recipe: pb.CreatePoolRequest | None, limits: JournalLimits | None
+        self, link: Link, pool: pb.Pool, create_request: pb.CreatePoolRequest | None, limits: LogLimits | None
     ) -> None:
-        self.link, self.pool, self.recipe = link, pool, recipe
-        first = recipe.first_slot if recipe else 0
+        self.link, self.pool, self.create_request = link, pool, create_request
+        first = create_request.first_slot if create_request else 0
         self.slots = range(first, first + pool.num_slots)
         self.lineage = lineage_of(link, pool.description)
-        self.journal = Journal(self.slots, limits) if limits and pool.recovery else None
+        self.log = FailoverLog(self.slots, limits) if limits and pool.recovery else None
         self.expired = self.taken_over = False
         self.losses = 0
         """How many servers in a row were lost while they had the same unanswered request."""
@@ -57,17 +57,17 @@ class Part:
         link.pool_id, link.on_reply = pool.id, self._on_reply
 
     @classmethod
-    async def create(cls, link: Link, recipe: pb.CreatePoolRequest, limits: JournalLimits | None) -> Part:
-        if recipe.snapshot_method or recipe.HasField("global_seed"):
+    async def create(cls, link: Link, create_request: pb.CreatePoolRequest, limits: LogLimits | None) -> Part:
+        if create_request.snapshot_method or create_request.HasField("global_seed"):
             require_snapshot_options(link, "snapshot_method and global_seed")
-        recipe.key = secrets.token_urlsafe(16)
-        pool = (await link.ask("create_pool", recipe)).pool
-        return cls(link, pool, recipe, limits)
+        create_request.key = secrets.token_urlsafe(16)
+        pool = (await link.ask("create_pool", create_request)).pool
+        return cls(link, pool, create_request, limits)
 
     async def name_sources(self, call: Call) -> None:
         message = getattr(call.request, call.name)
         await fill_sources(
-            message.restore_first if call.name == "step" else message.sources, call.picks, self.link
+            message.restore_first if call.name == "step" else message.sources, call.selections, self.link
         )
 
     def prepare(self, call: Call) -> None:
@@ -91,56 +91,56 @@ class Part:
             self.taken_over |= response.error.reason == REASON_TAKEN_OVER
         self.losses = 0
         self._answered = max(self._answered, call.sequence)
-        if self.journal is not None:
-            self.journal.record(call, response)
+        if self.log is not None:
+            self.log.record(call, response)
 
     async def run(self, calls: Sequence[Call]) -> None:
         """Runs calls on this server alone. Raises `Broken` if it has gone."""
         for call in calls:
-            if call.picks:
+            if call.selections:
                 await self.name_sources(call)
             self.prepare(call)
             self.link.post(call)
         await self.link.finish(calls)
 
-    async def restore(self, content: Content) -> None:
-        call = Call(pb.StreamRequest(), "restore", [Pick(content, range(content.count))])
+    async def restore(self, data: SnapshotData) -> None:
+        call = Call(pb.StreamRequest(), "restore", [Selection(data, range(data.count))])
         await self.run([call])
         call.result()
 
     async def checkpoint(
         self, purpose: Purpose = pb.TakeSnapshotRequest.PURPOSE_CHECKPOINT
-    ) -> Content | None:
-        """Saves the slots and starts the journal anew, unless the server refuses."""
+    ) -> SnapshotData | None:
+        """Saves the slots and starts the log anew, unless the server refuses."""
         started = time.monotonic()
         # A reply that came after the checkpoint would be replayed on top of it.
         if self.link.pending:
             await self.link.finish(list(self.link.pending.values()))
         # That wait holds up `send`, so it counts as cost; but only so much, or replays would grow very long.
-        started, journal = max(started, time.monotonic() - _MAX_COUNTED_WAIT), self.journal
+        started, log = max(started, time.monotonic() - _MAX_COUNTED_WAIT), self.log
         try:
-            content = await self._save(purpose)
+            data = await self._save(purpose)
         except GymwireError as error:
-            if journal is not None and journal.postpone(time.monotonic() - started):
+            if log is not None and log.postpone(time.monotonic() - started):
                 warnings.warn(
                     f"{name_slots(self.slots)} would not survive the loss of a server: {error}", stacklevel=2
                 )
-            if journal is not None and not journal.exact and _SNAPSHOT_OPTIONS in self.link.info.capabilities:
+            if log is not None and not log.exact and _SNAPSHOT_OPTIONS in self.link.info.capabilities:
                 with suppress(GymwireError):
-                    journal.salvage = await self._save(pb.TakeSnapshotRequest.PURPOSE_SALVAGE)
+                    log.salvage = await self._save(pb.TakeSnapshotRequest.PURPOSE_SALVAGE)
             return None
-        if journal is not None:
-            journal.restart(content, time.monotonic() - started)
-        return content
+        if log is not None:
+            log.restart(data, time.monotonic() - started)
+        return data
 
-    async def _save(self, purpose: Purpose) -> Content:
+    async def _save(self, purpose: Purpose) -> SnapshotData:
         request = pb.TakeSnapshotRequest(inline_bytes=64 * INLINE_BYTES, include_failed=True, purpose=purpose)
         call = Call(pb.StreamRequest(take_snapshot=request), "take_snapshot")
         await self.run([call])
         if file := call.result().file:
-            return Content(len(self.slots), file)
+            return SnapshotData(len(self.slots), file)
         try:
-            return Content(len(self.slots), await download(self.link, call.result().snapshot_id))
+            return SnapshotData(len(self.slots), await download(self.link, call.result().snapshot_id))
         finally:
             self.link.released.append(call.result().snapshot_id)
 

@@ -7,9 +7,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from gymwire._remote.failover import RETRY_SECONDS, TAKEN_OVER, Failover, fetch_kept
 from gymwire._remote.link import TICK_SECONDS, Call, Link
-from gymwire._remote.mending import RETRY_SECONDS, TAKEN_OVER, Mender, fetch_kept
-from gymwire._remote.moving import release
+from gymwire._remote.migration import release
 from gymwire._remote.part import Part
 from gymwire._transport.io import Chore
 from gymwire._transport.stream import Broken
@@ -20,7 +20,7 @@ Addressed = tuple[int, Call]
 _CLOSE_SECONDS = 2.0
 
 
-class RemotePool(Mender):
+class RemotePool(Failover):
     """Hold it with `async with` around any use: one caller at a time has its connections."""
 
     def __init__(self, parts: list[Part], mixed_servers: bool) -> None:
@@ -63,7 +63,7 @@ class RemotePool(Mender):
         self._check_open()
         self._unseen = ()
         await self._upkeep()
-        while any(call.picks for _, call in calls) and not await self._name_sources(calls):
+        while any(call.selections for _, call in calls) and not await self._name_sources(calls):
             pass
         parts = self.parts
         for index, call in calls:
@@ -80,14 +80,14 @@ class RemotePool(Mender):
     async def _name_sources(self, calls: Sequence[Addressed]) -> bool:
         for index, call in calls:
             try:
-                if call.picks:
+                if call.selections:
                     await self.parts[index].name_sources(call)
             except UnknownPool as error:
                 self.parts[index].expired = True
-                await self._heal(index, Broken(str(error)))
+                await self._reconnect_or_fail_over(index, Broken(str(error)))
                 return False
             except Broken as error:
-                await self._heal(index, error)
+                await self._reconnect_or_fail_over(index, error)
                 return False
         return True
 
@@ -122,10 +122,10 @@ class RemotePool(Mender):
                     raise Broken("the server no longer has the pool")
                 part.link.take_in()
             except Broken as error:
-                await self._heal(index, error)
+                await self._reconnect_or_fail_over(index, error)
 
     def is_finished(self) -> bool:
-        unused = (part.link.connection.error and not part.link.contents for part in self.parts)
+        unused = (part.link.connection.error and not part.link.snapshots for part in self.parts)
         return self._released and not self._tending and all(unused)
 
     async def look(self) -> Chore | None:
@@ -152,11 +152,11 @@ class RemotePool(Mender):
             link.connection.poll()
             link.take_in()
         except (Broken, GymwireError):
-            return bool(link.contents) or not self._released
-        if self._released and not link.contents and not link.released:
+            return bool(link.snapshots) or not self._released
+        if self._released and not link.snapshots and not link.released:
             link.close()
         # While replies are out, a checkpoint would keep `recv` waiting for the slowest slot.
-        return link.draining or (part.journal is not None and not link.pending and part.journal.is_due())
+        return link.draining or (part.log is not None and not link.pending and part.log.is_due())
 
     async def _tend(self) -> None:
         """What the next call would do, done while the user is busy elsewhere."""
@@ -181,19 +181,21 @@ class RemotePool(Mender):
             elif self.closed:
                 return
             elif part.link.connection.error is not None or part.expired:
-                await self._heal(index, Broken(str(part.link.connection.error)), patient=False)
+                await self._reconnect_or_fail_over(
+                    index, Broken(str(part.link.connection.error)), patient=False
+                )
             elif part.link.draining:
                 await self._leave(index)
-            elif part.journal is not None and not part.link.pending and part.journal.is_due():
+            elif part.log is not None and not part.link.pending and part.log.is_due():
                 await part.checkpoint()
         except (Broken, GymwireError):
             self._next_tries[index] = time.monotonic() + 2 * RETRY_SECONDS
 
     async def _tend_handles(self, part: Part) -> None:
         link = part.link
-        if link.contents and link.connection.error is not None and not await _may_keep_handles(link):
-            for content in link.kept_contents():
-                content.forget(link)
+        if link.snapshots and link.connection.error is not None and not await _may_keep_handles(link):
+            for data in link.kept_snapshots():
+                data.forget(link)
         elif link.draining:
             await fetch_kept(part)
 
@@ -220,14 +222,14 @@ class RemotePool(Mender):
     async def _let_go(self) -> None:
         self._unseen = ()
         for part in self.parts:
-            part.journal = None
-            for content in part.link.kept_contents():
-                if content.file:
-                    content.forget(part.link)
+            part.log = None
+            for data in part.link.kept_snapshots():
+                if data.file:
+                    data.forget(part.link)
         if self._free:
             await release(self.parts, reconnect=True)
         for part in self.parts:
-            if not part.link.contents and (self._free or not part.link.released):
+            if not part.link.snapshots and (self._free or not part.link.released):
                 part.link.close()
 
     def disown(self) -> None:
@@ -252,7 +254,7 @@ def _is_repeat(sent: Sequence[Addressed], calls: Sequence[Addressed]) -> bool:
 def _gist(index: int, call: Call) -> Any:
     """What a call asks for, without what sending it adds. Calls that deal in snapshots never match."""
     given = getattr(call.request, call.name)
-    if call.picks or call.name not in ("step", "reset", "call", "observe"):
+    if call.selections or call.name not in ("step", "reset", "call", "observe"):
         return call
     message = type(given)()
     message.CopyFrom(given)

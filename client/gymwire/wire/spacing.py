@@ -4,12 +4,12 @@ from __future__ import annotations
 
 # A checkpoint may cost this fraction of the work since the last one.
 _SHARE = 0.01
-# What keeping one journal entry costs besides its request.
+# What keeping one log entry costs besides its request.
 _ENTRY_BYTES = 200
 
 
 class Spacing:
-    """A checkpoint is due once it is cheap enough and either minimum is reached, or the journal is large."""
+    """A checkpoint is due once it is cheap enough and either minimum is reached, or the log is large."""
 
     def __init__(self, min_operations: int, min_seconds: float) -> None:
         self._min_operations, self._min_seconds = min_operations, min_seconds
@@ -22,7 +22,7 @@ class Spacing:
         self.postpone(cost)
 
     def postpone(self, cost: float) -> None:
-        """A checkpoint was tried and refused, so the journal goes on growing."""
+        """A checkpoint was tried and refused, so the log goes on growing."""
         self._cost, self._operations, self._bytes, self._seconds = cost, 0, 0, 0.0
         self.has_tried = True
 

@@ -33,7 +33,7 @@ class _Meter:
     """Reads the timings that servers put in their replies, and counts bytes."""
 
     def __init__(self, env: Any) -> None:
-        self._pool = env._twin._pool
+        self._pool = env._inner._pool
         self._links: set[Link] = set()
         self._slowest = (0.0, 0.0)
 

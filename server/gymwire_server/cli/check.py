@@ -21,10 +21,10 @@ from gymwire_server.cli.options import Environment, Servers
 from gymwire_server.cli.players import PLAYERS, Player
 from gymwire_server.cli.recording import Fault, Recording
 from gymwire_server.cli.terminal import count, facts, show, show_json, text
-from gymwire_server.jobs import Recipe
 from gymwire_server.policy import Policy
 from gymwire_server.settings import load_settings
 from gymwire_server.worker import catalog
+from gymwire_server.worker_protocol import ResolvedSpec
 
 # Two runs this far apart cannot agree by reading the same second from the clock.
 _PAUSE_SECONDS = 1.0
@@ -173,7 +173,7 @@ def _build_here(servers: Servers, environment: Environment, description: env_pb.
     for module in settings.imports:
         importlib.import_module(module)
     wrappers = [(Policy(settings).wrapper_path(name), own) for name, own in environment.wrappers]
-    recipe = Recipe(
+    spec = ResolvedSpec(
         id=description.id,
         kind=description.kind,
         arguments=environment.arguments,
@@ -182,7 +182,7 @@ def _build_here(servers: Servers, environment: Environment, description: env_pb.
         rebuild_on_reset=False,
         asked=b"",
     )
-    return catalog.build(recipe, catalog.registration(recipe), environment.arguments)
+    return catalog.build(spec, catalog.load_registration(spec), environment.arguments)
 
 
 def _attempt(check: str, test: Callable[[], str]) -> Finding:

@@ -50,7 +50,7 @@ def describe(client: gymwire.Client, environment: Environment, reset: bool = Fal
     fill_request(pool, environment.id, arguments, None, wrappers, gymwire.PoolOptions(), None)
     request = pb.DescribeEnvironmentRequest(spec=pool.spec, reset=reset)
     with progress(f"building {environment.id}"):
-        (_, reply), *_ = finish(client._twin._ask("describe_environment", request, first=True))
+        (_, reply), *_ = finish(client._inner._ask("describe_environment", request, first=True))
     description: env_pb.Description = reply.description
     return description
 

@@ -133,7 +133,7 @@ def _screen(servers: list[Row], title: str, height: int | None = None) -> Group:
 def run(servers: Servers, once: bool, interval: float, as_json: bool) -> None:
     title = "" if servers.addresses else " (embedded: --address watches yours)"
     with connected(servers) as client:
-        watch = _Watch(client._twin._access)
+        watch = _Watch(client._inner._access)
         rows = watch.look()
         if len(watch.problems) == len(rows):
             raise watch.problems[0]

@@ -11,9 +11,9 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.snapshots import SNAPSHOT_METHODS
 from gymwire_server.front.shard import Shard
 from gymwire_server.front.workers import Workers
-from gymwire_server.jobs import Recipe, ShardPlan
 from gymwire_server.policy import matches
 from gymwire_server.settings import Settings
+from gymwire_server.worker_protocol import ResolvedSpec, ShardPlan
 
 # A built-in steps fewer slots than this faster than a second worker wakes up.
 _BATCHED_SLOTS_A_SHARD = 16_384
@@ -31,39 +31,39 @@ def _split(whole: range, sizes: list[int]) -> list[range]:
 
 def place(
     request: pb.CreatePoolRequest,
-    recipe: Recipe,
+    spec: ResolvedSpec,
     slot_arguments: list[dict[str, object]],
     settings: Settings,
     workers: Workers,
 ) -> list[Shard]:
     """Also notes in `request` whether the settings give its slots their own processes."""
-    names = (request.spec.id, recipe.id)
+    names = (request.spec.id, spec.id)
     request.process_per_slot |= any(matches(name, settings.process_per_slot) for name in names)
     method = _snapshot_method(request.snapshot_method, names, settings)
     forbidden = request.no_recovery or any(matches(name, settings.no_recovery) for name in names)
     recovery = not forbidden and method != "none"
     # A batch of built-ins has one way of being saved, so any other needs separate instances.
-    batched = recipe.batched and method in ("", "clone_state", "copy")
-    recipe = dataclasses.replace(recipe, snapshot_method=method, may_run_again=recovery, batched=batched)
+    batched = spec.batched and method in ("", "clone_state", "copy")
+    spec = dataclasses.replace(spec, snapshot_method=method, may_run_again=recovery, batched=batched)
     slots = range(request.first_slot, request.first_slot + request.num_slots)
     global_seed = request.global_seed if request.HasField("global_seed") else None
     if global_seed is not None and global_seed + slots[-1] >= 2**32:
         raise InvalidRequest(
             "global_seed plus the number of the last slot must be below 2**32, as NumPy requires"
         )
-    cuts = _cut(request, recipe, slots, workers.count)
-    alone = request.process_per_slot or workers.is_suspect(recipe)
+    cuts = _cut(request, spec, slots, workers.count)
+    alone = request.process_per_slot or workers.is_suspect(spec)
     if alone:
         workers.check_room(len(cuts))
-    turn_based = recipe.kind == env_pb.KIND_TURN_BASED
+    turn_based = spec.kind == env_pb.KIND_TURN_BASED
     plans = [
         ShardPlan(
-            recipe,
+            spec,
             own,
             slots,
             env_pb.AUTORESET_NONE if turn_based else request.autoreset or env_pb.AUTORESET_NEXT_STEP,
             slot_arguments[own.start - slots.start : own.stop - slots.start],
-            per_slot=(request.encoding.per_slot or turn_based) and not recipe.native_vector,
+            per_slot=(request.encoding.per_slot or turn_based) and not spec.native_vector,
             zstd=request.encoding.zstd,
             recovery=recovery,
             truncate_lost=request.truncate_lost,
@@ -90,8 +90,8 @@ def _snapshot_method(asked: str, names: tuple[str, str], settings: Settings) -> 
     return asked
 
 
-def _cut(request: pb.CreatePoolRequest, recipe: Recipe, slots: range, workers: int) -> list[range]:
-    if recipe.native_vector:
+def _cut(request: pb.CreatePoolRequest, spec: ResolvedSpec, slots: range, workers: int) -> list[range]:
+    if spec.native_vector:
         return [slots]
     if request.process_per_slot:
         return split_evenly(slots, len(slots))
@@ -101,5 +101,5 @@ def _cut(request: pb.CreatePoolRequest, recipe: Recipe, slots: range, workers: i
                 f"shard_sizes must be at most {_MAX_SHARDS} positive numbers that add up to {len(slots)}"
             )
         return _split(slots, sizes)
-    worthwhile = len(slots) // _BATCHED_SLOTS_A_SHARD if recipe.batched else len(slots)
+    worthwhile = len(slots) // _BATCHED_SLOTS_A_SHARD if spec.batched else len(slots)
     return split_evenly(slots, max(1, min(workers, worthwhile)))

@@ -22,7 +22,7 @@ from gymwire_server.front.ledger import Ledger
 from gymwire_server.front.shard import Shard, body_of
 from gymwire_server.front.store import Lease, States, Store, off_loop
 from gymwire_server.front.workers import Workers
-from gymwire_server.jobs import Outcome, Task
+from gymwire_server.worker_protocol import Outcome, Task
 
 if TYPE_CHECKING:
     from gymwire_server.front.seats import Table
@@ -75,7 +75,7 @@ class Pool:
         self._closed = False
         self._shards_wanted, self._plain = request.encoding.shards, request.encoding.plain_numbers
         # Whether these accept an action depends on their state, which other shards cannot see.
-        self._picky = self.plan.recipe.batched or self.plan.recipe.kind != env_pb.KIND_SINGLE_AGENT
+        self._picky = self.plan.spec.batched or self.plan.spec.kind != env_pb.KIND_SINGLE_AGENT
 
     def message(self) -> pb.Pool:
         message = pb.Pool(
@@ -100,7 +100,7 @@ class Pool:
                 f"slots must be distinct, in ascending order, and from {self.slots[0]} to {self.slots[-1]}, "
                 f"but are {slots[:20]}"
             )
-        if self.plan.recipe.native_vector and len(slots) != len(self.slots):
+        if self.plan.spec.native_vector and len(slots) != len(self.slots):
             raise InvalidRequest(
                 "a native vector environment can only be used whole, not in some of its slots"
             )
@@ -124,7 +124,7 @@ class Pool:
                     pb.RestoreRequest(slots=request.slots, sources=request.restore_first), shards
                 )
             if len(shards) > 1 and (
-                self._picky or request.slot_actions or any(shard.wary for shard in shards)
+                self._picky or request.slot_actions or any(shard.needs_check for shard in shards)
             ):
                 outcomes = await self.run(shards, tasks, False, "check")
                 if any(outcome.refusal for outcome in outcomes):

@@ -14,20 +14,20 @@ from gymwire_server.front.access import Account
 from gymwire_server.front.ledger import Ledger
 from gymwire_server.front.placement import place
 from gymwire_server.front.pool import Pool
-from gymwire_server.front.recipes import Recipes
 from gymwire_server.front.seats import Seat, Table
+from gymwire_server.front.specs import SpecResolver
 from gymwire_server.front.store import Lease, States, Store
 from gymwire_server.front.workers import Workers
-from gymwire_server.jobs import request_decoder
 from gymwire_server.settings import Settings
+from gymwire_server.worker_protocol import request_decoder
 
 log = logging.getLogger("gymwire")
 _MAX_KEY_LENGTH = 128
 
 
 class Pools:
-    def __init__(self, settings: Settings, workers: Workers, recipes: Recipes, store: Store) -> None:
-        self._settings, self._workers, self._recipes, self._store = settings, workers, recipes, store
+    def __init__(self, settings: Settings, workers: Workers, specs: SpecResolver, store: Store) -> None:
+        self._settings, self._workers, self._specs, self._store = settings, workers, specs, store
         self._open: dict[str, Pool | Seat] = {}
         self._leases: dict[str, Lease] = {}
         """By the id of a pool, which may be closed while its snapshots live on."""
@@ -100,13 +100,13 @@ class Pools:
             )
         decoder = request_decoder(self._settings)
         own = [
-            self._recipes.arguments(request.spec, slot.arguments, decoder) for slot in request.slot_arguments
+            self._specs.arguments(request.spec, slot.arguments, decoder) for slot in request.slot_arguments
         ]
-        recipe = await self._recipes.resolve(request.spec)
-        if own and recipe.native_vector:
+        spec = await self._specs.resolve(request.spec)
+        if own and spec.native_vector:
             raise InvalidRequest("a native vector environment cannot have arguments for each slot")
-        recipe = dataclasses.replace(recipe, batched=recipe.batched and not own)
-        shards = place(request, recipe, own, self._settings, self._workers)
+        spec = dataclasses.replace(spec, batched=spec.batched and not own)
+        shards = place(request, spec, own, self._settings, self._workers)
         return Pool(
             request,
             shards,
@@ -144,14 +144,14 @@ class Pools:
             wanted.slot_arguments.extend(
                 pool.request.slot_arguments[slot - pool.slots.start] for slot in request.slots
             )
-        twin = await self._create(pool.lease.account, wanted)
+        forked = await self._create(pool.lease.account, wanted)
         try:
-            with twin.lease:
-                await twin.fill(States(body, count))
+            with forked.lease:
+                await forked.fill(States(body, count))
         except BaseException:
-            self.close(twin)
+            self.close(forked)
             raise
-        return twin
+        return forked
 
     async def open_seat(self, pool: Pool, request: pb.OpenSeatRequest) -> Seat:
         table = pool.table or Table(pool)

@@ -16,7 +16,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gymwire_server.jobs import (
+from gymwire_server.settings import Settings
+from gymwire_server.signing import Signer
+from gymwire_server.worker_protocol import (
     BEATS,
     HEADER,
     IDLE,
@@ -28,8 +30,6 @@ from gymwire_server.jobs import (
     Outcome,
     frame,
 )
-from gymwire_server.settings import Settings
-from gymwire_server.signing import Signer
 
 # Importing a simulator can take far longer than any of its steps.
 _IMPORT_SECONDS = 120

@@ -13,8 +13,8 @@ from gymwire.wire.tensors import decode_tensor, encode_tensor
 from gymwire_server.front.placement import split_evenly
 from gymwire_server.front.pool import Pool, Turn
 from gymwire_server.front.shard import body_of
-from gymwire_server.jobs import Task
 from gymwire_server.settings import Settings
+from gymwire_server.worker_protocol import Task
 
 
 async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -> bytes:
@@ -24,7 +24,7 @@ async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -
             f"{count} sequences of {horizon} steps pass max_rollout_steps ({settings.max_rollout_steps})",
             "max_rollout_steps",
         )
-    if pool.plan.recipe.native_vector:
+    if pool.plan.spec.native_vector:
         raise InvalidRequest("a native vector environment cannot roll out: make an ordinary pool for that")
     if len(request.seeds) not in (0, count):
         raise InvalidRequest(f"expected {count} seeds, one for each sequence, but got {len(request.seeds)}")
@@ -32,7 +32,7 @@ async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -
     del request.sources[:]
     raw = pb.StreamRequest(rollout=request).SerializeToString()
     shares = split_evenly(range(count), min(count, pool.workers.count))
-    alone = pool.request.process_per_slot or pool.workers.is_suspect(pool.plan.recipe)
+    alone = pool.request.process_per_slot or pool.workers.is_suspect(pool.plan.spec)
     new = [pool.add_scout(alone) for _ in range(len(shares) - len(pool.scouts))]
     scouts = pool.scouts[: len(shares)]
     async with Turn(scouts):

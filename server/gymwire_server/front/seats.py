@@ -17,8 +17,8 @@ from gymwire.wire.status import decode_error
 from gymwire.wire.values import decode
 from gymwire_server.front.ledger import Ledger
 from gymwire_server.front.pool import Pool, Turn
-from gymwire_server.jobs import Task, request_decoder
 from gymwire_server.settings import Settings
+from gymwire_server.worker_protocol import Task, request_decoder
 
 _DEFAULT_TIMEOUT = 60.0
 
@@ -27,16 +27,12 @@ class Table:
     """The game, and what its seats have asked of it."""
 
     def __init__(self, pool: Pool) -> None:
-        if (
-            pool.plan.recipe.kind == env_pb.KIND_SINGLE_AGENT
-            or len(pool.slots) != 1
-            or not pool.plan.per_slot
-        ):
+        if pool.plan.spec.kind == env_pb.KIND_SINGLE_AGENT or len(pool.slots) != 1 or not pool.plan.per_slot:
             raise InvalidRequest("seats need a pool of one multi-agent game, with per-slot results")
         if pool.plan.autoreset != env_pb.AUTORESET_NONE:
             raise InvalidRequest("seats need a pool with AUTORESET_NONE")
         self.pool = pool
-        self.turn_based = pool.plan.recipe.kind == env_pb.KIND_TURN_BASED
+        self.turn_based = pool.plan.spec.kind == env_pb.KIND_TURN_BASED
         self.seats: list[Seat] = []
         self.game = env_pb.Game()
         self.live: list[Any] = []

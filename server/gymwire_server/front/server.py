@@ -109,7 +109,7 @@ class _Server:
         for name in (*_READINESS, "liveness"):
             await self._health.set(name, _SERVING)
         await self._service.workers.start()
-        await self._service.recipes.check_presets()
+        await self._service.specs.check_presets()
         for server in servers:
             health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
             await server.start()

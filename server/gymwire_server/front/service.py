@@ -22,9 +22,9 @@ from gymwire_server.front.ledger import Backlog, backlogs
 from gymwire_server.front.metrics import Metrics
 from gymwire_server.front.pool import Pool
 from gymwire_server.front.pools import Pools
-from gymwire_server.front.recipes import Recipes
 from gymwire_server.front.rollouts import roll_out
 from gymwire_server.front.seats import Seat
+from gymwire_server.front.specs import SpecResolver
 from gymwire_server.front.store import Store
 from gymwire_server.front.workers import Workers
 from gymwire_server.settings import Settings
@@ -53,9 +53,9 @@ class Service:
         self.gate = Gate(settings)
         self.metrics = Metrics(exported=settings.metrics_port is not None)
         self.workers = Workers(settings, signer, self.metrics)
-        self.recipes = Recipes(settings, self.workers)
-        self._store = Store(settings, self.recipes)
-        self.pools = Pools(settings, self.workers, self.recipes, self._store)
+        self.specs = SpecResolver(settings, self.workers)
+        self._store = Store(settings, self.specs)
+        self.pools = Pools(settings, self.workers, self.specs, self._store)
         server, gauge = self.gate.server, self.metrics.gauge
         gauge("pools", "Open pools and seats.", lambda: server.used["max_pools"])
         gauge("slots_used", "Slots in open pools.", lambda: server.used["max_slots"])
@@ -165,7 +165,7 @@ class Service:
         self, _: Account, request: pb.ListEnvironmentsRequest
     ) -> pb.ListEnvironmentsResponse:
         response, wanted = pb.ListEnvironmentsResponse(), request.filter.lower()
-        for env_id, kinds in sorted((await self.recipes.listing()).items()):
+        for env_id, kinds in sorted((await self.specs.listing()).items()):
             if wanted in env_id.lower():
                 response.environments.add(id=env_id, kinds=kinds)
         return response

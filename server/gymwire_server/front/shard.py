@@ -16,7 +16,7 @@ from gymwire.wire.status import CRASHED, LOST, TIMED_OUT, decode_error, encode_e
 from gymwire_server.front.ledger import refuse_if_backlogged
 from gymwire_server.front.process import Answer, Death, WorkerProcess
 from gymwire_server.front.workers import Workers
-from gymwire_server.jobs import Outcome, ShardPlan, Task
+from gymwire_server.worker_protocol import Outcome, ShardPlan, Task
 
 log = logging.getLogger("gymwire")
 _numbers = itertools.count(1)
@@ -40,7 +40,7 @@ class Shard:
         self._journal: list[tuple[tuple[Any, ...], int]] | None = [] if plan.recovery else None
         self._unrecoverable = "" if plan.recovery else "recovery is off"
         """Why there is no journal. The checkpoint is then only what lost slots keep."""
-        self.wary = True
+        self.needs_check = True
         self.turn: asyncio.Future[None] | None = None
         """Done when the last request in this shard's queue is."""
 
@@ -72,7 +72,7 @@ class Shard:
                 self._worker.submit("close", self._number)
         else:
             try:
-                alone = self._alone or self._workers.is_suspect(self.plan.recipe)
+                alone = self._alone or self._workers.is_suspect(self.plan.spec)
                 self._worker = self._workers.private() if alone else self._workers.shared()[0]
             except AtCapacity:
                 if self._alone:
@@ -85,7 +85,7 @@ class Shard:
         """True if the environment is now held to be at fault. One crash may have been a kill from outside."""
         self._alone = self._alone or self._workers.has_room()
         if death.timed_out or crashes > 1:
-            self._workers.suspect(self.plan.recipe)
+            self._workers.suspect(self.plan.spec)
             return True
         return False
 
@@ -106,7 +106,7 @@ class Shard:
             except GymwireError as error:
                 return Outcome(refusal=encode_error(self._abandon(error)).SerializeToString())
         if verb == "run" and not answer.refusal:
-            self.wary = answer.wary
+            self.needs_check = answer.needs_check
             self._touched |= journaled
             if answer.checkpoint is not None:
                 self._checkpoint, self._unrecoverable = answer.checkpoint, answer.unrecoverable
@@ -123,7 +123,7 @@ class Shard:
         return slot_error([SlotFailure(slot, LOST, self.plan.lost) for slot in self.plan.slots])
 
     def _lose(self, cause: str) -> None:
-        log.warning("slots of %s are lost: %s", self.plan.recipe.id, cause)
+        log.warning("slots of %s are lost: %s", self.plan.spec.id, cause)
         self.plan = dataclasses.replace(self.plan, lost=cause)
         self._checkpoint, self._journal = b"", [] if self.plan.recovery else None
         self._is_open = self._touched = False
@@ -149,7 +149,7 @@ class Shard:
         envelope = StreamRequest.FromString(task.request)
         asked: Sequence[int] = getattr(getattr(envelope, envelope.WhichOneof("request")), "slots", ())
         own = [slot for slot in asked if slot in self.plan.slots] or self.plan.slots
-        whole = self.plan.recipe.batched or self.plan.recipe.native_vector
+        whole = self.plan.spec.batched or self.plan.spec.native_vector
         if len(own) == 1 and not task.skip:
             return (_failure(own[0], death),)
         if death.slot in own and len(task.skip) < _MAX_CULPRITS and not whole:
@@ -162,7 +162,7 @@ class Shard:
 
     async def _recover(self, cause: str) -> None:
         """Rebuilds the slots exactly if it can, and else as lost."""
-        self._is_open, self.wary = False, True
+        self._is_open, self.needs_check = False, True
         problem, salvage = "", b""
         if self._journal is None and self._touched:
             problem, salvage = self._unrecoverable, self._checkpoint
@@ -186,7 +186,7 @@ class Shard:
                 await self._load_salvage(salvage)
         else:
             self._is_open = True
-            log.info("rebuilt %d slots of %s exactly", len(self.plan.slots), self.plan.recipe.id)
+            log.info("rebuilt %d slots of %s exactly", len(self.plan.slots), self.plan.spec.id)
             self._workers.metrics.recoveries.labels("exact").inc()
 
     async def _load_salvage(self, salvage: bytes) -> None:
@@ -226,7 +226,7 @@ class Shard:
         try:
             answer = await self._worker.submit("close", self._number)
             if isinstance(answer, Death) and answer.guilty:
-                self._workers.suspect(self.plan.recipe)
+                self._workers.suspect(self.plan.spec)
         finally:
             self._workers.release(self._worker, len(self.plan.slots))
 

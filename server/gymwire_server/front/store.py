@@ -15,7 +15,7 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Block, Snapshot, SnapshotSource
 from gymwire.wire import snapshots
 from gymwire_server.front.access import Account
-from gymwire_server.front.recipes import Recipes
+from gymwire_server.front.specs import SpecResolver
 from gymwire_server.settings import Settings
 
 T = TypeVar("T")
@@ -78,8 +78,8 @@ async def off_loop(size: int, function: Callable[..., T], *arguments: Any) -> T:
 
 
 class Store:
-    def __init__(self, settings: Settings, recipes: Recipes) -> None:
-        self._settings, self._recipes = settings, recipes
+    def __init__(self, settings: Settings, specs: SpecResolver) -> None:
+        self._settings, self._specs = settings, specs
         self._kept: dict[tuple[Account, str], _Kept] = {}
 
     def __len__(self) -> int:
@@ -139,7 +139,7 @@ class Store:
             len(file) * 64, snapshots.unpack, file, self._settings.max_decompressed_bytes
         )
         for spec, _ in itertools.groupby(block.origin.spec for block in snapshot.blocks):
-            self._recipes.check(spec)
+            self._specs.check(spec)
         return snapshot.SerializeToString(), snapshots.count_slots(snapshot)
 
     async def export_chunk(

@@ -16,9 +16,9 @@ from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.status import decode_error
 from gymwire_server.front.metrics import Metrics
 from gymwire_server.front.process import Death, WorkerProcess, anonymous_file
-from gymwire_server.jobs import Recipe
 from gymwire_server.settings import Settings, SettingsError
 from gymwire_server.signing import Signer
+from gymwire_server.worker_protocol import ResolvedSpec
 
 log = logging.getLogger("gymwire")
 _MAX_SUSPECTS = 4096
@@ -124,14 +124,14 @@ class Workers:
         if worker in self._private:
             worker.kill()
 
-    def suspect(self, recipe: Recipe) -> None:
+    def suspect(self, spec: ResolvedSpec) -> None:
         """This environment has hung or crashed a worker, so from now on it shares none."""
-        self._suspects[recipe.asked] = None
+        self._suspects[spec.asked] = None
         if len(self._suspects) > _MAX_SUSPECTS:
             self._suspects.popitem(last=False)
 
-    def is_suspect(self, recipe: Recipe) -> bool:
-        return recipe.asked in self._suspects
+    def is_suspect(self, spec: ResolvedSpec) -> bool:
+        return spec.asked in self._suspects
 
     async def ask(self, verb: str, argument: Any = None) -> Any:
         """Runs a job that needs no shard, on whichever shared worker answers first."""

@@ -10,17 +10,17 @@ import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from gymwire_server.jobs import PULSE_BYTES
 from gymwire_server.policy import Policy
 from gymwire_server.trial.experiments import judge
 from gymwire_server.trial.isolation import allow_seconds, in_new_process
 from gymwire_server.trial.jobs import Job, Trial, Verification
 from gymwire_server.trial.sandbox import Sandbox
 from gymwire_server.trial.verification import verify
-from gymwire_server.worker.blueprint import Blueprint, Context
 from gymwire_server.worker.cut_checks import check_cut
+from gymwire_server.worker.factory import Context, EnvFactory
 from gymwire_server.worker.lifetime import die_with
 from gymwire_server.worker.pulse import Pulse, finish
+from gymwire_server.worker_protocol import PULSE_BYTES
 
 
 def _answer(context: Context, sandbox: Sandbox, job: Job) -> object:
@@ -28,14 +28,14 @@ def _answer(context: Context, sandbox: Sandbox, job: Job) -> object:
         return judge(context, sandbox, job)
     if isinstance(job, Verification):
         return verify(context, sandbox, job)
-    blueprint = Blueprint(context, job.recipe, job.own_arguments, job.width)
+    factory = EnvFactory(context, job.spec, job.own_arguments, job.width)
     sandbox.adopt_files()
 
     def check() -> object:
         allow_seconds(context.settings.max_replay_seconds + context.settings.step_timeout)
         # The slot has run all of these operations, and constructors lie between them.
         sandbox.building = True
-        return finish(check_cut(blueprint, 0, job))
+        return finish(check_cut(factory, 0, job))
 
     return in_new_process(sandbox, check)
 

@@ -17,16 +17,16 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gymwire.v1.snapshots_pb2 import PHASE_RUNNING, Operation
-from gymwire_server import state
-from gymwire_server.state.inspection import contents_of
-from gymwire_server.state.objects import walk
-from gymwire_server.state.variables import Variable
+from gymwire_server import snapshot_methods
+from gymwire_server.snapshot_methods.inspection import contents_of
+from gymwire_server.snapshot_methods.objects import walk
+from gymwire_server.snapshot_methods.variables import Variable
 from gymwire_server.trial.isolation import ExperimentError, in_new_process
 from gymwire_server.trial.jobs import Trial, Verdict
 from gymwire_server.trial.playing import Player
 from gymwire_server.trial.sandbox import Sandbox
 from gymwire_server.trial.write_only import WriteOnly
-from gymwire_server.worker.blueprint import Blueprint, Context
+from gymwire_server.worker.factory import Context, EnvFactory
 from gymwire_server.worker.history import Birth
 from gymwire_server.worker.slot import RESET
 
@@ -62,17 +62,17 @@ class _TwoInstances(NamedTuple):
 
 
 def judge(context: Context, sandbox: Sandbox, trial: Trial) -> Verdict:
-    blueprint = Blueprint(context, trial.recipe, trial.own_arguments, trial.width)
+    factory = EnvFactory(context, trial.spec, trial.own_arguments, trial.width)
     sandbox.adopt_files()
     try:
-        return _Experiments(blueprint, sandbox, trial).verdict()
+        return _Experiments(factory, sandbox, trial).verdict()
     except ExperimentError as error:
         return Verdict("unfinished", str(error))
 
 
 class _Experiments:
-    def __init__(self, blueprint: Blueprint, sandbox: Sandbox, trial: Trial) -> None:
-        self._blueprint, self._sandbox, self._trial = blueprint, sandbox, trial
+    def __init__(self, factory: EnvFactory, sandbox: Sandbox, trial: Trial) -> None:
+        self._factory, self._sandbox, self._trial = factory, sandbox, trial
         self._script = Script()
 
     def verdict(self) -> Verdict:
@@ -139,7 +139,7 @@ class _Experiments:
             return f"a trial of a copy failed: {error}"
 
     def _player(self, birth: Birth | None = None) -> Player:
-        return Player(self._blueprint, birth or self._trial.birth, self._sandbox)
+        return Player(self._factory, birth or self._trial.birth, self._sandbox)
 
     # The methods below each run in a new process.
 
@@ -148,7 +148,7 @@ class _Experiments:
         started = perf_counter()
         player, script, sandbox = self._player(), Script(), self._sandbox
         is_slow_to_build = perf_counter() - started > _SLOW_BUILD_SECONDS
-        slot, knowledge = player.slot, self._blueprint.knowledge
+        slot, knowledge = player.slot, self._factory.knowledge
         started, slowest, generator = perf_counter(), 0.0, np.random.default_rng(0)
         points = itertools.count()
 
@@ -197,14 +197,14 @@ class _Experiments:
     def _take_copy(self, player: Player, script: Script) -> None:
         try:
             script.copies[len(script.operations)] = player.copy()
-        except state.StateError:
-            script.doubt = state.obstacle_to(self._blueprint.knowledge.method, player.slot.env)
+        except snapshot_methods.StateError:
+            script.doubt = snapshot_methods.obstacle_to(self._factory.knowledge.method, player.slot.env)
 
     def _note_refusal(self, script: Script) -> None:
         if self._sandbox.refusal is None:
             return
         kind, name = self._sandbox.refusal
-        if kind == "file" or self._blueprint.knowledge.saves_itself:
+        if kind == "file" or self._factory.knowledge.saves_itself:
             raise PermissionError(f"it would have used {name}")
         if kind == "service":
             script.service = name
@@ -257,7 +257,7 @@ class _Experiments:
 
     def _variables_beyond_caches(self) -> list[str]:
         """A cache is full after one run, so a second run leaves it alone and gives the same. A number is no cache."""
-        knowledge, player = self._blueprint.knowledge, self._player()
+        knowledge, player = self._factory.knowledge, self._player()
         repeats = player.play_all(self._script.operations) == self._script.digests
         knowledge.look_again(player.slot.env)
         changed = self._variables(self._script.variables)
@@ -279,7 +279,7 @@ class _Experiments:
         """Says so if any operation uses what an earlier one left in these variables."""
         scout = self._player()
         scout.play_all(self._script.operations)
-        self._blueprint.knowledge.look_again(scout.slot.env)
+        self._factory.knowledge.look_again(scout.slot.env)
         scout.close()
         variables, stand_in = self._variables(labels), WriteOnly()
 
@@ -299,7 +299,7 @@ class _Experiments:
         return "they are kept" if any(part is stand_in for _, part in contents_of(player.slot.env)) else ""
 
     def _variables(self, labels: list[str]) -> list[Variable]:
-        return [variable for variable in self._blueprint.knowledge.variables if variable.label in labels]
+        return [variable for variable in self._factory.knowledge.variables if variable.label in labels]
 
 
 def _names(labels: list[str]) -> str:

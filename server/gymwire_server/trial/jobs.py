@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from gymwire_server.jobs import Recipe, ShardPlan
 from gymwire_server.worker.evidence import EpisodeEvidence
 from gymwire_server.worker.history import Base, Birth
+from gymwire_server.worker_protocol import ResolvedSpec, ShardPlan
 
 # Stands in for the digest of an operation that raised.
 FAILED = -1
@@ -16,7 +16,7 @@ FAILED = -1
 class Trial(NamedTuple):
     """Find out how this spec can be saved."""
 
-    recipe: Recipe
+    spec: ResolvedSpec
     own_arguments: dict[str, Any]
     width: int
     """How many slots one instance holds."""
@@ -36,7 +36,7 @@ class PlayedEpisode(NamedTuple):
 class CutCheck(NamedTuple):
     """Find out whether a new instance can take over from a slot at a reset."""
 
-    recipe: Recipe
+    spec: ResolvedSpec
     own_arguments: dict[str, Any]
     width: int
     birth: Birth

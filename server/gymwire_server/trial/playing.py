@@ -10,31 +10,31 @@ import numpy as np
 from gymnasium import spaces
 
 from gymwire.v1 import snapshots_pb2 as pb
-from gymwire_server.state import generator_digest
-from gymwire_server.state.objects import walk
+from gymwire_server.snapshot_methods import generator_digest
+from gymwire_server.snapshot_methods.objects import walk
 from gymwire_server.trial.isolation import allow_seconds
 from gymwire_server.trial.jobs import FAILED
 from gymwire_server.trial.sandbox import Sandbox
 from gymwire_server.worker import slot_state
-from gymwire_server.worker.blueprint import Blueprint
 from gymwire_server.worker.digest import Hasher, feed
+from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.history import Birth, encode_operation
 from gymwire_server.worker.replay import read_operation
 from gymwire_server.worker.slot import RESET, STEP, Slot
 
 
 class Player:
-    def __init__(self, blueprint: Blueprint, birth: Birth, sandbox: Sandbox) -> None:
-        self._timeout = blueprint.context.settings.step_timeout
+    def __init__(self, factory: EnvFactory, birth: Birth, sandbox: Sandbox) -> None:
+        self._timeout = factory.context.settings.step_timeout
         self._pid = os.getpid()
         allow_seconds(self._timeout)
         sandbox.building = True
-        self.slot = Slot(blueprint, birth, records=False)
+        self.slot = Slot(factory, birth, records=False)
         sandbox.building = False
 
     def play(self, operation: bytes, timeout: float | None = None) -> int:
         """Gives a digest of a reset's or a step's result and of the generators, and 0 for any other operation."""
-        verb, arguments = read_operation(self.slot.blueprint, operation)
+        verb, arguments = read_operation(self.slot.factory, operation)
         allow_seconds(timeout or self._timeout)
         try:
             result = self.slot.perform(verb, *arguments)
@@ -67,7 +67,7 @@ class Player:
 
     def restore(self, copy: bytes) -> None:
         allow_seconds(self._timeout)
-        saved = slot_state.open_block(self.slot.blueprint, pb.Block.FromString(copy))
+        saved = slot_state.open_block(self.slot.factory, pb.Block.FromString(copy))
         slot_state.stage_copy(self.slot, saved, seed=None)()
 
     def close(self) -> None:

@@ -107,7 +107,7 @@ class Trials:
             verdict: Verdict = self._ask(trial)
         except TrialError as error:
             verdict = Verdict("unfinished", str(error))
-        log.debug("the trial of %s: %s", trial.recipe.id, verdict)
+        log.debug("the trial of %s: %s", trial.spec.id, verdict)
         return verdict
 
     def _ask(self, job: Job) -> Any:

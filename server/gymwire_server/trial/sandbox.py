@@ -18,9 +18,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from gymwire_server.state import footprint
-from gymwire_server.state.footprint import absolute_path, lies_in
-from gymwire_server.state.running import is_inside
+from gymwire_server.snapshot_methods import footprint
+from gymwire_server.snapshot_methods.footprint import absolute_path, lies_in
+from gymwire_server.snapshot_methods.running import is_inside
 
 _MAX_COPY_BYTES = 64 << 20
 # Functions of `os`, with the positions of the paths that each changes.

@@ -12,7 +12,7 @@ from gymwire_server.trial.isolation import allow_seconds, in_new_process
 from gymwire_server.trial.jobs import FAILED, Verification
 from gymwire_server.trial.playing import digest_of, takes_random_actions
 from gymwire_server.trial.sandbox import Sandbox
-from gymwire_server.worker.blueprint import Context
+from gymwire_server.worker.factory import Context
 from gymwire_server.worker.host import Host
 from gymwire_server.worker.pulse import finish
 from gymwire_server.worker.shard import new_host
@@ -25,7 +25,7 @@ def verify(context: Context, sandbox: Sandbox, job: Verification) -> list[list[i
     host = new_host(context, job.plan)
     sandbox.adopt_files()
     blocks = pb.Snapshot.FromString(job.snapshot).blocks[:]
-    rows = range(len(job.plan.slots) // host.blueprint.count)
+    rows = range(len(job.plan.slots) // host.factory.count)
     restores = 1 if any(block.state.needs_own_process for block in blocks) else 2
 
     def play() -> list[list[int]]:
@@ -45,14 +45,14 @@ def verify(context: Context, sandbox: Sandbox, job: Verification) -> list[list[i
 
 
 def _play_on(host: Host, rows: range, sandbox: Sandbox) -> list[int]:
-    driver, generator, started = host.blueprint.driver, np.random.default_rng(0), perf_counter()
+    driver, generator, started = host.factory.driver, np.random.default_rng(0), perf_counter()
     lasts: dict[int, Any] = dict(zip(rows, host.listed(host.observe(rows)), strict=True))
     digests: list[int] = []
     for step in range(_MAX_STEPS if takes_random_actions(host.env(0)) else 0):
         if step >= _MIN_STEPS and perf_counter() - started > _MAX_SECONDS:
             break
         for row, phase in zip(rows, host.phases(rows), strict=True):
-            allow_seconds(host.blueprint.context.settings.step_timeout)
+            allow_seconds(host.factory.context.settings.step_timeout)
             if phase == pb.PHASE_RUNNING:
                 report = finish(
                     host.step([row], [driver.random_action(host.env(row), lasts[row], generator)])

@@ -15,14 +15,14 @@ from gymwire_server.worker.lifetime import die_with
 
 def main(parent: int, socket_descriptor: int, pulse_descriptor: int, verdicts_descriptor: int) -> None:
     die_with(parent)
-    from gymwire_server.jobs import PULSE_BYTES
     from gymwire_server.logs import configure_logging
     from gymwire_server.policy import Policy
     from gymwire_server.trial.runner import Trials
     from gymwire_server.trial.verdicts import Verdicts
-    from gymwire_server.worker.blueprint import Context
+    from gymwire_server.worker.factory import Context
     from gymwire_server.worker.loop import Pipe, Worker
     from gymwire_server.worker.pulse import Pulse
+    from gymwire_server.worker_protocol import PULSE_BYTES
 
     # An environment's child process must not hold the socket open after a crash.
     os.set_inheritable(socket_descriptor, False)

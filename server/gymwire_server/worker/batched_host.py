@@ -23,9 +23,8 @@ from gymwire.wire.tensors import Array
 from gymwire.wire.timesteps import Game, Timestep
 from gymwire.wire.values import ENCODER
 from gymwire_envs.batch import make_batch
-from gymwire_server.jobs import ShardPlan
-from gymwire_server.worker.blueprint import METHODS, Blueprint, Context
 from gymwire_server.worker.drivers import Result
+from gymwire_server.worker.factory import METHODS, Context, EnvFactory
 from gymwire_server.worker.host import (
     Actions,
     Report,
@@ -40,6 +39,7 @@ from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.saving import ANY_USE, SALVAGE, Purpose
 from gymwire_server.worker.slot import call_member, member, read_member
 from gymwire_server.worker.trust import Assessment
+from gymwire_server.worker_protocol import ShardPlan
 
 _MODES: dict[int, AutoresetMode] = {
     env_pb.AUTORESET_NEXT_STEP: AutoresetMode.NEXT_STEP,
@@ -54,23 +54,23 @@ class BatchedHost:
         self.plan = plan
         self._context = context
         self.warnings = Warnings()
-        self.blueprint = Blueprint(context, plan.recipe, {})
-        self.blueprint.origin.versions.update(_VERSIONS)
-        self.blueprint.origin.method = METHODS["clone_state"]
+        self.factory = EnvFactory(context, plan.spec, {})
+        self.factory.origin.versions.update(_VERSIONS)
+        self.factory.origin.method = METHODS["clone_state"]
         # PHASE_FAILED or PHASE_LOST for a slot that is so, which the batch itself knows nothing of.
         self._marks = np.full(len(plan.slots), pb.PHASE_LOST if plan.lost else 0, np.uint8)
         self._extras: dict[int, dict[str, Any]] = {}
         """By row: attributes that a client has added, which the dynamics never read."""
 
     def build(self) -> Work[None]:
-        plan, arguments = self.plan, dict(self.blueprint.arguments)
+        plan, arguments = self.plan, dict(self.factory.arguments)
         yield from self._context.pulse.enter(plan.slots.start)
         arguments.pop("disable_env_checker", None)
         try:
             if isinstance(arguments.get("seed"), int | np.integer):
                 arguments["seed"] += plan.slots.start
             mode = _MODES.get(plan.autoreset)
-            self._batch = make_batch(plan.recipe.id, len(plan.slots), autoreset_mode=mode, **arguments)
+            self._batch = make_batch(plan.spec.id, len(plan.slots), autoreset_mode=mode, **arguments)
         except Exception as error:
             raise construction_error(plan, plan.slots.start, error) from None
         self._batch.first_slot = plan.slots.start
@@ -97,7 +97,7 @@ class BatchedHost:
     def fail(self, rows: Rows) -> None:
         self._marks[self._where(rows)] = pb.PHASE_FAILED
 
-    def is_wary(self) -> bool:
+    def needs_check(self) -> bool:
         batch = self._batch
         stopped = batch.autoreset_mode is AutoresetMode.DISABLED and np.count_nonzero(batch.done)
         return bool(stopped or np.count_nonzero(self._marks) or np.count_nonzero(batch.needs_reset))
@@ -144,7 +144,7 @@ class BatchedHost:
         if self._batch.agents is None:
             return actions
         for action in actions:
-            self.blueprint.driver.check(self.env(0), None, action, "")
+            self.factory.driver.check(self.env(0), None, action, "")
         agents = [agent for agent in self._batch.agents if all(agent in action for action in actions)]
         return {agent: [action[agent] for action in actions] for agent in agents}
 
@@ -154,7 +154,7 @@ class BatchedHost:
 
     def _step_with_lost(self, rows: Rows, actions: Actions) -> Work[Report]:
         """Lost slots report a truncation, and the others step."""
-        driver, lost = self.blueprint.driver, [row for row in rows if self._marks[row]]
+        driver, lost = self.factory.driver, [row for row in rows if self._marks[row]]
         others, actions = self._without_lost(rows, actions)
         results = (
             dict(zip(others, self.listed((yield from self.step(others, actions))), strict=True))
@@ -200,20 +200,20 @@ class BatchedHost:
         return [*games]
 
     def perform(self, row: int, verb: pb.Operation.Verb, *arguments: Any) -> Any:
-        env, driver = self.env(row), self.blueprint.driver
+        env, driver = self.env(row), self.factory.driver
         if verb == pb.Operation.VERB_RENDER:
             return env.render()
         name, extras = arguments[0], self._extras.get(row, {})
         if verb != pb.Operation.VERB_SET:
             if name in ("np_random", "np_random_seed"):
                 # The view would make one from the OS's entropy, whatever the slot's seed was.
-                raise UnknownAttribute(f"{self.plan.recipe.id} runs as one batch, whose slots have no {name}")
+                raise UnknownAttribute(f"{self.plan.spec.id} runs as one batch, whose slots have no {name}")
             found = extras[name] if name in extras else member(driver, env, name)
             return read_member(found) if verb == pb.Operation.VERB_GET else call_member(found, *arguments[1:])
         if _sets_state(env, name):
             return driver.set(env, name, arguments[1])
         if hasattr(env, name):
-            raise InvalidRequest(f"{name!r} of {self.plan.recipe.id} cannot be set")
+            raise InvalidRequest(f"{name!r} of {self.plan.spec.id} cannot be set")
         self._extras[row] = extras | {name: arguments[1]}
         return None
 
@@ -221,7 +221,7 @@ class BatchedHost:
         if purpose == SALVAGE:
             raise SnapshotError("a built-in that runs as one batch has nothing to salvage")
         yield from self._context.pulse.enter(self.plan.slots.start)
-        block = snapshot.blocks.add(origin=self.blueprint.origin, count=len(rows))
+        block = snapshot.blocks.add(origin=self.factory.origin, count=len(rows))
         columns = {**self._batch.get_state(self._index(rows)), "mark": self._marks[self._where(rows)]}
         if self._extras:
             columns["extras"] = np.fromiter((self._extras.get(row, {}) for row in rows), object)
@@ -231,8 +231,8 @@ class BatchedHost:
         parts, extras = [], list[Any]()
         for block in blocks:
             yield from self._context.pulse.enter(self.plan.slots.start)
-            self.blueprint.check_fit(block.origin)
-            self.blueprint.check_layout(block)
+            self.factory.check_fit(block.origin)
+            self.factory.check_layout(block)
             columns = read_columns(block, self._context.settings.max_decompressed_bytes)
             marks = columns.pop("mark", None)
             extras.extend(columns.pop("extras", [{}] * block.count))

@@ -22,13 +22,13 @@ Call = tuple[int, Operation.Verb, tuple[Any, ...]]
 
 
 def read_calls(request: pb.CallRequest, host: Host, share: Share, decoder: Decoder) -> list[Call]:
-    policy, name = host.blueprint.context.policy, request.name
+    policy, name = host.factory.context.policy, request.name
     arguments = decoder.values(request.arguments)
     if request.mode == pb.CallRequest.MODE_GET:
         policy.check_member(name)
         return [(row, Operation.VERB_GET, (name,)) for row in share.rows]
     if request.mode == pb.CallRequest.MODE_SET:
-        count = 1 if host.plan.recipe.native_vector else len(share.addressed)
+        count = 1 if host.plan.spec.native_vector else len(share.addressed)
         if len(arguments) not in (1, count):
             raise InvalidRequest(
                 f"expected one value, or one for each of {count} slots, but got {len(arguments)}"
@@ -51,7 +51,7 @@ def run_calls(
         slot, value = host.plan.slots[row], values.add()
         if slot in skipped:
             continue
-        yield from host.blueprint.context.pulse.enter(slot)
+        yield from host.factory.context.pulse.enter(slot)
         try:
             result = host.perform(row, verb, *copy.deepcopy(arguments))
         except (Exception, SystemExit) as error:
@@ -69,8 +69,8 @@ def use_space(request: pb.CallRequest, host: Host, decoder: Decoder) -> Any:
     try:
         if not isinstance(root, str) or root not in ("observation_space", "action_space", "state_space"):
             raise KeyError(root)
-        space = getattr(host.env(0), "single_" * host.plan.recipe.native_vector + root)
-        if host.plan.recipe.kind != env_pb.KIND_SINGLE_AGENT and root != "state_space":
+        space = getattr(host.env(0), "single_" * host.plan.spec.native_vector + root)
+        if host.plan.spec.kind != env_pb.KIND_SINGLE_AGENT and root != "state_space":
             space = space(path.pop(0))
         for key in path:
             space = subspace(space, key)

@@ -21,10 +21,10 @@ import pettingzoo
 from gymwire.errors import InvalidRequest
 from gymwire.v1 import environments_pb2 as pb
 from gymwire_envs.batch import is_batched
-from gymwire_server.jobs import ADAPTERS, Recipe
-from gymwire_server.state import libraries, register_adapter
-from gymwire_server.state.classes import module_of
-from gymwire_server.state.objects import walk
+from gymwire_server.snapshot_methods import libraries, register_adapter
+from gymwire_server.snapshot_methods.classes import module_of
+from gymwire_server.snapshot_methods.objects import walk
+from gymwire_server.worker_protocol import ADAPTERS, ApiTraits, ResolvedSpec
 
 log = logging.getLogger("gymwire")
 # These register environments when imported. They are large, so that waits until one is needed.
@@ -58,24 +58,27 @@ def list_environments() -> dict[str, list[int]]:
     return listing
 
 
-def resolve(recipe: Recipe) -> Recipe:
-    """Gives the recipe its full id and its kind."""
-    if "env" in recipe.definitions:
-        spec, kind = _load(recipe.definitions["env"]), recipe.kind
+def resolve(spec: ResolvedSpec) -> ResolvedSpec:
+    """Gives the spec its full id and its kind."""
+    if "env" in spec.definitions:
+        registration, kind = _load(spec.definitions["env"]), spec.kind
     else:
-        spec, kind = _find(recipe.id, recipe.kind)
-    if kind != pb.KIND_SINGLE_AGENT and (recipe.native_vector or recipe.rebuild_on_reset):
+        registration, kind = _find(spec.id, spec.kind)
+    if kind != pb.KIND_SINGLE_AGENT and (spec.native_vector or spec.rebuild_on_reset):
         raise InvalidRequest("vector_entry_point and rebuild_on_reset are only for single-agent environments")
-    if recipe.native_vector and (spec.vector_entry_point is None or recipe.wrappers):
-        problem = "takes no wrappers" if recipe.wrappers else f"is not something that {spec.id} has"
+    if spec.native_vector and (registration.vector_entry_point is None or spec.wrappers):
+        problem = "takes no wrappers" if spec.wrappers else f"is not something that {registration.id} has"
         raise InvalidRequest(f"vectorization_mode='vector_entry_point' {problem}")
-    for name, _ in recipe.wrappers:
-        _wrapper(recipe, name)
-    built_in = is_batched(spec.id) and kind != pb.KIND_TURN_BASED and not recipe.wrappers
+    for name, _ in spec.wrappers:
+        _wrapper(spec, name)
+    built_in = is_batched(registration.id) and kind != pb.KIND_TURN_BASED and not spec.wrappers
     # A mode such as "rgb_array_list" is a wrapper too.
-    batched = built_in and not str(recipe.arguments.get("render_mode")).endswith("_list")
-    native = recipe.native_vector and not batched
-    return dataclasses.replace(recipe, id=spec.id, kind=kind, batched=batched, native_vector=native)
+    batched = built_in and not str(spec.arguments.get("render_mode")).endswith("_list")
+    native = spec.native_vector and not batched
+    traits = ApiTraits(kind != pb.KIND_SINGLE_AGENT, kind == pb.KIND_TURN_BASED, native)
+    return dataclasses.replace(
+        spec, id=registration.id, kind=kind, traits=traits, batched=batched, native_vector=native
+    )
 
 
 def _find(env_id: str, kind: int) -> tuple[Any, int]:
@@ -106,10 +109,12 @@ def _find(env_id: str, kind: int) -> tuple[Any, int]:
 def _look_up(env_id: str, kind: int) -> tuple[Any, int] | None:
     for candidate in [kind] if kind else _REGISTRIES:
         registry = _REGISTRIES[candidate]
-        if spec := registry.get(env_id) or registry.get(_VERSION.sub(r"-v\1", env_id)):
-            return spec, candidate
-        if versions := [spec for known, spec in registry.items() if _VERSION.sub("", known) == env_id]:
-            return max(versions, key=lambda spec: spec.version or 0), candidate
+        if registration := registry.get(env_id) or registry.get(_VERSION.sub(r"-v\1", env_id)):
+            return registration, candidate
+        if versions := [
+            registration for known, registration in registry.items() if _VERSION.sub("", known) == env_id
+        ]:
+            return max(versions, key=lambda registration: registration.version or 0), candidate
     return None
 
 
@@ -123,22 +128,22 @@ def _load(definition: bytes) -> Any:
     return pickle.loads(payload)
 
 
-def registration(recipe: Recipe) -> Any:
+def load_registration(spec: ResolvedSpec) -> Any:
     """The registry's spec, with its code imported."""
-    spec = (
-        _load(recipe.definitions["env"]) if "env" in recipe.definitions else _find(recipe.id, recipe.kind)[0]
+    registration = (
+        _load(spec.definitions["env"]) if "env" in spec.definitions else _find(spec.id, spec.kind)[0]
     )
-    if isinstance(spec.entry_point, str):
+    if isinstance(registration.entry_point, str):
         # Building it reports a failure better.
         with suppress(Exception):
-            importlib.import_module(spec.entry_point.partition(":")[0])
-    return spec
+            importlib.import_module(registration.entry_point.partition(":")[0])
+    return registration
 
 
-def load_adapters(recipe: Recipe) -> None:
+def load_adapters(spec: ResolvedSpec) -> None:
     """Registers the adapters that the embedding program has."""
-    if ADAPTERS in recipe.definitions:
-        _register_adapters(recipe.definitions[ADAPTERS])
+    if ADAPTERS in spec.definitions:
+        _register_adapters(spec.definitions[ADAPTERS])
 
 
 @functools.lru_cache(maxsize=1)
@@ -150,13 +155,13 @@ def _register_adapters(definition: bytes) -> None:
             log.warning("cannot load the program's adapter for %s: %r", name, error)
 
 
-def is_tested(recipe: Recipe, spec: Any) -> bool:
-    """Whether all the code that this recipe runs comes from packages that gymwire's tests cover."""
-    code = spec.vector_entry_point if recipe.native_vector else spec.entry_point
-    makers = [code, *(_wrapper(recipe, name) for name, _ in recipe.wrappers)]
-    makers += [wrapper.entry_point for wrapper in getattr(spec, "additional_wrappers", ())]
+def is_tested(spec: ResolvedSpec, registration: Any) -> bool:
+    """Whether all the code that this spec runs comes from packages that gymwire's tests cover."""
+    code = registration.vector_entry_point if spec.native_vector else registration.entry_point
+    makers = [code, *(_wrapper(spec, name) for name, _ in spec.wrappers)]
+    makers += [wrapper.entry_point for wrapper in getattr(registration, "additional_wrappers", ())]
     # A registration's arguments may bring code too. A client's are plain data.
-    makers += [part for _, part in walk([((), spec.kwargs)]) if not _is_data(part)]
+    makers += [part for _, part in walk([((), registration.kwargs)]) if not _is_data(part)]
     return all(libraries.is_tested(_module_of(maker)) for maker in makers)
 
 
@@ -168,26 +173,26 @@ def _module_of(code: Any) -> str:
     return code.partition(":")[0] if isinstance(code, str) else str(getattr(code, "__module__", ""))
 
 
-def _wrapper(recipe: Recipe, name: str) -> Any:
-    return _load(recipe.definitions[name]) if name in recipe.definitions else pkgutil.resolve_name(name)
+def _wrapper(spec: ResolvedSpec, name: str) -> Any:
+    return _load(spec.definitions[name]) if name in spec.definitions else pkgutil.resolve_name(name)
 
 
-def _check_kind(game: Any, recipe: Recipe) -> None:
-    other = pettingzoo.AECEnv if recipe.kind == pb.KIND_PARALLEL else pettingzoo.ParallelEnv
+def _check_kind(game: Any, spec: ResolvedSpec) -> None:
+    other = pettingzoo.AECEnv if spec.kind == pb.KIND_PARALLEL else pettingzoo.ParallelEnv
     if isinstance(game, other | gymnasium.Env):
-        raise TypeError(f"its class {type(game).__name__} is not {_MAKERS[recipe.kind]}")
+        raise TypeError(f"its class {type(game).__name__} is not {_MAKERS[spec.kind]}")
 
 
-def build(recipe: Recipe, spec: Any, arguments: dict[str, Any], count: int = 1) -> Any:
+def build(spec: ResolvedSpec, registration: Any, arguments: dict[str, Any], count: int = 1) -> Any:
     env: Any
-    if recipe.native_vector:
-        return gymnasium.make_vec(spec, count, "vector_entry_point", **arguments)
-    if recipe.kind == pb.KIND_SINGLE_AGENT:
-        env = gymnasium.make(spec, **arguments)
+    if spec.native_vector:
+        return gymnasium.make_vec(registration, count, "vector_entry_point", **arguments)
+    if spec.kind == pb.KIND_SINGLE_AGENT:
+        env = gymnasium.make(registration, **arguments)
     else:
         maker: Any = pettingzoo.make
-        env = maker("parallel" if recipe.kind == pb.KIND_PARALLEL else "aec", spec, **arguments)
-        _check_kind(env, recipe)
-    for name, keywords in recipe.wrappers:
-        env = _wrapper(recipe, name)(env, **keywords)
+        env = maker("parallel" if spec.kind == pb.KIND_PARALLEL else "aec", registration, **arguments)
+        _check_kind(env, spec)
+    for name, keywords in spec.wrappers:
+        env = _wrapper(spec, name)(env, **keywords)
     return env

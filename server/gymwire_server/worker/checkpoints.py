@@ -8,10 +8,10 @@ from typing import NamedTuple
 from gymwire.v1.service_pb2 import StreamRequest
 from gymwire.v1.snapshots_pb2 import Snapshot
 from gymwire.wire.spacing import Spacing
-from gymwire_server.jobs import Task
 from gymwire_server.worker.host import Host, Rows, Trouble
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.saving import CHECKPOINT, SALVAGE
+from gymwire_server.worker_protocol import Task
 
 _JOURNAL_FULL = "its journal was full"
 
@@ -32,7 +32,7 @@ class Checkpoints:
 
     def __init__(self, host: Host, rows: Rows) -> None:
         self._host, self._rows = host, rows
-        self._settings = host.blueprint.context.settings
+        self._settings = host.factory.context.settings
         self._spacing = Spacing(min_operations=256, min_seconds=1.0)
         self._is_journaled = True
         self.has_one = self.is_urgent = self.unrepeatable = False
@@ -76,7 +76,7 @@ class Checkpoints:
 
     def _give_up(self, trouble: Trouble) -> Work[Update]:
         if self._is_journaled and not trouble.was_asked_for:
-            env_id = self._host.plan.recipe.id
+            env_id = self._host.plan.spec.id
             self._host.warnings.add(f"{env_id} can no longer be saved or recovered: {trouble.cause}")
         self._is_journaled = self.is_urgent = False
         started, salvage = perf_counter(), Snapshot()

@@ -12,13 +12,13 @@ from collections.abc import Callable
 from typing import Any
 
 from gymwire.errors import GymwireError
-from gymwire_server import state
-from gymwire_server.state import inspection
-from gymwire_server.state.fingerprints import fingerprint, fingerprint_files
-from gymwire_server.state.objects import Path, path_text
+from gymwire_server import snapshot_methods
+from gymwire_server.snapshot_methods import inspection
+from gymwire_server.snapshot_methods.fingerprints import fingerprint, fingerprint_files
+from gymwire_server.snapshot_methods.objects import Path, path_text
 from gymwire_server.trial.jobs import CutCheck, PlayedEpisode
-from gymwire_server.worker.blueprint import Blueprint
 from gymwire_server.worker.evidence import EPISODES_IF_REPLACED, EPISODES_OTHERWISE, EpisodeEvidence
+from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.replay import replay
 from gymwire_server.worker.slot import RESET, Slot
@@ -38,13 +38,13 @@ def fingerprint_slot(slot: Slot) -> dict[Path, Any]:
     return found
 
 
-def check_cut(blueprint: Blueprint, number: int, check: CutCheck) -> Work[tuple[EpisodeEvidence, int]]:
+def check_cut(factory: EnvFactory, number: int, check: CutCheck) -> Work[tuple[EpisodeEvidence, int]]:
     """Gives the evidence as it then stands, and how many of the untried episodes were repeated."""
     evidence, repeated = check.evidence, 0
 
     def replay_episode(episode: PlayedEpisode) -> Work[Slot]:
         base = episode.base.with_only(evidence.carried)
-        return replay(blueprint, number, check.birth, base, episode.operations, notes_episodes=False)
+        return replay(factory, number, check.birth, base, episode.operations, notes_episodes=False)
 
     try:
         evidence.failure = yield from _check_present(check, replay_episode)
@@ -58,7 +58,7 @@ def check_cut(blueprint: Blueprint, number: int, check: CutCheck) -> Work[tuple[
                 evidence.repeated += 1
             else:
                 evidence.failure = "a new instance did not repeat an episode"
-    except (state.StateError, GymwireError) as error:
+    except (snapshot_methods.StateError, GymwireError) as error:
         evidence.failure = f"a new instance cannot take over at a reset: {error}"
     return evidence, repeated
 
@@ -80,7 +80,7 @@ def _check_present(check: CutCheck, replay_episode: Callable[[PlayedEpisode], Wo
                 evidence.own_paths |= _differences(seen, fingerprint_slot(second))
                 second.close()
             differences = _differences(check.fingerprints, seen) - evidence.own_paths
-            has_same_generators = state.generator_digest(twin.env) == check.generator_digest
+            has_same_generators = snapshot_methods.generator_digest(twin.env) == check.generator_digest
             if has_same_generators and _repeats(twin, present) and not differences:
                 evidence.required = evidence.required or _episodes_required(twin)
                 return ""

@@ -7,7 +7,7 @@ import logging
 
 from gymwire.v1.snapshots_pb2 import Operation
 from gymwire.wire.values import decode
-from gymwire_server import state
+from gymwire_server import snapshot_methods
 from gymwire_server.trial.jobs import CutCheck, PlayedEpisode
 from gymwire_server.worker.cut_checks import check_cut, fingerprint_slot
 from gymwire_server.worker.evidence import EpisodeEvidence
@@ -28,7 +28,7 @@ def cut_history(slot: Slot, number: int) -> Work[None]:
             yield from _cut_if_repeated(slot, number, history)
         except (Exception, SystemExit) as error:
             # Building an instance may have failed only this time, so this is no evidence either way.
-            log.warning("could not shorten the history of %s: %r", slot.blueprint.recipe.id, error)
+            log.warning("could not shorten the history of %s: %r", slot.factory.spec.id, error)
     if slot.knowledge.episodes.failure:
         history.undo_cuts()
 
@@ -42,29 +42,29 @@ def _cut_if_repeated(slot: Slot, number: int, history: History) -> Work[None]:
     start = complete[-1] if _may_have_lasting_effect(history, complete[-1], current) else current
     if start.first == 0:
         return
-    evidence, blueprint = slot.knowledge.episodes, slot.blueprint
+    evidence, factory = slot.knowledge.episodes, slot.factory
     untried = [own for own in reversed(complete) if not own.was_repeated and _has_steps(history, own)]
     if not untried and not evidence.suffices:
         return
     check = CutCheck(
-        recipe=blueprint.recipe,
-        own_arguments=blueprint.own_arguments,
-        width=blueprint.count,
+        spec=factory.spec,
+        own_arguments=factory.own_arguments,
+        width=factory.count,
         birth=history.birth,
         present=PlayedEpisode(start.base, history.operations[start.first :], start.hasher.intdigest()),
-        generator_digest=state.generator_digest(slot.env),
+        generator_digest=snapshot_methods.generator_digest(slot.env),
         fingerprints=fingerprint_slot(slot),
         untried=[PlayedEpisode(own.base, history.operations_of(own), own.digest) for own in untried],
         evidence=copy.deepcopy(evidence),
         addresses=set(slot.footprint.addresses) if slot.footprint is not None else set(),
     )
     if slot.knowledge.is_tested:
-        found, tried = yield from check_cut(blueprint, number, check)
+        found, tried = yield from check_cut(factory, number, check)
     else:
         # A second instance here might truncate the first one's log, or shut down a library that both use.
-        assert blueprint.context.trials is not None
-        result = blueprint.context.trials.check_cut(check)
-        yield from wait_for(result, blueprint.context.pulse, number)
+        assert factory.context.trials is not None
+        result = factory.context.trials.check_cut(check)
+        yield from wait_for(result, factory.context.pulse, number)
         found, tried = result.result()
     for episode in untried[:tried]:
         episode.was_repeated = True

@@ -11,32 +11,32 @@ from gymwire.errors import InvalidRequest
 from gymwire.v1 import environments_pb2 as pb
 from gymwire.wire.spaces import SpaceCodec
 from gymwire.wire.values import ENCODER
-from gymwire_server.worker.blueprint import METHODS
+from gymwire_server.worker.factory import METHODS
 from gymwire_server.worker.host import Host
 
 
 def describe(host: Host) -> pb.Description:
-    recipe, env = host.plan.recipe, host.env(0)
+    spec, env = host.plan.spec, host.env(0)
     assessment, notes = host.assess()
     description = pb.Description(
-        id=recipe.id,
-        kind=recipe.kind,  # type: ignore[arg-type]
+        id=spec.id,
+        kind=spec.kind,  # type: ignore[arg-type]
         snapshot_method=METHODS["none" if assessment.is_random else assessment.method],
         snapshot_reason=_printable(assessment.reason),
         snapshot_basis=assessment.basis,
         snapshot_notes=map(_printable, notes),
-        versions=host.blueprint.origin.versions,
-        indivisible=recipe.native_vector,
+        versions=host.factory.origin.versions,
+        indivisible=spec.native_vector,
         render_mode=str(getattr(env, "render_mode", None) or ""),
     )
     metadata = dict(getattr(env, "metadata", {}))
     ENCODER.info(
         description.metadata, {k: v.value if isinstance(v, enum.Enum) else v for k, v in metadata.items()}
     )
-    if recipe.kind != pb.KIND_SINGLE_AGENT:
+    if spec.kind != pb.KIND_SINGLE_AGENT:
         _describe_game(description, env)
     else:
-        prefix = "single_" * recipe.native_vector
+        prefix = "single_" * spec.native_vector
         for name in ("observation_space", "action_space"):
             SpaceCodec.encode(getattr(description, name), getattr(env, prefix + name), ENCODER)
         ENCODER.info(description.registration, _registration(host))
@@ -55,21 +55,21 @@ def _printable(text: str) -> str:
 
 def _spaces(host: Host, row: int) -> list[Any]:
     env = host.env(row)
-    if host.plan.recipe.kind == pb.KIND_SINGLE_AGENT:
+    if host.plan.spec.kind == pb.KIND_SINGLE_AGENT:
         return [env.observation_space, env.action_space]
     agents = getattr(env, "possible_agents", [])
     return [(agent, env.observation_space(agent), env.action_space(agent)) for agent in agents]
 
 
 def _registration(host: Host) -> dict[str, Any]:
-    spec, arguments = host.blueprint.spec, dict(host.blueprint.arguments)
-    limit = arguments.pop("max_episode_steps", None) or spec.max_episode_steps
+    registration, arguments = host.factory.registration, dict(host.factory.arguments)
+    limit = arguments.pop("max_episode_steps", None) or registration.max_episode_steps
     arguments.pop("disable_env_checker", None)
     return {
         "max_episode_steps": None if limit == -1 else limit,
-        "reward_threshold": spec.reward_threshold,
-        "nondeterministic": spec.nondeterministic,
-        "kwargs": spec.kwargs | arguments,
+        "reward_threshold": registration.reward_threshold,
+        "nondeterministic": registration.nondeterministic,
+        "kwargs": registration.kwargs | arguments,
     }
 
 

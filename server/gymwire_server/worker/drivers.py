@@ -14,7 +14,7 @@ from gymwire.v1 import environments_pb2 as pb
 from gymwire.wire.actions import check_action
 from gymwire.wire.spaces import AnySpace
 from gymwire.wire.timesteps import Game, Timestep
-from gymwire_server.jobs import Recipe
+from gymwire_server.worker_protocol import ResolvedSpec
 
 Result = Timestep | Game
 R = TypeVar("R", Timestep, Game)
@@ -275,10 +275,10 @@ def has_finished(game: Game) -> bool:
     return bool(game.terminations.get(game.turn) or game.truncations.get(game.turn))
 
 
-def driver_for(recipe: Recipe) -> Driver[Any]:
-    if recipe.kind == pb.KIND_SINGLE_AGENT:
-        return NativeVectorDriver() if recipe.native_vector else SingleAgentDriver()
-    return ParallelDriver() if recipe.kind == pb.KIND_PARALLEL else TurnBasedDriver()
+def driver_for(spec: ResolvedSpec) -> Driver[Any]:
+    if spec.kind == pb.KIND_SINGLE_AGENT:
+        return NativeVectorDriver() if spec.native_vector else SingleAgentDriver()
+    return ParallelDriver() if spec.kind == pb.KIND_PARALLEL else TurnBasedDriver()
 
 
 def _sample(space: AnySpace, observation: Any, info: Any, generator: np.random.Generator) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from gymwire_server.state.objects import Path
+from gymwire_server.snapshot_methods.objects import Path
 
 # Fewer whole episodes will do if each reset replaces every native object, for then little can carry over.
 EPISODES_IF_REPLACED, EPISODES_OTHERWISE = 2, 8

@@ -12,7 +12,7 @@ import numpy as np
 
 from gymwire.v1.snapshots_pb2 import Operation
 from gymwire.wire.values import ENCODER
-from gymwire_server.state import State, generator_digest
+from gymwire_server.snapshot_methods import State, generator_digest
 from gymwire_server.worker.digest import Hasher, feed
 
 # What Python spends on keeping one more operation in a list.

@@ -13,13 +13,13 @@ from gymwire.v1.environments_pb2 import KIND_SINGLE_AGENT
 from gymwire.wire.actions import take_rows
 from gymwire.wire.batches import Columns
 from gymwire.wire.status import LOST, name_slots, slot_error
-from gymwire_server.jobs import ShardPlan
-from gymwire_server.state import StateError
-from gymwire_server.worker.blueprint import Blueprint
+from gymwire_server.snapshot_methods import StateError
 from gymwire_server.worker.drivers import Result
+from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.saving import ANY_USE, Purpose
 from gymwire_server.worker.trust import Assessment
+from gymwire_server.worker_protocol import ShardPlan
 
 # Slots as a shard counts them, from 0, in ascending order.
 Rows = Sequence[int]
@@ -68,7 +68,7 @@ class Host(Protocol):
     """A run of slots: a list of environments, or one batched built-in."""
 
     plan: ShardPlan
-    blueprint: Blueprint
+    factory: EnvFactory
     warnings: Warnings
 
     def build(self) -> Work[None]: ...
@@ -85,7 +85,7 @@ class Host(Protocol):
 
     def fail(self, rows: Rows) -> None: ...
 
-    def is_wary(self) -> bool:
+    def needs_check(self) -> bool:
         """Whether a step might be refused here that another shard would accept."""
 
     def review(self) -> Work[Trouble | None]:
@@ -126,7 +126,7 @@ def pick_actions(host: Host, actions: Actions, indexes: Sequence[int] | slice) -
     if not isinstance(actions, Stacked):
         return actions[indexes] if isinstance(indexes, slice) else [actions[index] for index in indexes]
     env = host.env(0)
-    if host.plan.recipe.kind == KIND_SINGLE_AGENT:
+    if host.plan.spec.kind == KIND_SINGLE_AGENT:
         return Stacked(take_rows(env.action_space, actions.batch, indexes))
     return Stacked(
         {agent: take_rows(env.action_space(agent), own, indexes) for agent, own in actions.batch.items()}
@@ -141,7 +141,7 @@ def construction_error(plan: ShardPlan, slot: int, error: Exception) -> GymwireE
     """Constructors refuse their arguments with these types, and then the request is at fault."""
     if isinstance(error, TypeError | ValueError | AssertionError | StateError):
         cause = str(error).partition(" was raised from the environment creator")[0]
-        return InvalidRequest(f"cannot make {plan.recipe.id}: {cause or repr(error)}")
+        return InvalidRequest(f"cannot make {plan.spec.id}: {cause or repr(error)}")
     return slot_error([failure_of(slot, error)])
 
 

@@ -6,14 +6,14 @@ import functools
 from concurrent.futures import Future
 from typing import Any
 
-from gymwire_server import state
-from gymwire_server.state import inspection
-from gymwire_server.state.classes import module_of
-from gymwire_server.state.declarations import declared_method
-from gymwire_server.state.layers import all_layers, wrappers_of
-from gymwire_server.state.libraries import is_tested
-from gymwire_server.state.reach import Reach
-from gymwire_server.state.variables import Variable
+from gymwire_server import snapshot_methods
+from gymwire_server.snapshot_methods import inspection
+from gymwire_server.snapshot_methods.classes import module_of
+from gymwire_server.snapshot_methods.declarations import declared_method
+from gymwire_server.snapshot_methods.layers import all_layers, wrappers_of
+from gymwire_server.snapshot_methods.libraries import is_tested
+from gymwire_server.snapshot_methods.reach import Reach
+from gymwire_server.snapshot_methods.variables import Variable
 from gymwire_server.trial.jobs import Verdict
 from gymwire_server.worker.evidence import EpisodeEvidence
 
@@ -32,7 +32,7 @@ class Knowledge:
         doubt: Why a copy of them might miss some state, from a look at its classes and code.
     """
 
-    method: state.Method
+    method: snapshot_methods.Method
 
     def __init__(self, key: bytes, tested: bool, declared: str) -> None:
         self.key, self.is_tested = key, tested
@@ -56,7 +56,7 @@ class Knowledge:
 
     def inspect_first(self, env: Any) -> None:
         """Looks at the first instance, just after it was built."""
-        self.method = state.choose_method(env)
+        self.method = snapshot_methods.choose_method(env)
         if not self.declared:
             self.declared, name = declared_method(all_layers(env))
             self.declared_by = f"{name} sets gymwire_snapshot = {self.declared!r}"
@@ -80,7 +80,7 @@ class Knowledge:
     def look_again(self, env: Any) -> None:
         """Some simulators appear only in the first reset."""
         if self.declared not in (*REPLAYS, "none"):
-            self.obstacle = self.obstacle or state.obstacle_to(self.method, env)
+            self.obstacle = self.obstacle or snapshot_methods.obstacle_to(self.method, env)
         if self.has_own_wrappers and not self.wrappers_hide_state:
             held = inspection.objects_of_wrappers(env)
             self.wrappers_hide_state = bool(inspection.own_finalizer(held) or Reach(held).doubt)

@@ -13,11 +13,10 @@ from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.wire.actions import split_batch
 from gymwire.wire.status import slot_error
-from gymwire_server.jobs import IMPORTING, ShardPlan
-from gymwire_server.state.global_random import state_after_seeding
+from gymwire_server.snapshot_methods.global_random import state_after_seeding
 from gymwire_server.worker import slot_state, trust
-from gymwire_server.worker.blueprint import Blueprint, Context
 from gymwire_server.worker.drivers import Result
+from gymwire_server.worker.factory import Context, EnvFactory
 from gymwire_server.worker.fork_guard import ForkGuard
 from gymwire_server.worker.history import Birth
 from gymwire_server.worker.host import (
@@ -34,6 +33,7 @@ from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.saving import ANY_USE, Purpose, Saver, why_no_history
 from gymwire_server.worker.slot import Slot, detached
 from gymwire_server.worker.trust import Assessment
+from gymwire_server.worker_protocol import IMPORTING, ShardPlan
 
 _Run = Callable[[Slot, Any], Result]
 _RUNNING = pb.PHASE_RUNNING
@@ -50,29 +50,27 @@ class ListHost:
         self.warnings = Warnings()
         self._saver = Saver(plan, self.warnings.add)
         self._pulse.beat(IMPORTING)
-        width = len(plan.slots) if plan.recipe.native_vector else 1
-        self.blueprint = Blueprint(context, plan.recipe, next(iter(plan.slot_arguments), {}), width)
-        self._guard = ForkGuard(self.blueprint.knowledge)
+        width = len(plan.slots) if plan.spec.native_vector else 1
+        self.factory = EnvFactory(context, plan.spec, next(iter(plan.slot_arguments), {}), width)
+        self._guard = ForkGuard(self.factory.knowledge)
 
     def build(self) -> Work[None]:
-        plan, count = self.plan, len(self.plan.slots) // self.blueprint.count
+        plan, count = self.plan, len(self.plan.slots) // self.factory.count
         for row in range(count):
             yield from self._pulse.enter(plan.slots[row])
             own = row and plan.slot_arguments
-            blueprint = (
-                Blueprint(self._context, plan.recipe, plan.slot_arguments[row]) if own else self.blueprint
-            )
+            factory = EnvFactory(self._context, plan.spec, plan.slot_arguments[row]) if own else self.factory
             birth = Birth.fresh()
             if plan.global_seed is not None:
                 birth = birth._replace(global_random=state_after_seeding(plan.global_seed + plan.slots[row]))
             try:
-                slot = Slot(blueprint, birth, plan.recovery, 1 / count)
+                slot = Slot(factory, birth, plan.recovery, 1 / count)
             except Exception as error:
                 raise construction_error(plan, plan.slots[row], error) from None
             if plan.lost:
                 slot.phase = pb.PHASE_LOST
             self._slots.append(slot)
-        if plan.recipe.native_vector:
+        if plan.spec.native_vector:
             next_step = self.env(0).metadata.get("autoreset_mode") is AutoresetMode.NEXT_STEP
             self._autoreset = env_pb.AUTORESET_NEXT_STEP if next_step else env_pb.AUTORESET_NONE
 
@@ -95,12 +93,12 @@ class ListHost:
         for row in rows:
             self._slots[row].phase = pb.PHASE_FAILED
 
-    def is_wary(self) -> bool:
+    def needs_check(self) -> bool:
         fine = pb.PHASE_RUNNING if self._autoreset == env_pb.AUTORESET_DISABLED else pb.PHASE_DONE
         return not {slot.phase for slot in self._slots} <= {pb.PHASE_RUNNING, fine}
 
     def review(self) -> Work[Trouble | None]:
-        knowledge, trouble = self.blueprint.knowledge, None
+        knowledge, trouble = self.factory.knowledge, None
         if knowledge.declared == "none":
             return Trouble(knowledge.declared_by, unrepeatable=True, was_asked_for=True)
         if knowledge.is_tested and not knowledge.needs_history and not self.plan.slot_arguments:
@@ -128,7 +126,7 @@ class ListHost:
         return self._guarded(rows, work) if self._guard.is_needed and self._guard.is_fork else work
 
     def check_step(self, rows: Rows, actions: Actions) -> None:
-        if isinstance(actions, Stacked) and self.plan.recipe.kind == env_pb.KIND_SINGLE_AGENT:
+        if isinstance(actions, Stacked) and self.plan.spec.kind == env_pb.KIND_SINGLE_AGENT:
             return
         several = len(self.plan.pool_slots) > 1
         for row, action in zip(rows, self._split(rows, actions), strict=True):
@@ -197,9 +195,9 @@ class ListHost:
         if not isinstance(actions, Stacked):
             return actions
         env, count = self.env(0), len(rows)
-        if self.plan.recipe.native_vector:
+        if self.plan.spec.native_vector:
             return [actions.batch] * count
-        if self.plan.recipe.kind == env_pb.KIND_SINGLE_AGENT:
+        if self.plan.spec.kind == env_pb.KIND_SINGLE_AGENT:
             return split_batch(env.action_space, actions.batch, count)
         columns = {
             agent: split_batch(env.action_space(agent), own, count) for agent, own in actions.batch.items()
@@ -260,14 +258,14 @@ class ListHost:
         for index, (row, seed) in enumerate(zip(rows, seeds, strict=True)):
             number, slot = self.plan.slots[row], self._slots[row]
             yield from self._pulse.enter(number)
-            if self.plan.recipe.native_vector and not isinstance(seed, int | None):
+            if self.plan.spec.native_vector and not isinstance(seed, int | None):
                 raise InvalidRequest("a native vector environment is reseeded with one seed, not a list")
             block = blocks[index if len(blocks) > 1 else 0]
             # A rollout, or a fill, uses one block many times over.
             if self._opened is None or self._opened.block is not block:
-                self._opened = slot_state.open_block(slot.blueprint, block)
+                self._opened = slot_state.open_block(slot.factory, block)
             else:
-                slot.blueprint.check_fit(block.origin)
+                slot.factory.check_fit(block.origin)
             try:
                 commits.append((row, (yield from self._saver.stage(slot, number, self._opened, seed))))
             except GymwireError:

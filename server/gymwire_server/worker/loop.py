@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 from gymwire.errors import GymwireError, InvalidRequest, UnknownPool
 from gymwire.wire.status import encode_error, slot_error
-from gymwire_server.jobs import HEADER, IMPORTING, Outcome, Recipe, ShardPlan, Task, frame
-from gymwire_server.state.global_random import clear_global_random
+from gymwire_server.snapshot_methods.global_random import clear_global_random
 from gymwire_server.worker import catalog
-from gymwire_server.worker.blueprint import Context
 from gymwire_server.worker.describe import describe
+from gymwire_server.worker.factory import Context
 from gymwire_server.worker.host import failure_of
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.shard import Shard
+from gymwire_server.worker_protocol import HEADER, IMPORTING, Outcome, ResolvedSpec, ShardPlan, Task, frame
 
 log = logging.getLogger("gymwire")
 
@@ -131,19 +131,19 @@ class Worker:
         yield from self._context.pulse.enter(IMPORTING)
         return Outcome(catalog.list_environments())
 
-    def _resolve(self, _shard: int, recipe: Recipe) -> Work[Outcome]:
+    def _resolve(self, _shard: int, spec: ResolvedSpec) -> Work[Outcome]:
         yield from self._context.pulse.enter(IMPORTING)
         try:
-            return Outcome(catalog.resolve(recipe))
+            return Outcome(catalog.resolve(spec))
         except GymwireError:
             raise
         except Exception as error:
-            raise InvalidRequest(f"cannot load {recipe.id}: {type(error).__name__}: {error}") from None
+            raise InvalidRequest(f"cannot load {spec.id}: {type(error).__name__}: {error}") from None
 
     def _open(self, number: int, plan: ShardPlan) -> Work[Outcome]:
         shard = self._shards[number] = Shard(self._context, plan)
         yield from shard.build()
-        return Outcome(describe(shard.host).SerializeToString(), wary=True)
+        return Outcome(describe(shard.host).SerializeToString(), needs_check=True)
 
     def _describe(self, number: int, _: None) -> Work[Outcome]:
         """Describes a throw-away shard after a reset and a trial."""
@@ -161,7 +161,7 @@ class Worker:
         for task, digest in entries:
             if (yield from self._shards[number].run(Task(*task), replaying=True)).digest != digest:
                 return Outcome(False)
-        return Outcome(True, wary=True)
+        return Outcome(True, needs_check=True)
 
     def _close(self, number: int, _: None) -> Work[Outcome]:
         if (shard := self._shards.pop(number, None)) is not None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator
 from time import perf_counter, sleep
 from typing import Any, TypeVar
 
-from gymwire_server.jobs import BEATS, IDLE, NO_SLOT, SLOT, TICKET
+from gymwire_server.worker_protocol import BEATS, IDLE, NO_SLOT, SLOT, TICKET
 
 T = TypeVar("T")
 # Work that yields now and then, so that other pools get their turn.

@@ -12,14 +12,14 @@ from google.protobuf.message import DecodeError
 
 from gymwire.errors import AtCapacity, Denied, InvalidRequest, SnapshotError
 from gymwire.v1.snapshots_pb2 import Operation
-from gymwire_server import state
-from gymwire_server.jobs import request_decoder
-from gymwire_server.state.entropy import Entropy
-from gymwire_server.state.layers import simulator_of
-from gymwire_server.worker.blueprint import Blueprint
+from gymwire_server import snapshot_methods
+from gymwire_server.snapshot_methods.entropy import Entropy
+from gymwire_server.snapshot_methods.layers import simulator_of
+from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.history import Base, Birth, History
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.slot import Slot
+from gymwire_server.worker_protocol import request_decoder
 
 _ARITY: dict[int, int] = {
     Operation.VERB_RESET: 2,
@@ -33,7 +33,7 @@ _ARITY: dict[int, int] = {
 
 
 def replay(
-    blueprint: Blueprint,
+    factory: EnvFactory,
     number: int,
     birth: Birth,
     base: Base | None,
@@ -45,9 +45,9 @@ def replay(
     Args:
         number: The slot to blame if the environment hangs or crashes.
     """
-    pulse = blueprint.context.pulse
+    pulse = factory.context.pulse
     yield from pulse.enter(number)
-    twin = Slot(blueprint, birth, records=True, share=math.inf)
+    twin = Slot(factory, birth, records=True, share=math.inf)
     try:
         twin.history, twin.notes_episodes, twin.keeps_history = History(birth), notes_episodes, True
         if base is not None:
@@ -69,7 +69,7 @@ def load_base(slot: Slot, base: Base) -> None:
             raise SnapshotError("the snapshot is altered: an assignment is some other operation")
         _perform(slot, encoded)
     vars(simulator_of(slot.env)).update(copy.deepcopy(base.attributes))
-    state.load_between_episodes(slot.env, base.state)
+    snapshot_methods.load_between_episodes(slot.env, base.state)
     slot.set_global_random(base.global_random)
     slot.entropy, slot.is_new = Entropy(base.entropy), False
     if slot.history is not None:
@@ -77,20 +77,20 @@ def load_base(slot: Slot, base: Base) -> None:
 
 
 def _perform(slot: Slot, encoded: bytes) -> None:
-    verb, arguments = read_operation(slot.blueprint, encoded)
+    verb, arguments = read_operation(slot.factory, encoded)
     # It failed the first time too, or the digest will tell.
     with suppress(Exception, SystemExit):
         slot.perform(verb, *arguments)
 
 
-def read_operation(blueprint: Blueprint, encoded: bytes) -> tuple[Operation.Verb, list[Any]]:
+def read_operation(factory: EnvFactory, encoded: bytes) -> tuple[Operation.Verb, list[Any]]:
     """A file's operations are a client's requests, and pass the same policy."""
-    policy = blueprint.context.policy
+    policy = factory.context.policy
     try:
         operation = Operation.FromString(encoded)
         verb, arguments = (
             operation.verb,
-            request_decoder(blueprint.context.settings).values(operation.arguments),
+            request_decoder(factory.context.settings).values(operation.arguments),
         )
         if _ARITY.get(verb) != len(arguments):
             raise InvalidRequest("an operation has the wrong arguments")

@@ -29,13 +29,13 @@ class Reporter:
         self._plan = plan = host.plan
         self.encoder = Encoder(Compressor() if plan.zstd else None, self._on_replaced)
         env = host.env(0)
-        if plan.recipe.kind == pb.KIND_SINGLE_AGENT:
+        if plan.spec.kind == pb.KIND_SINGLE_AGENT:
             self._space: AnySpace = env.observation_space
             return
         self._agents = {agent: env.observation_space(agent) for agent in getattr(env, "possible_agents", [])}
         if not self._agents and not plan.per_slot:
             raise InvalidRequest(
-                f"{plan.recipe.id} has no possible_agents, so its games cannot be laid out as arrays"
+                f"{plan.spec.id} has no possible_agents, so its games cannot be laid out as arrays"
             )
 
     def _on_replaced(self, key: str, type_name: str) -> None:
@@ -71,7 +71,7 @@ class Reporter:
                 self._write_slot(message.slots.add(slot=plan.slots[row]), row, result, hasher)
             return hasher.intdigest()
         batch = message.batches.add()
-        whole = len(rows) == len(plan.slots) or plan.recipe.native_vector
+        whole = len(rows) == len(plan.slots) or plan.spec.native_vector
         set_slots(batch, plan.slots if whole else [plan.slots[row] for row in rows])
         if isinstance(results, Columns):
             self._write_columns(batch.columns, results, hasher)
@@ -79,9 +79,9 @@ class Reporter:
             encode_agents(batch, results, self.encoder)
             for columns in results.values():
                 _feed_columns(hasher, columns)
-        elif plan.recipe.native_vector:
+        elif plan.spec.native_vector:
             self._write_native(batch.columns, results[0] or _NOTHING._replace(observation=None), hasher)
-        elif plan.recipe.kind == pb.KIND_SINGLE_AGENT:
+        elif plan.spec.kind == pb.KIND_SINGLE_AGENT:
             self._write_timesteps(batch.columns, self._space, results, hasher)
         else:
             self._write_games(batch, [game or Game([]) for game in results], hasher)
@@ -90,7 +90,7 @@ class Reporter:
     def _write_slot(self, message: pb.SlotResult, row: int, result: Any, hasher: Hasher) -> None:
         if result is None:
             return
-        feed(hasher, self._host.blueprint.driver.essence(result))
+        feed(hasher, self._host.factory.driver.essence(result))
         if type(result) is Timestep:
             encode_timestep(message.timestep, result, self.encoder)
             return

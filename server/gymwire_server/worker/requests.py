@@ -11,8 +11,8 @@ from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.actions import check_batch
 from gymwire.wire.values import Decoder
-from gymwire_server.jobs import ShardPlan
 from gymwire_server.worker.host import Actions, Host, Rows, Stacked, pick_actions
+from gymwire_server.worker_protocol import ShardPlan
 
 
 class Share(NamedTuple):
@@ -27,7 +27,7 @@ class Share(NamedTuple):
 
 def share_of(plan: ShardPlan, slots: Sequence[int]) -> Share:
     own = plan.slots
-    if plan.recipe.native_vector:
+    if plan.spec.native_vector:
         return Share(range(1), slice(None), own)
     if not slots:
         start = own.start - plan.pool_slots.start
@@ -40,7 +40,7 @@ def share_of(plan: ShardPlan, slots: Sequence[int]) -> Share:
 def read_seeds(
     request: pb.ResetRequest | pb.RestoreRequest, plan: ShardPlan, share: Share, decoder: Decoder
 ) -> list[Any]:
-    native = plan.recipe.native_vector
+    native = plan.spec.native_vector
     if request.HasField("seed"):
         if request.seeds:
             raise InvalidRequest("give seed or seeds, not both")
@@ -69,18 +69,18 @@ def checked_seeds(seeds: list[Any]) -> list[Any]:
 
 def read_actions(request: pb.StepRequest, host: Host, share: Share, decoder: Decoder) -> Actions:
     """A batch is checked whole, so that all shards refuse it or none does."""
-    recipe, addressed = host.plan.recipe, share.addressed
-    count, whole = len(addressed), len(share.rows) == len(addressed) or recipe.native_vector
-    if request.HasField("actions") and recipe.kind == env_pb.KIND_SINGLE_AGENT:
+    spec, addressed = host.plan.spec, share.addressed
+    count, whole = len(addressed), len(share.rows) == len(addressed) or spec.native_vector
+    if request.HasField("actions") and spec.kind == env_pb.KIND_SINGLE_AGENT:
         env, batch = host.env(0), decoder.value(request.actions)
-        space = env.single_action_space if recipe.native_vector else env.action_space
+        space = env.single_action_space if spec.native_vector else env.action_space
         check_batch(space, batch, count, lambda row: f"the action of slot {addressed[row]}")
-    elif request.agent_actions and recipe.kind == env_pb.KIND_PARALLEL:
+    elif request.agent_actions and spec.kind == env_pb.KIND_PARALLEL:
         batch = _read_agents(request.agent_actions, decoder)
         _check_agent_batches(host.env(0), batch, count)
-    elif len(request.slot_actions) == count and not recipe.native_vector:
+    elif len(request.slot_actions) == count and not spec.native_vector:
         own = request.slot_actions[share.positions]
-        if recipe.kind != env_pb.KIND_PARALLEL:
+        if spec.kind != env_pb.KIND_PARALLEL:
             return [decoder.value(slot.action) for slot in own]
         return [_read_agents(slot.agents, decoder) for slot in own]
     else:
@@ -88,7 +88,7 @@ def read_actions(request: pb.StepRequest, host: Host, share: Share, decoder: Dec
             env_pb.KIND_SINGLE_AGENT: "a batch in actions, or ",
             env_pb.KIND_PARALLEL: "agent_actions, or ",
         }
-        form = forms.get(recipe.kind, "")  # type: ignore[call-overload]
+        form = forms.get(spec.kind, "")  # type: ignore[call-overload]
         raise InvalidRequest(
             f"expected {form}{count} slot_actions, but got {len(request.slot_actions)} of those"
         )

@@ -48,9 +48,9 @@ class Rollout:
 
     def __init__(self, host: Host, request: pb.RolloutRequest, numbers: range, decoder: Decoder) -> None:
         self._host, self._request = host, request
-        self._settings = host.blueprint.context.settings
-        self._driver = host.blueprint.driver
-        self._kind = host.plan.recipe.kind
+        self._settings = host.factory.context.settings
+        self._driver = host.factory.driver
+        self._kind = host.plan.spec.kind
         is_game = self._kind != env_pb.KIND_SINGLE_AGENT
         self._agents: list[Any] = list(getattr(host.env(0), "possible_agents", [])) if is_game else []
         if is_game and not self._agents:
@@ -83,7 +83,7 @@ class Rollout:
         seeds = self._seeds or [None] * len(sequences)
         if isinstance(self._host, BatchedHost):
             plan = dataclasses.replace(self._host.plan, slots=range(len(sequences)))
-            self._host = BatchedHost(self._host.blueprint.context, plan)
+            self._host = BatchedHost(self._host.factory.context, plan)
             yield from self._host.build()
             yield from self._start(sequences, blocks, seeds)
             yield from self._play_together(sequences)
@@ -114,7 +114,7 @@ class Rollout:
         """One agent in one environment. A step can take 10 us, so this loop does little else."""
         if sequence.over:
             return
-        host, planned, pulse = self._host, sequence.planned, self._host.blueprint.context.pulse
+        host, planned, pulse = self._host, sequence.planned, self._host.factory.context.pulse
         perform, beat, rewards = host.perform, pulse.beat, sequence.rewards
         needs_note = self._keeps or planned is None
         for step in range(self._horizon(sequence)):

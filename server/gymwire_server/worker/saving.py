@@ -8,11 +8,10 @@ from time import perf_counter
 from gymwire.errors import SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.v1.service_pb2 import TakeSnapshotRequest
-from gymwire_server import state
-from gymwire_server.jobs import ShardPlan
-from gymwire_server.state import inspection
-from gymwire_server.state.declarations import unknown_shared_names
-from gymwire_server.state.layers import all_layers
+from gymwire_server import snapshot_methods
+from gymwire_server.snapshot_methods import inspection
+from gymwire_server.snapshot_methods.declarations import unknown_shared_names
+from gymwire_server.snapshot_methods.layers import all_layers
 from gymwire_server.worker import slot_state, trust
 from gymwire_server.worker.cutting import cut_history
 from gymwire_server.worker.history import History
@@ -21,6 +20,7 @@ from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.slot import Slot
 from gymwire_server.worker.slot_state import Commit, Saved
 from gymwire_server.worker.trust import Assessment
+from gymwire_server.worker_protocol import ShardPlan
 
 Purpose = TakeSnapshotRequest.Purpose
 ANY_USE, CHECKPOINT = TakeSnapshotRequest.PURPOSE_UNSPECIFIED, TakeSnapshotRequest.PURPOSE_CHECKPOINT
@@ -90,16 +90,16 @@ class Saver:
                 trust.start_trial(slot)
             self._snapshots += 1
         for number, slot in slots:
-            yield from slot.blueprint.context.pulse.enter(number)
+            yield from slot.factory.context.pulse.enter(number)
             try:
                 yield from self._save(slot, number, block := snapshot.blocks.add(), purpose)
                 block.state.is_checkpoint = purpose != ANY_USE
-            except state.StateError as error:
-                raise SnapshotError(f"{self._plan.recipe.id} cannot be saved exactly: {error}") from None
+            except snapshot_methods.StateError as error:
+                raise SnapshotError(f"{self._plan.spec.id} cannot be saved exactly: {error}") from None
         # Looking through every object is too slow for a search, which takes thousands of snapshots.
         if purpose == ANY_USE and slots and (self._snapshots <= 8 or self._snapshots.bit_count() == 1):
             for note in self.notes(slots[self._snapshots % len(slots)][1]):
-                self._warn(f"{self._plan.recipe.id}: {note}")
+                self._warn(f"{self._plan.spec.id}: {note}")
 
     def _save(self, slot: Slot, number: int, block: pb.Block, purpose: Purpose) -> Work[None]:
         if purpose == SALVAGE:
@@ -112,9 +112,9 @@ class Saver:
                 trust.start_trial(slot)
         found = self.assess(slot)
         if found.method == "none":
-            raise state.StateError(found.reason)
+            raise snapshot_methods.StateError(found.reason)
         if found.is_random and purpose == ANY_USE:
-            raise state.StateError(
+            raise snapshot_methods.StateError(
                 "two runs with the same seed and actions differ, so it is not deterministic. `gymwire check` "
                 "finds where. To save it all the same, use snapshot_method='copy'"
             )
@@ -123,7 +123,7 @@ class Saver:
         if found.method != "replay" and not is_tentative:
             try:
                 return self._check_size(slot, slot_state.save_copy(slot, block))
-            except state.StateError:
+            except snapshot_methods.StateError:
                 if not self._can_replay_instead(slot):
                     raise
                 block.Clear()
@@ -144,7 +144,9 @@ class Saver:
         history = slot.history
         if history is None:
             slot.knowledge.copy_failed_late |= slot.records and not slot.overflowed
-            raise state.StateError(f"it can only be replayed ({found.reason}), and {why_no_history(slot)}")
+            raise snapshot_methods.StateError(
+                f"it can only be replayed ({found.reason}), and {why_no_history(slot)}"
+            )
         if _allows_twin(found) and (purpose != CHECKPOINT or self._is_cut_due(slot, history)):
             yield from cut_history(slot, number)
         slot_state.save_replay(slot, block, history)
@@ -161,14 +163,14 @@ class Saver:
     def _add_fallback(self, slot: Slot, block: pb.Block) -> None:
         try:
             self._check_size(slot, slot_state.save_copy(slot, block, as_fallback=True))
-        except state.StateError:
+        except snapshot_methods.StateError:
             block.state.ClearField("fallback")
 
     def _check_size(self, slot: Slot, size: int) -> None:
         if size > _LARGE_BYTES and not self._has_warned_of_size:
             self._has_warned_of_size = True
             self._warn(
-                f"the state of {self._plan.recipe.id} is over 10 MB, which every snapshot and checkpoint "
+                f"the state of {self._plan.spec.id} is over 10 MB, which every snapshot and checkpoint "
                 f"copies. Its largest attribute is `{inspection.largest_attribute(slot.env)}`: if that never "
                 "changes, name it in the class's gymwire_shared"
             )
@@ -197,7 +199,7 @@ class Saver:
             if saved.message.salvage:
                 return slot_state.stage_salvage(slot, saved)
             if slot.knowledge.declared == "none":
-                raise state.StateError(slot.knowledge.declared_by)
+                raise snapshot_methods.StateError(slot.knowledge.declared_by)
             if saved.message.needs_own_process:
                 yield from self._check_own_process(slot, number)
                 return (yield from slot_state.replay_in_place(slot, number, saved, seed))
@@ -211,22 +213,24 @@ class Saver:
                 if saved.fallback is None:
                     raise
                 self._warn(
-                    f"a replay of {self._plan.recipe.id} gave other results, so it was rebuilt from a copy "
+                    f"a replay of {self._plan.spec.id} gave other results, so it was rebuilt from a copy "
                     "of its attributes that no trial has checked"
                 )
                 return slot_state.stage_copy(slot, saved.fallback, seed)
-        except state.StateError as error:
+        except snapshot_methods.StateError as error:
             raise SnapshotError(f"the snapshot cannot be restored exactly: {error}") from None
 
     def _check_own_process(self, slot: Slot, number: int) -> Work[None]:
         if not self._plan.has_own_process:
-            raise state.StateError("instances of it disturb each other, so the pool needs process_per_slot")
+            raise snapshot_methods.StateError(
+                "instances of it disturb each other, so the pool needs process_per_slot"
+            )
         if slot.is_new:
             return
         yield from trust.finish_trial(slot, number)
         verdict = slot.knowledge.verdict
         if verdict is None or not verdict.restarts:
-            raise state.StateError(
+            raise snapshot_methods.StateError(
                 "it keeps state in its process that no reset clears. Restore it into a new pool, or fork it"
             )
 
@@ -242,7 +246,7 @@ class Saver:
         if changed or not saved.message.is_checkpoint:
             conflict = conflict or trust.process_conflict(slot, changed)
         if conflict:
-            raise state.StateError(conflict)
+            raise snapshot_methods.StateError(conflict)
 
     def _check_copy(self, slot: Slot) -> None:
         """A copy undoes nothing that the slot has since done outside its attributes."""
@@ -250,11 +254,11 @@ class Saver:
         if not slot.knowledge.needs_trial or found.method != "replay" or slot.knowledge.obstacle:
             return
         if verdict is not None and verdict.finding == "copies":
-            raise state.StateError(f"it is a copy of the attributes, and {found.reason}")
+            raise snapshot_methods.StateError(f"it is a copy of the attributes, and {found.reason}")
         if not slot.is_new and slot.footprint is not None and slot.footprint.doubt():
-            raise state.StateError(f"it is a copy of the attributes, and {slot.footprint.doubt()}")
+            raise snapshot_methods.StateError(f"it is a copy of the attributes, and {slot.footprint.doubt()}")
         # Another server vouched for this snapshot, perhaps one from before trials.
-        self._warn(f"this snapshot of {self._plan.recipe.id} is a copy, and may not be exact: {found.reason}")
+        self._warn(f"this snapshot of {self._plan.spec.id} is a copy, and may not be exact: {found.reason}")
 
 
 def why_no_history(slot: Slot) -> str:

@@ -20,11 +20,10 @@ from gymwire.v1.snapshots_pb2 import (
     Snapshot,
 )
 from gymwire.wire.status import slot_error
-from gymwire_server.jobs import NO_SLOT, Outcome, ShardPlan, Task, request_decoder
 from gymwire_server.worker import calls
 from gymwire_server.worker.batched_host import BatchedHost
-from gymwire_server.worker.blueprint import Context
 from gymwire_server.worker.checkpoints import Checkpoints, Update
+from gymwire_server.worker.factory import Context
 from gymwire_server.worker.host import Host, Report, Rows, Stacked, failure_of, pick_actions, refuse_unready
 from gymwire_server.worker.list_host import ListHost
 from gymwire_server.worker.pulse import Work
@@ -33,6 +32,7 @@ from gymwire_server.worker.requests import read_actions, read_seeds, share_of
 from gymwire_server.worker.rollout import Rollout
 from gymwire_server.worker.saving import ANY_USE
 from gymwire_server.worker.verifying import verify_snapshot
+from gymwire_server.worker_protocol import NO_SLOT, Outcome, ShardPlan, Task, request_decoder
 
 
 @dataclass(slots=True)
@@ -51,7 +51,7 @@ Ready = Callable[[Reply], Work[None]]
 
 
 def new_host(context: Context, plan: ShardPlan) -> Host:
-    return BatchedHost(context, plan) if plan.recipe.batched else ListHost(context, plan)
+    return BatchedHost(context, plan) if plan.spec.batched else ListHost(context, plan)
 
 
 class Shard:
@@ -60,7 +60,7 @@ class Shard:
         self.host = new_host(context, plan)
         self._everyone = share_of(plan, ()).rows
         self._checked: tuple[Task, Ready] | None = None
-        self._wary = True
+        self._needs_check = True
         self._checkpoints = Checkpoints(self.host, self._everyone)
         self._blocked = [PHASE_LOST] * (not plan.truncate_lost) + [PHASE_UNSPECIFIED, PHASE_FAILED]
         self._blocked += [PHASE_DONE] * (plan.autoreset == env_pb.AUTORESET_DISABLED)
@@ -73,7 +73,7 @@ class Shard:
         """The first half of a request that must happen on all shards or on none."""
         self._checked = None
         self._checked = task, (yield from self._prepare(task))
-        return Outcome(wary=self._wary)
+        return Outcome(needs_check=self._needs_check)
 
     def check_form(self, task: Task) -> Work[Outcome]:
         """Checks only what holds of a step in any state, and allows agents to be missing."""
@@ -83,8 +83,8 @@ class Shard:
         if not isinstance(actions, Stacked):
             for row, action in zip(share.rows, actions, strict=True):
                 yield from self._context.pulse.enter(self._plan.slots[row])
-                self.host.blueprint.driver.check(self.host.env(row), None, action, "")
-        return Outcome(wary=self._wary)
+                self.host.factory.driver.check(self.host.env(row), None, action, "")
+        return Outcome(needs_check=self._needs_check)
 
     def run(self, task: Task, replaying: bool = False) -> Work[Outcome]:
         started = perf_counter()
@@ -92,7 +92,7 @@ class Shard:
         ready = checked[1] if checked and checked[0] == task else (yield from self._prepare(task))
         reply = Reply()
         yield from ready(reply)
-        self._wary = self.host.is_wary()
+        self._needs_check = self.host.needs_check()
         update = Update()
         if self._plan.recovery and not replaying:
             update = yield from self._checkpoints.after(task, perf_counter() - started)
@@ -104,7 +104,7 @@ class Shard:
         return Outcome(
             body=reply.response.SerializeToString(),
             failures=reply.failures,
-            wary=self._wary,
+            needs_check=self._needs_check,
             digest=reply.digest,
             seconds=reply.seconds,
             states=reply.states,
@@ -117,7 +117,7 @@ class Shard:
         blocks = Snapshot.FromString(checkpoint).blocks[:]
         (yield from self.host.stage(self._everyone, blocks, [None] * len(self._everyone)))()
         self._checkpoints.has_one = True
-        return Outcome(wary=True)
+        return Outcome(needs_check=True)
 
     def _prepare(self, task: Task) -> Work[Ready]:
         envelope = pb.StreamRequest.FromString(task.request)
@@ -136,7 +136,7 @@ class Shard:
     def _step(self, request: pb.StepRequest, task: Task) -> Ready:
         host, share = self.host, share_of(self._plan, request.slots)
         actions = read_actions(request, host, share, request_decoder(self._context.settings))
-        if self._wary:
+        if self._needs_check:
             refuse_unready(self._plan, share.rows, host.phases(share.rows), self._blocked)
         host.check_step(share.rows, actions)
 
@@ -163,7 +163,7 @@ class Shard:
             kept = self._skipping(share.rows, task)
             rows, own = [share.rows[index] for index in kept], [seeds[index] for index in kept]
             # What a new environment drew from the OS's entropy cannot be replayed.
-            if not self._checkpoints.has_one or (None in own and self._wary):
+            if not self._checkpoints.has_one or (None in own and self._needs_check):
                 self._checkpoints.is_urgent = not {PHASE_UNSPECIFIED, PHASE_LOST}.isdisjoint(
                     self.host.phases(rows)
                 )
@@ -200,7 +200,7 @@ class Shard:
         if not everyone or len(report.rows) == len(self._everyone):
             return report
         view, failed = (
-            self.host.blueprint.driver.view,
+            self.host.factory.driver.view,
             {f.slot - self._plan.slots.start for f in report.failures},
         )
         own = dict(zip(report.rows, self.host.listed(report), strict=True))
@@ -265,7 +265,7 @@ class Shard:
         rows = share_of(self._plan, request.slots).rows
         if task.skip:
             raise SnapshotError(f"taking the snapshot failed: {slot_error(task.skip)}")
-        if self._wary and not request.include_failed:
+        if self._needs_check and not request.include_failed:
             try:
                 refuse_unready(self._plan, rows, self.host.phases(rows), [PHASE_LOST, PHASE_FAILED])
             except InvalidRequest as error:

@@ -14,16 +14,16 @@ from gymwire.errors import InvalidRequest, UnknownAttribute
 from gymwire.v1 import snapshots_pb2
 from gymwire.v1.snapshots_pb2 import PHASE_DONE, PHASE_FAILED, PHASE_RUNNING, Operation
 from gymwire.wire.values import Untransferable
-from gymwire_server import state
-from gymwire_server.state import clone, drawing, episodes, inspection
-from gymwire_server.state.declarations import shared_names
-from gymwire_server.state.entropy import Entropy
-from gymwire_server.state.footprint import Footprint, unobserved
-from gymwire_server.state.global_random import clear_global_random
-from gymwire_server.state.layers import all_layers
-from gymwire_server.state.running import running
-from gymwire_server.state.variables import accepting_changes
-from gymwire_server.worker.blueprint import Blueprint
+from gymwire_server import snapshot_methods
+from gymwire_server.snapshot_methods import clone, drawing, episodes, inspection
+from gymwire_server.snapshot_methods.declarations import shared_names
+from gymwire_server.snapshot_methods.entropy import Entropy
+from gymwire_server.snapshot_methods.footprint import Footprint, unobserved
+from gymwire_server.snapshot_methods.global_random import clear_global_random
+from gymwire_server.snapshot_methods.layers import all_layers
+from gymwire_server.snapshot_methods.running import running
+from gymwire_server.snapshot_methods.variables import accepting_changes
+from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.history import Base, Birth, Dropped, History, encode_operation
 
 log = logging.getLogger("gymwire")
@@ -50,14 +50,14 @@ class Slot:
         unrepeatable: Why its operations must never be run again, if that has come to light.
     """
 
-    def __init__(self, blueprint: Blueprint, birth: Birth, records: bool, share: float = 1.0) -> None:
-        self.blueprint, self.driver = blueprint, blueprint.driver
-        self.knowledge, self.records, self.share = blueprint.knowledge, records, share
+    def __init__(self, factory: EnvFactory, birth: Birth, records: bool, share: float = 1.0) -> None:
+        self.factory, self.driver = factory, factory.driver
+        self.knowledge, self.records, self.share = factory.knowledge, records, share
         self.start_anew(birth)
 
     def start_anew(self, birth: Birth) -> None:
         """Builds the environment. An earlier one must have been closed."""
-        blueprint, knowledge, self.birth = self.blueprint, self.knowledge, birth
+        factory, knowledge, self.birth = self.factory, self.knowledge, birth
         may_need_history = knowledge.needs_history or knowledge.needs_trial
         self.history = History(birth) if self.records and may_need_history else None
         self.phase: int = snapshots_pb2.PHASE_UNSPECIFIED
@@ -73,19 +73,19 @@ class Slot:
         self.env = self._build()
         if not knowledge.is_inspected:
             knowledge.inspect_first(self.env)
-        if not blueprint.origin.versions:
-            blueprint.origin.versions.update(state.versions(self.env))
+        if not factory.origin.versions:
+            factory.origin.versions.update(snapshot_methods.versions(self.env))
         knowledge.method.attach(self.env)
         self._finish_footprint()
 
     def _build(self) -> Any:
         if self.globals is None:
-            return self.blueprint.build()
+            return self.factory.build()
         clear_global_random()
         self.entropy.covers_all = True
         try:
             with accepting_changes(None, thorough=not self.knowledge.is_inspected):
-                return self._guarded(self.blueprint.build)
+                return self._guarded(self.factory.build)
         finally:
             self.entropy.covers_all = False
 
@@ -98,7 +98,7 @@ class Slot:
             return
         self.footprint.finish_building()
         if knowledge.needs_trial and (knowledge.doubt or knowledge.obstacle):
-            given = [value for value in self.blueprint.arguments.values() if isinstance(value, str)]
+            given = [value for value in self.factory.arguments.values() if isinstance(value, str)]
             self.footprint.watch_held_paths([*given, *inspection.held_texts(self.env)])
 
     def doubt(self) -> str:
@@ -109,16 +109,16 @@ class Slot:
         knowledge = self.knowledge
         if self.is_new:
             # A native simulator may seed itself from the system, which no replay could repeat.
-            seeds_itself = any("seed" in name for name in self.blueprint.arguments)
+            seeds_itself = any("seed" in name for name in self.factory.arguments)
             if seed is None and knowledge.is_native_when_built and not seeds_itself:
-                seed = secrets.randbits(31 if self.blueprint.count > 1 else 63)
+                seed = secrets.randbits(31 if self.factory.count > 1 else 63)
         elif self._rebuilds():
             self._rebuild()
         return self.perform(RESET, seed, options)
 
     def _rebuilds(self) -> bool:
         """A trial's verdict has no say in this, or results would depend on when it came."""
-        if not self.blueprint.recipe.rebuild_on_reset:
+        if not self.factory.spec.rebuild_on_reset:
             return False
         return self.knowledge.is_replayed_anyway or (self.knowledge.needs_trial and bool(self.doubt()))
 
@@ -169,7 +169,7 @@ class Slot:
 
     def fullness(self, history: History | Dropped) -> float:
         """How much of this slot's share of the journal's limits the history takes."""
-        limits = self.blueprint.context.settings
+        limits = self.factory.context.settings
         return (
             max(history.bytes / limits.max_journal_bytes, history.seconds / limits.max_replay_seconds)
             / self.share
@@ -191,7 +191,7 @@ class Slot:
             return None
         try:
             return self.capture_base(evidence.carried if evidence.suffices else None)
-        except state.StateError:
+        except snapshot_methods.StateError:
             return None
 
     def capture_base(self, attributes: set[str] | None) -> Base:
@@ -199,14 +199,14 @@ class Slot:
         knowledge = self.knowledge
         uses_files = self.footprint is not None and self.footprint.doubt()
         if knowledge.wrappers_hide_state or (knowledge.has_own_wrappers and uses_files):
-            raise state.StateError("Its wrappers may keep state outside their attributes.")
+            raise snapshot_methods.StateError("Its wrappers may keep state outside their attributes.")
         assignments = [
             encode_operation(Operation.VERB_SET, (name, assigned.value))
             for name, assigned in self._assigned.items()
         ]
         plain = episodes.plain_attributes(self.env, attributes)
         # Searching every object for generators is slow, and a cut is checked anyway.
-        between = state.capture_between_episodes(self.env, search=self._has_nested_generators)
+        between = snapshot_methods.capture_between_episodes(self.env, search=self._has_nested_generators)
         self._has_nested_generators = bool(between.data["nested"]) or not knowledge.episodes.suffices
         return Base(between, self.global_random(), self.entropy.state, assignments, plain)
 
@@ -216,8 +216,8 @@ class Slot:
 
     def set_global_random(self, saved: Any) -> None:
         self._unused_seed = saved
-        needed = self.blueprint.may_use_global_random or type(saved) is not int
-        self.globals = state.GlobalRandom(saved) if needed else None
+        needed = self.factory.may_use_global_random or type(saved) is not int
+        self.globals = snapshot_methods.GlobalRandom(saved) if needed else None
 
     def forget_past(self) -> None:
         """A copy has replaced the state, so nothing that was done before leads to it."""
@@ -228,7 +228,7 @@ class Slot:
         try:
             self.env.close()
         except (Exception, SystemExit) as error:
-            log.warning("closing %s raised %r", self.blueprint.recipe.id, error)
+            log.warning("closing %s raised %r", self.factory.spec.id, error)
 
     def _run(self, verb: Operation.Verb, arguments: tuple[Any, ...]) -> Any:
         if verb == Operation.VERB_RESEED:
@@ -293,7 +293,7 @@ class Slot:
             raise InvalidRequest(
                 f"{name!r} cannot be set: its class lists it in gymwire_shared, as read-only"
             )
-        assignment = _Assignment(detached(value), state.lands_on_simulator(self.env, name))
+        assignment = _Assignment(detached(value), snapshot_methods.lands_on_simulator(self.env, name))
         with self._noting_settings():
             self.driver.set(self.env, name, value)
         # Moved to the end, for one setter may undo another.
@@ -316,17 +316,17 @@ class Slot:
             return self.env.render()
 
     def _reseed(self, seed: int) -> None:
-        state.reseed(self.env, seed)
+        snapshot_methods.reseed(self.env, seed)
         self.set_global_random(seed)
         self.entropy = Entropy(seed)
 
     def _rebuild(self) -> None:
         self.phase = PHASE_FAILED
-        base = state.capture_between_episodes(self.env)
+        base = snapshot_methods.capture_between_episodes(self.env)
         self.birth = Birth(self.global_random(), self.entropy.state)
         if self.footprint is not None:
             self.footprint = Footprint()
-        state.rebuild_simulator(self.env, self._build())
+        snapshot_methods.rebuild_simulator(self.env, self._build())
         self._finish_footprint()
         if self.records:
             self.history = History(self.birth, Base(base, self.global_random(), self.entropy.state))

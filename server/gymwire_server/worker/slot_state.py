@@ -12,14 +12,14 @@ from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Operation
 from gymwire.wire.tensors import EncodeError
 from gymwire.wire.values import ENCODER
-from gymwire_server import state
-from gymwire_server.jobs import request_decoder
-from gymwire_server.state.entropy import Entropy
-from gymwire_server.worker.blueprint import METHODS, Blueprint
+from gymwire_server import snapshot_methods
+from gymwire_server.snapshot_methods.entropy import Entropy
+from gymwire_server.worker.factory import METHODS, EnvFactory
 from gymwire_server.worker.history import Base, Birth, History
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.replay import load_base, replay
 from gymwire_server.worker.slot import Slot
+from gymwire_server.worker_protocol import request_decoder
 
 # Restores a state that has been checked, and gives the slot that now holds it.
 Commit = Callable[[], Slot]
@@ -48,7 +48,7 @@ class Saved:
     block: pb.Block
     message: pb.SlotState
     replayed: bool
-    base: state.State | None
+    base: snapshot_methods.State | None
     last: Any
     global_random: Any
     """The state of the global generators, or their seed."""
@@ -91,16 +91,16 @@ def save_salvage(slot: Slot, block: pb.Block) -> None:
     _write_origin(slot, block, "replay")
     try:
         base = None if slot.is_new else slot.capture_base(slot.knowledge.episodes.carried)
-    except state.StateError:
+    except snapshot_methods.StateError:
         base = None
     _write_base(slot, block, slot.birth, base)
     block.state.salvage, block.state.phase = True, pb.PHASE_LOST
 
 
 def _write_origin(slot: Slot, block: pb.Block, method: str) -> None:
-    block.origin.CopyFrom(slot.blueprint.origin)
+    block.origin.CopyFrom(slot.factory.origin)
     block.origin.method = METHODS[method]
-    block.count = slot.blueprint.count
+    block.count = slot.factory.count
 
 
 def _write_base(slot: Slot, block: pb.Block, birth: Birth, base: Base | None) -> None:
@@ -114,19 +114,23 @@ def _write_base(slot: Slot, block: pb.Block, birth: Birth, base: Base | None) ->
     message.assignments.extend(base.assignments)
     if base.attributes:
         # Signed, since plain data from a client must not reach private attributes.
-        slot.blueprint.context.signer.seal(message.attributes, pickle.dumps(base.attributes), block.origin)
+        slot.factory.context.signer.seal(message.attributes, pickle.dumps(base.attributes), block.origin)
 
 
 def _write_state(
-    slot: Slot, origin: pb.Origin, message: pb.SlotState, captured: state.State | None, global_random: Any
+    slot: Slot,
+    origin: pb.Origin,
+    message: pb.SlotState,
+    captured: snapshot_methods.State | None,
+    global_random: Any,
 ) -> None:
     if captured is not None:
         try:
             ENCODER.value(message.data, captured.data)
         except EncodeError as error:
-            raise state.StateError(str(error)) from None
+            raise snapshot_methods.StateError(str(error)) from None
         if captured.opaque is not None:
-            slot.blueprint.context.signer.seal(message.opaque, captured.opaque, origin)
+            slot.factory.context.signer.seal(message.opaque, captured.opaque, origin)
     ENCODER.value(message.global_random, (slot.globals is not None, global_random))
 
 
@@ -137,30 +141,30 @@ def _write_present(slot: Slot, message: pb.SlotState) -> None:
             ENCODER.info(message.last.list.items.add(), part)
 
 
-def open_block(blueprint: Blueprint, block: pb.Block) -> Saved:
-    blueprint.check_fit(block.origin)
-    blueprint.check_layout(block)
-    if not block.HasField("state") or block.count != blueprint.count:
-        raise SnapshotError(
-            f"the snapshot has {block.count} slots, but the environment has {blueprint.count}"
-        )
-    saved = _open(blueprint, block, block.state, replayed=block.origin.method == METHODS["replay"])
+def open_block(factory: EnvFactory, block: pb.Block) -> Saved:
+    factory.check_fit(block.origin)
+    factory.check_layout(block)
+    if not block.HasField("state") or block.count != factory.count:
+        raise SnapshotError(f"the snapshot has {block.count} slots, but the environment has {factory.count}")
+    saved = _open(factory, block, block.state, replayed=block.origin.method == METHODS["replay"])
     if block.state.HasField("fallback"):
-        saved.fallback = _open(blueprint, block, block.state.fallback, replayed=False)
+        saved.fallback = _open(factory, block, block.state.fallback, replayed=False)
     return saved
 
 
-def _open(blueprint: Blueprint, block: pb.Block, message: pb.SlotState, replayed: bool) -> Saved:
+def _open(factory: EnvFactory, block: pb.Block, message: pb.SlotState, replayed: bool) -> Saved:
     def unseal(sealed: pb.Opaque) -> bytes:
-        blueprint.check_versions(block.origin)
-        return blueprint.context.signer.open(sealed, block.origin)
+        factory.check_versions(block.origin)
+        return factory.context.signer.open(sealed, block.origin)
 
     opaque = unseal(message.opaque) if message.HasField("opaque") else None
     attributes = unseal(message.attributes) if message.HasField("attributes") else None
-    decoder = request_decoder(blueprint.context.settings)
+    decoder = request_decoder(factory.context.settings)
     try:
-        base = state.State(decoder.value(message.data), opaque) if message.HasField("data") else None
-        last = blueprint.driver.from_data(decoder.value(message.last)) if message.HasField("last") else None
+        base = (
+            snapshot_methods.State(decoder.value(message.data), opaque) if message.HasField("data") else None
+        )
+        last = factory.driver.from_data(decoder.value(message.last)) if message.HasField("last") else None
         if message.phase not in pb.Phase.values() or (
             last is None and message.phase in (pb.PHASE_RUNNING, pb.PHASE_DONE)
         ):
@@ -186,9 +190,9 @@ def stage_copy(slot: Slot, saved: Saved, seed: int | None) -> Commit:
     ):
         raise SnapshotError(f"the snapshot was not taken by this server's method, {method.name}")
     if type(saved.global_random) is not int:
-        state.GlobalRandom(saved.global_random)
+        snapshot_methods.GlobalRandom(saved.global_random)
     if seed is not None and not saved.takes_a_seed:
-        state.check_reseed(slot.env)
+        snapshot_methods.check_reseed(slot.env)
         saved.takes_a_seed = True
     load = method.stage(slot.env, saved.base)
 
@@ -227,13 +231,13 @@ def replay_in_place(slot: Slot, number: int, saved: Saved, seed: int | None) -> 
 
 
 def _replay_saved(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Slot]:
-    blueprint, message = slot.blueprint, saved.message
-    twin = yield from replay(blueprint, number, saved.birth, saved.replay_base(), message.operations)
+    factory, message = slot.factory, saved.message
+    twin = yield from replay(factory, number, saved.birth, saved.replay_base(), message.operations)
     try:
         assert twin.history is not None
         if twin.history.digest(twin.env) != message.digest:
             raise DifferentReplayError(
-                f"replaying {blueprint.recipe.id} gave other results than the original run (the digest differs), "
+                f"replaying {factory.spec.id} gave other results than the original run (the digest differs), "
                 "so it is not deterministic, or its simulator has changed. `gymwire check` finds where"
             )
         if seed is not None:

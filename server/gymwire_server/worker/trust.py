@@ -48,7 +48,7 @@ def assess(slot: Slot, changed_variables: set[str], has_own_process: bool) -> As
         )
 
     if verdict is None:
-        basis = "untested" if slot.blueprint.recipe.may_run_again else "inspected"
+        basis = "untested" if slot.factory.spec.may_run_again else "inspected"
     else:
         basis = "inspected" if verdict.finding == "unfinished" else "tested"
     if conflict := outside_conflict(slot):
@@ -96,20 +96,18 @@ def process_conflict(slot: Slot, changed_variables: set[str]) -> str:
 
 def start_trial(slot: Slot) -> None:
     """Does nothing if the spec needs none, has one, or must not have one."""
-    knowledge, blueprint, footprint = slot.knowledge, slot.blueprint, slot.footprint
-    trials = blueprint.context.trials
+    knowledge, factory, footprint = slot.knowledge, slot.factory, slot.footprint
+    trials = factory.context.trials
     if knowledge.trial is not None or not knowledge.needs_trial:
         return
-    if trials is None or not blueprint.recipe.may_run_again:
+    if trials is None or not factory.spec.may_run_again:
         return
     # The trial would reach what the slot is using.
     if footprint is not None and (footprint.service() or footprint.has_unseen_writes):
         return
     operations = slot.history.operations[:_MAX_TRIAL_OPERATIONS] if slot.history is not None else []
     addresses = set(footprint.addresses) if footprint is not None else set()
-    trial = Trial(
-        blueprint.recipe, blueprint.own_arguments, blueprint.count, slot.birth, operations, addresses
-    )
+    trial = Trial(factory.spec, factory.own_arguments, factory.count, slot.birth, operations, addresses)
     knowledge.trial = trials.judge(_key_of(knowledge), trial)
 
 
@@ -133,7 +131,7 @@ def finish_trial_of_variables(slot: Slot, number: int, changed_variables: set[st
 def finish_trial(slot: Slot, number: int) -> Work[None]:
     start_trial(slot)
     if slot.knowledge.trial is not None:
-        yield from wait_for(slot.knowledge.trial, slot.blueprint.context.pulse, number)
+        yield from wait_for(slot.knowledge.trial, slot.factory.context.pulse, number)
 
 
 def wait_for(result: Future[Any], pulse: Pulse, number: int) -> Work[None]:

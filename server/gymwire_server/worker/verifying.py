@@ -16,14 +16,14 @@ from gymwire_server.worker.trust import wait_for
 
 def verify_snapshot(host: Host, rows: Rows, snapshot: bytes) -> Work[None]:
     """Raises SnapshotError unless the snapshot of these rows restores, and then always goes the same way."""
-    plan, context = host.plan, host.blueprint.context
+    plan, context = host.plan, host.factory.context
     assert context.trials is not None
     is_replay = Snapshot.FromString(snapshot).blocks[0].origin.method == SNAPSHOT_METHOD_REPLAY
-    slots = range(len(rows) * host.blueprint.count)
+    slots = range(len(rows) * host.factory.count)
     own_plan = dataclasses.replace(
         plan,
         # The method has been chosen. It is the result that is in question now.
-        recipe=dataclasses.replace(plan.recipe, snapshot_method="replay" if is_replay else "copy"),
+        spec=dataclasses.replace(plan.spec, snapshot_method="replay" if is_replay else "copy"),
         slots=slots,
         pool_slots=slots,
         slot_arguments=[plan.slot_arguments[row] for row in rows] if plan.slot_arguments else [],
@@ -32,14 +32,14 @@ def verify_snapshot(host: Host, rows: Rows, snapshot: bytes) -> Work[None]:
     )
     result = context.trials.verify(Verification(own_plan, snapshot, host.addresses()))
     yield from wait_for(result, context.pulse, plan.slots[rows[0]])
-    failed = f"the snapshot of {plan.recipe.id} failed its verification"
+    failed = f"the snapshot of {plan.spec.id} failed its verification"
     try:
         runs = result.result()
     except TrialError as error:
         raise SnapshotError(f"{failed}: in a new process, {error}") from None
     if all(digest == FAILED for digest in runs[0]):
         host.warnings.add(
-            f"no random step of {plan.recipe.id} could be played, so verify=True checked only that it restores"
+            f"no random step of {plan.spec.id} could be played, so verify=True checked only that it restores"
         )
     # Each run has a time limit, so some may be shorter.
     for index, digests in enumerate(zip(*runs, strict=False)):

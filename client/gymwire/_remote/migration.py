@@ -1,0 +1,190 @@
+"""Takes a part to another server, ahead of a drain or after a loss: restores a checkpoint, and replays."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from gymwire._remote import cluster
+from gymwire._remote.failover_log import FailoverLog
+from gymwire._remote.link import Call, Link
+from gymwire._remote.part import Part
+from gymwire._remote.snapshot_data import SnapshotData
+from gymwire._transport.endpoints import Endpoint
+from gymwire._transport.stream import Broken
+from gymwire.errors import AtCapacity, Denied, GymwireError, SnapshotError, Unavailable
+from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.status import decode_error, encode_error
+
+_REPLAY_BATCH, _REPLAY_BYTES = 128, 32 << 20
+_MAX_LOSSES = 3
+_RELEASE_SECONDS = 1.0
+
+
+@dataclass
+class Migration:
+    """One search for a new home for a part."""
+
+    old: Part
+    mixed_servers: bool
+    problems: list[str] = field(default_factory=list)
+    silent: Endpoint | None = None
+    met_incompatible: bool = False
+    """A server had room, but another snapshot key or other versions."""
+
+    async def has_somewhere_to_go(self) -> bool:
+        links = await self._survey()
+        for link in links:
+            link.close()
+        return bool(self._candidates(links))
+
+    async def exactly(self, log: FailoverLog) -> Part | None:
+        """The rebuilt part, or None if no server took it. Raises `SnapshotError` if it came out different."""
+        return await self._anywhere(log, across=False)
+
+    async def as_lost(self, across: bool) -> Part | None:
+        """New slots that report their loss. With `across`, even on a server with another key or versions."""
+        return await self._anywhere(None, across)
+
+    async def _survey(self) -> list[Link]:
+        old = self.old.link
+        unwanted = () if self.old.expired else (old.info.server_id,)
+        try:
+            return await cluster.survey(old.io, old.access, old.access.silence, unwanted, self.silent)
+        except (Unavailable, Denied) as error:
+            self.problems.append(str(error))
+            return []
+
+    def _candidates(self, links: list[Link]) -> list[Link]:
+        old, candidates = self.old, []
+        for link in cluster.by_load(links):
+            if link.info.free_slots < len(old.slots):
+                self.problems.append(f"{link.endpoint} has no room for {len(old.slots)} more slots")
+            elif old.expired or link.info.server_id != old.link.info.server_id:
+                candidates.append(link)
+        return candidates
+
+    async def _anywhere(self, log: FailoverLog | None, across: bool) -> Part | None:
+        links, new = await self._survey(), None
+        try:
+            for link in self._candidates(links):
+                try:
+                    return (new := await self._build(link, log, across))
+                except (Broken, AtCapacity, Unavailable) as error:
+                    self.problems.append(f"{link.endpoint}: {error}")
+            return None
+        finally:
+            for link in links:
+                if new is None or link is not new.link:
+                    link.close()
+
+    async def _build(self, link: Link, log: FailoverLog | None, across: bool) -> Part:
+        old, create_request = self.old, pb.CreatePoolRequest()
+        assert old.create_request is not None
+        create_request.CopyFrom(old.create_request)
+        # Digests are of shards, so only the same shards give the same ones.
+        create_request.shard_sizes[:] = old.pool.shard_sizes
+        create_request.lost = log is None
+        try:
+            new = await Part.create(link, create_request, limits=None)
+        except GymwireError as error:
+            raise Unavailable(str(error)) from None
+        try:
+            self._check_lineage(new, across)
+            if log is not None:
+                await _replay(new, log)
+            elif old.log is not None and old.log.salvage is not None:
+                with suppress(GymwireError):
+                    await new.restore(SnapshotData(len(new.slots), old.log.salvage.file))
+        except BaseException:
+            await release([new])
+            raise
+        if log is not None:
+            new.log = old.log
+        elif old.log is not None:
+            new.log = FailoverLog(new.slots, old.log.limits)
+            new.log.begin_lost()
+        return new
+
+    def _check_lineage(self, new: Part, across: bool) -> None:
+        if not (difference := cluster.difference(self.old.lineage, new.lineage)):
+            return
+        self.met_incompatible = True
+        same_versions = all(name == cluster.KEY for name, _ in set(self.old.lineage) ^ set(new.lineage))
+        # After `EnvLost` the user chooses to go on. A truncation would go on unasked.
+        asked = new.create_request is not None and not new.create_request.truncate_lost
+        if not (self.mixed_servers or (across and (same_versions or asked))):
+            raise Unavailable(f"it has {difference}")
+        warnings.warn(f"slots go to the server at {new.link.endpoint}, which has {difference}", stacklevel=2)
+
+
+async def _replay(part: Part, log: FailoverLog) -> None:
+    if log.checkpoint is not None:
+        await part.restore(SnapshotData(log.checkpoint.count, log.checkpoint.file))
+    # Both sides hold the replies of a whole batch, and these may be less well compressed than the first time.
+    room = min(_REPLAY_BYTES, int(part.link.info.limits["max_unread_bytes"]) // 8)
+    largest = max((entry.reply_bytes for entry in log.entries), default=1)
+    size = max(1, min(_REPLAY_BATCH, room // largest))
+    for start in range(0, len(log.entries), size):
+        entries = log.entries[start : start + size]
+        requests = [pb.StreamRequest.FromString(entry.encoded) for entry in entries]
+        calls = [
+            Call(request, request.WhichOneof("request"), entry.selections)
+            for request, entry in zip(requests, entries, strict=True)
+        ]
+        for request in requests:
+            if request.step.snapshot_after:
+                request.step.snapshot_after = False
+        await part.run(calls)
+        for call, entry in zip(calls, entries, strict=True):
+            assert call.response is not None
+            if call.response.HasField("error") and not call.response.error.failures:
+                # The log holds no refused request, and a call has no digest that would show the gap.
+                raise decode_error(call.response.error)
+            if call.response.digest != entry.digest:
+                raise SnapshotError(
+                    "replaying the log gave other results, so the environment is not deterministic"
+                )
+
+
+async def hand_over(old: Part, new: Part) -> None:
+    """Sends the old part's unanswered calls to the new one."""
+    for data in old.link.kept_snapshots():
+        data.forget(old.link)
+    calls = [call for call in old.link.pending.values() if call.sequence]
+    new.losses = old.losses + bool(calls)
+    for call in calls:
+        try:
+            if new.losses >= _MAX_LOSSES:
+                # It may be what ends them, say by using up a container's memory.
+                raise Unavailable(f"{_MAX_LOSSES} servers in a row were lost over this request")
+            if call.selections:
+                await new.name_sources(call)
+            new.prepare(call)
+            new.link.post(call)
+        except (GymwireError, Broken) as error:
+            refusal = (
+                error
+                if isinstance(error, GymwireError)
+                else Unavailable(f"a second server failed too: {error}")
+            )
+            call.response = pb.StreamResponse(error=encode_error(refusal))
+    new.losses %= _MAX_LOSSES
+    old.link.pending.clear()
+
+
+async def release(parts: Sequence[Part], reconnect: bool = False) -> None:
+    """Frees the parts' pools if their servers answer at once. Otherwise their leases will."""
+    deadline = time.monotonic() + _RELEASE_SECONDS
+    for link, call in [(part.link, part.request_close()) for part in parts]:
+        with suppress(Broken, GymwireError):
+            while call.response is None and (left := deadline - time.monotonic()) > 0:
+                await link.io.wait([link.connection], left)
+                try:
+                    link.take_in()
+                except Broken:
+                    if not (reconnect and await link.reconnect(left)):
+                        break

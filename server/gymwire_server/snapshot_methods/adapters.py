@@ -1,0 +1,129 @@
+"""Adapters: how a class that holds a native simulator gets exact snapshots."""
+
+import functools
+import importlib
+from collections.abc import Callable, Collection
+from importlib import metadata
+from typing import Any, Protocol
+
+from gymwire_server.snapshot_methods.base import StateError
+from gymwire_server.snapshot_methods.classes import full_name
+
+
+class Adapter(Protocol):
+    """Saves and restores the attributes of an environment that a copy cannot hold.
+
+    gymwire copies all the others, and the wrappers, itself. One adapter serves every instance of
+    its class, and `env` is always that instance, without wrappers::
+
+        class EngineAdapter:
+            attributes = ("engine",)
+
+            def capture(self, env):
+                return env.engine.save()
+
+            def stage(self, env, saved):
+                checkpoint = env.engine.parse(saved)
+                return lambda: env.engine.load(checkpoint)
+
+        register_adapter(EngineEnv, EngineAdapter())
+
+    A package can instead list its adapter under the entry point group `gymwire.adapters`, with the
+    full name of the environment's class as the entry's name.
+
+    An adapter may also have any of these methods:
+
+    - `attach(env)` runs once for each instance, before its first reset.
+    - `obstacle(env)` returns None, or one line on why this environment must be replayed instead.
+    - `reseed(env, seed)` seeds the simulator's own generator from a 64-bit number, and must not
+      fail. Without it, a restore with a seed is refused; if there is no generator, do nothing.
+    - `generator_state(env)` returns that generator's state as bytes.
+    - `lender(env, array)` returns `(attribute, field)` if `array` is a view of the contiguous
+      array `env.<attribute>.<field>`, so that it is restored as a view; otherwise None.
+    """
+
+    @property
+    def attributes(self) -> Collection[str]:
+        """The attributes that this adapter answers for. A restore leaves their objects in place."""
+
+    def capture(self, env: Any) -> Any:
+        """Return their state as bytes, arrays or other plain Python objects, changing nothing."""
+
+    def stage(self, env: Any, saved: Any) -> Callable[[], None]:
+        """Check `saved` without changing `env`; return the call, which must not fail, that restores it.
+
+        That call comes after the copied attributes are back.
+        """
+
+
+# Named, not imported, so that a simulator is loaded only by an environment that uses it.
+_BUILT_IN = {
+    "ale_py.env.AtariEnv": ("atari_adapter", "AtariAdapter"),
+    "pettingzoo.classic.chess.chess.raw_env": ("chess_adapter", "ChessAdapter"),
+}
+_ENTRY_POINT_GROUP = "gymwire.adapters"
+_registered: dict[type, Adapter] = {}
+_resolved: dict[type, Adapter | None] = {}
+
+
+def register_adapter(cls: type, adapter: Adapter) -> None:
+    """Use `adapter` for `cls` and its subclasses. The nearest class in the MRO that has one wins."""
+    if not isinstance(cls, type):
+        raise TypeError(f"Expected an environment class, got {cls!r}.")
+    _check_adapter(cls, adapter)
+    _registered[cls] = adapter
+    _resolved.clear()
+
+
+def registered_adapters() -> list[tuple[type, Adapter]]:
+    """What this process has passed to `register_adapter`. An embedding program sends it to its server."""
+    return list(_registered.items())
+
+
+def _check_adapter(cls: type, adapter: Any) -> None:
+    missing = [name for name in ("attributes", "capture", "stage") if not hasattr(adapter, name)]
+    if missing:
+        raise TypeError(f"The adapter for {cls.__name__} lacks {', '.join(missing)}.")
+
+
+def adapter_for(cls: type) -> Adapter | None:
+    if cls not in _resolved:
+        _resolved[cls] = _nearest_adapter(cls)
+    return _resolved[cls]
+
+
+def _nearest_adapter(cls: type) -> Adapter | None:
+    for base in cls.__mro__:
+        if base in _registered:
+            return _registered[base]
+        if full_name(base) in _entry_points():
+            return _load_entry_point(base, _entry_points()[full_name(base)])
+        if full_name(base) in _BUILT_IN:
+            module, name = _BUILT_IN[full_name(base)]
+            adapter: Adapter = getattr(importlib.import_module(f"{__package__}.{module}"), name)()
+            return adapter
+    return None
+
+
+@functools.cache
+def _entry_points() -> dict[str, metadata.EntryPoint]:
+    return {entry.name: entry for entry in metadata.entry_points(group=_ENTRY_POINT_GROUP)}
+
+
+def _load_entry_point(cls: type, entry: metadata.EntryPoint) -> Adapter:
+    try:
+        loaded = entry.load()
+        adapter: Adapter = loaded() if isinstance(loaded, type) else loaded
+        _check_adapter(cls, adapter)
+    except Exception as error:
+        raise StateError(
+            f"The entry point {entry.value!r} in {_ENTRY_POINT_GROUP} is no adapter for {entry.name}: "
+            f"{type(error).__name__}: {error}"
+        ) from error
+    return adapter
+
+
+def call_hook(layer: Any, name: str, *arguments: Any) -> Any:
+    """Call an optional method of the adapter for `layer`; return None if there is none."""
+    hook = getattr(adapter_for(type(layer)), name, None)
+    return None if hook is None else hook(layer, *arguments)

@@ -1,0 +1,88 @@
+"""Exact snapshots for Atari: ALE's saved state, and what that leaves out."""
+
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import ale_py
+import numpy as np
+
+from gymwire_server.snapshot_methods.atari_memory import Emulator, Hidden, build_digest, layout_obstacle
+from gymwire_server.snapshot_methods.base import StateError
+
+# A serialised ALEState: six numbers, the machine as a counted string, and the paddles' two limits.
+_HEAD_BYTES, _TAIL_BYTES = 24, 8
+_ROM_CHECKSUM = slice(32, 64)
+_COUNT = struct.Struct("<i")
+_TWISTER_WORDS = 624
+# A seeded reset loads the ROM again, and reads these anew.
+_OPTIONS = {
+    "repeat_action_probability": "Float",
+    "frame_skip": "Int",
+    "max_num_frames_per_episode": "Int",
+    "color_averaging": "Bool",
+    "truncate_on_loss_of_life": "Bool",
+}
+
+
+class AtariAdapter:
+    attributes = ("ale",)
+
+    def obstacle(self, env: Any) -> str | None:
+        if env.ale.getBool("sound_obs"):
+            return "ALE cannot save the sound that it is in the middle of"
+        return layout_obstacle(env.ale)
+
+    def capture(self, env: Any) -> tuple[Any, ...]:
+        self._require_support(env)
+        machine = env.ale.cloneState(include_rng=True).serialize()
+        return build_digest(), machine, tuple(Emulator(env.ale).read()), _options(env.ale)
+
+    def stage(self, env: Any, saved: tuple[Any, ...]) -> Callable[[], None]:
+        self._require_support(env)
+        ale = env.ale
+        build, machine, hidden, options = saved
+        if build != build_digest():
+            raise StateError("The snapshot comes from another build of ale-py. Install the same wheel here.")
+        if machine[_ROM_CHECKSUM] != ale.cloneState().serialize()[_ROM_CHECKSUM]:
+            raise StateError("The snapshot is of another ROM. Restore it into the same game.")
+        state = ale_py.ALEState(machine)
+
+        def commit() -> None:
+            ale.restoreState(state)
+            Emulator(ale).write(Hidden(*hidden))
+            for name, value in options.items() - _options(ale).items():
+                getattr(ale, f"set{_OPTIONS[name]}")(name, value)
+
+        return commit
+
+    def generator_state(self, env: Any) -> bytes:
+        return _split_generator(env.ale)[1]
+
+    def reseed(self, env: Any, seed: int) -> None:
+        """Replace the generator of sticky actions, which ALE itself seeds only as it loads a ROM."""
+        before, generator, tail = _split_generator(env.ale)
+        words = np.random.SeedSequence(seed).generate_state(_TWISTER_WORDS).tolist()
+        # Some C++ libraries write a position after the words.
+        position = [_TWISTER_WORDS] * (len(generator.split()) - _TWISTER_WORDS)
+        text = " ".join(map(str, words + position)).encode()
+        machine = before[_HEAD_BYTES + _COUNT.size :] + _COUNT.pack(len(text)) + text
+        env.ale.restoreState(
+            ale_py.ALEState(before[:_HEAD_BYTES] + _COUNT.pack(len(machine)) + machine + tail)
+        )
+
+    def _require_support(self, env: Any) -> None:
+        obstacle = self.obstacle(env)
+        if obstacle is not None:
+            raise StateError(f"This Atari environment can only be replayed: {obstacle}.")
+
+
+def _options(ale: Any) -> dict[str, Any]:
+    return {name: getattr(ale, f"get{kind}")(name) for name, kind in _OPTIONS.items()}
+
+
+def _split_generator(ale: Any) -> tuple[bytes, bytes, bytes]:
+    """Cut a serialised state around the generator, which is the last counted string in the machine."""
+    whole = ale.cloneState(include_rng=True).serialize()
+    start = len(ale.cloneState(include_rng=False).serialize()) - _TAIL_BYTES
+    return whole[:start], whole[start + _COUNT.size : -_TAIL_BYTES], whole[-_TAIL_BYTES:]

@@ -1,0 +1,37 @@
+"""Chooses how an environment would be copied, and finds what stands in the way."""
+
+from typing import Any
+
+from gymwire_server.snapshot_methods.adapters import call_hook
+from gymwire_server.snapshot_methods.attribute_copy import AttributeCopy
+from gymwire_server.snapshot_methods.base import Method, StateError, UncopyableError
+from gymwire_server.snapshot_methods.clone import CloneState
+from gymwire_server.snapshot_methods.layers import all_layers, opts_in, simulator_of
+
+
+def choose_method(env: Any) -> Method:
+    """The method that would save `env`, a new instance, without a replay."""
+    simulator = simulator_of(env)
+    if opts_in(simulator) and all(hasattr(simulator, name) for name in ("clone_state", "restore_state")):
+        return CloneState()
+    return AttributeCopy(env)
+
+
+def obstacle_to(method: Method, env: Any) -> str:
+    """Why `method` cannot save `env` as it is now, in one line; or an empty string.
+
+    This only reads the environment. Loading what it read would make a second set of its objects.
+    """
+    if method.name != "clone_state":
+        for layer in all_layers(env):
+            if (obstacle := call_hook(layer, "obstacle")) is not None:
+                return str(obstacle)
+    try:
+        method.capture(env)
+    except UncopyableError as error:
+        return f"it {error.reason}"
+    except StateError as error:
+        # A faulty clone_state() is its author's to hear about, at the first snapshot.
+        if method.name != "clone_state":
+            return str(error).partition("\n")[0].rstrip(".")
+    return ""

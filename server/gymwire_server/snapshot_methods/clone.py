@@ -1,0 +1,135 @@
+"""The "clone_state" method, for classes that save and restore themselves."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from gymwire_server.snapshot_methods.base import Commit, MethodName, State, refusing
+from gymwire_server.snapshot_methods.classes import read_attributes, write_attributes
+from gymwire_server.snapshot_methods.layers import (
+    CHANGED_SETTINGS,
+    CONSTRUCTION_RECORDS,
+    innermost,
+    simulator_of,
+)
+from gymwire_server.snapshot_methods.plain import OwnGenerators, copy_plain, fields, np_random_names
+from gymwire_server.snapshot_methods.wrapper_state import capture_wrappers, stage_wrappers
+
+_COVERED_ELSEWHERE = CONSTRUCTION_RECORDS | {"np_random", "_np_random", "_np_random_seed"}
+_ABSENT = object()
+
+
+class CloneState:
+    name: MethodName = "clone_state"
+    reason = "the class sets `gymwire_snapshot = True`"
+
+    def attach(self, env: Any) -> None:
+        """The class needs no preparation."""
+
+    def capture(self, env: Any) -> State:
+        simulator = simulator_of(env)
+        with refusing("capture the environment"):
+            changed = [_changed_settings(layer) for layer in _own_layers(simulator)]
+            wrappers = capture_wrappers(env, extra=changed if any(changed) else None)
+            data = {
+                "simulator": copy_plain(simulator.clone_state(), "The result of clone_state()"),
+                "generators": OwnGenerators(simulator, np_random_names(simulator)).capture(),
+                "wrappers": wrappers.data,
+            }
+        return State(data, wrappers.opaque)
+
+    def stage(self, env: Any, state: State) -> Commit:
+        simulator = simulator_of(env)
+        generators = OwnGenerators(simulator, np_random_names(simulator))
+        with refusing("load the snapshot"):
+            saved, generator_data, wrapper_data = fields(state.data, "simulator", "generators", "wrappers")
+            parsed = generators.parse(generator_data)
+            commit_wrappers, changed = stage_wrappers(env, State(wrapper_data, state.opaque))
+            layers = _own_layers(simulator)
+            settings = list(zip(layers, changed or [{}] * len(layers), strict=True))
+            if state.staged is not simulator:
+                with generators.preserved():
+                    _rehearse(simulator, saved, settings)
+                state.staged = simulator
+            saved = copy_plain(saved, "The snapshot")
+
+        def commit() -> None:
+            for layer, own in settings:
+                _apply_settings(layer, own)
+            simulator.restore_state(saved)
+            generators.load(*parsed)
+            commit_wrappers()
+
+        return commit
+
+
+def _own_layers(simulator: Any) -> list[Any]:
+    """The simulator, and what it wraps if it is a wrapper: set_attr reaches them all."""
+    layers, core = [simulator], innermost(simulator)
+    while layers[-1] is not core and "env" in vars(layers[-1]):
+        layers.append(layers[-1].env)
+    return layers
+
+
+def _rehearse(simulator: Any, saved: Any, settings: list[tuple[Any, dict[str, Any]]]) -> None:
+    """Restore and go back, since only restore_state() knows what it accepts."""
+    trial = copy_plain(saved, "The snapshot")
+    backups = []
+    # An instance that was never reset may have nothing to clone, and has nothing to lose.
+    with suppress(AttributeError, TypeError):
+        backups.append(copy_plain(simulator.clone_state(), "The result of clone_state()"))
+    before = [(layer, read_attributes(layer)) for layer, _ in settings]
+    try:
+        for layer, changed in settings:
+            _apply_settings(layer, changed)
+        simulator.restore_state(trial)
+    finally:
+        for layer, attributes in before:
+            write_attributes(layer, attributes)
+        for backup in backups:
+            simulator.restore_state(backup)
+
+
+@contextmanager
+def noting_settings(env: Any) -> Iterator[None]:
+    """Notes the attributes that a client's call or assignment changes. clone_state() may well omit them."""
+    layers = _own_layers(simulator_of(env))
+    before = [dict(vars(layer)) for layer in layers]
+    try:
+        yield
+    finally:
+        for layer, earlier in zip(layers, before, strict=True):
+            for name, value in list(vars(layer).items()):
+                if name not in _COVERED_ELSEWHERE and value is not earlier.get(name, _ABSENT):
+                    _note_setting(layer, name, earlier.get(name, _ABSENT), value)
+
+
+def _note_setting(layer: Any, name: str, earlier: Any, value: Any) -> None:
+    # A new dict each time, so that a rehearsal can put the old one back.
+    notes = dict(vars(layer).get(CHANGED_SETTINGS, {}))
+    original = notes[name][0] if name in notes else earlier
+    vars(layer)[CHANGED_SETTINGS] = notes | {name: (original, value)}
+
+
+def _changed_settings(layer: Any) -> dict[str, Any]:
+    """What the client set and still stands. What play has replaced since is clone_state()'s to save."""
+    own = vars(layer)
+    return {
+        name: value
+        for name, (original, value) in own.get(CHANGED_SETTINGS, {}).items()
+        if own.get(name, _ABSENT) is value and value is not original
+    }
+
+
+def _apply_settings(layer: Any, changed: dict[str, Any]) -> None:
+    own = vars(layer)
+    for name in _changed_settings(layer):
+        original = own[CHANGED_SETTINGS][name][0]
+        if original is _ABSENT:
+            del own[name]
+        else:
+            own[name] = original
+    own.pop(CHANGED_SETTINGS, None)
+    for name, value in changed.items():
+        _note_setting(layer, name, own.get(name, _ABSENT), value)
+        own[name] = value

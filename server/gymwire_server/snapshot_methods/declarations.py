@@ -1,0 +1,60 @@
+"""What an environment's classes say about their own snapshots."""
+
+from types import FunctionType
+from typing import Any
+
+from gymwire_server.snapshot_methods.base import StateError
+from gymwire_server.snapshot_methods.classes import per_class
+
+# From the most cautious to the least.
+_METHODS = ("none", "full_replay", "replay", "copy")
+
+
+def declared_method(layers: list[Any]) -> tuple[str, str]:
+    """The method that `gymwire_snapshot` names, and the class that names it; or two empty strings.
+
+    A wrapper can ask for more caution than what it wraps. Only the innermost class can ask for a copy.
+    """
+    declared = {}
+    for layer in layers:
+        cls = type(layer)
+        value = getattr(cls, "gymwire_snapshot", None)
+        if value is None or isinstance(value, bool):
+            continue
+        if value not in _METHODS:
+            raise StateError(
+                f"{cls.__name__}.gymwire_snapshot must be True, {', '.join(map(repr, _METHODS))}, "
+                f"but is {value!r}."
+            )
+        if value != "copy" or layer is layers[-1]:
+            declared[value] = cls.__name__
+    return next(((method, declared[method]) for method in _METHODS if method in declared), ("", ""))
+
+
+@per_class
+def shared_names(cls: type) -> frozenset[str]:
+    """The read-only attributes that `gymwire_shared` lists, in this class and its bases."""
+    names: set[str] = set()
+    for base in cls.__mro__:
+        listed = vars(base).get("gymwire_shared", ())
+        if not isinstance(listed, tuple | list | set | frozenset) or not all(type(n) is str for n in listed):
+            raise StateError(
+                f"{base.__name__}.gymwire_shared must be a tuple of names, such as ('dataset',), "
+                f"but is {listed!r:.80}."
+            )
+        names.update(listed)
+    return frozenset(names)
+
+
+def unknown_shared_names(layers: list[Any]) -> list[str]:
+    """The names in `gymwire_shared` that are no attribute and no variable, and so probably misspelt."""
+    unknown: set[str] = set()
+    for layer in layers:
+        names = shared_names(type(layer)) - vars(layer).keys()
+        for base in type(layer).__mro__:
+            names -= vars(base).keys()
+            for member in vars(base).values():
+                if names and isinstance(member, FunctionType):
+                    names -= {*member.__globals__, *member.__code__.co_freevars}
+        unknown |= names
+    return sorted(unknown)

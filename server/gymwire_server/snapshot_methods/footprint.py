@@ -1,0 +1,305 @@
+"""Notes the files, child processes and connections that an environment uses, from Python's audit events."""
+
+import contextlib
+import functools
+import ipaddress
+import os
+import re
+import sys
+import tempfile
+import threading
+import urllib.parse
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from gymwire_server.snapshot_methods.running import is_inside, running
+
+_MAX_PATHS = 4096
+_MAX_CALLS_TO_WATCH_HELD_PATHS = 256
+_DEVICES = re.compile(r"/(dev(?!/shm/)|proc|sys)/")
+_PATH_IN_COMMAND = re.compile(r"(?<![\w:/.])/[^\s'\";|&<>()]+")
+WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+# For each event that changes a path: the positions of its paths, and of the folders that they are relative to.
+CHANGING_EVENTS: dict[str, list[tuple[int, int | None]]] = {
+    "os.remove": [(0, 1)],
+    "os.rmdir": [(0, 1)],
+    "os.mkdir": [(0, 2)],
+    "os.rename": [(0, 2), (1, 3)],
+    "os.link": [(1, 3)],
+    "os.symlink": [(1, 2)],
+    "os.truncate": [(0, None)],
+}
+SPAWNING_EVENTS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.forkpty"})
+CONNECTING_EVENTS = frozenset({"socket.connect", "socket.sendto", "socket.sendmsg"})
+TEMPFILE_EVENTS = frozenset({"tempfile.mkdtemp", "tempfile.mkstemp"})
+_EVENTS = frozenset(
+    {"open", "os.listdir", "os.scandir", "sqlite3.connect", "ctypes.dlsym"}.union(
+        CHANGING_EVENTS, SPAWNING_EVENTS, CONNECTING_EVENTS, TEMPFILE_EVENTS
+    )
+)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or (footprint := running.footprint) is None:
+        return
+    # Other threads may be any environment's. Imports and log handlers keep files that are no one's state.
+    if threading.current_thread() is not threading.main_thread() or is_inside("importlib", "logging"):
+        return
+    # An exception from a hook would abort the environment's own call.
+    with unobserved(), contextlib.suppress(Exception):
+        footprint._note(event, arguments)
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """What the block does is not put down to the environment that is running."""
+    footprint, running.footprint = running.footprint, None
+    try:
+        yield
+    finally:
+        running.footprint = footprint
+
+
+@functools.cache
+def _install_hook() -> None:
+    """A hook cannot be removed, so a worker that serves only tested environments never gets one."""
+    sys.addaudithook(_on_event)
+
+
+class Footprint:
+    """What one environment has used outside its own memory, while it was `running.footprint`.
+
+    A file is *state* once the environment has both changed it and read it. One that it only writes is a log.
+    """
+
+    def __init__(self) -> None:
+        _install_hook()
+        self.state_files: set[str] = set()
+        """Those outside the temporary files and folders that it made for itself."""
+        self.addresses: set[str] = set()
+        self.has_child = self.has_written = self._calls_c = False
+        self.has_unseen_writes = False
+        """Native code or a child changed a state file. A trial could not keep those away from it."""
+        self.needs_review = False
+        """Set when it first writes, keeps state in a file or connects. Clear it once that is dealt with."""
+        self._building = True
+        self._temporary: set[str] = set()
+        self._built: set[str] = set()
+        self._written: set[str] = set()
+        self._read: set[str] = set()
+        self._sockets: list[tuple[weakref.ref[Any], str]] = []
+        # Native code and children change files with no event, so these are compared around each call.
+        self.stamps: dict[str, Any] = {}
+        self._held_paths: set[str] = set()
+        self._calls = 0
+
+    def before_call(self) -> None:
+        """Needed only while there are `stamps`, as is `after_call`."""
+        self.stamps = {path: _stamp(path) for path in self.stamps}
+
+    def finish_building(self) -> None:
+        """A download or a cache that the constructor is done with is no state."""
+        self._building = False
+        for reference, address in self._sockets:
+            if (connection := reference()) is not None and connection.fileno() != -1:
+                self._note_address(address)
+        self._sockets.clear()
+
+    def watch_held_paths(self, texts: Iterable[str]) -> None:
+        """Watches the files that these texts may name, during the first calls, for changes by native code."""
+        for text in texts:
+            path = absolute_path(text) if re.fullmatch(r"\S{0,300}[./]\S{0,300}", text) else None
+            if path and not os.path.isdir(path) and path not in self.stamps and not self._is_temporary(path):
+                self._held_paths.add(path)
+                self.stamps[path] = None
+
+    def doubt(self) -> str:
+        """Why a copy of the attributes would miss some state; or an empty string."""
+        if self.has_child:
+            return "it starts child processes"
+        if self._calls_c:
+            return "it calls a C library through ctypes"
+        if self.state_files:
+            return f"it keeps state in the file {min(self.state_files)}"
+        if self.temporary_paths():
+            return "it keeps temporary files of its own"
+        return ""
+
+    def service(self) -> str:
+        """The address of something that the environment talks to and did not start; or an empty string."""
+        foreign = [address for address in self.addresses if not (self.has_child and is_local(address))]
+        return min(foreign, default="")
+
+    def temporary_paths(self) -> list[str]:
+        self._temporary = set(filter(os.path.lexists, self._temporary))
+        return sorted(self._temporary)
+
+    def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in TEMPFILE_EVENTS:
+            if len(self._temporary) >= _MAX_PATHS:
+                self.temporary_paths()
+            self._temporary.add(os.path.abspath(os.fsdecode(arguments[0])))
+        elif event in SPAWNING_EVENTS:
+            self._note_child(arguments[:3] if event == "subprocess.Popen" else arguments[:2])
+        elif event in CONNECTING_EVENTS:
+            self._note_connection(*arguments)
+        elif event in CHANGING_EVENTS:
+            for changed in changed_paths(event, arguments):
+                self._note_write(changed)
+        elif event == "ctypes.dlsym":
+            self._calls_c = True
+        elif event == "sqlite3.connect":
+            if database := database_path(arguments[0]):
+                self._watch(database)
+                self._watch(f"{database}-wal")
+        elif (path := absolute_path(arguments[0])) is None:
+            return
+        elif event != "open" or not arguments[2] & WRITING_FLAGS:
+            self._note_read(path)
+        elif not os.path.isdir(path):  # tempfile opens the folder in which it makes a file.
+            self._note_write(path)
+            if arguments[2] & os.O_RDWR:
+                self._watch(path)
+
+    def _note_write(self, path: str) -> None:
+        if self._is_temporary(path):
+            return
+        _remember(self._built if self._building else self._written, path)
+        if self._building:
+            return
+        if not self.has_written:
+            self.has_written = self.needs_review = True
+        if path in self._read or os.path.dirname(path) in self._read:
+            self._note_state(path)
+
+    def _note_read(self, path: str) -> None:
+        if self._building or self._is_temporary(path):
+            return
+        _remember(self._read, path)
+        if path in self._written:
+            self._note_state(path)
+        elif path in self._built:
+            # The constructor may have kept it open, and go on writing.
+            self._watch(path)
+
+    def _note_state(self, path: str) -> None:
+        self.needs_review |= not self.state_files
+        _remember(self.state_files, path.removesuffix("-wal"))
+
+    def _note_child(self, command: tuple[Any, ...]) -> None:
+        self.has_child = True
+        words = [word for part in command for word in (part if isinstance(part, list | tuple) else [part])]
+        for word in words:
+            if isinstance(word, str | bytes | os.PathLike):
+                for path in _PATH_IN_COMMAND.findall(os.fsdecode(word)):
+                    if os.path.normpath(path) != tempfile.gettempdir():
+                        self._watch(absolute_path(path))
+
+    def _note_connection(self, connection: Any, address: Any) -> None:
+        if address is None:
+            return
+        if self._building:
+            self._sockets.append((weakref.ref(connection), address_text(address)))
+        else:
+            self._note_address(address_text(address))
+
+    def _note_address(self, address: str) -> None:
+        if not self._is_temporary(address):
+            self.needs_review |= not self.addresses
+            _remember(self.addresses, address)
+
+    def _watch(self, path: str | None) -> None:
+        if path and not self._is_temporary(path) and len(self.stamps) < 64:
+            self._held_paths.discard(path)
+            if self.stamps.get(path) is None:
+                self.stamps[path] = _stamp(path)
+
+    def after_call(self) -> None:
+        if self._building:
+            return
+        for path, stamp in list(self.stamps.items()):
+            is_log = path in self._held_paths and (path in self._written or path in self._built)
+            if not is_log and _stamp(path) != stamp:
+                self._note_state(path)
+                self.has_unseen_writes |= self.has_child or path in self._held_paths
+                del self.stamps[path]
+        self._calls += 1
+        if self._calls == _MAX_CALLS_TO_WATCH_HELD_PATHS:
+            self.stamps = {path: None for path in self.stamps if path not in self._held_paths}
+
+    def _is_temporary(self, path: str) -> bool:
+        return lies_in(path, self._temporary)
+
+
+def lies_in(path: str, roots: set[str]) -> bool:
+    """Whether `path` is one of `roots`, or is inside one."""
+    while path not in roots:
+        if (parent := os.path.dirname(path)) == path:
+            return False
+        path = parent
+    return True
+
+
+def absolute_path(path: Any, folder_descriptor: Any = None) -> str | None:
+    """None for a descriptor or a device."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        return None
+    text = os.fsdecode(path)
+    if isinstance(folder_descriptor, int) and folder_descriptor >= 0:
+        text = os.path.join(os.path.realpath(f"/proc/self/fd/{folder_descriptor}"), text)
+    text = os.path.abspath(text)
+    return None if _DEVICES.match(text) or "\0" in text else text
+
+
+def changed_paths(event: str, arguments: tuple[Any, ...]) -> list[str]:
+    found = (
+        absolute_path(arguments[position], None if folder is None else arguments[folder])
+        for position, folder in CHANGING_EVENTS[event]
+    )
+    return [path for path in found if path and not (event == "os.mkdir" and os.path.isdir(path))]
+
+
+def database_path(name: Any) -> str | None:
+    """The file behind an SQLite name or URI; None for a database in memory."""
+    text = os.fsdecode(name)
+    if text.startswith("file:"):
+        parts = urllib.parse.urlsplit(text)
+        text = "" if "mode=memory" in parts.query else urllib.parse.unquote(parts.path)
+    return None if text in ("", ":memory:") else absolute_path(text)
+
+
+def address_text(address: Any) -> str:
+    return f"{address[0]}:{address[1]}" if isinstance(address, tuple) else os.fsdecode(address)
+
+
+def is_local(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    if not port.isdigit() or host in ("", "localhost"):
+        return True
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _remember(paths: set[str], path: str) -> None:
+    if len(paths) >= _MAX_PATHS and path not in paths:
+        paths.clear()
+    paths.add(path)
+
+
+def _stamp(path: str) -> Any:
+    """A value that changes when the file does, or a file directly in the folder."""
+    try:
+        if os.path.isdir(path):
+            with os.scandir(path) as entries:
+                return {
+                    entry.name: entry.stat().st_mtime_ns
+                    for entry, _ in zip(entries, range(100), strict=False)
+                }
+        status = os.stat(path)
+    except OSError:
+        return ()
+    # SQLite makes an empty write-ahead log even to read.
+    return () if path.endswith("-wal") and not status.st_size else (status.st_mtime_ns, status.st_size)

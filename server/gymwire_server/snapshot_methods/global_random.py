@@ -1,0 +1,155 @@
+"""Gives each slot its own state of the global `random` and `np.random`.
+
+A draw can come at any step, so a slot's state is put in place for every call. The modules' own
+getstate and setstate would take several times as long as a cheap step. Both generators are Mersenne
+Twisters in one block of memory, and copying those blocks takes a fraction of a microsecond.
+"""
+
+import array
+import ctypes
+import functools
+import random
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gymwire_server.snapshot_methods.base import StateError
+from gymwire_server.snapshot_methods.plain import fields, new_generator
+
+_TWISTER_BYTES = 624 * 4 + 4  # The words and the position.
+_numpy_random: Any = np.random
+_get_bit_generator = _numpy_random.get_bit_generator
+_PYTHON = vars(random)["_inst"]
+
+
+def _memory_at(address: int) -> memoryview:
+    return memoryview((ctypes.c_char * _TWISTER_BYTES).from_address(address)).cast("B")
+
+
+def _python_bytes(words: tuple[int, ...]) -> bytes:
+    """CPython keeps the position before the words, and getstate() lists it after them."""
+    return array.array("I", (words[-1], *words[:-1])).tobytes()
+
+
+_PYTHON_MEMORY = _memory_at(id(_PYTHON) + object.__basicsize__)
+if _PYTHON_MEMORY.tobytes() != _python_bytes(random.getstate()[1]):
+    raise ImportError(
+        "gymwire's server needs CPython: this interpreter keeps the state of `random` elsewhere"
+    )
+_NUMPY_BITS = np.random.MT19937()
+_NUMPY_MEMORY = _memory_at(_NUMPY_BITS.ctypes.state_address)
+
+
+class _Extras(NamedTuple):
+    """What the two blocks of memory leave out."""
+
+    python_gaussian: float | None
+    """Normal draws come in pairs, and each module holds the second back."""
+    numpy_gaussian: float | None
+    bits: Any
+    """The bit generator that the environment gave `np.random` in place of the usual one, or None."""
+
+
+def _take_extras() -> _Extras | None:
+    """Reads the extras, and clears them for the next slot. This may move the generators."""
+    python_gaussian, _PYTHON.gauss_next = _PYTHON.gauss_next, None
+    bits = _get_bit_generator()
+    if bits is _NUMPY_BITS:
+        # get_state() is many times slower than drawing once and seeing whether the generator moved.
+        before, drawn = _NUMPY_MEMORY.tobytes(), np.random.standard_normal()
+        extras = _Extras(python_gaussian, drawn if _NUMPY_MEMORY.tobytes() == before else None, None)
+    else:
+        state = _numpy_random.get_state(legacy=False)
+        extras = _Extras(python_gaussian, state["gauss"] if state["has_gauss"] else None, bits)
+    _numpy_random.set_bit_generator(_NUMPY_BITS)
+    return None if extras == (None, None, None) else extras
+
+
+def _install_extras(extras: _Extras) -> None:
+    _PYTHON.gauss_next = extras.python_gaussian
+    if extras.bits is not None:
+        _numpy_random.set_bit_generator(extras.bits)
+    if extras.numpy_gaussian is not None:
+        bits = extras.bits or _NUMPY_BITS
+        _numpy_random.set_state({**bits.state, "has_gauss": 1, "gauss": extras.numpy_gaussian})
+
+
+def clear_global_random() -> None:
+    """Undoes what code outside any slot, such as an import, has left that `enter` would not replace."""
+    _PYTHON.gauss_next = None
+    _numpy_random.set_bit_generator(_NUMPY_BITS)
+
+
+def _bytes_of(python: random.Random, bits: Any) -> tuple[bytes, bytes]:
+    return _python_bytes(python.getstate()[1]), ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
+
+
+@functools.lru_cache(maxsize=64)
+def _seeded(seed: int) -> tuple[bytes, bytes]:
+    # Snapshots hold only the seed of a slot that has not drawn, so this can never change.
+    python_seed, numpy_seed = np.random.SeedSequence(seed, spawn_key=(2,)).spawn(2)
+    python = random.Random(int.from_bytes(python_seed.generate_state(4).tobytes(), "little"))
+    return _bytes_of(python, np.random.MT19937(numpy_seed))
+
+
+class GlobalRandom:
+    """A private state of both global generators, in force from `enter` to `leave`. Those do not nest.
+
+    Args:
+        saved: A seed, or the result of `save`. Anything else raises StateError.
+    """
+
+    __slots__ = ("_extras", "_numpy", "_python", "_seed")
+
+    def __init__(self, saved: Any) -> None:
+        self._extras: _Extras | None = None
+        self._seed: int | None = None
+        """Set for as long as nothing has been drawn."""
+        if type(saved) is int and saved >= 0:
+            self._seed = saved
+            self._python, self._numpy = _seeded(saved)
+            return
+        words, gaussian, numpy_state = fields(saved, "words", "gaussian", "numpy")
+        if not isinstance(words, np.ndarray) or words.ndim != 1 or not isinstance(gaussian, float | None):
+            raise StateError("The state of the global generators is malformed.")
+        python = new_generator({"kind": "Random", "state": (3, tuple(words.tolist()), gaussian)})
+        legacy = new_generator({"kind": "RandomState", "state": numpy_state})
+        checked, bits = legacy.get_state(legacy=False), legacy._bit_generator
+        usual = type(bits) is np.random.MT19937
+        self._python, self._numpy = _bytes_of(python, bits if usual else _NUMPY_BITS)
+        held_back = checked["gauss"] if checked["has_gauss"] else None
+        self._extras = _Extras(gaussian, held_back, None if usual else bits)
+
+    def enter(self) -> None:
+        _PYTHON_MEMORY[:] = self._python
+        _NUMPY_MEMORY[:] = self._numpy
+        if self._extras is not None:
+            _install_extras(self._extras)
+
+    def leave(self) -> None:
+        # The lengths are equal. Unlike ==, startswith compares with a memoryview in one call of memcmp.
+        is_unmoved = self._python.startswith(_PYTHON_MEMORY) and self._numpy.startswith(_NUMPY_MEMORY)
+        if not is_unmoved or self._extras is not None or _get_bit_generator() is not _NUMPY_BITS:
+            self._python, self._numpy, self._seed = _PYTHON_MEMORY.tobytes(), _NUMPY_MEMORY.tobytes(), None
+            self._extras = _take_extras()
+
+    def __enter__(self) -> None:
+        self.enter()
+
+    def __exit__(self, *exception: object) -> None:
+        self.leave()
+
+    def save(self) -> Any:
+        """The seed while nothing has been drawn, and else both states as plain data."""
+        if self._seed is not None:
+            return self._seed
+        with self:
+            _, words, gaussian = random.getstate()
+            numpy_state = np.random.get_state(legacy=False)
+        return {"words": np.array(words, np.uint32), "gaussian": gaussian, "numpy": numpy_state}
+
+
+def state_after_seeding(seed: int) -> dict[str, Any]:
+    """What `save` would give after `random.seed(seed)` and `np.random.seed(seed)`."""
+    words = np.array(random.Random(seed).getstate()[1], np.uint32)
+    return {"words": words, "gaussian": None, "numpy": np.random.RandomState(seed).get_state(legacy=False)}

@@ -1,0 +1,356 @@
+"""Pickles a graph of objects by their raw attributes, and refuses whatever hides state.
+
+A class's own pickling hooks are bypassed: they are free to drop state, and `EzPickle` drops it all.
+Objects that a restore keeps in place are *anchors*, which are written as keys.
+"""
+
+import collections
+import enum
+import importlib
+import io
+import logging
+import marshal
+import pickle
+import random
+import sys
+import types
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gymwire_server.snapshot_methods.arrays import Array, Reduction, reduce_array
+from gymwire_server.snapshot_methods.base import StateError
+from gymwire_server.snapshot_methods.canvases import reduce_canvas
+from gymwire_server.snapshot_methods.classes import (
+    ancestry,
+    full_name,
+    has_finalizer,
+    module_of,
+    native_base,
+    per_class,
+    read_attributes,
+    slots_of,
+    write_attributes,
+)
+from gymwire_server.snapshot_methods.definitions import (
+    Catalogue,
+    Key,
+    catalogue_for,
+    global_names,
+    is_importable,
+)
+from gymwire_server.snapshot_methods.drawing import is_canvas_class
+from gymwire_server.snapshot_methods.plain import BIT_GENERATORS, NO_SEED
+
+# Native types whose own pickling is known to be complete.
+_TRANSPARENT_TYPES = frozenset(
+    f"{module}.{name}"
+    for module, names in {
+        "builtins": "int float complex str bytes bytearray tuple list dict set frozenset range slice "
+        "ellipsis NotImplementedType range_iterator list_iterator tuple_iterator "
+        "method_descriptor wrapper_descriptor",
+        "array": "array",
+        "collections": "deque OrderedDict defaultdict",
+        "datetime": "date time datetime timedelta timezone",
+        "decimal": "Decimal",
+        "functools": "partial",
+        "operator": "attrgetter itemgetter methodcaller",
+        "re": "Pattern",
+        "types": "SimpleNamespace GenericAlias",
+        "numpy": "ufunc",
+        "pygame.rect": "Rect FRect",
+        "pygame.math": "Vector2 Vector3",
+        "pygame.color": "Color",
+    }.items()
+    for name in names.split()
+)
+_NUMPY_VALUES = (np.generic, np.dtype, np.random.SeedSequence)
+_NUMPY_BIT_GENERATORS = frozenset(BIT_GENERATORS.values())
+_PICKLING_HOOKS = (
+    *("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"),
+    *("__getnewargs__", "__getnewargs_ex__", "__new__", "__getattr__"),
+)
+GLOBAL_GENERATORS: dict[str, Any] = {
+    "random": vars(random)["_inst"],
+    "numpy": vars(np.random.mtrand)["_rand"],
+}
+_GLOBAL_GENERATOR_NAMES = {id(generator): name for name, generator in GLOBAL_GENERATORS.items()}
+
+
+class HandleError(Exception):
+    """The graph holds an object whose state is out of reach."""
+
+    def __init__(self, handle_type: type) -> None:
+        self.handle_type = handle_type
+
+
+class Writer(pickle.Pickler):
+    """Pickles one graph. `anchors` maps an object's id to its key."""
+
+    def __init__(
+        self,
+        layers: list[Any],
+        anchors: dict[int, Any],
+        reduce_borrowed: Callable[[Array], Reduction | None],
+    ) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, protocol=5)
+        self._layers = layers
+        self._anchors = anchors
+        self._reduce_borrowed = reduce_borrowed
+
+    def write(self, graph: Any) -> bytes:
+        self.dump(graph)
+        return self._file.getvalue()
+
+    @cached_property
+    def _catalogue(self) -> Catalogue:
+        return catalogue_for(self._layers)
+
+    def reducer_override(self, obj: Any) -> Any:
+        key = self._anchors.get(id(obj))
+        if key is not None:
+            return _anchor, (key,)
+        return _reducer_for(type(obj))(self, obj)
+
+    def _natively(self, obj: Any) -> Any:
+        return NotImplemented
+
+    def _refuse(self, obj: Any) -> Any:
+        raise HandleError(type(obj))
+
+    def _array(self, array: Array) -> Any:
+        borrowed = self._reduce_borrowed(array) if array.base is not None else None
+        return borrowed or reduce_array(array) or self._refuse(array)
+
+    def _canvas(self, canvas: Any) -> Any:
+        return reduce_canvas(canvas) or self._refuse(canvas)
+
+    def _generator(self, generator: Any) -> Any:
+        name = _GLOBAL_GENERATOR_NAMES.get(id(generator))
+        if name is not None:
+            return _global_generator, (name,)
+        if type(generator) in (random.Random, np.random.RandomState, np.random.Generator):
+            return NotImplemented
+        return self._refuse(generator)
+
+    def _bit_generator(self, bits: np.random.BitGenerator) -> Any:
+        if type(bits) not in _NUMPY_BIT_GENERATORS:
+            return NotImplemented
+        return _blank_bit_generator, (type(bits),), bits.__getstate__()
+
+    def _class(self, cls: type) -> Any:
+        if is_importable(cls) or cls.__module__ == "builtins":
+            return NotImplemented
+        return self._catalogued(cls)
+
+    def _catalogued(self, obj: Any) -> Any:
+        key = self._catalogue.keys.get(id(obj))
+        if key is None:
+            raise HandleError(obj if isinstance(obj, type) else type(obj))
+        return _definition, (key,)
+
+    def _function(self, function: types.FunctionType) -> Any:
+        if is_importable(function):
+            return NotImplemented
+        if "<" not in function.__qualname__ and id(function) in self._catalogue.keys:
+            return self._catalogued(function)
+        namespace = function.__globals__
+        module = sys.modules.get(namespace.get("__name__", ""))
+        home: Any = None
+        if module is not None and vars(module) is namespace and module.__name__ != "__main__":
+            home = module
+        else:
+            home = self._catalogue.namespace_keys.get(id(namespace))
+        carried = {name: namespace[name] for name in global_names(function)} if home is None else {}
+        details = {name: getattr(function, name) for name in _FUNCTION_DETAILS}
+        arguments = (marshal.dumps(function.__code__), home, function.__closure__)
+        return _new_function, arguments, (carried, details), None, None, _fill_function
+
+    def _cell(self, cell: types.CellType) -> Any:
+        try:
+            return _new_cell, (), (cell.cell_contents,), None, None, _fill_cell
+        except ValueError:  # The variable is not bound yet.
+            return _new_cell, ()
+
+    def _method(self, method: types.MethodType) -> Any:
+        if getattr(type(method.__self__), method.__name__, None) is method.__func__:
+            return getattr, (method.__self__, method.__name__)
+        return _bind, (method.__func__, method.__self__)
+
+    def _module(self, module: types.ModuleType) -> Any:
+        if sys.modules.get(module.__name__) is not module:
+            return self._refuse(module)
+        return importlib.import_module, (module.__name__,)
+
+    def _named_callable(self, function: Any) -> Any:
+        named = hasattr(function, "__qualname__") and is_importable(function)
+        return NotImplemented if named else self._refuse(function)
+
+    def _instance(self, obj: Any) -> Any:
+        cls: type = type(obj)
+        constants = _constants_of(cls)
+        if constants is None:
+            if id(obj) in self._catalogue.keys:
+                return self._catalogued(obj)
+        elif id(obj) in constants:
+            _, owner, name = constants[id(obj)]
+            return getattr, (owner, name)
+        if _pickles_plainly(cls):
+            return NotImplemented
+        return _new_instance, (cls,), read_attributes(obj), None, None, write_attributes
+
+    def _container(self, obj: Any) -> Any:
+        """A Python subclass of a transparent type, such as a named tuple."""
+        cls: type = type(obj)
+        written_in_python = cls.__mro__[: cls.__mro__.index(native_base(cls))]
+        hooks = {name for base in written_in_python for name in vars(base)} & set(_PICKLING_HOOKS[:4])
+        return self._refuse(obj) if hooks and cls is not collections.Counter else NotImplemented
+
+
+class SharingWriter(Writer):
+    """Also finds anchors among lists and dicts, which a pickler otherwise writes without asking."""
+
+    def persistent_id(self, obj: Any) -> Any:
+        return self._anchors.get(id(obj))
+
+
+_FUNCTION_DETAILS = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
+_REDUCERS: list[tuple[Any, Callable[[Writer, Any], Any]]] = [
+    (type, Writer._class),
+    (types.FunctionType, Writer._function),
+    (types.CellType, Writer._cell),
+    (types.MethodType, Writer._method),
+    (types.ModuleType, Writer._module),
+    ((random.Random, np.random.RandomState, np.random.Generator), Writer._generator),
+    (np.random.BitGenerator, Writer._bit_generator),
+    ((*_NUMPY_VALUES, enum.Enum, logging.Logger, types.BuiltinFunctionType), Writer._natively),
+]
+
+
+@per_class
+def _reducer_for(cls: type) -> Callable[[Writer, Any], Any]:
+    if cls is np.ndarray:
+        return Writer._array
+    if cls is object:
+        return Writer._catalogued  # A sentinel: a copy would not be the same object.
+    for bases, reducer in _REDUCERS:
+        if issubclass(cls, bases):
+            return reducer
+    if is_canvas_class(cls):
+        return Writer._canvas
+    # A finalizer releases something that the object owns, and a copy would release it a second time.
+    if has_finalizer(cls):
+        return Writer._refuse
+    base = native_base(cls)
+    if "pathlib.PurePath" in ancestry(cls) or module_of(cls) == "typing":
+        return Writer._natively
+    if base is object:
+        return Writer._instance
+    if full_name(base) in _TRANSPARENT_TYPES:
+        return Writer._natively if base is cls else Writer._container
+    return Writer._named_callable
+
+
+def is_transparent(cls: type) -> bool:
+    """Whether a copy can see all that an instance of `cls` holds, with no help from an adapter."""
+    return _reducer_for(cls) not in (Writer._refuse, Writer._named_callable)
+
+
+@per_class
+def _pickles_plainly(cls: type) -> bool:
+    hooks = {name for base in cls.__mro__[:-1] for name in vars(base)}.intersection(_PICKLING_HOOKS)
+    return not hooks and not slots_of(cls)
+
+
+@per_class
+def _constants_of(cls: type) -> dict[int, tuple[Any, Any, str]] | None:
+    """The instances that `cls` or its module defines, which code may compare by identity."""
+    if not is_importable(cls):
+        return None
+    return {
+        id(value): (value, owner, name)  # Holding the value keeps its id from being reused.
+        for owner in (sys.modules[cls.__module__], cls)
+        for name, value in vars(owner).items()
+        if type(value) is cls
+    }
+
+
+_FORMER_PACKAGE = "gymwire_server.state."
+_reading: ContextVar[tuple[list[Any], Callable[[Any], Any]]] = ContextVar("reading")
+
+
+class _Reader(pickle.Unpickler):
+    def persistent_load(self, key: Any) -> Any:
+        return _anchor(key)
+
+    def find_class(self, module: str, name: str) -> Any:
+        # Stored snapshots may know this package by the name that it had in the first release.
+        if module.startswith(_FORMER_PACKAGE):
+            module = f"{__package__}.{module.removeprefix(_FORMER_PACKAGE)}"
+        return super().find_class(module, name)
+
+
+def read(pickled: bytes | memoryview, layers: list[Any], resolve: Callable[[Any], Any]) -> Any:
+    """Rebuild a graph for the target `layers`; `resolve` gives the object for an anchor's key."""
+    token = _reading.set((layers, resolve))
+    try:
+        return _Reader(io.BytesIO(pickled)).load()
+    finally:
+        _reading.reset(token)
+
+
+# Stored snapshots name the functions below: renaming one changes the format.
+
+
+def _anchor(key: Any) -> Any:
+    return _reading.get()[1](key)
+
+
+def _definition(key: Key) -> Any:
+    catalogue = catalogue_for(_reading.get()[0])
+    if key not in catalogue.by_key:
+        raise StateError(f"The snapshot needs `{key[0]}`, which this environment's code does not define.")
+    return catalogue.by_key[key]
+
+
+def _global_generator(name: str) -> Any:
+    return GLOBAL_GENERATORS[name]
+
+
+def _blank_bit_generator(cls: Any) -> Any:
+    return cls(NO_SEED)
+
+
+def _new_instance(cls: type) -> Any:
+    return object.__new__(cls)
+
+
+def _new_function(code: bytes, home: Any, cells: tuple[types.CellType, ...] | None) -> types.FunctionType:
+    if isinstance(home, types.ModuleType):
+        namespace = vars(home)
+    else:
+        namespace = {"__builtins__": __builtins__} if home is None else _definition(home).__globals__
+    return types.FunctionType(marshal.loads(code), namespace, closure=cells)
+
+
+def _fill_function(function: types.FunctionType, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    carried, details = state
+    function.__globals__.update(carried)
+    for name, value in details.items():
+        setattr(function, name, value)
+
+
+def _new_cell() -> types.CellType:
+    return types.CellType()
+
+
+def _fill_cell(cell: types.CellType, state: tuple[Any]) -> None:
+    (cell.cell_contents,) = state
+
+
+def _bind(function: Any, owner: Any) -> types.MethodType:
+    return types.MethodType(function, owner)

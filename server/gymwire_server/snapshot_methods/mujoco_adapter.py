@@ -1,0 +1,197 @@
+"""Exact snapshots of MuJoCo's models and data.
+
+Positions and velocities are not enough: rewards read derived quantities that lag a step behind, and
+no call recomputes those. So the whole `MjData` is saved. So is the model, which carries whatever domain
+randomisation has changed. Its large meshes and textures are saved as hashes while they are as built.
+"""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from gymwire_server.snapshot_methods import mujoco_memory as memory
+from gymwire_server.snapshot_methods.arrays import Array, address_of, root_of
+from gymwire_server.snapshot_methods.base import Commit, StateError, UncopyableError
+from gymwire_server.snapshot_methods.classes import per_class
+from gymwire_server.snapshot_methods.mujoco_memory import mujoco
+
+_ASSET_PREFIXES = ("mesh_", "tex_", "skin_", "bvh_", "oct_")
+_MIN_ASSET_BYTES = 16_384
+_MAX_CACHED_LAYOUTS = 64
+# One copy of each asset as it was built, by its hash, for as long as some adapter holds it.
+_built_assets: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+_regions: dict[bytes, tuple[dict[str, slice], list[slice]]] = {}
+
+
+class ModelImage(NamedTuple):
+    structure: tuple[bytes, bytes]
+    numbers: bytes
+    arrays: list[bytes]
+    assets: dict[str, tuple[int, bytes | None]]
+    """The hash of each, and its content unless it is as built."""
+
+
+class MujocoAdapter:
+    """Saves the models and data of one spec. A restore writes into the target's own objects."""
+
+    def __init__(self, natives: Sequence[Any]) -> None:
+        """`natives` are those of a new instance."""
+        self._as_built: dict[int, Array] = {}
+        known = memory.layout()
+        if known is None:
+            return
+        for model in filter(_is_model, natives):
+            buffer = memory.model_buffer(model, known)
+            for region in _regions_of(model, buffer)[0].values():
+                key = _hash(buffer[region])
+                if (asset := _built_assets.get(key)) is None:
+                    asset = _built_assets[key] = buffer[region].copy()
+                self._as_built[key] = asset
+
+    def capture(self, natives: Sequence[Any]) -> tuple[str, list[tuple[Any, ...]]]:
+        known = _supported_layout(natives)
+        images = [
+            self._read_model(native, known) if _is_model(native) else memory.read_data(native, known)
+            for native in natives
+        ]
+        return mujoco.__version__, [tuple(image) for image in images]
+
+    def stage(self, natives: Sequence[Any], saved: tuple[str, list[tuple[Any, ...]]]) -> Commit:
+        version, images = saved
+        if version != mujoco.__version__:
+            raise StateError(f"The snapshot needs MuJoCo {version}, and this is {mujoco.__version__}.")
+        if len(images) != len(natives):
+            raise _other_structure(f"{len(images)} models and data, not {len(natives)}")
+        known = _supported_layout(natives)
+        commits = [
+            self._stage_model(native, ModelImage(*image), known)
+            if _is_model(native)
+            else _stage_data(native, memory.DataImage(*image), known)
+            for native, image in zip(natives, images, strict=True)
+        ]
+
+        def commit_all() -> None:
+            for commit in commits:
+                commit()
+
+        return commit_all
+
+    def stage_pickled_data(self, model: Any, data: Any, pickled: bytes) -> Commit:
+        """Snapshots from gymwire 0.1 hold an `MjData` in MuJoCo's own format, which includes its model."""
+        source = mujoco.MjData.__new__(mujoco.MjData)
+        source.__setstate__(pickled)
+        return self.stage([model, data], self.capture([source.model, source]))
+
+    def lender(self, natives: Sequence[Any], array: Array) -> tuple[Any, str] | None:
+        """The model or data, and its field, of which `array` is a view."""
+        if root_of(array).base is None:
+            return None
+        address = address_of(array)
+        for native in natives:
+            for name in _field_names(type(native)):
+                field = getattr(native, name)
+                if isinstance(field, np.ndarray) and 0 <= address - address_of(field) < field.nbytes:
+                    return native, name
+        return None
+
+    def _read_model(self, model: Any, known: memory.Layout) -> ModelImage:
+        buffer = memory.model_buffer(model, known)
+        assets, others = _regions_of(model, buffer)
+        hashes = {name: _hash(buffer[region]) for name, region in assets.items()}
+        return ModelImage(
+            structure=_structure(model),
+            numbers=memory.model_numbers(model, known).tobytes(),
+            arrays=[buffer[region].tobytes() for region in others],
+            assets={
+                name: (key, None if key in self._as_built else buffer[assets[name]].tobytes())
+                for name, key in hashes.items()
+            },
+        )
+
+    def _stage_model(self, model: Any, image: ModelImage, known: memory.Layout) -> Commit:
+        if image.structure != _structure(model):
+            raise _other_structure("its sizes or names differ")
+        buffer = memory.model_buffer(model, known)
+        assets, others = _regions_of(model, buffer)
+        writes: list[tuple[Array, Any]] = [(memory.model_numbers(model, known), image.numbers)]
+        writes += [(buffer[region], content) for region, content in zip(others, image.arrays, strict=True)]
+        for name, (key, content) in image.assets.items():
+            if key == _hash(buffer[assets[name]]):
+                continue
+            if content is None and key not in self._as_built:
+                raise StateError(
+                    f"The snapshot's MuJoCo model was built with another `{name}`. "
+                    "Restore it into an environment built from the same meshes and textures."
+                )
+            writes.append((buffer[assets[name]], content or self._as_built[key]))
+
+        def commit() -> None:
+            for region, content in writes:
+                region[:] = np.frombuffer(content, np.uint8)
+
+        return commit
+
+
+def _stage_data(data: Any, image: memory.DataImage, known: memory.Layout) -> Commit:
+    if not memory.fits(data, image, known):
+        raise _other_structure("its data has another size")
+    return lambda: memory.write_data(data, image, known)
+
+
+def _supported_layout(natives: Sequence[Any]) -> memory.Layout:
+    known = memory.layout()
+    if known is None:
+        raise UncopyableError(f"uses MuJoCo {mujoco.__version__}, whose memory gymwire cannot read")
+    for native in natives:
+        if native.nplugin:
+            raise UncopyableError("uses MuJoCo plugins, which may keep state of their own")
+        if getattr(native, "threadpool", 0):
+            raise UncopyableError("uses a MuJoCo thread pool")
+    return known
+
+
+def _other_structure(detail: str) -> StateError:
+    return StateError(
+        f"The snapshot's MuJoCo model has another structure ({detail}). "
+        "Restore it into an environment built from the same XML."
+    )
+
+
+def _is_model(native: Any) -> bool:
+    return isinstance(native, mujoco.MjModel)
+
+
+def _structure(model: Any) -> tuple[bytes, bytes]:
+    return model._sizes.tobytes(), model.names
+
+
+def _hash(content: Array) -> int:
+    return xxhash.xxh3_128_intdigest(content.data)
+
+
+def _regions_of(model: Any, buffer: Array) -> tuple[dict[str, slice], list[slice]]:
+    """Where the large assets lie in the model's buffer, and the stretches between them."""
+    sizes = model._sizes.tobytes()
+    if sizes not in _regions:
+        assets = {}
+        for name in _field_names(type(model)):
+            field = getattr(model, name) if name.startswith(_ASSET_PREFIXES) else None
+            if isinstance(field, np.ndarray) and field.nbytes >= _MIN_ASSET_BYTES:
+                start = address_of(field) - address_of(buffer)
+                assets[name] = slice(start, start + field.nbytes)
+        others, start = [], 0
+        for region in sorted(assets.values(), key=lambda region: region.start):
+            others.append(slice(start, region.start))
+            start = region.stop
+        if len(_regions) >= _MAX_CACHED_LAYOUTS:
+            _regions.clear()
+        _regions[sizes] = assets, [*others, slice(start, None)]
+    return _regions[sizes]
+
+
+@per_class
+def _field_names(cls: type) -> list[str]:
+    return [name for name, member in vars(cls).items() if isinstance(member, property) and name[0] != "_"]

@@ -1,0 +1,290 @@
+"""Follows an environment's code to all that it can reach outside its own attributes.
+
+This only says where to look. What it finds can make a snapshot more cautious, and never less.
+"""
+
+import builtins
+import dis
+import functools
+import io
+import itertools
+import sys
+import types
+from collections import deque
+from collections.abc import Iterable, Iterator
+from importlib.machinery import EXTENSION_SUFFIXES
+from typing import Any
+
+from gymwire_server.snapshot_methods.classes import module_of, native_base, package_of, short_name
+from gymwire_server.snapshot_methods.declarations import shared_names
+from gymwire_server.snapshot_methods.libraries import is_library
+from gymwire_server.snapshot_methods.objects import ATOMS, walk
+from gymwire_server.snapshot_methods.variables import ABSENT, Watch, value_in
+
+_MAX_DEFINITIONS, _MAX_OBJECTS = 5000, 50_000
+# What the standard library offers for keeping state behind a number or a pointer.
+_NATIVE_MODULES = frozenset({"mmap", "dbm", "shelve", "cffi", "_cffi_backend"})
+_DESCRIPTOR_FUNCTIONS = frozenset(
+    {"read", "write", "pread", "pwrite", "readv", "writev", "lseek", "ftruncate", "fstat", "fdopen"}
+    | {"pipe", "pipe2", "memfd_create", "eventfd", "openpty"}
+)
+# Objects of these packages change with no trace that Python can see.
+_STATEFUL_PACKAGES = _NATIVE_MODULES | {
+    "ctypes",
+    "_ctypes",
+    "sqlite3",
+    "_socket",
+    "Box2D",
+    "pymunk",
+    "ale_py",
+}
+_STATEFUL_CLASSES = frozenset({"generator", "MjData", "cycle", "list_iterator", "range_iterator"})
+_ATTRIBUTE_OPERATIONS = frozenset({"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"})
+_SKIPPED_OPERATIONS = frozenset({"COPY", "EXTENDED_ARG"})
+_IMPORT = "import"
+
+
+class Reach:
+    """What the code of some objects leads to.
+
+    Attributes:
+        watch: The module and class variables that it uses.
+        doubt: Why it may keep state where no copy and no watch can see it; or an empty string.
+    """
+
+    def __init__(self, objects: Iterable[Any]) -> None:
+        self.watch, self.doubt = Watch(), ""
+        self._pending: deque[Any] = deque()
+        self._seen: dict[int, Any] = {}
+        self._followed: set[tuple[int, str]] = set()
+        self._shared: set[str] = set()
+        self._own_packages: set[str] = set()
+        self._native_packages = {
+            name.partition(".")[0] for name, m in list(sys.modules.items()) if _is_compiled(m)
+        }
+        self.add(objects)
+
+    def add(self, objects: Iterable[Any]) -> None:
+        """Follows the code of more of the environment's own objects."""
+        objects = list(objects)
+        for cls in set(map(type, objects)):
+            self._own_packages.update(map(package_of, cls.__mro__))
+            self._shared |= shared_names(cls)
+        for obj in objects:
+            if isinstance(obj, types.FunctionType):
+                # A copy holds this function's closure, so only its globals are outside.
+                self._follow_code(obj)
+            else:
+                self._meet(
+                    obj if isinstance(obj, type | types.ModuleType | types.BuiltinFunctionType) else type(obj)
+                )
+        while self._pending:
+            self._follow(self._pending.popleft())
+
+    def _found(self, what: str) -> None:
+        self.doubt = self.doubt or f"its code uses {what}, which may keep state of its own"
+
+    def _meet(self, definition: Any) -> None:
+        if id(definition) in self._seen:
+            return
+        self._seen[id(definition)] = definition
+        if len(self._seen) > _MAX_DEFINITIONS:
+            self._found("more code than gymwire can follow")
+        elif self._is_followed(_module_name(definition)):
+            self._pending.append(definition)
+        elif _module_name(definition) == "posix" and definition.__name__ in _DESCRIPTOR_FUNCTIONS:
+            self._found(f"a file descriptor (os.{definition.__name__})")
+
+    def _is_followed(self, module_name: str) -> bool:
+        package = module_name.partition(".")[0]
+        foreign_native = package in self._native_packages and package not in self._own_packages
+        if package in _NATIVE_MODULES or (foreign_native and not is_library(package)):
+            self._found(f"the native package {package}")
+            return False
+        if is_library(package):
+            return False
+        if _is_compiled(sys.modules.get(module_name)):
+            self._found(f"the native module {module_name}")
+            return False
+        return True
+
+    def _follow(self, definition: Any) -> None:
+        if isinstance(definition, type):
+            self._follow_class(definition)
+        elif isinstance(definition, types.FunctionType):
+            self._follow_code(definition)
+            self._follow_function_variables(definition)
+        elif isinstance(definition, types.ModuleType):
+            for name in list(vars(definition)):
+                if not name.startswith("__") and not isinstance(vars(definition)[name], types.ModuleType):
+                    self._follow_variable(vars(definition), name, f"{definition.__name__}.{name}")
+
+    def _follow_class(self, cls: type) -> None:
+        self.watch.add_class(cls)
+        for base in cls.__bases__:
+            self._meet(base)
+        for name, member in list(vars(cls).items()):
+            if _is_cached_method(name, member):
+                self.doubt = (
+                    self.doubt or f"the cache of {cls.__name__}.{name} holds results for each instance"
+                )
+            if name.startswith("__") or name == "_abc_impl":
+                self._follow_value(member if callable(member) else None)
+            else:
+                self._follow_variable(cls, name, f"{cls.__qualname__}.{name}")
+
+    def _follow_function_variables(self, function: types.FunctionType) -> None:
+        label = function.__qualname__
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            if name not in self._shared:
+                self._follow_variable(cell, "cell_contents", f"{name} in {label}")
+        for name in ("__defaults__", "__kwdefaults__"):
+            defaults = getattr(function, name) or ()
+            if any(
+                type(value) not in ATOMS
+                for value in (defaults.values() if type(defaults) is dict else defaults)
+            ):
+                self._follow_variable(function, name, f"a default argument of {label}")
+        for name in list(vars(function)):
+            self._follow_variable(vars(function), name, f"{label}.{name}")
+
+    def _follow_code(self, function: types.FunctionType) -> None:
+        namespace = function.__globals__
+        module_name = str(namespace.get("__name__", "__main__"))
+        if is_library(module_name):
+            return
+        for first, *attributes in _references(function.__code__):
+            if first == _IMPORT:
+                self._follow_import(attributes, namespace)
+            elif first in namespace or not hasattr(builtins, first):
+                self._follow_dotted_name(namespace, first, attributes, module_name)
+
+    def _follow_import(self, names: list[str], namespace: dict[str, Any]) -> None:
+        """An import inside a function. The module becomes a local variable, so any of its names may be used."""
+        module_name, *members = names
+        module = sys.modules.get(module_name) or sys.modules.get(
+            f"{namespace.get('__package__')}.{module_name}"
+        )
+        if module is not None and not members:
+            self._meet(module)
+        for member in members if module is not None else ():
+            self._follow_dotted_name(vars(module), member, [], module_name)
+
+    def _follow_dotted_name(
+        self, namespace: dict[str, Any], name: str, rest: list[str], module_name: str
+    ) -> None:
+        value = namespace.get(name)
+        if isinstance(value, types.ModuleType) and rest:
+            self._follow_dotted_name(vars(value), rest[0], rest[1:], value.__name__)
+        elif self._is_followed(module_name):
+            self._follow_variable(
+                namespace, name, name if module_name == "__main__" else f"{module_name}.{name}"
+            )
+        elif callable(value):
+            self._follow_value(value)
+
+    def _follow_variable(self, holder: Any, name: str, label: str) -> None:
+        if name in self._shared or (id(holder), name) in self._followed:
+            return
+        self._followed.add((id(holder), name))
+        value = value_in(holder, name)
+        if not _is_code(value):
+            self.watch.add(holder, name, label)
+        if value is not ABSENT:
+            self._follow_value(value)
+
+    def _follow_value(self, value: Any) -> None:
+        def enters(obj: Any) -> bool:
+            return not isinstance(obj, types.FunctionType)
+
+        for _, obj in itertools.islice(walk([((), value)], enters), _MAX_OBJECTS):
+            if isinstance(obj, type | types.FunctionType | types.ModuleType | types.BuiltinFunctionType):
+                self._meet(obj)
+            elif _hides_state(obj):
+                self._found(f"a {short_name(type(obj))} in a module or class variable")
+            else:
+                self._meet(type(obj))
+            for inner in _functions_inside(obj):
+                self._follow_value(inner)
+
+
+def _is_code(value: Any) -> bool:
+    kinds = (
+        type,
+        types.FunctionType,
+        types.BuiltinFunctionType,
+        types.ModuleType,
+        types.MemberDescriptorType,
+    )
+    return isinstance(value, (*kinds, property, classmethod, staticmethod, functools.cached_property))
+
+
+def _functions_inside(obj: Any) -> list[Any]:
+    """The functions in a property or a decorator, which `walk` does not enter."""
+    cls: type = type(obj)
+    if issubclass(cls, property):
+        return [obj.fget, obj.fset]
+    if issubclass(cls, classmethod | staticmethod):
+        return [obj.__func__]
+    if cls is types.FunctionType or cls.__name__ == "_lru_cache_wrapper":
+        return [vars(obj).get("__wrapped__")]
+    return []
+
+
+def _is_cached_method(name: str, member: Any) -> bool:
+    """PettingZoo's habit of caching these two is no sign: a copy saves the spaces that they hold."""
+    function = member.fget if isinstance(member, property) else member
+    return type(function).__name__ == "_lru_cache_wrapper" and name not in (
+        "observation_space",
+        "action_space",
+    )
+
+
+def _hides_state(obj: Any) -> bool:
+    cls: type = type(obj)
+    if issubclass(cls, io.IOBase):
+        return not obj.closed and obj.readable() and obj is not sys.stdin
+    packages = {package_of(cls), package_of(native_base(cls))}
+    return not packages.isdisjoint(_STATEFUL_PACKAGES) or cls.__name__ in _STATEFUL_CLASSES
+
+
+def _module_name(definition: Any) -> str:
+    if isinstance(definition, types.ModuleType):
+        return definition.__name__
+    if isinstance(definition, types.FunctionType):
+        return str(definition.__globals__.get("__name__", "__main__"))
+    if isinstance(definition, types.BuiltinFunctionType):
+        return definition.__module__ or module_of(type(definition.__self__))
+    return module_of(definition)
+
+
+def _is_compiled(module: Any) -> bool:
+    file = vars(module).get("__file__") if type(module) is types.ModuleType else None
+    return isinstance(file, str) and file.endswith(tuple(EXTENSION_SUFFIXES))
+
+
+@functools.lru_cache(maxsize=8192)
+def _references(code: types.CodeType) -> list[list[str]]:
+    """The dotted names that start at a global, such as ["os", "path", "join"], and the imports."""
+    references = list(_own_references(code))
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            references += _references(constant)
+    return references
+
+
+def _own_references(code: types.CodeType) -> Iterator[list[str]]:
+    current: list[str] | None = None
+    for instruction in dis.get_instructions(code):
+        operation, name = instruction.opname, instruction.argval
+        if operation in ("LOAD_GLOBAL", "STORE_GLOBAL"):
+            yield (current := [name])
+        elif operation == "IMPORT_NAME":
+            yield (current := [_IMPORT, name])
+        elif current is not None and current[0] == _IMPORT:
+            if operation == "IMPORT_FROM":
+                current.append(name)
+        elif current is not None and operation in _ATTRIBUTE_OPERATIONS:
+            current.append(name)
+        elif operation not in _SKIPPED_OPERATIONS:
+            current = None

@@ -1,0 +1,142 @@
+"""Watches the variables of modules and classes, which all instances in a process share."""
+
+import math
+import numbers
+import time
+import types
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gymwire_server.snapshot_methods.fingerprints import fingerprint
+
+ABSENT = object()
+# Hashing a large table is slow. Past this time, looks that need not be thorough get a small share of all time.
+_SLOW_SECONDS, _SLOW_SHARE = 0.001, 0.01
+_LARGE_SECONDS = 0.01
+
+
+def value_in(holder: Any, name: str) -> Any:
+    if isinstance(holder, dict | type):
+        return (holder if isinstance(holder, dict) else vars(holder)).get(name, ABSENT)
+    try:
+        return getattr(holder, name)
+    except ValueError:  # A closure's variable that is not bound yet.
+        return ABSENT
+
+
+class Variable:
+    """A name in a module's globals or in a class, or what a function keeps between calls.
+
+    Attributes:
+        label: The same in every process.
+    """
+
+    def __init__(self, holder: Any, name: str, label: str) -> None:
+        self._holder, self._name, self.label = holder, name, label
+        self._next_look, self._least_seconds = 0.0, math.inf
+        self._latest = self._baseline = self._look()
+
+    def write(self, value: Any) -> None:
+        if isinstance(self._holder, dict):
+            self._holder[self._name] = value
+        else:
+            setattr(self._holder, self._name, value)
+
+    @property
+    def is_large(self) -> bool:
+        return self._least_seconds > _LARGE_SECONDS
+
+    def is_due(self) -> bool:
+        return not self._next_look or time.perf_counter() > self._next_look
+
+    def has_changed(self, thorough: bool = False) -> bool:
+        if thorough or self.is_due():
+            self._latest = self._look()
+        return bool(self._latest != self._baseline)
+
+    def holds_a_number(self) -> bool:
+        value = value_in(self._holder, self._name)
+        return isinstance(value, numbers.Number) and not isinstance(value, bool)
+
+    def accept_change(self) -> None:
+        self._baseline = self._latest
+
+    def count_as_new(self) -> None:
+        """It did not exist when the watch began."""
+        self._baseline = None
+
+    def _look(self) -> Any:
+        started, value = time.perf_counter(), value_in(self._holder, self._name)
+        result = None if value is ABSENT or isinstance(value, types.ModuleType) else fingerprint(value)
+        now = time.perf_counter()
+        self._least_seconds = min(self._least_seconds, now - started)
+        self._next_look = now + (now - started) / _SLOW_SHARE if now - started > _SLOW_SECONDS else 0.0
+        return result
+
+
+# Every variable that some spec watches. A second spec must not take a changed value for the original.
+_watched: dict[tuple[int, str], Variable] = {}
+_class_names: weakref.WeakKeyDictionary[type, set[str]] = weakref.WeakKeyDictionary()
+
+
+def variable(holder: Any, name: str, label: str) -> Variable:
+    key = (id(holder), name)
+    if key not in _watched:
+        _watched[key] = Variable(holder, name, label)
+    return _watched[key]
+
+
+class Watch:
+    """The variables that one spec's code can reach."""
+
+    def __init__(self) -> None:
+        self.variables: set[Variable] = set()
+        self._classes: dict[type, int] = {}
+
+    def add(self, holder: Any, name: str, label: str) -> Variable:
+        added = variable(holder, name, label)
+        self.variables.add(added)
+        return added
+
+    def add_class(self, cls: type) -> None:
+        """Also watches for names that the class gains."""
+        _class_names.setdefault(cls, set(vars(cls)))
+        self._classes[cls] = len(vars(cls))
+
+    def changed(self, thorough: bool = False) -> set[str]:
+        """The labels of the variables that no longer hold what they did."""
+        for cls, size in self._classes.items():
+            if len(vars(cls)) != size:
+                self._classes[cls] = len(vars(cls))
+                self._add_new_names(cls)
+        return {own.label for own in self.variables if own.has_changed(thorough)}
+
+    def _add_new_names(self, cls: type) -> None:
+        for name in vars(cls).keys() - _class_names[cls]:
+            if not name.startswith("__"):
+                is_new = (id(cls), name) not in _watched
+                added = self.add(cls, name, f"{cls.__qualname__}.{name}")
+                if is_new:
+                    added.count_as_new()
+
+
+@contextmanager
+def accepting_changes(variables: Iterable[Variable] | None, thorough: bool) -> Iterator[None]:
+    """Takes what the block does to these variables for no state. Constructors and render() fill caches.
+
+    Args:
+        variables: None means all that any spec watches.
+        thorough: Also covers those that are slow to hash and were hashed a moment ago.
+    """
+    covered = [
+        own for own in (_watched.values() if variables is None else variables) if thorough or own.is_due()
+    ]
+    unchanged = [own for own in covered if not own.has_changed(thorough=True)]
+    try:
+        yield
+    finally:
+        for own in unchanged:
+            if own.has_changed(thorough=True):
+                own.accept_change()
