@@ -16,6 +16,7 @@ from gymwire_server.trial.isolation import allow_seconds
 from gymwire_server.trial.jobs import FAILED
 from gymwire_server.trial.sandbox import Sandbox
 from gymwire_server.worker import slot_state
+from gymwire_server.worker.apis.base import Api
 from gymwire_server.worker.digest import Hasher, feed
 from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.history import Birth, encode_operation
@@ -46,7 +47,7 @@ class Player:
                 os._exit(0)
         if verb not in (RESET, STEP):
             return 0
-        return digest_of(self.slot.driver.essence(result)) ^ generator_digest(self.slot.env)
+        return digest_of(self.slot.driver.digest_fields(result)) ^ generator_digest(self.slot.env)
 
     def play_all(self, operations: list[bytes]) -> list[int]:
         return [self.play(operation) for operation in operations]
@@ -56,7 +57,7 @@ class Player:
         slot = self.slot
         if slot.phase != pb.PHASE_RUNNING or restart:
             return encode_operation(RESET, (0 if slot.is_new else None, None))
-        if not takes_random_actions(slot.env):
+        if not takes_random_actions(slot.factory.api, slot.env):
             return None
         return encode_operation(STEP, (slot.driver.random_action(slot.env, slot.last, generator),))
 
@@ -76,19 +77,15 @@ class Player:
             self.slot.close()
 
 
-def digest_of(essence: Any) -> int:
+def digest_of(digest_fields: Any) -> int:
     hasher = Hasher()
-    feed(hasher, essence)
+    feed(hasher, digest_fields)
     return hasher.intdigest()
 
 
-def takes_random_actions(env: Any) -> bool:
+def takes_random_actions(api: Api, env: Any) -> bool:
     """False if an action is text, which the environment may run as a command or a query."""
-    if callable(env.action_space):
-        own = [env.action_space(agent) for agent in getattr(env, "agents", [])]
-    else:
-        own = [env.action_space]
-    parts = [part for _, part in walk([((), own)]) if isinstance(part, spaces.Space)]
+    parts = [part for _, part in walk([((), api.action_spaces(env))]) if isinstance(part, spaces.Space)]
     return all(
         type(part).__module__.startswith("gymnasium.") and type(part) is not spaces.Text for part in parts
     )

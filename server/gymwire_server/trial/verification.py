@@ -48,7 +48,9 @@ def _play_on(host: Host, rows: range, sandbox: Sandbox) -> list[int]:
     driver, generator, started = host.factory.driver, np.random.default_rng(0), perf_counter()
     lasts: dict[int, Any] = dict(zip(rows, host.listed(host.observe(rows)), strict=True))
     digests: list[int] = []
-    for step in range(_MAX_STEPS if takes_random_actions(host.env(0)) else 0):
+    if not takes_random_actions(host.factory.api, host.env(0)):
+        return digests
+    for step in range(_MAX_STEPS):
         if step >= _MIN_STEPS and perf_counter() - started > _MAX_SECONDS:
             break
         for row, phase in zip(rows, host.phases(rows), strict=True):
@@ -65,5 +67,5 @@ def _play_on(host: Host, rows: range, sandbox: Sandbox) -> list[int]:
                 digests.append(FAILED)
             else:
                 lasts[row] = host.listed(report)[0]
-                digests.append(digest_of(driver.essence(lasts[row])))
+                digests.append(digest_of(driver.digest_fields(lasts[row])))
     return digests

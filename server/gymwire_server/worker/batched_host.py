@@ -23,7 +23,7 @@ from gymwire.wire.tensors import Array
 from gymwire.wire.timesteps import Game, Timestep
 from gymwire.wire.values import ENCODER
 from gymwire_envs.batch import make_batch
-from gymwire_server.worker.drivers import Result
+from gymwire_server.worker.apis.driver import Result
 from gymwire_server.worker.factory import METHODS, Context, EnvFactory
 from gymwire_server.worker.host import (
     Actions,

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from gymwire.errors import GymwireError, InvalidRequest, SlotFailure
-from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Operation
 from gymwire.wire.spaces import subspace
@@ -28,7 +27,7 @@ def read_calls(request: pb.CallRequest, host: Host, share: Share, decoder: Decod
         policy.check_member(name)
         return [(row, Operation.VERB_GET, (name,)) for row in share.rows]
     if request.mode == pb.CallRequest.MODE_SET:
-        count = 1 if host.plan.spec.native_vector else len(share.addressed)
+        count = 1 if host.plan.spec.traits.is_indivisible else len(share.addressed)
         if len(arguments) not in (1, count):
             raise InvalidRequest(
                 f"expected one value, or one for each of {count} slots, but got {len(arguments)}"
@@ -69,9 +68,7 @@ def use_space(request: pb.CallRequest, host: Host, decoder: Decoder) -> Any:
     try:
         if not isinstance(root, str) or root not in ("observation_space", "action_space", "state_space"):
             raise KeyError(root)
-        space = getattr(host.env(0), "single_" * host.plan.spec.native_vector + root)
-        if host.plan.spec.kind != env_pb.KIND_SINGLE_AGENT and root != "state_space":
-            space = space(path.pop(0))
+        space = host.factory.api.named_space(host.env(0), root, path)
         for key in path:
             space = subspace(space, key)
     except Exception:

@@ -10,36 +10,24 @@ import logging
 import os
 import pickle
 import pkgutil
-import re
 import sys
 from contextlib import suppress
 from typing import Any
 
-import gymnasium
-import pettingzoo
-
 from gymwire.errors import InvalidRequest
-from gymwire.v1 import environments_pb2 as pb
 from gymwire_envs.batch import is_batched
 from gymwire_server.snapshot_methods import libraries, register_adapter
 from gymwire_server.snapshot_methods.classes import module_of
 from gymwire_server.snapshot_methods.objects import walk
-from gymwire_server.worker_protocol import ADAPTERS, ApiTraits, ResolvedSpec
+from gymwire_server.worker.apis import APIS, api_for
+from gymwire_server.worker.apis.base import Api
+from gymwire_server.worker_protocol import ADAPTERS, ResolvedSpec
 
 log = logging.getLogger("gymwire")
 # These register environments when imported. They are large, so that waits until one is needed.
 _OPTIONAL = {"ale_py": "ALE/", "minigrid": "MiniGrid-", "mpe2": "mpe/"}
-_REGISTRIES: dict[int, dict[str, Any]] = {
-    pb.KIND_SINGLE_AGENT: gymnasium.registry,
-    pb.KIND_PARALLEL: pettingzoo.parallel_registry,
-    pb.KIND_TURN_BASED: pettingzoo.aec_registry,
-}
-_MAKERS: dict[int, str] = {
-    pb.KIND_SINGLE_AGENT: "a single-agent environment (make, make_vec)",
-    pb.KIND_PARALLEL: "a parallel game (make_parallel, make_parallel_vec)",
-    pb.KIND_TURN_BASED: "a turn-based game (make_aec)",
-}
-_VERSION = re.compile(r"[-_]v(\d{1,9})$")
+# APIs of one kind share their registry, so one of each kind is enough for looking ids up.
+_API_OF_KIND: dict[int, Api] = {api.kind: api for api in APIS}
 
 
 @functools.cache
@@ -52,33 +40,33 @@ def list_environments() -> dict[str, list[int]]:
     for module in _OPTIONAL:
         _import_optional(module)
     listing: dict[str, list[int]] = {}
-    for kind, registry in _REGISTRIES.items():
-        for env_id in registry:
+    for kind, api in _API_OF_KIND.items():
+        for env_id in api.registry:
             listing.setdefault(env_id, []).append(kind)
     return listing
 
 
 def resolve(spec: ResolvedSpec) -> ResolvedSpec:
-    """Gives the spec its full id and its kind."""
-    if "env" in spec.definitions:
-        registration, kind = _load(spec.definitions["env"]), spec.kind
-    else:
-        registration, kind = _find(spec.id, spec.kind)
-    if kind != pb.KIND_SINGLE_AGENT and (spec.native_vector or spec.rebuild_on_reset):
-        raise InvalidRequest("vector_entry_point and rebuild_on_reset are only for single-agent environments")
-    if spec.native_vector and (registration.vector_entry_point is None or spec.wrappers):
-        problem = "takes no wrappers" if spec.wrappers else f"is not something that {registration.id} has"
-        raise InvalidRequest(f"vectorization_mode='vector_entry_point' {problem}")
+    """Gives the spec its full id, its kind and the traits of its API. Raises InvalidRequest."""
+    registration, kind = _registration_and_kind(spec)
+    spec = dataclasses.replace(spec, id=registration.id, kind=kind)
+    api = api_for(spec)
+    api.check_spec(spec, registration)
+    # Fail here, and not in a constructor, if a wrapper cannot be loaded.
     for name, _ in spec.wrappers:
         _wrapper(spec, name)
-    built_in = is_batched(registration.id) and kind != pb.KIND_TURN_BASED and not spec.wrappers
-    # A mode such as "rgb_array_list" is a wrapper too.
-    batched = built_in and not str(spec.arguments.get("render_mode")).endswith("_list")
-    native = spec.native_vector and not batched
-    traits = ApiTraits(kind != pb.KIND_SINGLE_AGENT, kind == pb.KIND_TURN_BASED, native)
-    return dataclasses.replace(
-        spec, id=registration.id, kind=kind, traits=traits, batched=batched, native_vector=native
-    )
+    # Gymnasium implements a render mode such as "rgb_array_list" with a wrapper.
+    is_wrapped = bool(spec.wrappers) or str(spec.arguments.get("render_mode")).endswith("_list")
+    if is_batched(spec.id) and api.can_run_batched and not is_wrapped:
+        # The batch takes the place of the built-in's vector class, and can be split into shards.
+        spec = dataclasses.replace(spec, batched=True, native_vector=False)
+    return dataclasses.replace(spec, traits=api_for(spec).traits)
+
+
+def _registration_and_kind(spec: ResolvedSpec) -> tuple[Any, int]:
+    if "env" in spec.definitions:
+        return _load(spec.definitions["env"]), spec.kind
+    return _find(spec.id, spec.kind)
 
 
 def _find(env_id: str, kind: int) -> tuple[Any, int]:
@@ -95,8 +83,9 @@ def _find(env_id: str, kind: int) -> tuple[Any, int]:
     listing = list_environments()
     if found := _look_up(env_id, kind):
         return found
-    if other := _look_up(env_id, pb.KIND_UNSPECIFIED):
-        raise InvalidRequest(f"{env_id} is {_MAKERS[other[1]]}, not {_MAKERS[kind]}")
+    if found := _look_up(env_id):
+        _, other_kind = found
+        raise InvalidRequest(f"{env_id} is {_API_OF_KIND[other_kind].label}, not {_API_OF_KIND[kind].label}")
     by_lower = {known.lower(): known for known in listing}
     near = [by_lower[known] for known in difflib.get_close_matches(env_id.lower(), by_lower)]
     near = near or [known for lower, known in by_lower.items() if env_id.lower() in lower][:3]
@@ -106,15 +95,12 @@ def _find(env_id: str, kind: int) -> tuple[Any, int]:
     )
 
 
-def _look_up(env_id: str, kind: int) -> tuple[Any, int] | None:
-    for candidate in [kind] if kind else _REGISTRIES:
-        registry = _REGISTRIES[candidate]
-        if registration := registry.get(env_id) or registry.get(_VERSION.sub(r"-v\1", env_id)):
-            return registration, candidate
-        if versions := [
-            registration for known, registration in registry.items() if _VERSION.sub("", known) == env_id
-        ]:
-            return max(versions, key=lambda registration: registration.version or 0), candidate
+def _look_up(env_id: str, kind: int = 0) -> tuple[Any, int] | None:
+    """The registration of an id, and its kind. Without a `kind`, every registry is tried."""
+    apis = [_API_OF_KIND[kind]] if kind else list(_API_OF_KIND.values())
+    for api in apis:
+        if (registration := api.look_up(env_id)) is not None:
+            return registration, api.kind
     return None
 
 
@@ -130,9 +116,7 @@ def _load(definition: bytes) -> Any:
 
 def load_registration(spec: ResolvedSpec) -> Any:
     """The registry's spec, with its code imported."""
-    registration = (
-        _load(spec.definitions["env"]) if "env" in spec.definitions else _find(spec.id, spec.kind)[0]
-    )
+    registration, _ = _registration_and_kind(spec)
     if isinstance(registration.entry_point, str):
         # Building it reports a failure better.
         with suppress(Exception):
@@ -157,7 +141,7 @@ def _register_adapters(definition: bytes) -> None:
 
 def is_tested(spec: ResolvedSpec, registration: Any) -> bool:
     """Whether all the code that this spec runs comes from packages that gymwire's tests cover."""
-    code = registration.vector_entry_point if spec.native_vector else registration.entry_point
+    code = api_for(spec).entry_point(registration)
     makers = [code, *(_wrapper(spec, name) for name, _ in spec.wrappers)]
     makers += [wrapper.entry_point for wrapper in getattr(registration, "additional_wrappers", ())]
     # A registration's arguments may bring code too. A client's are plain data.
@@ -177,22 +161,9 @@ def _wrapper(spec: ResolvedSpec, name: str) -> Any:
     return _load(spec.definitions[name]) if name in spec.definitions else pkgutil.resolve_name(name)
 
 
-def _check_kind(game: Any, spec: ResolvedSpec) -> None:
-    other = pettingzoo.AECEnv if spec.kind == pb.KIND_PARALLEL else pettingzoo.ParallelEnv
-    if isinstance(game, other | gymnasium.Env):
-        raise TypeError(f"its class {type(game).__name__} is not {_MAKERS[spec.kind]}")
-
-
 def build(spec: ResolvedSpec, registration: Any, arguments: dict[str, Any], count: int = 1) -> Any:
-    env: Any
-    if spec.native_vector:
-        return gymnasium.make_vec(registration, count, "vector_entry_point", **arguments)
-    if spec.kind == pb.KIND_SINGLE_AGENT:
-        env = gymnasium.make(registration, **arguments)
-    else:
-        maker: Any = pettingzoo.make
-        env = maker("parallel" if spec.kind == pb.KIND_PARALLEL else "aec", registration, **arguments)
-        _check_kind(env, spec)
+    """A new instance, inside the spec's wrappers."""
+    env = api_for(spec).build(registration, arguments, count)
     for name, keywords in spec.wrappers:
         env = _wrapper(spec, name)(env, **keywords)
     return env

@@ -16,7 +16,7 @@ from gymwire_server.settings import Settings
 from gymwire_server.signing import Signer
 from gymwire_server.trial.runner import Trials
 from gymwire_server.worker import catalog
-from gymwire_server.worker.drivers import driver_for
+from gymwire_server.worker.apis import api_for
 from gymwire_server.worker.knowledge import knowledge_of
 from gymwire_server.worker.pulse import Pulse
 from gymwire_server.worker_protocol import ResolvedSpec
@@ -47,7 +47,8 @@ class EnvFactory:
     ) -> None:
         self.context = context
         self.spec = spec
-        self.driver = driver_for(spec)
+        self.api = api_for(spec)
+        self.driver = self.api.driver
         self.arguments = spec.arguments | own_arguments
         self.count = count
         """How many slots one instance holds: more than one for a native vector class."""
@@ -59,11 +60,8 @@ class EnvFactory:
         catalog.load_adapters(spec)
         tested = catalog.is_tested(spec, self.registration)
         self.knowledge = knowledge_of(self._key(), tested, spec.snapshot_method)
-        # Some of PettingZoo's card games and particle worlds draw from them.
         self.may_use_global_random = (
-            not tested
-            or spec.kind != environments_pb2.KIND_SINGLE_AGENT
-            or matches(spec.id, context.settings.global_random)
+            not tested or self.api.may_use_global_random or matches(spec.id, context.settings.global_random)
         )
 
     def build(self) -> Any:

@@ -105,10 +105,10 @@ class History:
         self.operations.append(encoded)
         self.bytes += len(encoded) + _OVERHEAD_BYTES
 
-    def note(self, essence: Any) -> None:
+    def note(self, digest_fields: Any) -> None:
         self._played = True
         pieces = _Pieces()
-        feed(pieces, essence)
+        feed(pieces, digest_fields)
         content = b"".join(pieces)
         self._hasher.update(content)
         if self.dropped is not None:

@@ -9,12 +9,10 @@ from typing import Any, NamedTuple, Protocol
 
 from gymwire.errors import GymwireError, InvalidRequest, SlotFailure
 from gymwire.v1 import snapshots_pb2 as pb
-from gymwire.v1.environments_pb2 import KIND_SINGLE_AGENT
-from gymwire.wire.actions import take_rows
 from gymwire.wire.batches import Columns
 from gymwire.wire.status import LOST, name_slots, slot_error
 from gymwire_server.snapshot_methods import StateError
-from gymwire_server.worker.drivers import Result
+from gymwire_server.worker.apis.driver import Result
 from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.saving import ANY_USE, Purpose
@@ -123,14 +121,11 @@ class Host(Protocol):
 
 def pick_actions(host: Host, actions: Actions, indexes: Sequence[int] | slice) -> Actions:
     """The actions of some of the rows."""
-    if not isinstance(actions, Stacked):
-        return actions[indexes] if isinstance(indexes, slice) else [actions[index] for index in indexes]
-    env = host.env(0)
-    if host.plan.spec.kind == KIND_SINGLE_AGENT:
-        return Stacked(take_rows(env.action_space, actions.batch, indexes))
-    return Stacked(
-        {agent: take_rows(env.action_space(agent), own, indexes) for agent, own in actions.batch.items()}
-    )
+    if isinstance(actions, Stacked):
+        return Stacked(host.factory.api.take_rows(host.env(0), actions.batch, indexes))
+    if isinstance(indexes, slice):
+        return actions[indexes]
+    return [actions[index] for index in indexes]
 
 
 def failure_of(slot: int, error: BaseException) -> SlotFailure:

@@ -6,16 +6,13 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gymnasium.vector import AutoresetMode
-
-from gymwire.errors import GymwireError, InvalidRequest, SnapshotError
+from gymwire.errors import GymwireError, SnapshotError
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import snapshots_pb2 as pb
-from gymwire.wire.actions import split_batch
 from gymwire.wire.status import slot_error
 from gymwire_server.snapshot_methods.global_random import state_after_seeding
 from gymwire_server.worker import slot_state, trust
-from gymwire_server.worker.drivers import Result
+from gymwire_server.worker.apis.driver import Result
 from gymwire_server.worker.factory import Context, EnvFactory
 from gymwire_server.worker.fork_guard import ForkGuard
 from gymwire_server.worker.history import Birth
@@ -50,7 +47,7 @@ class ListHost:
         self.warnings = Warnings()
         self._saver = Saver(plan, self.warnings.add)
         self._pulse.beat(IMPORTING)
-        width = len(plan.slots) if plan.spec.native_vector else 1
+        width = len(plan.slots) if plan.spec.traits.is_indivisible else 1
         self.factory = EnvFactory(context, plan.spec, next(iter(plan.slot_arguments), {}), width)
         self._guard = ForkGuard(self.factory.knowledge)
 
@@ -70,9 +67,7 @@ class ListHost:
             if plan.lost:
                 slot.phase = pb.PHASE_LOST
             self._slots.append(slot)
-        if plan.spec.native_vector:
-            next_step = self.env(0).metadata.get("autoreset_mode") is AutoresetMode.NEXT_STEP
-            self._autoreset = env_pb.AUTORESET_NEXT_STEP if next_step else env_pb.AUTORESET_NONE
+        self._autoreset = self.factory.api.autoreset(self.env(0), plan.autoreset)
 
     def env(self, row: int) -> Any:
         return self._slots[row].env
@@ -126,7 +121,7 @@ class ListHost:
         return self._guarded(rows, work) if self._guard.is_needed and self._guard.is_fork else work
 
     def check_step(self, rows: Rows, actions: Actions) -> None:
-        if isinstance(actions, Stacked) and self.plan.spec.kind == env_pb.KIND_SINGLE_AGENT:
+        if isinstance(actions, Stacked) and self.factory.api.checks_batch_values:
             return
         several = len(self.plan.pool_slots) > 1
         for row, action in zip(rows, self._split(rows, actions), strict=True):
@@ -194,19 +189,9 @@ class ListHost:
     def _split(self, rows: Rows, actions: Actions) -> list[Any]:
         if not isinstance(actions, Stacked):
             return actions
-        env, count = self.env(0), len(rows)
-        if self.plan.spec.native_vector:
-            return [actions.batch] * count
-        if self.plan.spec.kind == env_pb.KIND_SINGLE_AGENT:
-            return split_batch(env.action_space, actions.batch, count)
-        columns = {
-            agent: split_batch(env.action_space(agent), own, count) for agent, own in actions.batch.items()
-        }
+        # A generator, so that an API which does not need the last results pays nothing for each slot.
         lasts = (self._slots[row].last for row in rows)
-        return [
-            {agent: columns[agent][index] for agent in (last.live if last else ()) if agent in columns}
-            for index, last in enumerate(lasts)
-        ]
+        return self.factory.api.split_batch(self.env(0), actions.batch, len(rows), lasts)
 
     def observe(self, rows: Rows) -> Report:
         slots = [self._slots[row] for row in rows]
@@ -258,8 +243,7 @@ class ListHost:
         for index, (row, seed) in enumerate(zip(rows, seeds, strict=True)):
             number, slot = self.plan.slots[row], self._slots[row]
             yield from self._pulse.enter(number)
-            if self.plan.spec.native_vector and not isinstance(seed, int | None):
-                raise InvalidRequest("a native vector environment is reseeded with one seed, not a list")
+            self.factory.api.check_reseed(seed)
             block = blocks[index if len(blocks) > 1 else 0]
             # A rollout, or a fill, uses one block many times over.
             if self._opened is None or self._opened.block is not block:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from gymwire.errors import AtCapacity, InvalidRequest
-from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1 import snapshots_pb2
 from gymwire.wire.actions import check_batch, take_rows
@@ -20,7 +19,6 @@ from gymwire.wire.tensors import encode_tensor
 from gymwire.wire.timesteps import Game, Timestep
 from gymwire.wire.values import Decoder, Encoder
 from gymwire_server.worker.batched_host import BatchedHost
-from gymwire_server.worker.drivers import has_finished
 from gymwire_server.worker.host import Host, failure_of
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.requests import checked_seeds
@@ -50,9 +48,9 @@ class Rollout:
         self._host, self._request = host, request
         self._settings = host.factory.context.settings
         self._driver = host.factory.driver
-        self._kind = host.plan.spec.kind
-        is_game = self._kind != env_pb.KIND_SINGLE_AGENT
-        self._agents: list[Any] = list(getattr(host.env(0), "possible_agents", [])) if is_game else []
+        self._takes_turns = host.factory.api.traits.takes_turns
+        is_game = host.factory.api.traits.has_agents
+        self._agents = host.factory.api.possible_agents(host.env(0))
         if is_game and not self._agents:
             raise InvalidRequest("a rollout needs a game that lists its possible_agents")
         self._seeds = checked_seeds(decoder.values(request.seeds[numbers.start : numbers.stop]))
@@ -107,7 +105,7 @@ class Rollout:
                 raise InvalidRequest(f"sequence {sequence.number} starts from a slot that needs a reset")
             sequence.last = last
             sequence.over = phase == snapshots_pb2.PHASE_DONE
-            if self._kind == env_pb.KIND_TURN_BASED:
+            if self._takes_turns:
                 yield from self._pass_finished_agents(sequence)
 
     def _play_alone(self, sequence: _Sequence) -> Work[None]:
@@ -153,7 +151,7 @@ class Rollout:
                 raise slot_error([failure._replace(slot=sequences[0].number) for failure in report.failures])
             for row, result in zip(rows, host.listed(report), strict=True):
                 self._note(sequences[row], result)
-            if self._kind == env_pb.KIND_TURN_BASED:
+            if self._takes_turns:
                 yield from self._pass_finished_agents(sequences[0])
             step += 1
 
@@ -207,7 +205,7 @@ class Rollout:
     def _pass_finished_agents(self, sequence: _Sequence) -> Work[None]:
         """Takes the empty turns of finished agents, which are not moves, unless the game is over."""
         self._note_ending(sequence, sequence.last)
-        while not sequence.over and has_finished(sequence.last):
+        while not sequence.over and self._driver.must_pass(sequence.last):
             report = yield from self._host.step([0], [None])
             if report.failures:
                 raise slot_error([report.failures[0]._replace(slot=sequence.number)])

@@ -157,7 +157,7 @@ class Slot:
         try:
             result = self._run(verb, arguments)
             if plays:
-                history.note(self.driver.essence(result))
+                history.note(self.driver.digest_fields(result))
             return result
         except (Exception, SystemExit):
             if plays:

@@ -1,0 +1,176 @@
+"""Gymnasium's `Env`: one agent in one environment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from gymwire.v1 import environments_pb2 as pb
+from gymwire.v1.service_pb2 import StepRequest
+from gymwire.wire.actions import check_action, check_batch, split_batch, take_rows
+from gymwire.wire.batches import Columns, stack
+from gymwire.wire.infos import encode_infos
+from gymwire.wire.spaces import AnySpace, SpaceCodec
+from gymwire.wire.timesteps import Timestep, encode_timestep
+from gymwire.wire.values import ENCODER, Decoder, Encoder
+from gymwire_server.worker.apis.base import Api, ResultWriter
+from gymwire_server.worker.apis.driver import Driver, sample_action
+from gymwire_server.worker.digest import Hasher, feed
+from gymwire_server.worker_protocol import ApiTraits, ResolvedSpec, ShardPlan
+
+# The observation of a slot that has none, which is sent as zeros. None cannot serve: an environment may
+# return None by mistake, and that must be an error.
+NO_OBSERVATION = object()
+_NO_TIMESTEP = Timestep(NO_OBSERVATION, None, None, None, {})
+
+
+class GymnasiumDriver(Driver[Timestep]):
+    def reset(self, env: Any, seed: Any, options: Any) -> Timestep:
+        observation, info = env.reset(seed=seed, options=options)
+        return Timestep(observation, None, None, None, info)
+
+    def step(self, env: Any, action: Any) -> Timestep:
+        result = env.step(action)
+        if type(result) is tuple and len(result) == 5:
+            return tuple.__new__(Timestep, result)
+        # `_make` is slower, but raises a clear error for a result of the wrong length.
+        return Timestep._make(result)
+
+    def check(self, env: Any, last: Timestep | None, action: Any, name: str) -> None:
+        check_action(env.action_space, action, f"the action{name}")
+
+    def random_action(self, env: Any, last: Timestep, generator: np.random.Generator) -> Any:
+        return sample_action(env.action_space, last.observation, last.info, generator)
+
+    def is_over(self, result: Timestep) -> bool:
+        return bool(result.terminated or result.truncated)
+
+    def digest_fields(self, result: Timestep) -> Any:
+        return result[:4]
+
+    def view(self, result: Timestep, infos: bool = True) -> Timestep:
+        return Timestep(result.observation, None, None, None, result.info if infos else {})
+
+    def as_step(self, fresh: Timestep, lost: bool = False) -> Timestep:
+        return Timestep(fresh.observation, 0.0, False, lost, {"env_lost": True} if lost else fresh.info)
+
+    def with_final(self, final: Timestep, fresh: Timestep) -> Timestep:
+        info = {"final_obs": final.observation, "final_info": final.info, **fresh.info}
+        return final._replace(observation=fresh.observation, info=info)
+
+    def to_data(self, result: Timestep) -> list[Any]:
+        return [result.observation, result.info]
+
+    def from_data(self, data: Any) -> Timestep:
+        observation, info = data
+        return Timestep(observation, None, None, None, dict(info))
+
+    def get(self, env: Any, name: str) -> Any:
+        return env.get_wrapper_attr(name)
+
+    def set(self, env: Any, name: str, value: Any) -> None:
+        env.set_wrapper_attr(name, value)
+
+
+class GymnasiumWriter(ResultWriter):
+    def __init__(self, observation_space: AnySpace, encoder: Encoder) -> None:
+        self._space = observation_space
+        self._encoder = encoder
+
+    def write_slot(self, message: pb.SlotResult, row: int, result: Timestep, hasher: Hasher) -> None:
+        feed(hasher, GymnasiumApi.driver.digest_fields(result))
+        encode_timestep(message.timestep, result, self._encoder)
+
+    def write_batch(self, message: pb.Batch, results: Any, hasher: Hasher) -> None:
+        if isinstance(results, Columns):
+            write_columns(message.columns, results, self._encoder, hasher)
+        else:
+            write_timesteps(message.columns, self._space, results, self._encoder, hasher)
+
+
+def write_timesteps(
+    message: pb.Columns, space: AnySpace, timesteps: list[Any], encoder: Encoder, hasher: Hasher
+) -> None:
+    """Stacks one agent's timesteps into columns, and encodes those."""
+    filled = [timestep or _NO_TIMESTEP for timestep in timesteps]
+    observations, rewards, terminated, truncated, infos = zip(*filled, strict=True)
+    columns = Columns(stack(space, observations, NO_OBSERVATION))
+    if terminated[0] is not None:
+        count = len(timesteps)
+        columns.rewards = np.fromiter(rewards, np.float64, count)
+        columns.terminated = np.fromiter(terminated, np.bool_, count)
+        columns.truncated = np.fromiter(truncated, np.bool_, count)
+    write_columns(message, columns, encoder, hasher)
+    encode_infos(message.infos, infos, encoder)
+
+
+def write_columns(message: pb.Columns, columns: Columns, encoder: Encoder, hasher: Hasher) -> None:
+    columns.encode(message, encoder)
+    feed_columns(hasher, columns)
+
+
+def feed_columns(hasher: Hasher, columns: Columns) -> None:
+    feed(hasher, (columns.observations, columns.rewards, columns.terminated, columns.truncated))
+
+
+class GymnasiumApi(Api):
+    kind = pb.KIND_SINGLE_AGENT
+    label = "a single-agent environment (make, make_vec)"
+    registry = gymnasium.registry
+    traits = ApiTraits()
+    driver = GymnasiumDriver()
+    batch_field = "a batch in actions"
+    checks_batch_values = True
+
+    def serves(self, spec: ResolvedSpec) -> bool:
+        return spec.kind == self.kind and not spec.native_vector
+
+    def build(self, registration: Any, arguments: dict[str, Any], count: int) -> Any:
+        return gymnasium.make(registration, **arguments)
+
+    def describe(
+        self, message: pb.Description, env: Any, registration: Any, arguments: dict[str, Any]
+    ) -> None:
+        SpaceCodec.encode(message.observation_space, self.named_space(env, "observation_space", []), ENCODER)
+        SpaceCodec.encode(message.action_space, self.named_space(env, "action_space", []), ENCODER)
+        ENCODER.info(message.registration, _registration_fields(registration, arguments))
+
+    def spaces(self, env: Any) -> list[Any]:
+        return [env.observation_space, env.action_space]
+
+    def action_spaces(self, env: Any) -> list[AnySpace]:
+        return [env.action_space]
+
+    def has_batch(self, request: StepRequest) -> bool:
+        return request.HasField("actions")
+
+    def read_batch(self, request: StepRequest, env: Any, slots: Sequence[int], decoder: Decoder) -> Any:
+        batch = decoder.value(request.actions)
+        space = self.named_space(env, "action_space", [])
+        check_batch(space, batch, len(slots), lambda row: f"the action of slot {slots[row]}")
+        return batch
+
+    def take_rows(self, env: Any, batch: Any, rows: Sequence[int] | slice) -> Any:
+        return take_rows(env.action_space, batch, rows)
+
+    def split_batch(self, env: Any, batch: Any, count: int, lasts: Iterable[Any]) -> list[Any]:
+        return split_batch(env.action_space, batch, count)
+
+    def writer(self, plan: ShardPlan, env_of: Callable[[int], Any], encoder: Encoder) -> ResultWriter:
+        return GymnasiumWriter(env_of(0).observation_space, encoder)
+
+
+def _registration_fields(registration: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """What the client puts in its `env.spec`."""
+    keywords = dict(arguments)
+    limit = keywords.pop("max_episode_steps", None) or registration.max_episode_steps
+    keywords.pop("disable_env_checker", None)
+    return {
+        "max_episode_steps": None if limit == -1 else limit,
+        "reward_threshold": registration.reward_threshold,
+        "nondeterministic": registration.nondeterministic,
+        "kwargs": registration.kwargs | keywords,
+    }

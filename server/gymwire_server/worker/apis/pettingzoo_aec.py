@@ -1,0 +1,96 @@
+"""PettingZoo's `AECEnv`: agents take turns."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import gymnasium
+import numpy as np
+import pettingzoo
+
+from gymwire.errors import InvalidRequest
+from gymwire.v1 import environments_pb2 as pb
+from gymwire.wire.actions import check_action
+from gymwire.wire.timesteps import Game
+from gymwire_server.worker.apis.games import GameApi, GameDriver
+from gymwire_server.worker_protocol import ApiTraits
+
+
+class AecDriver(GameDriver):
+    def reset(self, env: Any, seed: Any, options: Any) -> Game:
+        env.reset(seed=seed, options=options)
+        return self._read(env)
+
+    def step(self, env: Any, action: Any) -> Game:
+        env.step(action)
+        return self._read(env)
+
+    def refreshed(self, env: Any, last: Game) -> Game:
+        """A turn-based result is read from the game's attributes, which the call may have changed."""
+        return self._read(env)
+
+    def _read(self, env: Any) -> Game:
+        live, turn = list(env.agents), env.agent_selection
+        rewards, terminations, truncations = env.rewards, env.terminations, env.truncations
+        infos, cumulative_rewards = env.infos, env._cumulative_rewards
+        return Game(
+            live=live,
+            observations={turn: env.observe(turn)} if turn in live else {},
+            rewards=dict(rewards),
+            terminations=dict(terminations),
+            truncations=dict(truncations),
+            infos=dict(infos),
+            cumulative_rewards=dict(cumulative_rewards),
+            turn=turn,
+        )
+
+    def must_pass(self, result: Game) -> bool:
+        return bool(result.terminations.get(result.turn) or result.truncations.get(result.turn))
+
+    def check(self, env: Any, last: Game | None, action: Any, name: str) -> None:
+        if last is None and action is not None:
+            _check_for_anyone(env, action, f"the action{name}")
+        if last is None or not last.live:
+            return
+        subject = f"the action of agent {last.turn!r}{name}"
+        if not self.must_pass(last):
+            if action is None:
+                raise InvalidRequest(f"{subject} is None, but the agent is alive")
+            check_action(env.action_space(last.turn), action, subject)
+        elif action is not None:
+            raise InvalidRequest(f"{subject} must be None, for the agent has finished")
+
+    def random_action(self, env: Any, last: Game, generator: np.random.Generator) -> Any:
+        return self.sample_for(last.turn, env, last, generator)
+
+    def view(self, result: Game, infos: bool = True) -> Game:
+        return result
+
+    def as_step(self, fresh: Game, lost: bool = False) -> Game:
+        return dataclasses.replace(super().as_step(fresh, lost), turn=fresh.turn)
+
+
+def _check_for_anyone(env: Any, action: Any, name: str) -> None:
+    """Refuses a move that is malformed whoever is in turn."""
+    refusals = []
+    for agent in getattr(env, "possible_agents", []):
+        try:
+            return check_action(env.action_space(agent), action, name)
+        except InvalidRequest as error:
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
+
+
+class AecApi(GameApi):
+    """Actions and results always travel slot by slot."""
+
+    kind = pb.KIND_TURN_BASED
+    label = "a turn-based game (make_aec)"
+    registry = pettingzoo.aec_registry
+    traits = ApiTraits(has_agents=True, takes_turns=True)
+    driver = AecDriver()
+    can_run_batched = False
+    env_type = "aec"
+    wrong_classes = (pettingzoo.ParallelEnv, gymnasium.Env)
