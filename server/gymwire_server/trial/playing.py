@@ -15,7 +15,7 @@ from gymwire_server.snapshot_methods.objects import walk
 from gymwire_server.trial.isolation import allow_seconds
 from gymwire_server.trial.jobs import FAILED
 from gymwire_server.trial.sandbox import Sandbox
-from gymwire_server.worker import slot_state
+from gymwire_server.worker import slot_state, staging
 from gymwire_server.worker.apis.base import Api
 from gymwire_server.worker.digest import Hasher, feed
 from gymwire_server.worker.factory import EnvFactory
@@ -69,7 +69,7 @@ class Player:
     def restore(self, copy: bytes) -> None:
         allow_seconds(self._timeout)
         saved = slot_state.open_block(self.slot.factory, pb.Block.FromString(copy))
-        slot_state.stage_copy(self.slot, saved, seed=None)()
+        staging.stage_copy(self.slot, saved, seed=None)()
 
     def close(self) -> None:
         allow_seconds(self._timeout)

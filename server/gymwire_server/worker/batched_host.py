@@ -23,7 +23,9 @@ from gymwire.wire.tensors import Array
 from gymwire.wire.timesteps import Game, Timestep
 from gymwire.wire.values import ENCODER
 from gymwire_envs.batch import make_batch
+from gymwire_server.worker import origins
 from gymwire_server.worker.apis.driver import Result
+from gymwire_server.worker.attributes import call_member, find_member, read_member
 from gymwire_server.worker.factory import METHODS, Context, EnvFactory
 from gymwire_server.worker.host import (
     Actions,
@@ -37,7 +39,6 @@ from gymwire_server.worker.host import (
 )
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.saving import ANY_USE, SALVAGE, Purpose
-from gymwire_server.worker.slot import call_member, member, read_member
 from gymwire_server.worker.trust import Assessment
 from gymwire_server.worker_protocol import ShardPlan
 
@@ -208,7 +209,7 @@ class BatchedHost:
             if name in ("np_random", "np_random_seed"):
                 # The view would make one from the OS's entropy, whatever the slot's seed was.
                 raise UnknownAttribute(f"{self.plan.spec.id} runs as one batch, whose slots have no {name}")
-            found = extras[name] if name in extras else member(driver, env, name)
+            found = extras[name] if name in extras else find_member(driver, env, name)
             return read_member(found) if verb == pb.Operation.VERB_GET else call_member(found, *arguments[1:])
         if _sets_state(env, name):
             return driver.set(env, name, arguments[1])
@@ -231,8 +232,8 @@ class BatchedHost:
         parts, extras = [], list[Any]()
         for block in blocks:
             yield from self._context.pulse.enter(self.plan.slots.start)
-            self.factory.check_fit(block.origin)
-            self.factory.check_layout(block)
+            origins.check_fit(self.factory.origin, block.origin)
+            origins.check_layout(self.factory.spec, block)
             columns = read_columns(block, self._context.settings.max_decompressed_bytes)
             marks = columns.pop("mark", None)
             extras.extend(columns.pop("extras", [{}] * block.count))

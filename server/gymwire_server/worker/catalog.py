@@ -1,4 +1,4 @@
-"""Finds environments in Gymnasium's and PettingZoo's registries, and builds them."""
+"""Finds environments in the registries of all APIs, and builds them with their wrappers."""
 
 from __future__ import annotations
 
@@ -6,24 +6,20 @@ import dataclasses
 import difflib
 import functools
 import importlib
-import logging
-import os
-import pickle
 import pkgutil
-import sys
 from contextlib import suppress
 from typing import Any
 
 from gymwire.errors import InvalidRequest
 from gymwire_envs.batch import is_batched
-from gymwire_server.snapshot_methods import libraries, register_adapter
+from gymwire_server.snapshot_methods import libraries
 from gymwire_server.snapshot_methods.classes import module_of
 from gymwire_server.snapshot_methods.objects import walk
 from gymwire_server.worker.apis import APIS, api_for
 from gymwire_server.worker.apis.base import Api
-from gymwire_server.worker_protocol import ADAPTERS, ResolvedSpec
+from gymwire_server.worker.definitions import load_definition
+from gymwire_server.worker_protocol import ResolvedSpec
 
-log = logging.getLogger("gymwire")
 # These register environments when imported. They are large, so that waits until one is needed.
 _OPTIONAL = {"ale_py": "ALE/", "minigrid": "MiniGrid-", "mpe2": "mpe/"}
 # APIs of one kind share their registry, so one of each kind is enough for looking ids up.
@@ -65,7 +61,7 @@ def resolve(spec: ResolvedSpec) -> ResolvedSpec:
 
 def _registration_and_kind(spec: ResolvedSpec) -> tuple[Any, int]:
     if "env" in spec.definitions:
-        return _load(spec.definitions["env"]), spec.kind
+        return load_definition(spec.definitions["env"]), spec.kind
     return _find(spec.id, spec.kind)
 
 
@@ -104,16 +100,6 @@ def _look_up(env_id: str, kind: int = 0) -> tuple[Any, int] | None:
     return None
 
 
-@functools.lru_cache(maxsize=64)
-def _load(definition: bytes) -> Any:
-    """Opens what the embedding program sent over its private pipe. No client can send these bytes."""
-    path, folder, payload = pickle.loads(definition)
-    sys.path.extend(entry for entry in path if entry not in sys.path)
-    with suppress(OSError):
-        os.chdir(folder)
-    return pickle.loads(payload)
-
-
 def load_registration(spec: ResolvedSpec) -> Any:
     """The registry's spec, with its code imported."""
     registration, _ = _registration_and_kind(spec)
@@ -122,21 +108,6 @@ def load_registration(spec: ResolvedSpec) -> Any:
         with suppress(Exception):
             importlib.import_module(registration.entry_point.partition(":")[0])
     return registration
-
-
-def load_adapters(spec: ResolvedSpec) -> None:
-    """Registers the adapters that the embedding program has."""
-    if ADAPTERS in spec.definitions:
-        _register_adapters(spec.definitions[ADAPTERS])
-
-
-@functools.lru_cache(maxsize=1)
-def _register_adapters(definition: bytes) -> None:
-    for name, pickled in _load(definition):
-        try:
-            register_adapter(*pickle.loads(pickled))
-        except Exception as error:
-            log.warning("cannot load the program's adapter for %s: %r", name, error)
 
 
 def is_tested(spec: ResolvedSpec, registration: Any) -> bool:
@@ -158,7 +129,7 @@ def _module_of(code: Any) -> str:
 
 
 def _wrapper(spec: ResolvedSpec, name: str) -> Any:
-    return _load(spec.definitions[name]) if name in spec.definitions else pkgutil.resolve_name(name)
+    return load_definition(spec.definitions[name]) if name in spec.definitions else pkgutil.resolve_name(name)
 
 
 def build(spec: ResolvedSpec, registration: Any, arguments: dict[str, Any], count: int = 1) -> Any:

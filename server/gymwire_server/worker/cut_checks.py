@@ -64,7 +64,7 @@ def check_cut(factory: EnvFactory, number: int, check: CutCheck) -> Work[tuple[E
 
 
 def _repeats(twin: Slot, episode: PlayedEpisode) -> bool:
-    return twin.history is not None and twin.history.results_digest() == episode.digest
+    return twin.recorder.history is not None and twin.recorder.history.results_digest() == episode.digest
 
 
 def _check_present(check: CutCheck, replay_episode: Callable[[PlayedEpisode], Work[Slot]]) -> Work[str]:

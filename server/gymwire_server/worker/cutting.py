@@ -21,7 +21,7 @@ log = logging.getLogger("gymwire")
 
 def cut_history(slot: Slot, number: int) -> Work[None]:
     """Leaves the history as it is if the evidence does not suffice, and undoes cuts that prove unsafe."""
-    if (history := slot.history) is None:
+    if (history := slot.recorder.history) is None:
         return
     if not slot.knowledge.episodes.failure:
         try:
@@ -70,7 +70,7 @@ def _cut_if_repeated(slot: Slot, number: int, history: History) -> Work[None]:
         episode.was_repeated = True
     _merge(evidence, found, tried)
     if found.suffices and not evidence.failure:
-        has_room = history.dropped is None or slot.fullness(history.dropped) < 1
+        has_room = history.dropped is None or slot.recorder.fullness(history.dropped) < 1
         history.cut(start, start.base.with_only(found.carried), may_be_undone=found.is_weak and has_room)
 
 

@@ -11,8 +11,10 @@ from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.wire.status import slot_error
 from gymwire_server.snapshot_methods.global_random import state_after_seeding
-from gymwire_server.worker import slot_state, trust
+from gymwire_server.worker import origins, slot_state, staging, trust
 from gymwire_server.worker.apis.driver import Result
+from gymwire_server.worker.assessor import Assessor, snapshot_notes
+from gymwire_server.worker.copying import detached
 from gymwire_server.worker.factory import Context, EnvFactory
 from gymwire_server.worker.fork_guard import ForkGuard
 from gymwire_server.worker.history import Birth
@@ -27,8 +29,9 @@ from gymwire_server.worker.host import (
     failure_of,
 )
 from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.restoring import Restorer
 from gymwire_server.worker.saving import ANY_USE, Purpose, Saver, why_no_history
-from gymwire_server.worker.slot import Slot, detached
+from gymwire_server.worker.slot import Slot
 from gymwire_server.worker.trust import Assessment
 from gymwire_server.worker_protocol import IMPORTING, ShardPlan
 
@@ -45,7 +48,9 @@ class ListHost:
         self._slots: list[Slot] = []
         self._opened: slot_state.Saved | None = None
         self.warnings = Warnings()
-        self._saver = Saver(plan, self.warnings.add)
+        self._assessor = Assessor(plan.has_own_process)
+        self._saver = Saver(plan, self._assessor, self.warnings.add)
+        self._restorer = Restorer(plan, self._assessor, self.warnings.add)
         self._pulse.beat(IMPORTING)
         width = len(plan.slots) if plan.spec.traits.is_indivisible else 1
         self.factory = EnvFactory(context, plan.spec, next(iter(plan.slot_arguments), {}), width)
@@ -73,9 +78,9 @@ class ListHost:
         return self._slots[row].env
 
     def assess(self) -> tuple[Assessment, list[str]]:
-        self._saver.begin()
+        self._assessor.begin()
         slot = self._slots[0]
-        return self._saver.assess(slot), [] if slot.is_new else self._saver.notes(slot)
+        return self._assessor.assess(slot), [] if slot.is_new else snapshot_notes(slot)
 
     def finish_trial(self) -> Work[None]:
         return trust.finish_trial(self._slots[0], self.plan.slots[0])
@@ -99,11 +104,11 @@ class ListHost:
         if knowledge.is_tested and not knowledge.needs_history and not self.plan.slot_arguments:
             return None
         for row, slot in enumerate(self._slots):
-            if slot.is_over_limit or (slot.footprint is not None and slot.footprint.needs_review):
+            if slot.recorder.is_over_limit or (slot.footprint is not None and slot.footprint.needs_review):
                 yield from self._saver.review(slot, self.plan.slots[row])
             if slot.unrepeatable:
                 trouble = Trouble(slot.unrepeatable, unrepeatable=True)
-            elif slot.overflowed and trouble is None:
+            elif slot.recorder.overflowed and trouble is None:
                 trouble = Trouble(why_no_history(slot), unrepeatable=False)
         return trouble
 
@@ -208,12 +213,12 @@ class ListHost:
         return self._saver.save([(self.plan.slots[row], self._slots[row]) for row in rows], snapshot, purpose)
 
     def stage(self, rows: Rows, blocks: Sequence[pb.Block], seeds: Sequence[Any]) -> Work[Callable[[], None]]:
-        commits: list[tuple[int, slot_state.Commit]] = []
+        commits: list[tuple[int, staging.Commit]] = []
         try:
             yield from self._stage_each(rows, blocks, seeds, commits)
         except BaseException:
             for _, commit in commits:
-                if isinstance(commit, slot_state.Replacement):
+                if isinstance(commit, staging.Replacement):
                     commit.new.close()
             raise
         forks = any(self._slots[row].is_new for row in rows) and not blocks[0].state.is_checkpoint
@@ -237,9 +242,9 @@ class ListHost:
         rows: Rows,
         blocks: Sequence[pb.Block],
         seeds: Sequence[Any],
-        commits: list[tuple[int, slot_state.Commit]],
+        commits: list[tuple[int, staging.Commit]],
     ) -> Work[None]:
-        self._saver.begin()
+        self._assessor.begin()
         for index, (row, seed) in enumerate(zip(rows, seeds, strict=True)):
             number, slot = self.plan.slots[row], self._slots[row]
             yield from self._pulse.enter(number)
@@ -249,9 +254,9 @@ class ListHost:
             if self._opened is None or self._opened.block is not block:
                 self._opened = slot_state.open_block(slot.factory, block)
             else:
-                slot.factory.check_fit(block.origin)
+                origins.check_fit(slot.factory.origin, block.origin)
             try:
-                commits.append((row, (yield from self._saver.stage(slot, number, self._opened, seed))))
+                commits.append((row, (yield from self._restorer.stage(slot, number, self._opened, seed))))
             except GymwireError:
                 raise
             except Exception as error:

@@ -49,7 +49,11 @@ def replay(
     yield from pulse.enter(number)
     twin = Slot(factory, birth, records=True, share=math.inf)
     try:
-        twin.history, twin.notes_episodes, twin.keeps_history = History(birth), notes_episodes, True
+        twin.recorder.history, twin.recorder.notes_episodes, twin.recorder.keeps_history = (
+            History(birth),
+            notes_episodes,
+            True,
+        )
         if base is not None:
             load_base(twin, base)
         for encoded in operations:
@@ -58,7 +62,7 @@ def replay(
     except BaseException:
         twin.close()
         raise
-    twin.keeps_history = False
+    twin.recorder.keeps_history = False
     return twin
 
 
@@ -72,8 +76,8 @@ def load_base(slot: Slot, base: Base) -> None:
     snapshot_methods.load_between_episodes(slot.env, base.state)
     slot.set_global_random(base.global_random)
     slot.entropy, slot.is_new = Entropy(base.entropy), False
-    if slot.history is not None:
-        slot.history = History(slot.birth, base)
+    if slot.recorder.history is not None:
+        slot.recorder.history = History(slot.birth, base)
 
 
 def _perform(slot: Slot, encoded: bytes) -> None:

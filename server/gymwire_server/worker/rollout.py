@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,33 +11,18 @@ import numpy as np
 from gymwire.errors import AtCapacity, InvalidRequest
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1 import snapshots_pb2
-from gymwire.wire.actions import check_batch, take_rows
-from gymwire.wire.batches import stack
+from gymwire.wire.actions import check_batch
 from gymwire.wire.status import slot_error
-from gymwire.wire.tensors import encode_tensor
 from gymwire.wire.timesteps import Game, Timestep
 from gymwire.wire.values import Decoder, Encoder
 from gymwire_server.worker.batched_host import BatchedHost
+from gymwire_server.worker.copying import detached
 from gymwire_server.worker.host import Host, failure_of
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.requests import checked_seeds
-from gymwire_server.worker.slot import detached
+from gymwire_server.worker.trajectories import Trajectory, write_trajectories
 
 _STEP = snapshots_pb2.Operation.VERB_STEP
-
-
-@dataclass(slots=True)
-class _Sequence:
-    number: int
-    planned: Sequence[Any] | None
-    generator: np.random.Generator | None
-    last: Any = None
-    over: bool = False
-    terminated: bool = False
-    truncated: bool = False
-    rewards: list[Any] = field(default_factory=list)
-    moves: list[Any] = field(default_factory=list)
-    seen: list[Any] = field(default_factory=list)
 
 
 class Rollout:
@@ -59,11 +43,13 @@ class Rollout:
         self._actions_fit = not is_game
         if request.HasField("actions"):
             plans = decoder.value(request.actions)
-            self._sequences = [_Sequence(number, plans[number], None) for number in numbers]
+            self._sequences = [Trajectory(number, planned=plans[number]) for number in numbers]
             self._actions_fit = not is_game and self._all_fit(plans[numbers.start : numbers.stop])
         else:
             seed = request.policy_seed
-            self._sequences = [_Sequence(n, None, np.random.default_rng([seed, n])) for n in numbers]
+            self._sequences = [
+                Trajectory(number, generator=np.random.default_rng([seed, number])) for number in numbers
+            ]
 
     def _all_fit(self, plans: Any) -> bool:
         """One check for an array. If it fails, each action is checked in turn: it may be mere padding."""
@@ -96,7 +82,7 @@ class Rollout:
                 yield from self._host.save([0], ends)
         yield from self._host.check_unshared()
 
-    def _start(self, sequences: list[_Sequence], blocks: Sequence[Any], seeds: list[Any]) -> Work[None]:
+    def _start(self, sequences: list[Trajectory], blocks: Sequence[Any], seeds: list[Any]) -> Work[None]:
         host, everyone = self._host, range(len(sequences))
         (yield from host.stage(everyone, blocks, seeds))()
         starts = host.listed(host.observe(everyone))
@@ -108,7 +94,7 @@ class Rollout:
             if self._takes_turns:
                 yield from self._pass_finished_agents(sequence)
 
-    def _play_alone(self, sequence: _Sequence) -> Work[None]:
+    def _play_alone(self, sequence: Trajectory) -> Work[None]:
         """One agent in one environment. A step can take 10 us, so this loop does little else."""
         if sequence.over:
             return
@@ -132,14 +118,14 @@ class Rollout:
             else:
                 rewards.append(result.reward)
 
-    def _check(self, sequences: list[_Sequence], rows: list[int], actions: list[Any], step: int) -> None:
+    def _check(self, sequences: list[Trajectory], rows: list[int], actions: list[Any], step: int) -> None:
         try:
             self._host.check_step(rows, actions)
         except InvalidRequest as error:
             where = f"sequence {sequences[0].number}, " if len(sequences) == 1 else ""
             raise InvalidRequest(f"{where}step {step} of the rollout: {error}") from None
 
-    def _play_together(self, sequences: list[_Sequence]) -> Work[None]:
+    def _play_together(self, sequences: list[Trajectory]) -> Work[None]:
         host, step, rows = self._host, 0, list(range(len(sequences)))
         while rows := [
             row for row in rows if not sequences[row].over and step < self._horizon(sequences[row])
@@ -155,10 +141,10 @@ class Rollout:
                 yield from self._pass_finished_agents(sequences[0])
             step += 1
 
-    def _horizon(self, sequence: _Sequence) -> int:
+    def _horizon(self, sequence: Trajectory) -> int:
         return self._request.max_steps if sequence.planned is None else len(sequence.planned)
 
-    def _next_action(self, sequence: _Sequence, step: int) -> Any:
+    def _next_action(self, sequence: Trajectory, step: int) -> Any:
         if sequence.planned is not None:
             return sequence.planned[step]
         assert sequence.generator is not None
@@ -167,7 +153,7 @@ class Rollout:
         )
         return detached(sequence.moves[-1])
 
-    def _note(self, sequence: _Sequence, result: Any) -> None:
+    def _note(self, sequence: Trajectory, result: Any) -> None:
         sequence.last = result
         if type(result) is Timestep:
             sequence.rewards.append(result.reward)
@@ -197,12 +183,12 @@ class Rollout:
                     "the rollout's observations are larger than max_tensor_bytes", "max_tensor_bytes"
                 )
 
-    def _note_ending(self, sequence: _Sequence, game: Game) -> None:
+    def _note_ending(self, sequence: Trajectory, game: Game) -> None:
         if all(game.terminations.get(agent) or game.truncations.get(agent) for agent in game.live):
             sequence.terminated = any(game.terminations.values())
             sequence.over, sequence.truncated = True, not sequence.terminated
 
-    def _pass_finished_agents(self, sequence: _Sequence) -> Work[None]:
+    def _pass_finished_agents(self, sequence: Trajectory) -> Work[None]:
         """Takes the empty turns of finished agents, which are not moves, unless the game is over."""
         self._note_ending(sequence, sequence.last)
         while not sequence.over and self._driver.must_pass(sequence.last):
@@ -213,40 +199,7 @@ class Rollout:
             self._note_ending(sequence, sequence.last)
 
     def write(self, response: pb.RolloutResponse, encoder: Encoder) -> None:
-        """Pads only to the longest sequence here. The front pads the shards to one length."""
-        sequences, request = self._sequences, self._request
-        lengths = np.array([len(sequence.rewards) for sequence in sequences], np.int64)
-        shape = (len(sequences), int(lengths.max()))
-        rewards = np.zeros(shape + (len(self._agents),) * bool(self._agents))
-        terminated, truncated = np.zeros(shape, bool), np.zeros(shape, bool)
-        for row, sequence in enumerate(sequences):
-            if length := len(sequence.rewards):
-                rewards[row, :length] = np.array(sequence.rewards).reshape(length, *rewards.shape[2:])
-                terminated[row, length - 1], truncated[row, length - 1] = (
-                    sequence.terminated,
-                    sequence.truncated,
-                )
-            if request.observations:
-                encoder.value(
-                    response.observations.add(), self._observations([seen[0] for seen in sequence.seen])
-                )
-            if request.infos:
-                infos = response.infos.add().list
-                infos.SetInParent()
-                for _, info in sequence.seen:
-                    encoder.info(infos.items.add(), info)
-            if sequence.planned is None:
-                encoder.value(response.actions.add(), sequence.moves)
-        arrays = {"rewards": rewards, "terminated": terminated, "truncated": truncated, "lengths": lengths}
-        for name, array in arrays.items():
-            encode_tensor(getattr(response, name), array)
-        encoder.values(response.agents, self._agents)
-
-    def _observations(self, seen: list[Any]) -> Any:
-        if self._agents:
-            return seen
-        space = self._host.env(0).observation_space
-        return stack(space, seen) if seen else take_rows(space, stack(space, [None]), slice(0))
+        write_trajectories(response, self._request, self._sequences, self._host.env(0), self._agents, encoder)
 
 
 def _size(value: Any) -> int:

@@ -1,4 +1,4 @@
-"""Saves and restores the slots of one shard, each in the way that it has earned."""
+"""Saves the slots of one shard, each by the method that is safe for it."""
 
 from __future__ import annotations
 
@@ -10,15 +10,12 @@ from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.v1.service_pb2 import TakeSnapshotRequest
 from gymwire_server import snapshot_methods
 from gymwire_server.snapshot_methods import inspection
-from gymwire_server.snapshot_methods.declarations import unknown_shared_names
-from gymwire_server.snapshot_methods.layers import all_layers
 from gymwire_server.worker import slot_state, trust
+from gymwire_server.worker.assessor import Assessor, snapshot_notes
 from gymwire_server.worker.cutting import cut_history
 from gymwire_server.worker.history import History
-from gymwire_server.worker.knowledge import Knowledge
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.slot import Slot
-from gymwire_server.worker.slot_state import Commit, Saved
 from gymwire_server.worker.trust import Assessment
 from gymwire_server.worker_protocol import ShardPlan
 
@@ -35,55 +32,19 @@ _SECONDS_FOR_EVIDENCE = 0.5
 
 
 class Saver:
-    """
-    Args:
-        warn: Tells the pool's client something, once.
-    """
+    """`warn` sends a warning to the pool's client."""
 
-    def __init__(self, plan: ShardPlan, warn: Callable[[str], None]) -> None:
-        self._plan, self._warn = plan, warn
-        self._changed: dict[Knowledge, set[str]] = {}
-        self._snapshots, self._began = 0, 0.0
+    def __init__(self, plan: ShardPlan, assessor: Assessor, warn: Callable[[str], None]) -> None:
+        self._plan = plan
+        self._assessor = assessor
+        self._warn = warn
+        self._snapshots = 0
+        self._save_started = 0.0
         self._has_warned_of_size = False
 
-    def begin(self) -> None:
-        """Starts a request. Its slots share one look at the module and class variables."""
-        self._changed.clear()
-        self._began = perf_counter()
-
-    def assess(self, slot: Slot) -> Assessment:
-        return trust.assess(slot, self._changed_variables(slot), self._plan.has_own_process)
-
-    def _changed_variables(self, slot: Slot) -> set[str]:
-        if slot.knowledge not in self._changed:
-            self._changed[slot.knowledge] = slot.knowledge.changed_variables(thorough=True)
-        return self._changed[slot.knowledge]
-
-    def notes(self, slot: Slot) -> list[str]:
-        """What a snapshot of this slot cannot promise."""
-        knowledge, verdict, notes = slot.knowledge, slot.knowledge.verdict, []
-        if knowledge.is_tested:
-            return []
-        if unordered := inspection.unordered_set(slot.env):
-            notes.append(
-                f"it holds {unordered}, whose order a snapshot cannot keep. If the environment iterates "
-                "over it, a restore or another process may give other results: use a dict or sort it"
-            )
-        for label in sorted(variable.label for variable in knowledge.variables if variable.is_large):
-            notes.append(
-                f"every snapshot and restore checks the large variable `{label}` for changes. If it never "
-                "changes, name it in the class's gymwire_shared"
-            )
-        for name in unknown_shared_names(all_layers(slot.env)):
-            notes.append(f"gymwire_shared lists `{name}`, and it has no attribute of that name")
-        if verdict is not None and verdict.randomness == "resets":
-            notes.append("its resets draw from the system's entropy, so a restore repeats only the episode")
-        if verdict is not None and verdict.randomness == "steps":
-            notes.append("two runs with the same seed and actions differ, so it cannot be restored exactly")
-        return notes
-
     def save(self, slots: Sequence[tuple[int, Slot]], snapshot: pb.Snapshot, purpose: Purpose) -> Work[None]:
-        self.begin()
+        self._assessor.begin()
+        self._save_started = perf_counter()
         if purpose == ANY_USE:
             # All at once, so that slots with different arguments share one trial process.
             for _, slot in slots:
@@ -98,19 +59,21 @@ class Saver:
                 raise SnapshotError(f"{self._plan.spec.id} cannot be saved exactly: {error}") from None
         # Looking through every object is too slow for a search, which takes thousands of snapshots.
         if purpose == ANY_USE and slots and (self._snapshots <= 8 or self._snapshots.bit_count() == 1):
-            for note in self.notes(slots[self._snapshots % len(slots)][1]):
+            for note in snapshot_notes(slots[self._snapshots % len(slots)][1]):
                 self._warn(f"{self._plan.spec.id}: {note}")
 
     def _save(self, slot: Slot, number: int, block: pb.Block, purpose: Purpose) -> Work[None]:
         if purpose == SALVAGE:
             return slot_state.save_salvage(slot, block)
-        history = slot.history
+        history = slot.recorder.history
         if slot.knowledge.needs_trial:
-            if purpose == ANY_USE or self._changed_variables(slot):
-                yield from trust.finish_trial_of_variables(slot, number, self._changed_variables(slot))
+            if purpose == ANY_USE or self._assessor.changed_variables(slot):
+                yield from trust.finish_trial_of_variables(
+                    slot, number, self._assessor.changed_variables(slot)
+                )
             elif history is None or _has_lasted(history):
                 trust.start_trial(slot)
-        found = self.assess(slot)
+        found = self._assessor.assess(slot)
         if found.method == "none":
             raise snapshot_methods.StateError(found.reason)
         if found.is_random and purpose == ANY_USE:
@@ -136,14 +99,14 @@ class Saver:
         if slot.knowledge.declared or slot.knowledge.method.name == "clone_state":
             return False
         slot.knowledge.copy_failed_late = True
-        return slot.history is not None
+        return slot.recorder.history is not None
 
     def _save_replay(
         self, slot: Slot, number: int, block: pb.Block, purpose: Purpose, found: Assessment
     ) -> Work[None]:
-        history = slot.history
+        history = slot.recorder.history
         if history is None:
-            slot.knowledge.copy_failed_late |= slot.records and not slot.overflowed
+            slot.knowledge.copy_failed_late |= slot.recorder.is_enabled and not slot.recorder.overflowed
             raise snapshot_methods.StateError(
                 f"it can only be replayed ({found.reason}), and {why_no_history(slot)}"
             )
@@ -153,11 +116,11 @@ class Saver:
         block.state.needs_own_process = found.needs_own_process
 
     def _is_cut_due(self, slot: Slot, history: History) -> bool:
-        if history.resets >= _EPISODES_BETWEEN_CUTS or slot.fullness(history) > 0.5:
+        if history.resets >= _EPISODES_BETWEEN_CUTS or slot.recorder.fullness(history) > 0.5:
             return True
         # Each cut also gathers evidence, which is worth having soon while there is little or it is weak.
         evidence = slot.knowledge.episodes
-        has_time = perf_counter() - self._began < _SECONDS_FOR_EVIDENCE
+        has_time = perf_counter() - self._save_started < _SECONDS_FOR_EVIDENCE
         return has_time and (not evidence.suffices or evidence.is_weak)
 
     def _add_fallback(self, slot: Slot, block: pb.Block) -> None:
@@ -177,94 +140,27 @@ class Saver:
 
     def review(self, slot: Slot, number: int) -> Work[None]:
         """Deals with a history that is too long, and with what the slot has newly touched outside."""
-        self.begin()
-        footprint, history = slot.footprint, slot.history
+        self._assessor.begin()
+        footprint, history = slot.footprint, slot.recorder.history
         if footprint is not None and footprint.needs_review:
             footprint.needs_review = False
             yield from trust.finish_trial(slot, number)
             slot.unrepeatable = trust.outside_conflict(slot)
             slot.knowledge.outside_conflict = slot.unrepeatable or slot.knowledge.outside_conflict
-        if slot.is_over_limit and history is not None:
+        if slot.recorder.is_over_limit and history is not None:
             yield from trust.finish_trial(slot, number)
-            found = self.assess(slot)
+            found = self._assessor.assess(slot)
             if found.method == "replay" and _allows_twin(found):
                 yield from cut_history(slot, number)
-            if slot.fullness(history) > 1:
-                slot.history, slot.overflowed = None, found.method == "replay"
-        slot.is_over_limit = False
-
-    def stage(self, slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Commit]:
-        """Does all that can fail. Call `begin` first."""
-        try:
-            if saved.message.salvage:
-                return slot_state.stage_salvage(slot, saved)
-            if slot.knowledge.declared == "none":
-                raise snapshot_methods.StateError(slot.knowledge.declared_by)
-            if saved.message.needs_own_process:
-                yield from self._check_own_process(slot, number)
-                return (yield from slot_state.replay_in_place(slot, number, saved, seed))
-            yield from self._check_nothing_is_shared(slot, number, saved)
-            if not saved.replayed:
-                self._check_copy(slot)
-                return slot_state.stage_copy(slot, saved, seed)
-            try:
-                return (yield from slot_state.stage_replay(slot, number, saved, seed))
-            except slot_state.DifferentReplayError:
-                if saved.fallback is None:
-                    raise
-                self._warn(
-                    f"a replay of {self._plan.spec.id} gave other results, so it was rebuilt from a copy "
-                    "of its attributes that no trial has checked"
-                )
-                return slot_state.stage_copy(slot, saved.fallback, seed)
-        except snapshot_methods.StateError as error:
-            raise SnapshotError(f"the snapshot cannot be restored exactly: {error}") from None
-
-    def _check_own_process(self, slot: Slot, number: int) -> Work[None]:
-        if not self._plan.has_own_process:
-            raise snapshot_methods.StateError(
-                "instances of it disturb each other, so the pool needs process_per_slot"
-            )
-        if slot.is_new:
-            return
-        yield from trust.finish_trial(slot, number)
-        verdict = slot.knowledge.verdict
-        if verdict is None or not verdict.restarts:
-            raise snapshot_methods.StateError(
-                "it keeps state in its process that no reset clears. Restore it into a new pool, or fork it"
-            )
-
-    def _check_nothing_is_shared(self, slot: Slot, number: int, saved: Saved) -> Work[None]:
-        """No restore undoes what has happened since to a shared variable or file."""
-        if not slot.knowledge.needs_trial:
-            return
-        changed = self._changed_variables(slot)
-        if changed or trust.outside_conflict(slot):
-            yield from trust.finish_trial_of_variables(slot, number, changed)
-        conflict = trust.outside_conflict(slot) or slot.knowledge.outside_conflict
-        # A checkpoint from before the trial is loaded into a new process, where nothing has changed yet.
-        if changed or not saved.message.is_checkpoint:
-            conflict = conflict or trust.process_conflict(slot, changed)
-        if conflict:
-            raise snapshot_methods.StateError(conflict)
-
-    def _check_copy(self, slot: Slot) -> None:
-        """A copy undoes nothing that the slot has since done outside its attributes."""
-        found, verdict = self.assess(slot), slot.knowledge.verdict
-        if not slot.knowledge.needs_trial or found.method != "replay" or slot.knowledge.obstacle:
-            return
-        if verdict is not None and verdict.finding == "copies":
-            raise snapshot_methods.StateError(f"it is a copy of the attributes, and {found.reason}")
-        if not slot.is_new and slot.footprint is not None and slot.footprint.doubt():
-            raise snapshot_methods.StateError(f"it is a copy of the attributes, and {slot.footprint.doubt()}")
-        # Another server vouched for this snapshot, perhaps one from before trials.
-        self._warn(f"this snapshot of {self._plan.spec.id} is a copy, and may not be exact: {found.reason}")
+            if slot.recorder.fullness(history) > 1:
+                slot.recorder.history, slot.recorder.overflowed = None, found.method == "replay"
+        slot.recorder.is_over_limit = False
 
 
 def why_no_history(slot: Slot) -> str:
-    if not slot.records:
+    if not slot.recorder.is_enabled:
         return "recovery is off for it, so its operations are not kept"
-    if not slot.overflowed:
+    if not slot.recorder.overflowed:
         return "that came to light after its operations were dropped. Set gymwire_snapshot = 'replay' on its class"
     failure = slot.knowledge.episodes.failure or "too few episodes have ended"
     return (

@@ -1,73 +1,65 @@
-"""One environment, with all that must be known to save it."""
+"""Runs operations on one environment, with global generators and entropy of its own."""
 
 from __future__ import annotations
 
-import copy
 import logging
 import secrets
 from collections.abc import Callable
-from contextlib import nullcontext
-from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
-from gymwire.errors import InvalidRequest, UnknownAttribute
 from gymwire.v1 import snapshots_pb2
 from gymwire.v1.snapshots_pb2 import PHASE_DONE, PHASE_FAILED, PHASE_RUNNING, Operation
-from gymwire.wire.values import Untransferable
 from gymwire_server import snapshot_methods
-from gymwire_server.snapshot_methods import clone, drawing, episodes, inspection
-from gymwire_server.snapshot_methods.declarations import shared_names
+from gymwire_server.snapshot_methods import episodes, inspection
 from gymwire_server.snapshot_methods.entropy import Entropy
 from gymwire_server.snapshot_methods.footprint import Footprint, unobserved
 from gymwire_server.snapshot_methods.global_random import clear_global_random
-from gymwire_server.snapshot_methods.layers import all_layers
 from gymwire_server.snapshot_methods.running import running
 from gymwire_server.snapshot_methods.variables import accepting_changes
+from gymwire_server.worker.attributes import Attributes
+from gymwire_server.worker.copying import detached
 from gymwire_server.worker.factory import EnvFactory
-from gymwire_server.worker.history import Base, Birth, Dropped, History, encode_operation
+from gymwire_server.worker.history import Base, Birth, History
+from gymwire_server.worker.recorder import Recorder
 
 log = logging.getLogger("gymwire")
 RESET, STEP = Operation.VERB_RESET, Operation.VERB_STEP
-# One slot's options can lead where the trial did not go. So each keeps its history for a while.
-_MIN_OPERATIONS_KEPT = 256
-
-
-class _Assignment(NamedTuple):
-    value: Any
-    on_simulator: bool
 
 
 class Slot:
-    """Every operation goes through `perform`, so that a replay misses none.
+    """One environment. Every operation goes through `perform` or `step`, so that a replay misses none.
 
     Args:
         records: Keep a history while it may be needed. False if operations must never be run again.
+        share: The fraction of the server's limits on histories that this slot may use.
 
     Attributes:
+        last: The latest result of a reset or a step.
         is_new: It has been neither reset nor restored.
-        is_over_limit: The history has outgrown `share`, this slot's fraction of the journal's limits.
-        overflowed: The history was dropped for that reason.
-        unrepeatable: Why its operations must never be run again, if that has come to light.
+        unrepeatable: Why its operations must never be run again, once that is known.
     """
 
     def __init__(self, factory: EnvFactory, birth: Birth, records: bool, share: float = 1.0) -> None:
-        self.factory, self.driver = factory, factory.driver
-        self.knowledge, self.records, self.share = factory.knowledge, records, share
-        self.start_anew(birth)
+        self.factory = factory
+        self.driver = factory.driver
+        self.knowledge = factory.knowledge
+        self._start(birth, records, share)
 
     def start_anew(self, birth: Birth) -> None:
-        """Builds the environment. An earlier one must have been closed."""
-        factory, knowledge, self.birth = self.factory, self.knowledge, birth
-        may_need_history = knowledge.needs_history or knowledge.needs_trial
-        self.history = History(birth) if self.records and may_need_history else None
+        """Builds the environment again. The earlier one must have been closed."""
+        self._start(birth, self.recorder.is_enabled, self.recorder.share)
+
+    def _start(self, birth: Birth, records: bool, share: float) -> None:
+        factory, knowledge = self.factory, self.knowledge
+        self.birth = birth
+        self.recorder = Recorder(factory, birth, is_enabled=records, share=share)
+        self._attributes = Attributes(self.driver, knowledge)
         self.phase: int = snapshots_pb2.PHASE_UNSPECIFIED
         self.last: Any = None
-        self.is_new, self.notes_episodes = True, True
-        self.is_over_limit = self.overflowed = self.keeps_history = False
+        self.is_new = True
         self.unrepeatable = ""
         self._has_nested_generators = True
         self.entropy = Entropy(birth.entropy)
-        self._assigned: dict[str, _Assignment] = {}
         self.footprint = None if knowledge.is_tested else Footprint()
         self.set_global_random(birth.global_random)
         self.env = self._build()
@@ -124,11 +116,11 @@ class Slot:
 
     def step(self, action: Any) -> Any:
         own_globals, footprint = self.globals, self.footprint
-        if self.history is not None or (footprint is not None and footprint.stamps):
-            return self.perform(STEP, action)
+        if self.recorder.history is not None or (footprint is not None and footprint.stamps):
+            return self.recorder.perform(self, STEP, (action,))
         if own_globals is None:
             return self._step(action)
-        # `_guarded` and `_step` in one, since two more calls would slow a cheap environment by several percent.
+        # This repeats `_guarded` and `_step`, since calling them would slow a cheap environment by several percent.
         self.phase = PHASE_FAILED
         own_globals.enter()
         running.entropy, running.footprint = self.entropy, footprint
@@ -141,53 +133,18 @@ class Slot:
         return result
 
     def perform(self, verb: Operation.Verb, *arguments: Any) -> Any:
-        plays = verb in (RESET, STEP)
-        if not plays and self.last is not None:
+        """Runs an operation, and records it if the slot keeps a history."""
+        if verb not in (RESET, STEP) and self.last is not None:
             # The environment may change its observation buffer in place.
             self.last = detached(self.last)
-        history = self.history
-        if history is not None and (verb != STEP or len(history.operations) % 64 == 1):
-            history = self._history_if_needed()
-        if history is None:
-            return self._run(verb, arguments)
-        if verb == RESET:
-            history.begin_episode(self._base_for_episode(history))
-        history.record(verb, arguments)
-        started = perf_counter()
-        try:
-            result = self._run(verb, arguments)
-            if plays:
-                history.note(self.driver.digest_fields(result))
-            return result
-        except (Exception, SystemExit):
-            if plays:
-                history.note("failed")
-            raise
-        finally:
-            history.seconds += perf_counter() - started
-            self.is_over_limit = self.fullness(history) > 1
+        if self.recorder.history is None:
+            return self.run(verb, arguments)
+        return self.recorder.perform(self, verb, arguments)
 
-    def fullness(self, history: History | Dropped) -> float:
-        """How much of this slot's share of the journal's limits the history takes."""
-        limits = self.factory.context.settings
-        return (
-            max(history.bytes / limits.max_journal_bytes, history.seconds / limits.max_replay_seconds)
-            / self.share
-        )
-
-    def _history_if_needed(self) -> History | None:
-        assert self.history is not None
-        if not (self.knowledge.needs_history or self.keeps_history):
-            is_young = len(self.history.operations) < _MIN_OPERATIONS_KEPT
-            if not (self.knowledge.needs_trial and (is_young or self.doubt())):
-                self.history = None
-        return self.history
-
-    def _base_for_episode(self, history: History) -> Base | None:
-        if not history.operations:
-            return history.base
+    def episode_base(self) -> Base | None:
+        """The base for the episode that is about to start, or None if a replay cannot start there."""
         evidence = self.knowledge.episodes
-        if self.is_new or evidence.failure or not self.notes_episodes or self._rebuilds():
+        if self.is_new or evidence.failure or self._rebuilds():
             return None
         try:
             return self.capture_base(evidence.carried if evidence.suffices else None)
@@ -200,15 +157,18 @@ class Slot:
         uses_files = self.footprint is not None and self.footprint.doubt()
         if knowledge.wrappers_hide_state or (knowledge.has_own_wrappers and uses_files):
             raise snapshot_methods.StateError("Its wrappers may keep state outside their attributes.")
-        assignments = [
-            encode_operation(Operation.VERB_SET, (name, assigned.value))
-            for name, assigned in self._assigned.items()
-        ]
+        assignments = self._attributes.encoded_assignments()
         plain = episodes.plain_attributes(self.env, attributes)
         # Searching every object for generators is slow, and a cut is checked anyway.
         between = snapshot_methods.capture_between_episodes(self.env, search=self._has_nested_generators)
         self._has_nested_generators = bool(between.data["nested"]) or not knowledge.episodes.suffices
-        return Base(between, self.global_random(), self.entropy.state, assignments, plain)
+        return Base(
+            state=between,
+            global_random=self.global_random(),
+            entropy=self.entropy.state,
+            assignments=assignments,
+            attributes=plain,
+        )
 
     def global_random(self) -> Any:
         """The state of this slot's global generators, or their seed while it has not used them."""
@@ -221,8 +181,8 @@ class Slot:
 
     def forget_past(self) -> None:
         """A copy has replaced the state, so nothing that was done before leads to it."""
-        self.history, self.is_over_limit, self.overflowed = None, False, False
-        self._assigned = {}
+        self.recorder.forget()
+        self._attributes.forget_assignments()
 
     def close(self) -> None:
         try:
@@ -230,10 +190,11 @@ class Slot:
         except (Exception, SystemExit) as error:
             log.warning("closing %s raised %r", self.factory.spec.id, error)
 
-    def _run(self, verb: Operation.Verb, arguments: tuple[Any, ...]) -> Any:
+    def run(self, verb: Operation.Verb, arguments: tuple[Any, ...]) -> Any:
+        """Runs an operation without recording it. Other than the recorder, callers want `perform`."""
         if verb == Operation.VERB_RESEED:
             return self._reseed(*arguments)
-        return self._guarded(_ACTIONS[verb], self, *arguments)
+        return self._guarded(_OPERATIONS[verb], self, *arguments)
 
     def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Runs environment code with this slot's own global generators and entropy, and notes what it touches."""
@@ -275,8 +236,7 @@ class Slot:
     def _call(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if name == "render" and not arguments and not keywords:
             return self._render()
-        with self._noting_settings():
-            result = call_member(member(self.driver, self.env, name), arguments, keywords)
+        result = self._attributes.call(self.env, name, arguments, keywords)
         if name not in ("observe", "state"):
             self._refresh()
         return result
@@ -286,34 +246,14 @@ class Slot:
             self.last = self.driver.refreshed(self.env, self.last)
 
     def _get(self, name: str) -> Any:
-        return read_member(member(self.driver, self.env, name))
+        return self._attributes.get(self.env, name)
 
     def _set(self, name: str, value: Any) -> None:
-        if any(name in shared_names(type(layer)) for layer in all_layers(self.env)):
-            raise InvalidRequest(
-                f"{name!r} cannot be set: its class lists it in gymwire_shared, as read-only"
-            )
-        assignment = _Assignment(detached(value), snapshot_methods.lands_on_simulator(self.env, name))
-        with self._noting_settings():
-            self.driver.set(self.env, name, value)
-        # Moved to the end, for one setter may undo another.
-        self._assigned.pop(name, None)
-        self._assigned[name] = assignment
+        self._attributes.set(self.env, name, value)
         self._refresh()
 
-    def _noting_settings(self) -> Any:
-        return (
-            clone.noting_settings(self.env) if self.knowledge.method.name == "clone_state" else nullcontext()
-        )
-
     def _render(self) -> Any:
-        # Drawing fills caches and may pass frames through files or programs. None of that is state.
-        with (
-            unobserved(),
-            accepting_changes(self.knowledge.variables, thorough=True),
-            drawing.rendering(self.env),
-        ):
-            return self.env.render()
+        return self._attributes.render(self.env)
 
     def _reseed(self, seed: int) -> None:
         snapshot_methods.reseed(self.env, seed)
@@ -328,15 +268,14 @@ class Slot:
             self.footprint = Footprint()
         snapshot_methods.rebuild_simulator(self.env, self._build())
         self._finish_footprint()
-        if self.records:
-            self.history = History(self.birth, Base(base, self.global_random(), self.entropy.state))
-            self.overflowed = False
-        for name, assigned in list(self._assigned.items()):
-            if assigned.on_simulator:
-                self.perform(Operation.VERB_SET, name, detached(assigned.value))
+        if self.recorder.is_enabled:
+            self.recorder.history = History(self.birth, Base(base, self.global_random(), self.entropy.state))
+            self.recorder.overflowed = False
+        for name, value in self._attributes.simulator_assignments():
+            self.perform(Operation.VERB_SET, name, detached(value))
 
 
-_ACTIONS: dict[int, Callable[..., Any]] = {
+_OPERATIONS: dict[int, Callable[..., Any]] = {
     RESET: Slot._reset,
     STEP: Slot._step,
     Operation.VERB_CALL: Slot._call,
@@ -344,26 +283,3 @@ _ACTIONS: dict[int, Callable[..., Any]] = {
     Operation.VERB_SET: Slot._set,
     Operation.VERB_RENDER: Slot._render,
 }
-
-
-def member(driver: Any, env: Any, name: str) -> Any:
-    try:
-        return driver.get(env, name)
-    except AttributeError as error:
-        raise UnknownAttribute(f"the environment has no attribute {name!r}: {error}") from None
-
-
-def call_member(found: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-    return found(*arguments, **keywords) if callable(found) else found
-
-
-def read_member(found: Any) -> Any:
-    return Untransferable("method") if callable(found) else found
-
-
-def detached(result: Any) -> Any:
-    """A copy that the environment's next call cannot change, as far as one can be made."""
-    try:
-        return copy.deepcopy(result)
-    except Exception:
-        return result

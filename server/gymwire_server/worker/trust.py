@@ -105,7 +105,9 @@ def start_trial(slot: Slot) -> None:
     # The trial would reach what the slot is using.
     if footprint is not None and (footprint.service() or footprint.has_unseen_writes):
         return
-    operations = slot.history.operations[:_MAX_TRIAL_OPERATIONS] if slot.history is not None else []
+    operations = (
+        slot.recorder.history.operations[:_MAX_TRIAL_OPERATIONS] if slot.recorder.history is not None else []
+    )
     addresses = set(footprint.addresses) if footprint is not None else set()
     trial = Trial(factory.spec, factory.own_arguments, factory.count, slot.birth, operations, addresses)
     knowledge.trial = trials.judge(_key_of(knowledge), trial)
@@ -119,7 +121,7 @@ def finish_trial_of_variables(slot: Slot, number: int, changed_variables: set[st
     """Waits for the trial. Runs it again if this slot's history may show what the first one never met."""
     yield from finish_trial(slot, number)
     knowledge, verdict = slot.knowledge, slot.knowledge.verdict
-    if verdict is None or verdict.finding not in ("copies", "replays") or slot.history is None:
+    if verdict is None or verdict.finding not in ("copies", "replays") or slot.recorder.history is None:
         return
     if unexplained := changed_variables.difference(verdict.harmless_variables, knowledge.retried_for):
         knowledge.retried_for |= unexplained

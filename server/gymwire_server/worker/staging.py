@@ -1,0 +1,124 @@
+"""Brings a saved state back into a slot, by copy or by replay.
+
+A restore has two halves. Staging does all that can fail, and gives a `Commit` that finishes the work.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gymwire.errors import SnapshotError
+from gymwire.v1 import snapshots_pb2 as pb
+from gymwire.v1.snapshots_pb2 import Operation
+from gymwire_server import snapshot_methods
+from gymwire_server.snapshot_methods.entropy import Entropy
+from gymwire_server.worker.factory import METHODS
+from gymwire_server.worker.history import Birth
+from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.replay import load_base, replay
+from gymwire_server.worker.slot import Slot
+from gymwire_server.worker.slot_state import Saved
+
+# Restores a state that has been checked, and gives the slot that now holds it.
+Commit = Callable[[], Slot]
+
+
+class DifferentReplayError(SnapshotError):
+    """A replay gave other results than the original run."""
+
+
+@dataclass
+class Replacement:
+    """The `Commit` of a replay. If it is never called, `new` must be closed."""
+
+    old: Slot
+    new: Slot
+
+    def __call__(self) -> Slot:
+        self.old.close()
+        return self.new
+
+
+def stage_copy(slot: Slot, saved: Saved, seed: int | None) -> Commit:
+    """Does all that can fail, and changes nothing."""
+    method = slot.knowledge.method
+    is_cloned = saved.block.origin.method == METHODS["clone_state"]
+    if saved.base is None or (
+        saved.message is saved.block.state and is_cloned != (method.name == "clone_state")
+    ):
+        raise SnapshotError(f"the snapshot was not taken by this server's method, {method.name}")
+    if type(saved.global_random) is not int:
+        snapshot_methods.GlobalRandom(saved.global_random)
+    if seed is not None and not saved.takes_a_seed:
+        snapshot_methods.check_reseed(slot.env)
+        saved.takes_a_seed = True
+    load = method.stage(slot.env, saved.base)
+
+    def commit() -> Slot:
+        slot.phase = pb.PHASE_FAILED
+        load()
+        slot.forget_past()
+        slot.last, slot.is_new = saved.last, saved.last is None
+        if seed is None:
+            slot.set_global_random(saved.global_random)
+            if saved.message.HasField("entropy"):
+                slot.entropy = Entropy(saved.message.entropy)
+        else:
+            slot.perform(Operation.VERB_RESEED, seed)
+        slot.phase = saved.message.phase
+        return slot
+
+    return commit
+
+
+def stage_replay(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Commit]:
+    """Replays on a new instance. The slot's own is closed only by the commit."""
+    return Replacement(slot, (yield from _replay_saved(slot, number, saved, seed)))
+
+
+def replay_in_place(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Commit]:
+    """For instances that cannot live side by side. If the replay then fails, the slot starts anew."""
+    slot.close()
+    try:
+        twin = yield from _replay_saved(slot, number, saved, seed)
+    except Exception as error:
+        slot.start_anew(Birth.fresh())
+        slot.phase, slot.is_new = pb.PHASE_FAILED, False
+        raise SnapshotError(f"{error}. The slot had to be closed first, and now needs a reset") from None
+    return lambda: twin
+
+
+def _replay_saved(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Slot]:
+    factory, message = slot.factory, saved.message
+    twin = yield from replay(factory, number, saved.birth, saved.replay_base(), message.operations)
+    try:
+        assert twin.recorder.history is not None
+        if twin.recorder.history.digest(twin.env) != message.digest:
+            raise DifferentReplayError(
+                f"replaying {factory.spec.id} gave other results than the original run (the digest differs), "
+                "so it is not deterministic, or its simulator has changed. `gymwire check` finds where"
+            )
+        if seed is not None:
+            twin.perform(Operation.VERB_RESEED, seed)
+    except BaseException:
+        twin.close()
+        raise
+    twin.phase, twin.last = message.phase, saved.last
+    twin.recorder.is_enabled, twin.recorder.share = slot.recorder.is_enabled, slot.recorder.share
+    if not slot.recorder.is_enabled:
+        twin.recorder.history = None
+    return twin
+
+
+def stage_salvage(slot: Slot, saved: Saved) -> Commit:
+    if not slot.is_new:
+        raise SnapshotError("what was salvaged from a lost slot can only go into a new one")
+
+    def commit() -> Slot:
+        slot.phase = pb.PHASE_LOST
+        if (base := saved.replay_base()) is not None:
+            load_base(slot, base)
+        return slot
+
+    return commit
