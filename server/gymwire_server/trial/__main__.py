@@ -33,7 +33,8 @@ def _answer(context: Context, sandbox: Sandbox, job: Job) -> object:
 
     def check() -> object:
         allow_seconds(context.settings.max_replay_seconds + context.settings.step_timeout)
-        # The slot has run all of these operations, and constructors lie between them.
+        # Give the whole check a constructor's freedom. It builds several instances, and plays only
+        # operations that the live slot has already run.
         sandbox.building = True
         return finish(check_cut(factory, 0, job))
 

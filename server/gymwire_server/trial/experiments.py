@@ -31,9 +31,11 @@ from gymwire_server.worker.history import Birth
 from gymwire_server.worker.slot import RESET
 
 T = TypeVar("T")
-# The script is played up to ten times, and a user is waiting. Each half gets this much time.
+# The script is played up to ten times while a user waits, so it must be short. The slot's own operations
+# and the random ones each get this much time.
 _HALF_SECONDS = 0.1
-_MIN_OPERATIONS, _MAX_INVENTED = 4, 200
+_MIN_OPERATIONS = 4
+_MAX_RANDOM_OPERATIONS = 200
 _COPY_AFTER_STEPS = (0, 3, 60)
 _RANDOM_ACTION_SECONDS = 2.0
 _SLOW_BUILD_SECONDS = 0.5
@@ -48,7 +50,7 @@ class Script:
     doubt: str = ""
     """Why a copy would miss some state."""
     copies_are_exact: bool = False
-    """They have been tried already."""
+    """The copies were tried while the script was written, and repeated it."""
     service: str = ""
     variables: list[str] = field(default_factory=list)
     """The module and class variables that changed."""
@@ -77,10 +79,10 @@ class _Experiments:
 
     def verdict(self) -> Verdict:
         try:
-            self._script = script = self._run(self._write_script, True)
+            self._script = script = self._run(self._write_script, add_random_steps=True)
         except ExperimentError:
-            # Perhaps a random action did that, which the user will never send.
-            self._script = script = self._run(self._write_script, False)
+            # The cause may have been a random action that the user would never send.
+            self._script = script = self._run(self._write_script, add_random_steps=False)
         if not script.operations and not script.service:
             return Verdict("unfinished", "it has no operation to try")
         if script.service:
@@ -91,28 +93,30 @@ class _Experiments:
 
     def _copy_or_replay(self) -> Verdict:
         script = self._script
-        problem = "" if script.copies_are_exact else script.doubt or self._try(self._copy_problem, False)
+        problem = ""
+        if not script.copies_are_exact:
+            problem = script.doubt or self._try(self._copy_problem, within_episodes=False)
         if not problem:
             return Verdict("copies", f"restores and a fork repeated {len(script.operations)} operations")
         try:
-            two = self._run(self._play_beside_a_twin)
+            two = self._run(self._play_two_instances)
         except ExperimentError:
             two = _TwoInstances(are_independent=False)
         if two.shared_file:
             return Verdict("shares_outside", f"it keeps state in the file {two.shared_file}")
         if two.are_independent:
             return Verdict("replays", problem, has_private_files=two.have_state_files)
-        if self._run(self._repeats, 1):
+        if self._run(self._repeats, instances=1):
             if two.write_files:
                 return Verdict(
                     "shares_outside", "two instances disturb each other through a file that they write"
                 )
             where = f", through the variable {_names(script.variables)}" if script.variables else ""
             return self._shares_process(f"two instances in one process disturb each other{where}")
-        # Even alone it gives other results each time, so those prove nothing against a copy.
+        # Even a lone instance gives other results each time, so a copy that differs may still be complete.
         if script.doubt:
             return Verdict("replays", problem, has_private_files=two.have_state_files, randomness="steps")
-        if self._try(self._copy_problem, True):
+        if self._try(self._copy_problem, within_episodes=True):
             return Verdict("copies", "two runs with the same seed and actions differ", randomness="steps")
         return Verdict(
             "copies", "restores and a fork repeated the rest of their episodes", randomness="resets"
@@ -120,21 +124,23 @@ class _Experiments:
 
     def _shares_process(self, reason: str) -> Verdict:
         try:
-            return Verdict("shares_process", reason, restarts=self._run(self._repeats, 2))
+            return Verdict("shares_process", reason, restarts=self._run(self._repeats, instances=2))
         except ExperimentError:
             return Verdict("shares_process", reason)
 
     def _variables_with_state(self) -> list[str]:
-        moving = self._run(self._variables_beyond_caches)
-        return moving if moving and self._try(self._reads_variables, moving) else []
+        changing = self._run(self._variables_beyond_caches)
+        if changing and self._try(self._reads_variables, changing):
+            return changing
+        return []
 
-    def _run(self, experiment: Callable[..., T], *arguments: object) -> T:
-        return in_new_process(self._sandbox, functools.partial(experiment, *arguments))
+    def _run(self, experiment: Callable[..., T], *arguments: object, **keywords: object) -> T:
+        return in_new_process(self._sandbox, functools.partial(experiment, *arguments, **keywords))
 
-    def _try(self, experiment: Callable[..., str], *arguments: object) -> str:
+    def _try(self, experiment: Callable[..., str], *arguments: object, **keywords: object) -> str:
         """Runs an experiment that says what went wrong, if anything did."""
         try:
-            return self._run(experiment, *arguments)
+            return self._run(experiment, *arguments, **keywords)
         except ExperimentError as error:
             return f"a trial of a copy failed: {error}"
 
@@ -143,7 +149,7 @@ class _Experiments:
 
     # The methods below each run in a new process.
 
-    def _write_script(self, invents: bool) -> Script:
+    def _write_script(self, add_random_steps: bool) -> Script:
         """The slot's own operations, and then random ones."""
         started = perf_counter()
         player, script, sandbox = self._player(), Script(), self._sandbox
@@ -161,9 +167,9 @@ class _Experiments:
                     self._take_copy(player, script)
 
         def is_over(count: int) -> bool:
-            in_contact = slot.footprint is not None and slot.footprint.service()
+            uses_service = slot.footprint is not None and bool(slot.footprint.service())
             late = count >= _MIN_OPERATIONS and perf_counter() - started > _HALF_SECONDS
-            return bool(in_contact or sandbox.refusal or late)
+            return bool(uses_service or sandbox.refusal or late)
 
         for count, operation in enumerate(self._trial.operations):
             if is_over(count):
@@ -171,26 +177,29 @@ class _Experiments:
             before = perf_counter()
             add(operation)
             slowest = max(slowest, perf_counter() - before)
-        started, sandbox.inventing = perf_counter(), True
-        for count in range(_MAX_INVENTED if invents else 0):
-            # What a child process does with a random action, nothing here could stop.
-            if is_over(count) or (slot.footprint is not None and slot.footprint.has_child):
-                break
-            if (invented := player.invent(generator, restart=count == _MAX_INVENTED // 2)) is None:
-                break
-            add(invented, _RANDOM_ACTION_SECONDS + 10 * slowest)
-        sandbox.inventing = False
-        knowledge.look_again(slot.env)
+        started, sandbox.plays_randomly = perf_counter(), True
+        if add_random_steps:
+            for count in range(_MAX_RANDOM_OPERATIONS):
+                # The sandbox cannot stop what a child process does with a random action.
+                if is_over(count) or (slot.footprint is not None and slot.footprint.has_child):
+                    break
+                chosen = player.random_operation(generator, restart=count == _MAX_RANDOM_OPERATIONS // 2)
+                if chosen is None:
+                    break
+                add(chosen, _RANDOM_ACTION_SECONDS + 10 * slowest)
+        sandbox.plays_randomly = False
+        knowledge.inspect_again(slot.env)
         script.variables = sorted(knowledge.changed_variables(thorough=True))
         script.doubt = sandbox.original(script.doubt or knowledge.obstacle or slot.doubt())
         script.service = slot.footprint.service() if slot.footprint is not None else ""
         self._note_refusal(script)
-        # This instance can stand in for a third, if it has left nothing that a new process would lack.
+        # To save a slow build, try the copies on this instance. That is valid only if it has left no trace
+        # in the process or in files.
         if is_slow_to_build and not (
             script.doubt or script.service or script.variables or sandbox.has_made_files()
         ):
             self._script = script
-            script.copies_are_exact = not self._copy_problem(False, player)
+            script.copies_are_exact = not self._copy_problem(within_episodes=False, parent=player)
         player.close()
         return script
 
@@ -227,23 +236,30 @@ class _Experiments:
                     return "in a trial, a copy of its attributes gave other results"
         return ""
 
-    def _play_beside_a_twin(self) -> _TwoInstances:
+    def _play_two_instances(self) -> _TwoInstances:
         """Builds a second instance in mid-run, steps the two in turn, and closes it while the first goes on."""
         script, first = self._script, self._player()
         operations, lead = script.operations, min(2, len(script.operations) - 1)
-        digests, twin_digests, second = first.play_all(operations[:lead]), [], self._player()
+        digests = first.play_all(operations[:lead])
+        second = self._player()
+        second_digests = []
         for index in range(max(1, len(operations) - lead - _MIN_OPERATIONS)):
-            twin_digests.append(second.play(operations[index]))
+            second_digests.append(second.play(operations[index]))
             digests += first.play_all(operations[lead + index : lead + index + 1])
         second.close()
         digests += first.play_all(operations[len(digests) :])
         first.close()
-        independent = digests == script.digests and twin_digests == digests[: len(twin_digests)]
+        independent = digests == script.digests and second_digests == digests[: len(second_digests)]
         ours, theirs = first.slot.footprint, second.slot.footprint
         if ours is None or theirs is None:
             return _TwoInstances(independent)
         shared_file = self._sandbox.original(min(ours.state_files & theirs.state_files, default=""))
-        return _TwoInstances(independent, shared_file, bool(ours.state_files), ours.has_written)
+        return _TwoInstances(
+            are_independent=independent,
+            shared_file=shared_file,
+            have_state_files=bool(ours.state_files),
+            write_files=ours.has_written,
+        )
 
     def _repeats(self, instances: int) -> bool:
         """Whether each of so many instances, one after another, gives the script's results."""
@@ -256,12 +272,16 @@ class _Experiments:
         return True
 
     def _variables_beyond_caches(self) -> list[str]:
-        """A cache is full after one run, so a second run leaves it alone and gives the same. A number is no cache."""
+        """The changed variables that are not caches.
+
+        A cache is full after one run, so a second run leaves it alone and gives the same results. A variable
+        that holds a number never counts as a cache.
+        """
         knowledge, player = self._factory.knowledge, self._player()
         repeats = player.play_all(self._script.operations) == self._script.digests
-        knowledge.look_again(player.slot.env)
+        knowledge.inspect_again(player.slot.env)
         changed = self._variables(self._script.variables)
-        moving = {variable.label for variable in changed if variable.holds_a_number()}
+        changing = {variable.label for variable in changed if variable.holds_a_number()}
         for variable in changed:
             variable.has_changed(thorough=True)
             variable.accept_change()
@@ -270,17 +290,17 @@ class _Experiments:
             if second.play(operation) != self._script.digests[index] and repeats:
                 return self._script.variables
             if index < 20 or index % 10 == 0 or index == len(self._script.operations) - 1:
-                moving |= {variable.label for variable in changed if variable.has_changed(thorough=True)}
+                changing |= {variable.label for variable in changed if variable.has_changed(thorough=True)}
         player.close()
         second.close()
-        return sorted(moving)
+        return sorted(changing)
 
     def _reads_variables(self, labels: list[str]) -> str:
-        """Says so if any operation uses what an earlier one left in these variables."""
-        scout = self._player()
-        scout.play_all(self._script.operations)
-        self._factory.knowledge.look_again(scout.slot.env)
-        scout.close()
+        """A reason if any operation uses what an earlier one left in these variables; or an empty string."""
+        first_run = self._player()
+        first_run.play_all(self._script.operations)
+        self._factory.knowledge.inspect_again(first_run.slot.env)
+        first_run.close()
         variables, stand_in = self._variables(labels), WriteOnly()
 
         def replace() -> None:

@@ -34,7 +34,7 @@ def in_new_process(sandbox: Sandbox, experiment: Callable[[], T]) -> T:
             os._exit(0)
     theirs.close()
     with ours:
-        # The environment's own children may hold the pipe open, so its end cannot be waited for.
+        # The environment's own children may hold the pipe open, so wait for a result or an exit, not for EOF.
         while not ours.poll(0.05) and not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             pass
         result, problem = None, "it crashed or hung"

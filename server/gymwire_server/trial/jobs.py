@@ -74,4 +74,4 @@ class Verdict:
     restarts: bool = False
     """A second instance repeats the first in the same process, once the first is closed."""
     randomness: Literal["", "resets", "steps"] = ""
-    """Where two runs with the same seed and actions part."""
+    """Where two runs with the same seed and actions begin to differ."""

@@ -52,7 +52,7 @@ class Player:
     def play_all(self, operations: list[bytes]) -> list[int]:
         return [self.play(operation) for operation in operations]
 
-    def invent(self, generator: np.random.Generator, restart: bool) -> bytes | None:
+    def random_operation(self, generator: np.random.Generator, restart: bool) -> bytes | None:
         """A random step, or a reset if one is due. None if random actions would not be safe."""
         slot = self.slot
         if slot.phase != pb.PHASE_RUNNING or restart:

@@ -24,7 +24,8 @@ from gymwire_server.worker.evidence import EpisodeEvidence
 log = logging.getLogger("gymwire")
 T = TypeVar("T")
 _IMPORT_SECONDS = 120
-# A search that crosses resets asks for one cut after another, and a start takes a second or more.
+# The process stays for a while after a job. Starting one takes a second or more, and a tree search that
+# crosses resets asks for many cuts in a row.
 _LINGER_SECONDS = 10
 
 
@@ -40,7 +41,7 @@ class _Process:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "gymwire_server.trial", str(os.getpid()), str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                # What the environment prints there would pass for a second run of its steps.
+                # If the environment's output showed, users would think that their steps had run twice.
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -112,7 +113,8 @@ class Trials:
 
     def _ask(self, job: Job) -> Any:
         try:
-            self._process = self._process or _Process(self._settings, self._signer)
+            if self._process is None:
+                self._process = _Process(self._settings, self._signer)
             return self._process.ask(job)
         except (OSError, EOFError, TrialError) as error:
             self._close_process()

@@ -37,19 +37,20 @@ class Sandbox:
 
     Attributes:
         building: A constructor is running.
-        inventing: The operation is a random one, which no user has run.
+        plays_randomly: The operation is a random one, which no user has run.
         refusal: The kind ("service", "child" or "file") and the name of the first thing that was refused.
     """
 
     def __init__(self) -> None:
         self._folder = tempfile.mkdtemp(prefix="gymwire-trial-")
         self._copies = os.path.join(self._folder, "copies")
-        # Experiments run in children, which may crash. So they list what they make in a file.
+        # Experiments run in child processes, which may crash. So they list the paths that they create in a
+        # file: "+path" when one is created, and "-path" when it is removed.
         self._made_list = os.open(os.path.join(self._folder, "made"), os.O_RDWR | os.O_CREAT | os.O_APPEND)
         self._own = {self._folder}
         self._diverted: set[str] = set()
         self._has_child = self._paused = False
-        self.building = self.inventing = False
+        self.building = self.plays_randomly = False
         self.addresses: set[str] = set()
         self.refusal: tuple[str, str] | None = None
         self._install()
@@ -201,7 +202,7 @@ class Sandbox:
         if event in footprint.TEMPFILE_EVENTS:
             self._make_own(os.path.abspath(os.fsdecode(arguments[0])))
         elif event in footprint.SPAWNING_EVENTS:
-            if self.inventing:
+            if self.plays_randomly:
                 self._refuse("child", event)
             self._has_child = True
         elif event in footprint.CONNECTING_EVENTS and arguments[1] is not None:
@@ -210,15 +211,17 @@ class Sandbox:
             if arguments[1] and _session_of(arguments[0]) not in (None, os.getsid(0)):
                 self._refuse("child", event)
         elif event in footprint.CHANGING_EVENTS:
-            self._check_paths(paths := footprint.changed_paths(event, arguments))
+            paths = footprint.changed_paths(event, arguments)
+            self._check_paths(paths)
             if paths and event in ("os.remove", "os.rename"):
                 self._disown(paths[0])
         elif event == "open" and arguments[2] & footprint.WRITING_FLAGS:
             path = absolute_path(arguments[0])
-            self._check_paths([path] if path and not os.path.isdir(path) else [])
+            if path and not os.path.isdir(path):
+                self._check_paths([path])
 
     def _check_connection(self, address: str) -> None:
-        # Any new instance would run its constructor, so a download there is let through.
+        # A constructor may connect, for example to download assets: every new instance would do the same.
         allowed = self.building or (self._has_child and footprint.is_local(address))
         if address in self.addresses or not (allowed or lies_in(address, self._own)):
             self._refuse("service", address)

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 
 from gymwire_server.trial.jobs import Verdict
 
-# A hash table with one entry in each place. An entry that is overwritten costs only another trial.
-_PLACES, _PLACE_BYTES = 1024, 16_384
+# The file is a hash table with one entry in each bucket. A collision costs only another trial.
+_BUCKETS, _BUCKET_BYTES = 1024, 16_384
 
 
 class Verdicts:
@@ -22,23 +22,23 @@ class Verdicts:
     @contextmanager
     def locked(self, key: bytes) -> Iterator[None]:
         """Makes other workers wait for this one's trial, so that they need not run their own."""
-        fcntl.lockf(self._descriptor, fcntl.LOCK_EX, _PLACE_BYTES, _offset(key))
+        fcntl.lockf(self._descriptor, fcntl.LOCK_EX, _BUCKET_BYTES, _offset(key))
         try:
             yield
         finally:
-            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, _PLACE_BYTES, _offset(key))
+            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, _BUCKET_BYTES, _offset(key))
 
     def read(self, key: bytes) -> Verdict | None:
-        line, newline, _ = os.pread(self._descriptor, _PLACE_BYTES, _offset(key)).partition(b"\n")
+        line, newline, _ = os.pread(self._descriptor, _BUCKET_BYTES, _offset(key)).partition(b"\n")
         if not newline or not line.startswith(key.hex().encode()):
             return None
         return Verdict(**json.loads(line[2 * len(key) :]))
 
     def write(self, key: bytes, verdict: Verdict) -> None:
         line = f"{key.hex()}{json.dumps(dataclasses.asdict(verdict))}\n".encode()
-        if len(line) <= _PLACE_BYTES:
+        if len(line) <= _BUCKET_BYTES:
             os.pwrite(self._descriptor, line, _offset(key))
 
 
 def _offset(key: bytes) -> int:
-    return int.from_bytes(key) % _PLACES * _PLACE_BYTES
+    return int.from_bytes(key) % _BUCKETS * _BUCKET_BYTES

@@ -17,7 +17,9 @@ from gymwire_server.worker.host import Host
 from gymwire_server.worker.pulse import finish
 from gymwire_server.worker.shard import new_host
 
-_MAX_STEPS, _MIN_STEPS, _MAX_SECONDS = 200, 4, 0.5
+_MIN_STEPS = 4
+_MAX_STEPS = 200
+_MAX_SECONDS = 0.5
 
 
 def verify(context: Context, sandbox: Sandbox, job: Verification) -> list[list[int]]:
@@ -34,9 +36,13 @@ def verify(context: Context, sandbox: Sandbox, job: Verification) -> list[list[i
         runs = []
         for _ in range(restores):
             allow_seconds(context.settings.max_replay_seconds)
-            sandbox.building, sandbox.inventing, sandbox.refusal = True, False, None
-            finish(host.stage(rows, blocks, [None] * len(rows)))()
-            sandbox.building, sandbox.inventing = False, True
+            sandbox.building = True
+            sandbox.plays_randomly = False
+            sandbox.refusal = None
+            commit = finish(host.stage(rows, blocks, [None] * len(rows)))
+            commit()
+            sandbox.building = False
+            sandbox.plays_randomly = True
             runs.append(_play_on(host, rows, sandbox))
         finish(host.close())
         return runs

@@ -24,7 +24,7 @@ class WriteOnly:
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Absorbed."""
+        """Ignores the assignment."""
 
     __call__ = __getitem__ = __setitem__ = __add__ = __radd__ = __sub__ = _absorb
     __bool__ = __len__ = __iter__ = __contains__ = __index__ = __float__ = __hash__ = _read

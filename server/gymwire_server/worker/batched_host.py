@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from importlib import metadata
@@ -58,7 +57,7 @@ class BatchedHost:
         self.factory = EnvFactory(context, plan.spec, {})
         self.factory.origin.versions.update(_VERSIONS)
         self.factory.origin.method = METHODS["clone_state"]
-        # PHASE_FAILED or PHASE_LOST for a slot that is so, which the batch itself knows nothing of.
+        # By row: PHASE_FAILED, PHASE_LOST, or 0 for a healthy slot. The batch itself does not track these.
         self._marks = np.full(len(plan.slots), pb.PHASE_LOST if plan.lost else 0, np.uint8)
         self._extras: dict[int, dict[str, Any]] = {}
         """By row: attributes that a client has added, which the dynamics never read."""
@@ -86,13 +85,16 @@ class BatchedHost:
         yield from ()
 
     def _index(self, rows: Rows) -> Array | None:
+        """The rows as the batch's methods take them: None for all."""
         return None if len(rows) == self._batch.num_slots else np.array(rows, np.intp)
 
     def _where(self, rows: Rows) -> Any:
+        """The rows as an index into a NumPy array."""
         return slice(None) if len(rows) == self._batch.num_slots else np.array(rows, np.intp)
 
     def phases(self, rows: Rows) -> list[int]:
-        phases = np.where(self._batch.needs_reset, 0, self._batch.done + np.uint8(pb.PHASE_RUNNING))
+        started = np.where(self._batch.done, pb.PHASE_DONE, pb.PHASE_RUNNING)
+        phases = np.where(self._batch.needs_reset, pb.PHASE_UNSPECIFIED, started)
         return np.where(self._marks, self._marks, phases)[self._where(rows)].tolist()  # type: ignore[no-any-return]
 
     def fail(self, rows: Rows) -> None:
@@ -100,8 +102,9 @@ class BatchedHost:
 
     def needs_check(self) -> bool:
         batch = self._batch
-        stopped = batch.autoreset_mode is AutoresetMode.DISABLED and np.count_nonzero(batch.done)
-        return bool(stopped or np.count_nonzero(self._marks) or np.count_nonzero(batch.needs_reset))
+        if batch.autoreset_mode is AutoresetMode.DISABLED and np.count_nonzero(batch.done):
+            return True
+        return bool(np.count_nonzero(self._marks) or np.count_nonzero(batch.needs_reset))
 
     def review(self) -> Work[Trouble | None]:
         yield from ()
@@ -114,6 +117,7 @@ class BatchedHost:
         return set()
 
     def check_reset(self, options: Any) -> None:
+        # Resetting no slots checks the options and changes nothing.
         try:
             self._batch.reset_slots(np.zeros(0, np.intp), None, options)
         except ValueError as error:
@@ -123,7 +127,7 @@ class BatchedHost:
         yield from self._context.pulse.enter(self.plan.slots.start)
         self._marks[self._where(rows)] = 0
         observations, infos = self._batch.reset_slots(self._index(rows), seeds, options)
-        return self._report(rows, observations, None, None, None, infos)
+        return self._report(rows, observations, infos=infos)
 
     def check_step(self, rows: Rows, actions: Actions) -> None:
         if np.count_nonzero(self._marks):
@@ -157,14 +161,12 @@ class BatchedHost:
         """Lost slots report a truncation, and the others step."""
         driver, lost = self.factory.driver, [row for row in rows if self._marks[row]]
         others, actions = self._without_lost(rows, actions)
-        results = (
-            dict(zip(others, self.listed((yield from self.step(others, actions))), strict=True))
-            if others
-            else {}
-        )
-        for row, fresh in zip(
-            lost, self.listed((yield from self.reset(lost, [None] * len(lost), None))), strict=True
-        ):
+        results: dict[int, Result] = {}
+        if others:
+            stepped = yield from self.step(others, actions)
+            results.update(zip(others, self.listed(stepped), strict=True))
+        restarted = yield from self.reset(lost, [None] * len(lost), None)
+        for row, fresh in zip(lost, self.listed(restarted), strict=True):
             results[row] = driver.as_step(fresh, lost=True)
             if self._batch.autoreset_mode is AutoresetMode.SAME_STEP:
                 results[row] = driver.with_final(results[row], fresh)
@@ -174,14 +176,30 @@ class BatchedHost:
 
     def observe(self, rows: Rows) -> Report:
         observations, infos = self._batch.observe_slots(self._index(rows))
-        return self._report(rows, observations, None, None, None, infos)
+        return self._report(rows, observations, infos=infos)
 
-    def _report(self, rows: Rows, *parts: Any) -> Report:
+    def _report(
+        self,
+        rows: Rows,
+        observations: Any,
+        rewards: Any = None,
+        terminated: Any = None,
+        truncated: Any = None,
+        infos: Any = None,
+    ) -> Report:
+        """In a game, each part is a dict by agent. A reset has no rewards or flags."""
         if self._batch.agents is None:
-            return Report(rows, Columns(*parts))
+            return Report(rows, Columns(observations, rewards, terminated, truncated, infos))
         alive = ~(self._batch.done | self._batch.needs_reset)[self._where(rows)]
-        agents = {agent: Columns(*(part and part[agent] for part in parts)) for agent in self._batch.agents}
-        return Report(rows, {agent: dataclasses.replace(own, alive=alive) for agent, own in agents.items()})
+        by_agent = {}
+        for agent in self._batch.agents:
+            columns = Columns(observations[agent], infos=infos[agent] if infos else {}, alive=alive)
+            if rewards is not None:
+                columns.rewards = rewards[agent]
+                columns.terminated = terminated[agent]
+                columns.truncated = truncated[agent]
+            by_agent[agent] = columns
+        return Report(rows, by_agent)
 
     def listed(self, report: Report) -> list[Result]:
         results, env = report.results, self.env(0)
@@ -194,7 +212,8 @@ class BatchedHost:
             assert columns.alive is not None
             own = _timesteps(columns, env.observation_space(agent))
             for game, alive, timestep in zip(games, columns.alive, own, strict=True):
-                game.live += [agent] * bool(alive)
+                if alive:
+                    game.live.append(agent)
                 game.observations[agent], game.infos[agent] = timestep.observation, timestep.info
                 if timestep.reward is not None:
                     game.rewards[agent], game.terminations[agent], game.truncations[agent] = timestep[1:4]
@@ -207,7 +226,7 @@ class BatchedHost:
         name, extras = arguments[0], self._extras.get(row, {})
         if verb != pb.Operation.VERB_SET:
             if name in ("np_random", "np_random_seed"):
-                # The view would make one from the OS's entropy, whatever the slot's seed was.
+                # The view would create a generator from the OS's entropy, unrelated to the slot's seed.
                 raise UnknownAttribute(f"{self.plan.spec.id} runs as one batch, whose slots have no {name}")
             found = extras[name] if name in extras else find_member(driver, env, name)
             return read_member(found) if verb == pb.Operation.VERB_GET else call_member(found, *arguments[1:])
@@ -229,7 +248,8 @@ class BatchedHost:
         ENCODER.value(block.columns, columns)
 
     def stage(self, rows: Rows, blocks: Sequence[pb.Block], seeds: Sequence[Any]) -> Work[Callable[[], None]]:
-        parts, extras = [], list[Any]()
+        parts = []
+        extras: list[Any] = []
         for block in blocks:
             yield from self._context.pulse.enter(self.plan.slots.start)
             origins.check_fit(self.factory.origin, block.origin)
@@ -250,11 +270,9 @@ class BatchedHost:
             except ValueError as error:
                 raise SnapshotError(f"the snapshot is altered: {error}") from None
             parts.append(columns | {"mark": marks})
-        state = (
-            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            if parts[1:]
-            else parts[0]
-        )
+        state = parts[0]
+        if len(parts) > 1:
+            state = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         seeded = [(row, seed) for row, seed in zip(rows, seeds, strict=True) if seed is not None]
 
         def commit() -> None:

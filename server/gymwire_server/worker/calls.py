@@ -1,4 +1,4 @@
-"""Calls, attributes and rendering."""
+"""Reads and runs requests that call methods, access attributes, render, or use a custom space."""
 
 from __future__ import annotations
 
@@ -34,8 +34,10 @@ def read_calls(request: pb.CallRequest, host: Host, share: Share, decoder: Decod
             )
         for value in arguments:
             policy.check_set(name, value)
-        own = arguments[share.positions] if len(arguments) > 1 else arguments * len(share.rows)
-        return [(row, Operation.VERB_SET, (name, value)) for row, value in zip(share.rows, own, strict=True)]
+        values = arguments[share.positions] if len(arguments) > 1 else arguments * len(share.rows)
+        return [
+            (row, Operation.VERB_SET, (name, value)) for row, value in zip(share.rows, values, strict=True)
+        ]
     keywords = decoder.arguments(request.keywords)
     policy.check_call(name, arguments, keywords)
     return [(row, Operation.VERB_CALL, (name, arguments, keywords)) for row in share.rows]
@@ -44,7 +46,7 @@ def read_calls(request: pb.CallRequest, host: Host, share: Share, decoder: Decod
 def run_calls(
     calls: list[Call], host: Host, values: Any, encoder: Encoder, skip: tuple[SlotFailure, ...]
 ) -> Work[list[SlotFailure]]:
-    """Appends one value for each row; none for a row that failed."""
+    """Appends one value to `values` for each row, and leaves it empty if the row failed."""
     failures, skipped = list(skip), {failure.slot for failure in skip}
     for index, (row, verb, arguments) in enumerate(calls):
         slot, value = host.plan.slots[row], values.add()
@@ -54,7 +56,8 @@ def run_calls(
         try:
             result = host.perform(row, verb, *copy.deepcopy(arguments))
         except (Exception, SystemExit) as error:
-            if isinstance(error, GymwireError) and not index:
+            # The request can be refused as a whole only while no other row has run.
+            if isinstance(error, GymwireError) and index == 0:
                 raise
             failures.append(failure_of(slot, error))
         else:
@@ -64,7 +67,9 @@ def run_calls(
 
 def use_space(request: pb.CallRequest, host: Host, decoder: Decoder) -> Any:
     """Runs `sample` or `contains` for the client's stand-in of a custom space."""
-    (root, *path), arguments = decoder.values(request.space_path), decoder.values(request.arguments)
+    space_path = decoder.values(request.space_path)
+    arguments = decoder.values(request.arguments)
+    root, *path = space_path
     try:
         if not isinstance(root, str) or root not in ("observation_space", "action_space", "state_space"):
             raise KeyError(root)
@@ -77,6 +82,7 @@ def use_space(request: pb.CallRequest, host: Host, decoder: Decoder) -> Any:
         return bool(space.contains(arguments[0]))
     if request.name != "sample" or len(arguments) != 1 or not isinstance(arguments[0], np.random.Generator):
         raise InvalidRequest("a space runs only contains(value) and sample(generator)")
-    twin = copy.deepcopy(space)
-    twin._np_random = arguments[0]
-    return twin.sample(**decoder.arguments(request.keywords)), twin.np_random
+    # Sample from a copy, because the space's own generator is part of the environment's snapshots.
+    copied = copy.deepcopy(space)
+    copied._np_random = arguments[0]
+    return copied.sample(**decoder.arguments(request.keywords)), copied.np_random

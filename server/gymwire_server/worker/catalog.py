@@ -20,7 +20,7 @@ from gymwire_server.worker.apis.base import Api
 from gymwire_server.worker.definitions import load_definition
 from gymwire_server.worker_protocol import ResolvedSpec
 
-# These register environments when imported. They are large, so that waits until one is needed.
+# These register environments when imported. They are large, so each is imported only when it is needed.
 _OPTIONAL = {"ale_py": "ALE/", "minigrid": "MiniGrid-", "mpe2": "mpe/"}
 # APIs of one kind share their registry, so one of each kind is enough for looking ids up.
 _API_OF_KIND: dict[int, Api] = {api.kind: api for api in APIS}
@@ -76,6 +76,7 @@ def _find(env_id: str, kind: int) -> tuple[Any, int]:
             _import_optional(module)
     if found := _look_up(env_id, kind):
         return found
+    # Listing imports all optional packages, one of which may register the id.
     listing = list_environments()
     if found := _look_up(env_id, kind):
         return found
@@ -84,7 +85,8 @@ def _find(env_id: str, kind: int) -> tuple[Any, int]:
         raise InvalidRequest(f"{env_id} is {_API_OF_KIND[other_kind].label}, not {_API_OF_KIND[kind].label}")
     by_lower = {known.lower(): known for known in listing}
     near = [by_lower[known] for known in difflib.get_close_matches(env_id.lower(), by_lower)]
-    near = near or [known for lower, known in by_lower.items() if env_id.lower() in lower][:3]
+    if not near:
+        near = [known for lower, known in by_lower.items() if env_id.lower() in lower][:3]
     hint = f"Did you mean {' or '.join(near)}? " if near else ""
     raise InvalidRequest(
         f"unknown environment {env_id!r}. {hint}`gymwire list` shows what the server has; --import adds to it"
@@ -101,10 +103,10 @@ def _look_up(env_id: str, kind: int = 0) -> tuple[Any, int] | None:
 
 
 def load_registration(spec: ResolvedSpec) -> Any:
-    """The registry's spec, with its code imported."""
+    """The spec's entry in its registry, with its code imported."""
     registration, _ = _registration_and_kind(spec)
     if isinstance(registration.entry_point, str):
-        # Building it reports a failure better.
+        # If the import fails, building the environment fails too, with a better message.
         with suppress(Exception):
             importlib.import_module(registration.entry_point.partition(":")[0])
     return registration
@@ -113,11 +115,11 @@ def load_registration(spec: ResolvedSpec) -> Any:
 def is_tested(spec: ResolvedSpec, registration: Any) -> bool:
     """Whether all the code that this spec runs comes from packages that gymwire's tests cover."""
     code = api_for(spec).entry_point(registration)
-    makers = [code, *(_wrapper(spec, name) for name, _ in spec.wrappers)]
-    makers += [wrapper.entry_point for wrapper in getattr(registration, "additional_wrappers", ())]
+    sources = [code, *(_wrapper(spec, name) for name, _ in spec.wrappers)]
+    sources += [wrapper.entry_point for wrapper in getattr(registration, "additional_wrappers", ())]
     # A registration's arguments may bring code too. A client's are plain data.
-    makers += [part for _, part in walk([((), registration.kwargs)]) if not _is_data(part)]
-    return all(libraries.is_tested(_module_of(maker)) for maker in makers)
+    sources += [part for _, part in walk([((), registration.kwargs)]) if not _is_data(part)]
+    return all(libraries.is_tested(_module_of(source)) for source in sources)
 
 
 def _is_data(value: Any) -> bool:

@@ -51,9 +51,9 @@ def check_cut(factory: EnvFactory, number: int, check: CutCheck) -> Work[tuple[E
         for episode in check.untried:
             if evidence.failure or (repeated and evidence.suffices):
                 break
-            twin = yield from replay_episode(episode)
-            twin.close()
-            if _repeats(twin, episode):
+            instance = yield from replay_episode(episode)
+            instance.close()
+            if _repeats(instance, episode):
                 repeated += 1
                 evidence.repeated += 1
             else:
@@ -63,32 +63,35 @@ def check_cut(factory: EnvFactory, number: int, check: CutCheck) -> Work[tuple[E
     return evidence, repeated
 
 
-def _repeats(twin: Slot, episode: PlayedEpisode) -> bool:
-    return twin.recorder.history is not None and twin.recorder.history.results_digest() == episode.digest
+def _repeats(instance: Slot, episode: PlayedEpisode) -> bool:
+    return (
+        instance.recorder.history is not None and instance.recorder.history.results_digest() == episode.digest
+    )
 
 
 def _check_present(check: CutCheck, replay_episode: Callable[[PlayedEpisode], Work[Slot]]) -> Work[str]:
     """Compares a new instance with the slot as it is now. Learns which attributes must be carried over."""
     evidence, present = check.evidence, check.present
     while True:
-        twin = yield from replay_episode(present)
+        instance = yield from replay_episode(present)
         try:
-            seen = fingerprint_slot(twin)
+            seen = fingerprint_slot(instance)
             if _differences(check.fingerprints, seen) - evidence.own_paths:
                 # The first is still open, so the two cannot get the same handle or path by chance.
                 second = yield from replay_episode(present)
                 evidence.own_paths |= _differences(seen, fingerprint_slot(second))
                 second.close()
             differences = _differences(check.fingerprints, seen) - evidence.own_paths
-            has_same_generators = snapshot_methods.generator_digest(twin.env) == check.generator_digest
-            if has_same_generators and _repeats(twin, present) and not differences:
-                evidence.required = evidence.required or _episodes_required(twin)
+            has_same_generators = snapshot_methods.generator_digest(instance.env) == check.generator_digest
+            if has_same_generators and _repeats(instance, present) and not differences:
+                evidence.required = evidence.required or _episodes_required(instance)
                 return ""
         finally:
-            twin.close()
+            instance.close()
         handles = {path[1] for path in evidence.own_paths}
         names = {path[1] for path in differences} & present.base.attributes.keys()
-        if not (names := names - handles - evidence.carried):
+        names = names - handles - evidence.carried
+        if not names:
             where = f" in `{path_text(min(differences, key=len)[1:])}`" if differences else ""
             return f"it carries state from one episode into the next{where}"
         evidence.carried |= names
@@ -98,12 +101,12 @@ def _differences(first: dict[Path, Any], second: dict[Path, Any]) -> set[Path]:
     return {path for path in first.keys() | second.keys() if first.get(path) != second.get(path)}
 
 
-def _episodes_required(twin: Slot) -> int:
-    """Resets a twin that is about to be closed, to see which native objects outlive that."""
-    if twin.doubt():
+def _episodes_required(instance: Slot) -> int:
+    """Resets an instance that is about to be closed, to see which native objects outlive that."""
+    if instance.doubt():
         return EPISODES_OTHERWISE
-    before = inspection.native_objects(twin.env)
-    twin.perform(RESET, 0, None)
-    after = {id(native) for native in inspection.native_objects(twin.env)}
-    is_replaced = before and not any(id(native) in after for native in before)
+    before = inspection.native_objects(instance.env)
+    instance.perform(RESET, 0, None)
+    after = {id(native) for native in inspection.native_objects(instance.env)}
+    is_replaced = bool(before) and not any(id(native) in after for native in before)
     return EPISODES_IF_REPLACED if is_replaced else EPISODES_OTHERWISE

@@ -38,12 +38,14 @@ def _cut_if_repeated(slot: Slot, number: int, history: History) -> Work[None]:
         return
     *complete, current = history.episodes
     # A call or an option may have a lasting effect on a native simulator. Only a whole episode after it
-    # can show that it has none, so until then its own episode is kept too.
+    # can show that it has none, so until then its episode episode is kept too.
     start = complete[-1] if _may_have_lasting_effect(history, complete[-1], current) else current
     if start.first == 0:
         return
     evidence, factory = slot.knowledge.episodes, slot.factory
-    untried = [own for own in reversed(complete) if not own.was_repeated and _has_steps(history, own)]
+    untried = [
+        episode for episode in reversed(complete) if not episode.was_repeated and _has_steps(history, episode)
+    ]
     if not untried and not evidence.suffices:
         return
     check = CutCheck(
@@ -54,14 +56,17 @@ def _cut_if_repeated(slot: Slot, number: int, history: History) -> Work[None]:
         present=PlayedEpisode(start.base, history.operations[start.first :], start.hasher.intdigest()),
         generator_digest=snapshot_methods.generator_digest(slot.env),
         fingerprints=fingerprint_slot(slot),
-        untried=[PlayedEpisode(own.base, history.operations_of(own), own.digest) for own in untried],
+        untried=[
+            PlayedEpisode(episode.base, history.operations_of(episode), episode.digest) for episode in untried
+        ],
         evidence=copy.deepcopy(evidence),
         addresses=set(slot.footprint.addresses) if slot.footprint is not None else set(),
     )
     if slot.knowledge.is_tested:
         found, tried = yield from check_cut(factory, number, check)
     else:
-        # A second instance here might truncate the first one's log, or shut down a library that both use.
+        # Check in another process. Here, a second instance might truncate the first one's log file, or
+        # shut down a library that both use.
         assert factory.context.trials is not None
         result = factory.context.trials.check_cut(check)
         yield from wait_for(result, factory.context.pulse, number)
@@ -85,7 +90,8 @@ def _merge(evidence: EpisodeEvidence, found: EpisodeEvidence, repeated: int) -> 
 
 def _has_steps(history: History, episode: Episode) -> bool:
     return any(
-        Operation.FromString(own).verb == Operation.VERB_STEP for own in history.operations_of(episode)
+        Operation.FromString(encoded).verb == Operation.VERB_STEP
+        for encoded in history.operations_of(episode)
     )
 
 
@@ -93,10 +99,9 @@ def _may_have_lasting_effect(history: History, previous: Episode, current: Episo
     operations = [Operation.FromString(encoded) for encoded in history.operations_of(previous)]
     if any(operation.verb == Operation.VERB_CALL for operation in operations):
         return True
-    # An option that the next reset gives again has been overruled.
-    return not _option_names(operations[0]) <= _option_names(
-        Operation.FromString(history.operations[current.first])
-    )
+    # An option has no lasting effect if the next reset gives it again, and so overrides it.
+    next_reset = Operation.FromString(history.operations[current.first])
+    return not _option_names(operations[0]) <= _option_names(next_reset)
 
 
 def _option_names(reset: Operation) -> set[str]:

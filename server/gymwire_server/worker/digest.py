@@ -37,7 +37,7 @@ def feed(hasher: Sink, value: Any) -> None:
     elif isinstance(value, str):
         hasher.update(value.encode(errors="replace"))
     elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
-        # A long double has padding bytes that hold anything.
+        # A long double has padding bytes with arbitrary content, so it is converted first.
         hasher.update(value.tobytes() if value.itemsize <= 8 else value.astype(np.complex128).tobytes())
     else:
         try:

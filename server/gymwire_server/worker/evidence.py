@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 from gymwire_server.snapshot_methods.objects import Path
 
-# Fewer whole episodes will do if each reset replaces every native object, for then little can carry over.
-EPISODES_IF_REPLACED, EPISODES_OTHERWISE = 2, 8
+# How many whole episodes a new instance must repeat. Fewer are needed if each reset replaces every native
+# object, because then little can carry over.
+EPISODES_IF_REPLACED = 2
+EPISODES_OTHERWISE = 8
 
 
 @dataclass

@@ -38,6 +38,8 @@ class Context:
 
 
 class EnvFactory:
+    """Builds instances of one spec. `own_arguments` are a slot's additions to the pool's arguments."""
+
     def __init__(
         self, context: Context, spec: ResolvedSpec, own_arguments: dict[str, Any], count: int = 1
     ) -> None:
@@ -66,7 +68,7 @@ class EnvFactory:
         return catalog.build(self.spec, self.registration, copy.deepcopy(self.arguments), self.count)
 
     def _key(self) -> bytes:
-        """Tells this spec from any other whose snapshots might need another method."""
+        """Differs between any two specs whose snapshots might need different methods."""
         spec = self.spec
         ignored = [
             (self.registration.kwargs | self.arguments).get(name) for name in origins.IGNORED_ARGUMENTS

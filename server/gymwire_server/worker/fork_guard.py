@@ -39,30 +39,32 @@ class ForkGuard:
         )
 
     def before(self, slots: Iterable[Slot], number: int) -> Work[SnapshotError | None]:
-        """Gives the error with which the slots must fail, if a relative has changed what they share."""
+        """Gives the error with which the slots must fail, if a fork has changed what they share."""
         disturbances = self._knowledge.disturbances
         if len(disturbances) > self._disturbances_seen:
             self._disturbances_seen, self.is_fork = len(disturbances), False
             return SnapshotError(
                 f"a fork or a rollout has changed this environment, since {disturbances[-1]}"
             )
-        return (yield from self._find(slots, number, blames_itself=False))
+        return (yield from self._find(slots, number, has_just_run=False))
 
     def after(self, slots: Iterable[Slot], number: int) -> Work[SnapshotError | None]:
-        return self._find(slots, number, blames_itself=True)
+        return self._find(slots, number, has_just_run=True)
 
-    def _find(self, slots: Iterable[Slot], number: int, blames_itself: bool) -> Work[SnapshotError | None]:
+    def _find(self, slots: Iterable[Slot], number: int, has_just_run: bool) -> Work[SnapshotError | None]:
         knowledge, reason = self._knowledge, ""
         # Variables are shared only within this process.
         changed = knowledge.changed_variables() if knowledge.open_shards > 1 else set()
-        for slot in slots if self.is_fork else ():
+        if not self.is_fork:
+            return None
+        for slot in slots:
             if changed or (slot.footprint is not None and slot.footprint.needs_review):
                 yield from trust.finish_trial_of_variables(slot, number, changed)
                 reason = reason or trust.outside_conflict(slot) or trust.process_conflict(slot, changed)
         if not reason:
             return None
         self.is_fork = False
-        if blames_itself:
+        if has_just_run:
             knowledge.disturbances.append(reason)
             self._disturbances_seen = len(knowledge.disturbances)
         return SnapshotError(f"this copy shares state with its source, which may have changed too: {reason}")

@@ -21,7 +21,7 @@ MAX_EPISODES = 10
 
 
 class Birth(NamedTuple):
-    """The chance that went into building an environment. A replay builds its own with the same."""
+    """The random state in which an environment was built. A replay builds its instance in the same."""
 
     global_random: Any
     """The state of the global generators, or their seed."""
@@ -61,7 +61,7 @@ class Episode:
     hasher: Hasher = field(default_factory=Hasher)
     """Covers its results, and goes on to cover those of the next episode."""
     digest: int = 0
-    """Of its own results, once it has ended."""
+    """The digest of its own results, once it has ended."""
     was_repeated: bool = False
 
 
@@ -78,6 +78,8 @@ class Dropped:
 
 
 class _Pieces(list[Any]):
+    """Collects what `feed` gives, so that a result is walked once however many hashers take it."""
+
     update = list.append
 
 
@@ -97,7 +99,7 @@ class History:
         self._played = False
 
     def record(self, verb: Operation.Verb, arguments: tuple[Any, ...]) -> None:
-        """Call this first, for the environment may change its arguments in place."""
+        """Call this before running the operation, because the environment may change its arguments in place."""
         if verb == Operation.VERB_STEP and type(arguments[0]) in (int, np.int64):
             encoded = _encoded_step(arguments[0])
         else:
@@ -124,7 +126,7 @@ class History:
         return self.results_digest() ^ (generator_digest(env) if self._played else 0)
 
     def begin_episode(self, base: Base | None) -> None:
-        """With no `base`, the start could not be noted, and no episode so far can serve either."""
+        """Without a `base` a replay cannot start here, and the earlier episodes are given up as starts too."""
         self.resets += 1
         if self.episodes:
             self.episodes[-1].digest = self.episodes[-1].hasher.intdigest()
@@ -143,7 +145,8 @@ class History:
         earlier = self.operations[: episode.first]
         size = sum(len(encoded) + _OVERHEAD_BYTES for encoded in earlier)
         if may_be_undone:
-            self.dropped = self.dropped or Dropped(self.base, self._hasher)
+            if self.dropped is None:
+                self.dropped = Dropped(self.base, self._hasher)
             self.dropped.operations += earlier
             self.dropped.bytes += size
             self.dropped.seconds += episode.seconds_before

@@ -21,6 +21,12 @@ from gymwire_server.worker_protocol import ShardPlan
 
 # Slots as a shard counts them, from 0, in ascending order.
 Rows = Sequence[int]
+_MAX_WARNINGS = 100
+_WHY_UNREADY: dict[int, str] = {
+    pb.PHASE_UNSPECIFIED: "not reset yet: call reset() before step()",
+    pb.PHASE_DONE: "the episode is over and autoreset is disabled: reset it before the next step",
+    pb.PHASE_FAILED: "failed earlier, and needs a reset or a restore",
+}
 
 
 class Stacked(NamedTuple):
@@ -29,7 +35,7 @@ class Stacked(NamedTuple):
     batch: Any
 
 
-# Or a list with one action for each row.
+# A step's actions: one batch, or a list with one action for each row.
 Actions = Stacked | list[Any]
 
 
@@ -43,9 +49,11 @@ class Report:
 
 
 class Trouble(NamedTuple):
+    """Why a shard could not be rebuilt from its log."""
+
     cause: str
     unrepeatable: bool
-    """Nobody may run the operations again. Otherwise there are merely too many of them."""
+    """True if the operations must never be run again, and False if there are only too many of them."""
     was_asked_for: bool = False
 
 
@@ -57,13 +65,13 @@ class Warnings:
         self._given: set[str] = set()
 
     def add(self, warning: str) -> None:
-        if warning not in self._given and len(self._given) < 100:
+        if warning not in self._given and len(self._given) < _MAX_WARNINGS:
             self._given.add(warning)
             self.unsent.append(warning)
 
 
 class Host(Protocol):
-    """A run of slots: a list of environments, or one batched built-in."""
+    """The slots of one shard: a list of environments, or one batched built-in."""
 
     plan: ShardPlan
     factory: EnvFactory
@@ -90,7 +98,7 @@ class Host(Protocol):
         """Runs after each request. Says why the slots could not be rebuilt, if they could not."""
 
     def check_unshared(self) -> Work[None]:
-        """Raises if what `perform` has run on copies turned out to change their source."""
+        """Raises if `perform`, on a copy, has changed state that the copy shares with its source."""
 
     def addresses(self) -> set[str]:
         """What the environments are connected to."""
@@ -114,7 +122,7 @@ class Host(Protocol):
     def save(self, rows: Rows, snapshot: pb.Snapshot, purpose: Purpose = ANY_USE) -> Work[None]: ...
 
     def stage(self, rows: Rows, blocks: Sequence[pb.Block], seeds: Sequence[Any]) -> Work[Callable[[], None]]:
-        """Readies a restore of one state for each row, or one for all, and gives the call that does it."""
+        """Prepares a restore from one block for each row, or one for all. Returns the call that commits it."""
 
     def close(self) -> Work[None]: ...
 
@@ -133,7 +141,7 @@ def failure_of(slot: int, error: BaseException) -> SlotFailure:
 
 
 def construction_error(plan: ShardPlan, slot: int, error: Exception) -> GymwireError:
-    """Constructors refuse their arguments with these types, and then the request is at fault."""
+    """Blames the request for the errors with which constructors refuse arguments, and the slot for others."""
     if isinstance(error, TypeError | ValueError | AssertionError | StateError):
         cause = str(error).partition(" was raised from the environment creator")[0]
         return InvalidRequest(f"cannot make {plan.spec.id}: {cause or repr(error)}")
@@ -149,9 +157,4 @@ def refuse_unready(plan: ShardPlan, rows: Rows, phases: Sequence[int], blocked: 
         if phase == pb.PHASE_LOST:
             cause = plan.lost or "it was lost before the snapshot was taken"
             raise slot_error([SlotFailure(slot, LOST, cause) for slot in slots])
-        problem = {
-            pb.PHASE_UNSPECIFIED: "not reset yet: call reset() before step()",
-            pb.PHASE_DONE: "the episode is over and autoreset is disabled: reset it before the next step",
-            pb.PHASE_FAILED: "failed earlier, and needs a reset or a restore",
-        }[phase]  # type: ignore[index]
-        raise InvalidRequest(f"{name_slots(slots)}: {problem}")
+        raise InvalidRequest(f"{name_slots(slots)}: {_WHY_UNREADY[phase]}")

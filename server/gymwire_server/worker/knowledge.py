@@ -18,13 +18,14 @@ from gymwire_server.trial.jobs import Verdict
 from gymwire_server.worker.evidence import EpisodeEvidence
 
 REPLAYS = ("replay", "full_replay")
-# Their physics remembers contacts across resets. In a new instance, 26 of 60 episodes of BipedalWalker went
-# another way, and 1 of 150 of PandaReach: too few for the usual checks to notice.
+# Their physics remembers contacts across resets. In a new instance, 26 of 60 episodes of BipedalWalker and
+# 1 of 150 of PandaReach gave other results, which is too rare for the checks of a cut to be sure to notice.
 _NEVER_CUT = ("gymnasium.envs.box2d.bipedal_walker", "panda_gym.")
 
 
 class Knowledge:
-    """
+    """Shared by all slots of one spec in a worker.
+
     Attributes:
         is_tested: The environment and its wrappers all come from packages that gymwire's tests cover.
         declared: The method that the pool, the server or the class asked for, if any did.
@@ -45,12 +46,12 @@ class Knowledge:
         """A copy was trusted and then proved impossible, so from now on every slot keeps its history."""
         self.trial: Future[Verdict] | None = None
         self.retried_for: set[str] = set()
-        """The changed variables for whose sake the trial has been run again."""
+        """The changed variables that have already caused a second trial."""
         self.open_shards = 0
         self.disturbances: list[str] = []
-        """Why each fork that changed what it shares with others did so."""
+        """One reason for each time that a fork changed state which it shares with other instances."""
         self.outside_conflict = ""
-        """What some slot was found to use, and a replay here would use too."""
+        """A file or service that some slot was found to use, and that a replay would use too."""
         self.episodes = EpisodeEvidence()
         self._reach: Reach | None = None
 
@@ -73,12 +74,12 @@ class Knowledge:
             module_of(type(layer)).startswith(_NEVER_CUT) for layer in all_layers(env)
         ):
             self.episodes.failure = "its episodes depend on earlier ones"
-        self.look_again(env)
+        self.inspect_again(env)
         self.is_native_when_built = bool(self.obstacle)
         self.is_inspected = True
 
-    def look_again(self, env: Any) -> None:
-        """Some simulators appear only in the first reset."""
+    def inspect_again(self, env: Any) -> None:
+        """Inspects an instance again. Some environments create their simulator only in the first reset."""
         if self.declared not in (*REPLAYS, "none"):
             self.obstacle = self.obstacle or snapshot_methods.obstacle_to(self.method, env)
         if self.has_own_wrappers and not self.wrappers_hide_state:
@@ -86,7 +87,8 @@ class Knowledge:
             self.wrappers_hide_state = bool(inspection.own_finalizer(held) or Reach(held).doubt)
         if self.needs_trial:
             objects = inspection.undeclared_objects(env)
-            self._reach = self._reach or Reach([])
+            if self._reach is None:
+                self._reach = Reach([])
             self._reach.add(objects)
             self.doubt = self._reach.doubt or inspection.own_finalizer(objects) or self.doubt
 
@@ -106,9 +108,9 @@ class Knowledge:
         if self.obstacle or self.copy_failed_late or not self.has_seen_a_reset:
             return True
         verdict = self.verdict
-        return self.needs_trial and (
-            bool(self.doubt) or verdict is None or verdict.finding not in ("copies", "unfinished")
-        )
+        if not self.needs_trial:
+            return False
+        return bool(self.doubt) or verdict is None or verdict.finding not in ("copies", "unfinished")
 
     @property
     def variables(self) -> set[Variable]:

@@ -13,7 +13,10 @@ _PR_SET_PDEATHSIG = 1
 
 
 def die_with(parent: int, by: signal.Signals = signal.SIGKILL) -> None:
-    """A process that hangs in an environment would never notice that its socket has closed."""
+    """Sends this process a signal when its parent ends.
+
+    Watching the socket is not enough: a process that hangs in an environment never sees it close.
+    """
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -1,4 +1,4 @@
-"""Hosts a list of environments of any kind, or one native vector environment."""
+"""Hosts a list of environments of any API. A native vector environment is a list of one."""
 
 from __future__ import annotations
 
@@ -53,20 +53,22 @@ class ListHost:
         self._restorer = Restorer(plan, self._assessor, self.warnings.add)
         self._pulse.beat(IMPORTING)
         width = len(plan.slots) if plan.spec.traits.is_indivisible else 1
-        self.factory = EnvFactory(context, plan.spec, next(iter(plan.slot_arguments), {}), width)
+        first_arguments = plan.slot_arguments[0] if plan.slot_arguments else {}
+        self.factory = EnvFactory(context, plan.spec, first_arguments, count=width)
         self._guard = ForkGuard(self.factory.knowledge)
 
     def build(self) -> Work[None]:
         plan, count = self.plan, len(self.plan.slots) // self.factory.count
         for row in range(count):
             yield from self._pulse.enter(plan.slots[row])
-            own = row and plan.slot_arguments
-            factory = EnvFactory(self._context, plan.spec, plan.slot_arguments[row]) if own else self.factory
+            factory = self.factory
+            if row > 0 and plan.slot_arguments:
+                factory = EnvFactory(self._context, plan.spec, plan.slot_arguments[row])
             birth = Birth.fresh()
             if plan.global_seed is not None:
                 birth = birth._replace(global_random=state_after_seeding(plan.global_seed + plan.slots[row]))
             try:
-                slot = Slot(factory, birth, plan.recovery, 1 / count)
+                slot = Slot(factory, birth, records=plan.recovery, share=1 / count)
             except Exception as error:
                 raise construction_error(plan, plan.slots[row], error) from None
             if plan.lost:
@@ -80,7 +82,9 @@ class ListHost:
     def assess(self) -> tuple[Assessment, list[str]]:
         self._assessor.begin()
         slot = self._slots[0]
-        return self._assessor.assess(slot), [] if slot.is_new else snapshot_notes(slot)
+        assessment = self._assessor.assess(slot)
+        notes = [] if slot.is_new else snapshot_notes(slot)
+        return assessment, notes
 
     def finish_trial(self) -> Work[None]:
         return trust.finish_trial(self._slots[0], self.plan.slots[0])
@@ -94,8 +98,10 @@ class ListHost:
             self._slots[row].phase = pb.PHASE_FAILED
 
     def needs_check(self) -> bool:
-        fine = pb.PHASE_RUNNING if self._autoreset == env_pb.AUTORESET_DISABLED else pb.PHASE_DONE
-        return not {slot.phase for slot in self._slots} <= {pb.PHASE_RUNNING, fine}
+        can_step = {pb.PHASE_RUNNING}
+        if self._autoreset != env_pb.AUTORESET_DISABLED:
+            can_step.add(pb.PHASE_DONE)
+        return not {slot.phase for slot in self._slots} <= can_step
 
     def review(self) -> Work[Trouble | None]:
         knowledge, trouble = self.factory.knowledge, None
@@ -122,7 +128,7 @@ class ListHost:
         def reset(slot: Slot, seed: Any) -> Result:
             return slot.reset(seed, copy.deepcopy(options))  # type: ignore[no-any-return]
 
-        work = self._each(rows, seeds, reset, reset)
+        work = self._each(rows, seeds, run=reset, run_mid_episode=reset)
         return self._guarded(rows, work) if self._guard.is_needed and self._guard.is_fork else work
 
     def check_step(self, rows: Rows, actions: Actions) -> None:
@@ -131,38 +137,44 @@ class ListHost:
         several = len(self.plan.pool_slots) > 1
         for row, action in zip(rows, self._split(rows, actions), strict=True):
             slot = self._slots[row]
-            if slot.phase == pb.PHASE_RUNNING or (slot.phase == pb.PHASE_DONE and not self._restarts):
+            if slot.phase == pb.PHASE_RUNNING or (
+                slot.phase == pb.PHASE_DONE and not self._resets_automatically
+            ):
                 slot.driver.check(
                     slot.env, slot.last, action, f" in slot {self.plan.slots[row]}" if several else ""
                 )
 
     def step(self, rows: Rows, actions: Actions) -> Work[Report]:
-        # Unless a step can end in a reset, a slot in mid-episode needs nothing but its own step.
-        usual = self._advance if self._autoreset == env_pb.AUTORESET_SAME_STEP else Slot.step
-        work = self._each(rows, self._split(rows, actions), self._advance, usual)
+        # A slot in mid-episode can skip `_advance`, unless its step may have to be followed by a reset.
+        mid_episode = self._advance if self._autoreset == env_pb.AUTORESET_SAME_STEP else Slot.step
+        work = self._each(rows, self._split(rows, actions), self._advance, mid_episode)
         return self._guarded(rows, work) if self._guard.is_needed else work
 
     def _guarded(self, rows: Rows, work: Work[Report]) -> Work[Report]:
         slots, first = [self._slots[row] for row in rows], self.plan.slots[rows[0]]
-        if (error := (yield from self._guard.before(slots, first))) is None:
+        error = yield from self._guard.before(slots, first)
+        if error is None:
             report = yield from work
-            if (error := (yield from self._guard.after(slots, first))) is None:
+            error = yield from self._guard.after(slots, first)
+            if error is None:
                 return report
         self.fail(rows)
         return Report([], [], [failure_of(self.plan.slots[row], error) for row in rows])
 
     def check_unshared(self) -> Work[None]:
-        if self._guard.is_needed and (
-            error := (yield from self._guard.after(self._slots, self.plan.slots[0]))
-        ):
+        if not self._guard.is_needed:
+            return
+        error = yield from self._guard.after(self._slots, self.plan.slots[0])
+        if error is not None:
             raise error
 
     @property
-    def _restarts(self) -> bool:
+    def _resets_automatically(self) -> bool:
         return self._autoreset in (env_pb.AUTORESET_NEXT_STEP, env_pb.AUTORESET_SAME_STEP)
 
     def _advance(self, slot: Slot, action: Any) -> Any:
-        if slot.phase == pb.PHASE_RUNNING or (slot.phase == pb.PHASE_DONE and not self._restarts):
+        """Steps a slot in any phase. One whose episode is over is reset, and a lost one is truncated."""
+        if slot.phase == pb.PHASE_RUNNING or (slot.phase == pb.PHASE_DONE and not self._resets_automatically):
             result = slot.step(action)
         elif slot.phase == pb.PHASE_DONE:
             return slot.driver.as_step(slot.reset())
@@ -174,6 +186,7 @@ class ListHost:
         return result
 
     def _each(self, rows: Rows, inputs: Sequence[Any], run: _Run, run_mid_episode: _Run) -> Work[Report]:
+        """Runs each row's slot on its input. A slot that raises fails, and the others go on."""
         results: list[Result] = []
         report = Report(rows, results)
         beat, slots, first = self._pulse.beat, self._slots, self.plan.slots.start
@@ -200,7 +213,8 @@ class ListHost:
 
     def observe(self, rows: Rows) -> Report:
         slots = [self._slots[row] for row in rows]
-        return Report(rows, [slot.last and slot.driver.view(slot.last) for slot in slots])
+        views: list[Any] = [None if slot.last is None else slot.driver.view(slot.last) for slot in slots]
+        return Report(rows, views)
 
     def listed(self, report: Report) -> list[Result]:
         assert isinstance(report.results, list)
@@ -221,10 +235,12 @@ class ListHost:
                 if isinstance(commit, staging.Replacement):
                     commit.new.close()
             raise
-        forks = any(self._slots[row].is_new for row in rows) and not blocks[0].state.is_checkpoint
+        # A snapshot that goes into new slots makes a fork, unless it is a checkpoint that replaces them.
+        is_fork = any(self._slots[row].is_new for row in rows) and not blocks[0].state.is_checkpoint
 
         def commit_all() -> None:
-            self._guard.is_fork |= forks and not self.plan.has_own_process
+            if is_fork and not self.plan.has_own_process:
+                self._guard.is_fork = True
             failures = []
             for row, commit in commits:
                 self._pulse.beat(self.plan.slots[row])
@@ -249,14 +265,15 @@ class ListHost:
             number, slot = self.plan.slots[row], self._slots[row]
             yield from self._pulse.enter(number)
             self.factory.api.check_reseed(seed)
-            block = blocks[index if len(blocks) > 1 else 0]
-            # A rollout, or a fill, uses one block many times over.
+            block = blocks[index] if len(blocks) > 1 else blocks[0]
+            # Rollouts, and restores of one state into many slots, reuse a block. Decode it only once.
             if self._opened is None or self._opened.block is not block:
                 self._opened = slot_state.open_block(slot.factory, block)
             else:
                 origins.check_fit(slot.factory.origin, block.origin)
             try:
-                commits.append((row, (yield from self._restorer.stage(slot, number, self._opened, seed))))
+                commit = yield from self._restorer.stage(slot, number, self._opened, seed)
+                commits.append((row, commit))
             except GymwireError:
                 raise
             except Exception as error:

@@ -47,23 +47,21 @@ def replay(
     """
     pulse = factory.context.pulse
     yield from pulse.enter(number)
-    twin = Slot(factory, birth, records=True, share=math.inf)
+    slot = Slot(factory, birth, records=True, share=math.inf)
     try:
-        twin.recorder.history, twin.recorder.notes_episodes, twin.recorder.keeps_history = (
-            History(birth),
-            notes_episodes,
-            True,
-        )
+        slot.recorder.history = History(birth)
+        slot.recorder.notes_episodes = notes_episodes
+        slot.recorder.keeps_history = True
         if base is not None:
-            load_base(twin, base)
+            load_base(slot, base)
         for encoded in operations:
             yield from pulse.enter(number)
-            _perform(twin, encoded)
+            _perform(slot, encoded)
     except BaseException:
-        twin.close()
+        slot.close()
         raise
-    twin.recorder.keeps_history = False
-    return twin
+    slot.recorder.keeps_history = False
+    return slot
 
 
 def load_base(slot: Slot, base: Base) -> None:
@@ -82,20 +80,18 @@ def load_base(slot: Slot, base: Base) -> None:
 
 def _perform(slot: Slot, encoded: bytes) -> None:
     verb, arguments = read_operation(slot.factory, encoded)
-    # It failed the first time too, or the digest will tell.
+    # An operation may have raised in the original run too. If it did not, the digests will differ.
     with suppress(Exception, SystemExit):
         slot.perform(verb, *arguments)
 
 
 def read_operation(factory: EnvFactory, encoded: bytes) -> tuple[Operation.Verb, list[Any]]:
-    """A file's operations are a client's requests, and pass the same policy."""
+    """Decodes a recorded operation. A snapshot may come from a client, so the server's policy applies."""
     policy = factory.context.policy
     try:
         operation = Operation.FromString(encoded)
-        verb, arguments = (
-            operation.verb,
-            request_decoder(factory.context.settings).values(operation.arguments),
-        )
+        verb = operation.verb
+        arguments = request_decoder(factory.context.settings).values(operation.arguments)
         if _ARITY.get(verb) != len(arguments):
             raise InvalidRequest("an operation has the wrong arguments")
         if verb == Operation.VERB_RESET:

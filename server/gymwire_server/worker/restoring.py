@@ -65,7 +65,7 @@ class Restorer:
             )
 
     def _check_nothing_is_shared(self, slot: Slot, number: int, saved: Saved) -> Work[None]:
-        """No restore undoes what has happened since to a shared variable or file."""
+        """Refuses if the slot keeps state in a shared variable or file, which a restore cannot roll back."""
         if not slot.knowledge.needs_trial:
             return
         changed = self._assessor.changed_variables(slot)
@@ -79,13 +79,15 @@ class Restorer:
             raise snapshot_methods.StateError(conflict)
 
     def _check_copy(self, slot: Slot) -> None:
-        """A copy undoes nothing that the slot has since done outside its attributes."""
-        found, verdict = self._assessor.assess(slot), slot.knowledge.verdict
-        if not slot.knowledge.needs_trial or found.method != "replay" or slot.knowledge.obstacle:
+        """Refuses a copy if the slot keeps state outside its attributes, which the copy cannot roll back."""
+        assessment, verdict = self._assessor.assess(slot), slot.knowledge.verdict
+        if not slot.knowledge.needs_trial or assessment.method != "replay" or slot.knowledge.obstacle:
             return
         if verdict is not None and verdict.finding == "copies":
-            raise snapshot_methods.StateError(f"it is a copy of the attributes, and {found.reason}")
+            raise snapshot_methods.StateError(f"it is a copy of the attributes, and {assessment.reason}")
         if not slot.is_new and slot.footprint is not None and slot.footprint.doubt():
             raise snapshot_methods.StateError(f"it is a copy of the attributes, and {slot.footprint.doubt()}")
-        # Another server vouched for this snapshot, perhaps one from before trials.
-        self._warn(f"this snapshot of {self._plan.spec.id} is a copy, and may not be exact: {found.reason}")
+        # The server that took this snapshot trusted a copy. It may be an old version, which ran no trials.
+        self._warn(
+            f"this snapshot of {self._plan.spec.id} is a copy, and may not be exact: {assessment.reason}"
+        )

@@ -39,20 +39,23 @@ class Rollout:
             raise InvalidRequest("a rollout needs a game that lists its possible_agents")
         self._seeds = checked_seeds(decoder.values(request.seeds[numbers.start : numbers.stop]))
         self._kept_bytes = 0
-        self._keeps = request.observations or request.infos
-        self._actions_fit = not is_game
+        self._keeps_results = request.observations or request.infos
+        # Random actions are valid by construction. A game's actions depend on its state, so each is checked.
+        self._actions_are_checked = not is_game
         if request.HasField("actions"):
             plans = decoder.value(request.actions)
             self._sequences = [Trajectory(number, planned=plans[number]) for number in numbers]
-            self._actions_fit = not is_game and self._all_fit(plans[numbers.start : numbers.stop])
+            self._actions_are_checked = not is_game and self._are_all_valid(
+                plans[numbers.start : numbers.stop]
+            )
         else:
             seed = request.policy_seed
             self._sequences = [
                 Trajectory(number, generator=np.random.default_rng([seed, number])) for number in numbers
             ]
 
-    def _all_fit(self, plans: Any) -> bool:
-        """One check for an array. If it fails, each action is checked in turn: it may be mere padding."""
+    def _are_all_valid(self, plans: Any) -> bool:
+        """Checks an array of plans at once. False is no refusal: the invalid actions may be unused padding."""
         if not isinstance(plans, np.ndarray) or not plans.size:
             return False
         actions = plans.reshape(-1, *plans.shape[2:])
@@ -77,14 +80,18 @@ class Rollout:
         for index, sequence in enumerate(sequences):
             own = blocks[index : index + 1] if len(blocks) > 1 else blocks
             yield from self._start([sequence], own, seeds[index : index + 1])
-            yield from (self._play_together([sequence]) if self._agents else self._play_alone(sequence))
+            if self._agents:
+                yield from self._play_together([sequence])
+            else:
+                yield from self._play_alone(sequence)
             if self._request.end_states:
                 yield from self._host.save([0], ends)
         yield from self._host.check_unshared()
 
     def _start(self, sequences: list[Trajectory], blocks: Sequence[Any], seeds: list[Any]) -> Work[None]:
         host, everyone = self._host, range(len(sequences))
-        (yield from host.stage(everyone, blocks, seeds))()
+        commit = yield from host.stage(everyone, blocks, seeds)
+        commit()
         starts = host.listed(host.observe(everyone))
         for sequence, last, phase in zip(sequences, starts, host.phases(everyone), strict=True):
             if phase not in (snapshots_pb2.PHASE_RUNNING, snapshots_pb2.PHASE_DONE):
@@ -100,10 +107,10 @@ class Rollout:
             return
         host, planned, pulse = self._host, sequence.planned, self._host.factory.context.pulse
         perform, beat, rewards = host.perform, pulse.beat, sequence.rewards
-        needs_note = self._keeps or planned is None
+        needs_note = self._keeps_results or planned is None
         for step in range(self._horizon(sequence)):
             action = self._next_action(sequence, step) if planned is None else planned[step]
-            if not self._actions_fit:
+            if not self._actions_are_checked:
                 self._check([sequence], [0], [action], step)
             if beat(0):
                 yield from pulse.give_way(0)
@@ -126,7 +133,10 @@ class Rollout:
             raise InvalidRequest(f"{where}step {step} of the rollout: {error}") from None
 
     def _play_together(self, sequences: list[Trajectory]) -> Work[None]:
-        host, step, rows = self._host, 0, list(range(len(sequences)))
+        """Plays sequence i in row i of the host, all of them in lockstep."""
+        host = self._host
+        step = 0
+        rows = list(range(len(sequences)))
         while rows := [
             row for row in rows if not sequences[row].over and step < self._horizon(sequences[row])
         ]:
@@ -158,38 +168,36 @@ class Rollout:
         if type(result) is Timestep:
             sequence.rewards.append(result.reward)
             if result.terminated or result.truncated:
-                sequence.over, sequence.terminated, sequence.truncated = (
-                    True,
-                    result.terminated,
-                    result.truncated,
-                )
+                sequence.over = True
+                sequence.terminated = result.terminated
+                sequence.truncated = result.truncated
         else:
             sequence.rewards.append([result.rewards.get(agent, 0.0) for agent in self._agents])
             self._note_ending(sequence, result)
-        if self._keeps:
-            observation, info = (
-                (result.observation, result.info)
-                if type(result) is Timestep
-                else (result.observations, result.infos)
+        if self._keeps_results:
+            self._keep(sequence, result)
+
+    def _keep(self, sequence: Trajectory, result: Any) -> None:
+        if type(result) is Timestep:
+            observation, info = result.observation, result.info
+        else:
+            observation, info = result.observations, result.infos
+        seen = (observation if self._request.observations else None, info if self._request.infos else None)
+        sequence.seen.append(detached(seen))
+        self._kept_bytes += _size(seen)
+        if self._kept_bytes > self._settings.max_tensor_bytes:
+            raise AtCapacity(
+                "the rollout's observations are larger than max_tensor_bytes", "max_tensor_bytes"
             )
-            seen = (
-                observation if self._request.observations else None,
-                info if self._request.infos else None,
-            )
-            sequence.seen.append(detached(seen))
-            self._kept_bytes += _size(seen)
-            if self._kept_bytes > self._settings.max_tensor_bytes:
-                raise AtCapacity(
-                    "the rollout's observations are larger than max_tensor_bytes", "max_tensor_bytes"
-                )
 
     def _note_ending(self, sequence: Trajectory, game: Game) -> None:
         if all(game.terminations.get(agent) or game.truncations.get(agent) for agent in game.live):
             sequence.terminated = any(game.terminations.values())
-            sequence.over, sequence.truncated = True, not sequence.terminated
+            sequence.truncated = not sequence.terminated
+            sequence.over = True
 
     def _pass_finished_agents(self, sequence: Trajectory) -> Work[None]:
-        """Takes the empty turns of finished agents, which are not moves, unless the game is over."""
+        """Steps finished agents with None until a live one is in turn. These steps are not part of the sequence."""
         self._note_ending(sequence, sequence.last)
         while not sequence.over and self._driver.must_pass(sequence.last):
             report = yield from self._host.step([0], [None])
@@ -203,6 +211,7 @@ class Rollout:
 
 
 def _size(value: Any) -> int:
+    """A rough count of the bytes that a value takes."""
     if isinstance(value, dict | list | tuple):
         return 64 + sum(map(_size, value.values() if isinstance(value, dict) else value))
     return 16 + getattr(value, "nbytes", 0)

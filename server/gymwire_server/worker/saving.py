@@ -26,7 +26,7 @@ OVERFLOW = "its operations have passed the server's max_journal_bytes or max_rep
 _LARGE_BYTES = 10_000_000
 # A pool that has done this much is likely to last, so its trial starts, in the background.
 _OPERATIONS_BEFORE_TRIAL, _SECONDS_BEFORE_TRIAL = 200, 0.5
-# A cut replays two episodes. Checkpoints put it off until that is 1% of the work.
+# A cut replays two episodes. Checkpoints wait for this many, so that cuts take 1% of the work.
 _EPISODES_BETWEEN_CUTS = 200
 _SECONDS_FOR_EVIDENCE = 0.5
 
@@ -53,12 +53,15 @@ class Saver:
         for number, slot in slots:
             yield from slot.factory.context.pulse.enter(number)
             try:
-                yield from self._save(slot, number, block := snapshot.blocks.add(), purpose)
+                block = snapshot.blocks.add()
+                yield from self._save(slot, number, block, purpose)
                 block.state.is_checkpoint = purpose != ANY_USE
             except snapshot_methods.StateError as error:
                 raise SnapshotError(f"{self._plan.spec.id} cannot be saved exactly: {error}") from None
-        # Looking through every object is too slow for a search, which takes thousands of snapshots.
-        if purpose == ANY_USE and slots and (self._snapshots <= 8 or self._snapshots.bit_count() == 1):
+        # Finding notes means walking every object, which is too slow for a tree search's thousands of
+        # snapshots. So only the first eight are inspected, and then those whose number is a power of two.
+        is_inspected = self._snapshots <= 8 or self._snapshots.bit_count() == 1
+        if purpose == ANY_USE and slots and is_inspected:
             for note in snapshot_notes(slots[self._snapshots % len(slots)][1]):
                 self._warn(f"{self._plan.spec.id}: {note}")
 
@@ -73,47 +76,50 @@ class Saver:
                 )
             elif history is None or _has_lasted(history):
                 trust.start_trial(slot)
-        found = self._assessor.assess(slot)
-        if found.method == "none":
-            raise snapshot_methods.StateError(found.reason)
-        if found.is_random and purpose == ANY_USE:
+        assessment = self._assessor.assess(slot)
+        if assessment.method == "none":
+            raise snapshot_methods.StateError(assessment.reason)
+        if assessment.is_random and purpose == ANY_USE:
             raise snapshot_methods.StateError(
                 "two runs with the same seed and actions differ, so it is not deterministic. `gymwire check` "
                 "finds where. To save it all the same, use snapshot_method='copy'"
             )
         # A replay checks itself, so a checkpoint prefers it to a copy that has had no trial yet.
-        is_tentative = found.basis == "untested" and found.method != "replay" and history is not None
-        if found.method != "replay" and not is_tentative:
+        is_tentative = (
+            assessment.basis == "untested" and assessment.method != "replay" and history is not None
+        )
+        if assessment.method != "replay" and not is_tentative:
             try:
                 return self._check_size(slot, slot_state.save_copy(slot, block))
             except snapshot_methods.StateError:
                 if not self._can_replay_instead(slot):
                     raise
                 block.Clear()
-        yield from self._save_replay(slot, number, block, purpose, found)
+        yield from self._save_replay(slot, number, block, purpose, assessment)
         if is_tentative:
             self._add_fallback(slot, block)
 
     def _can_replay_instead(self, slot: Slot) -> bool:
-        """A part that cannot be copied has appeared since the slot was last looked at."""
+        """Call this when a copy fails on a part that has appeared since the slot was inspected."""
         if slot.knowledge.declared or slot.knowledge.method.name == "clone_state":
             return False
         slot.knowledge.copy_failed_late = True
         return slot.recorder.history is not None
 
     def _save_replay(
-        self, slot: Slot, number: int, block: pb.Block, purpose: Purpose, found: Assessment
+        self, slot: Slot, number: int, block: pb.Block, purpose: Purpose, assessment: Assessment
     ) -> Work[None]:
         history = slot.recorder.history
         if history is None:
-            slot.knowledge.copy_failed_late |= slot.recorder.is_enabled and not slot.recorder.overflowed
+            if slot.recorder.is_enabled and not slot.recorder.overflowed:
+                slot.knowledge.copy_failed_late = True
             raise snapshot_methods.StateError(
-                f"it can only be replayed ({found.reason}), and {why_no_history(slot)}"
+                f"it can only be replayed ({assessment.reason}), and {why_no_history(slot)}"
             )
-        if _allows_twin(found) and (purpose != CHECKPOINT or self._is_cut_due(slot, history)):
+        if _allows_second_instance(assessment) and (purpose != CHECKPOINT or self._is_cut_due(slot, history)):
             yield from cut_history(slot, number)
         slot_state.save_replay(slot, block, history)
-        block.state.needs_own_process = found.needs_own_process
+        block.state.needs_own_process = assessment.needs_own_process
 
     def _is_cut_due(self, slot: Slot, history: History) -> bool:
         if history.resets >= _EPISODES_BETWEEN_CUTS or slot.recorder.fullness(history) > 0.5:
@@ -146,14 +152,16 @@ class Saver:
             footprint.needs_review = False
             yield from trust.finish_trial(slot, number)
             slot.unrepeatable = trust.outside_conflict(slot)
-            slot.knowledge.outside_conflict = slot.unrepeatable or slot.knowledge.outside_conflict
+            if slot.unrepeatable:
+                slot.knowledge.outside_conflict = slot.unrepeatable
         if slot.recorder.is_over_limit and history is not None:
             yield from trust.finish_trial(slot, number)
-            found = self._assessor.assess(slot)
-            if found.method == "replay" and _allows_twin(found):
+            assessment = self._assessor.assess(slot)
+            if assessment.method == "replay" and _allows_second_instance(assessment):
                 yield from cut_history(slot, number)
             if slot.recorder.fullness(history) > 1:
-                slot.recorder.history, slot.recorder.overflowed = None, found.method == "replay"
+                slot.recorder.history = None
+                slot.recorder.overflowed = assessment.method == "replay"
         slot.recorder.is_over_limit = False
 
 
@@ -173,6 +181,6 @@ def _has_lasted(history: History) -> bool:
     return len(history.operations) >= _OPERATIONS_BEFORE_TRIAL or history.seconds >= _SECONDS_BEFORE_TRIAL
 
 
-def _allows_twin(found: Assessment) -> bool:
+def _allows_second_instance(assessment: Assessment) -> bool:
     """Whether a second instance is known to leave the slot alone."""
-    return found.basis in ("tested", "declared") and not found.needs_own_process
+    return assessment.basis in ("tested", "declared") and not assessment.needs_own_process

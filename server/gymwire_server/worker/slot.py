@@ -82,6 +82,7 @@ class Slot:
             self.entropy.covers_all = False
 
     def _finish_footprint(self) -> None:
+        """Stops watching what the environment touches, unless that bears on how it is saved."""
         knowledge = self.knowledge
         if self.footprint is None:
             return
@@ -109,7 +110,7 @@ class Slot:
         return self.perform(RESET, seed, options)
 
     def _rebuilds(self) -> bool:
-        """A trial's verdict has no say in this, or results would depend on when it came."""
+        """Whether a reset builds a new simulator. It ignores the trial, whose timing must not affect results."""
         if not self.factory.spec.rebuild_on_reset:
             return False
         return self.knowledge.is_replayed_anyway or (self.knowledge.needs_trial and bool(self.doubt()))
@@ -154,12 +155,13 @@ class Slot:
     def capture_base(self, attributes: set[str] | None) -> Base:
         """What a new instance needs to take over at a reset, with these plain attributes or with all."""
         knowledge = self.knowledge
-        uses_files = self.footprint is not None and self.footprint.doubt()
+        uses_files = self.footprint is not None and bool(self.footprint.doubt())
         if knowledge.wrappers_hide_state or (knowledge.has_own_wrappers and uses_files):
             raise snapshot_methods.StateError("Its wrappers may keep state outside their attributes.")
         assignments = self._attributes.encoded_assignments()
         plain = episodes.plain_attributes(self.env, attributes)
-        # Searching every object for generators is slow, and a cut is checked anyway.
+        # Searching every object for generators is slow, so it stops once there is evidence that it finds
+        # none. If one appears later, the check of the cut notices.
         between = snapshot_methods.capture_between_episodes(self.env, search=self._has_nested_generators)
         self._has_nested_generators = bool(between.data["nested"]) or not knowledge.episodes.suffices
         return Base(
@@ -223,7 +225,7 @@ class Slot:
         self.phase, self.is_new = PHASE_RUNNING, False
         if not self.knowledge.has_seen_a_reset:
             with unobserved():
-                self.knowledge.look_again(self.env)
+                self.knowledge.inspect_again(self.env)
             self.knowledge.has_seen_a_reset = True
         return self.last
 

@@ -31,15 +31,20 @@ class Saved:
     """The state of the global generators, or their seed."""
     birth: Birth
     attributes: dict[str, Any]
-    fallback: Saved | None
+    fallback: Saved | None = None
+    """A copy to load if the replay gives other results."""
     takes_a_seed: bool = False
-    """Set once that has been checked."""
+    """The environment is known to support reseeding, so later restores need not check."""
 
     def replay_base(self) -> Base | None:
         if self.base is None:
             return None
         return Base(
-            self.base, self.global_random, self.message.entropy, self.message.assignments[:], self.attributes
+            state=self.base,
+            global_random=self.global_random,
+            entropy=self.message.entropy,
+            assignments=self.message.assignments[:],
+            attributes=self.attributes,
         )
 
 
@@ -50,7 +55,7 @@ def save_copy(slot: Slot, block: pb.Block, as_fallback: bool = False) -> int:
         _write_origin(slot, block, slot.knowledge.method.name)
     message = block.state.fallback if as_fallback else block.state
     _write_state(slot, block.origin, message, captured, slot.global_random())
-    _write_present(slot, message)
+    _write_phase_and_last(slot, message)
     message.entropy = slot.entropy.state
     return len(captured.opaque or b"") + message.data.ByteSize()
 
@@ -60,7 +65,7 @@ def save_replay(slot: Slot, block: pb.Block, history: History) -> None:
     _write_base(slot, block, history.birth, history.base)
     block.state.operations.extend(history.operations)
     block.state.digest = history.digest(slot.env)
-    _write_present(slot, block.state)
+    _write_phase_and_last(slot, block.state)
 
 
 def save_salvage(slot: Slot, block: pb.Block) -> None:
@@ -111,7 +116,7 @@ def _write_state(
     ENCODER.value(message.global_random, (slot.globals is not None, global_random))
 
 
-def _write_present(slot: Slot, message: pb.SlotState) -> None:
+def _write_phase_and_last(slot: Slot, message: pb.SlotState) -> None:
     message.phase = slot.phase  # type: ignore[assignment]
     if slot.last is not None:
         for part in slot.driver.to_data(slot.last):
@@ -153,6 +158,15 @@ def _open(factory: EnvFactory, block: pb.Block, message: pb.SlotState, replayed:
         if type(birth.entropy) is not int:
             raise ValueError("its entropy is not a number")
         plain = dict(pickle.loads(attributes)) if attributes else {}
-        return Saved(block, message, replayed, base, last, global_random, birth, plain, None)
+        return Saved(
+            block=block,
+            message=message,
+            replayed=replayed,
+            base=base,
+            last=last,
+            global_random=global_random,
+            birth=birth,
+            attributes=plain,
+        )
     except (GymwireError, TypeError, ValueError, pickle.UnpicklingError) as error:
         raise SnapshotError(f"the snapshot is altered: {error}") from None

@@ -44,11 +44,12 @@ def stage_copy(slot: Slot, saved: Saved, seed: int | None) -> Commit:
     """Does all that can fail, and changes nothing."""
     method = slot.knowledge.method
     is_cloned = saved.block.origin.method == METHODS["clone_state"]
-    if saved.base is None or (
-        saved.message is saved.block.state and is_cloned != (method.name == "clone_state")
-    ):
+    is_fallback = saved.message is not saved.block.state
+    has_other_method = not is_fallback and is_cloned != (method.name == "clone_state")
+    if saved.base is None or has_other_method:
         raise SnapshotError(f"the snapshot was not taken by this server's method, {method.name}")
     if type(saved.global_random) is not int:
+        # This raises for an invalid state, which must happen before the commit.
         snapshot_methods.GlobalRandom(saved.global_random)
     if seed is not None and not saved.takes_a_seed:
         snapshot_methods.check_reseed(slot.env)
@@ -74,41 +75,43 @@ def stage_copy(slot: Slot, saved: Saved, seed: int | None) -> Commit:
 
 def stage_replay(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Commit]:
     """Replays on a new instance. The slot's own is closed only by the commit."""
-    return Replacement(slot, (yield from _replay_saved(slot, number, saved, seed)))
+    replayed = yield from _replay_saved(slot, number, saved, seed)
+    return Replacement(old=slot, new=replayed)
 
 
 def replay_in_place(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Commit]:
     """For instances that cannot live side by side. If the replay then fails, the slot starts anew."""
     slot.close()
     try:
-        twin = yield from _replay_saved(slot, number, saved, seed)
+        replayed = yield from _replay_saved(slot, number, saved, seed)
     except Exception as error:
         slot.start_anew(Birth.fresh())
         slot.phase, slot.is_new = pb.PHASE_FAILED, False
         raise SnapshotError(f"{error}. The slot had to be closed first, and now needs a reset") from None
-    return lambda: twin
+    return lambda: replayed
 
 
 def _replay_saved(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Slot]:
     factory, message = slot.factory, saved.message
-    twin = yield from replay(factory, number, saved.birth, saved.replay_base(), message.operations)
+    replayed = yield from replay(factory, number, saved.birth, saved.replay_base(), message.operations)
     try:
-        assert twin.recorder.history is not None
-        if twin.recorder.history.digest(twin.env) != message.digest:
+        assert replayed.recorder.history is not None
+        if replayed.recorder.history.digest(replayed.env) != message.digest:
             raise DifferentReplayError(
                 f"replaying {factory.spec.id} gave other results than the original run (the digest differs), "
                 "so it is not deterministic, or its simulator has changed. `gymwire check` finds where"
             )
         if seed is not None:
-            twin.perform(Operation.VERB_RESEED, seed)
+            replayed.perform(Operation.VERB_RESEED, seed)
     except BaseException:
-        twin.close()
+        replayed.close()
         raise
-    twin.phase, twin.last = message.phase, saved.last
-    twin.recorder.is_enabled, twin.recorder.share = slot.recorder.is_enabled, slot.recorder.share
+    replayed.phase, replayed.last = message.phase, saved.last
+    replayed.recorder.is_enabled = slot.recorder.is_enabled
+    replayed.recorder.share = slot.recorder.share
     if not slot.recorder.is_enabled:
-        twin.recorder.history = None
-    return twin
+        replayed.recorder.history = None
+    return replayed
 
 
 def stage_salvage(slot: Slot, saved: Saved) -> Commit:

@@ -20,32 +20,27 @@ class Assessment(NamedTuple):
     method: str
     reason: str
     basis: str
-    """"tested", "declared", "inspected" or "untested"."""
+    """One of "tested", "declared", "inspected" or "untested"."""
     needs_own_process: bool = False
     is_random: bool = False
-    """A copy holds its state and may move it, but the steps after a restore do not repeat."""
+    """A copy holds all its state, so it can migrate, but the steps after a restore do not repeat."""
 
 
 def assess(slot: Slot, changed_variables: set[str], has_own_process: bool) -> Assessment:
     """What is known so far. This waits for no trial."""
     knowledge, verdict = slot.knowledge, slot.knowledge.verdict
     method = knowledge.method
+    if knowledge.declared in REPLAYS:
+        return Assessment("replay", knowledge.declared_by, "declared")
+    if knowledge.declared == "none":
+        return Assessment("none", knowledge.declared_by, "declared")
     if knowledge.declared:
-        name = (
-            "replay"
-            if knowledge.declared in REPLAYS
-            else "none"
-            if knowledge.declared == "none"
-            else method.name
-        )
-        return Assessment(name, knowledge.declared_by, "declared")
+        return Assessment(method.name, knowledge.declared_by, "declared")
     if not knowledge.needs_trial:
         basis = "tested" if knowledge.is_tested else "declared"
-        return (
-            Assessment("replay", knowledge.obstacle, basis)
-            if knowledge.obstacle
-            else Assessment(method.name, method.reason, basis)
-        )
+        if knowledge.obstacle:
+            return Assessment("replay", knowledge.obstacle, basis)
+        return Assessment(method.name, method.reason, basis)
 
     if verdict is None:
         basis = "untested" if slot.factory.spec.may_run_again else "inspected"
@@ -102,14 +97,21 @@ def start_trial(slot: Slot) -> None:
         return
     if trials is None or not factory.spec.may_run_again:
         return
-    # The trial would reach what the slot is using.
+    # A trial would touch the service or the files that the live slot is using.
     if footprint is not None and (footprint.service() or footprint.has_unseen_writes):
         return
     operations = (
         slot.recorder.history.operations[:_MAX_TRIAL_OPERATIONS] if slot.recorder.history is not None else []
     )
     addresses = set(footprint.addresses) if footprint is not None else set()
-    trial = Trial(factory.spec, factory.own_arguments, factory.count, slot.birth, operations, addresses)
+    trial = Trial(
+        spec=factory.spec,
+        own_arguments=factory.own_arguments,
+        width=factory.count,
+        birth=slot.birth,
+        operations=operations,
+        addresses=addresses,
+    )
     knowledge.trial = trials.judge(_key_of(knowledge), trial)
 
 
@@ -118,16 +120,18 @@ def _key_of(knowledge: Knowledge) -> bytes:
 
 
 def finish_trial_of_variables(slot: Slot, number: int, changed_variables: set[str]) -> Work[None]:
-    """Waits for the trial. Runs it again if this slot's history may show what the first one never met."""
+    """Waits for the trial. Runs it again, on this slot's history, if a variable has changed that it never saw."""
     yield from finish_trial(slot, number)
     knowledge, verdict = slot.knowledge, slot.knowledge.verdict
     if verdict is None or verdict.finding not in ("copies", "replays") or slot.recorder.history is None:
         return
     if unexplained := changed_variables.difference(verdict.harmless_variables, knowledge.retried_for):
         knowledge.retried_for |= unexplained
-        first, knowledge.trial = knowledge.trial, None
+        first = knowledge.trial
+        knowledge.trial = None
         yield from finish_trial(slot, number)
-        knowledge.trial = knowledge.trial or first
+        if knowledge.trial is None:
+            knowledge.trial = first
 
 
 def finish_trial(slot: Slot, number: int) -> Work[None]:
@@ -137,7 +141,7 @@ def finish_trial(slot: Slot, number: int) -> Work[None]:
 
 
 def wait_for(result: Future[Any], pulse: Pulse, number: int) -> Work[None]:
-    """Other pools go on stepping meanwhile."""
+    """Waits until the result is there, and lets other pools go on stepping meanwhile."""
     while not result.done():
         pulse.rest(_POLL_SECONDS)
         yield from pulse.give_way(number)

@@ -22,7 +22,7 @@ def verify_snapshot(host: Host, rows: Rows, snapshot: bytes) -> Work[None]:
     slots = range(len(rows) * host.factory.count)
     own_plan = dataclasses.replace(
         plan,
-        # The method has been chosen. It is the result that is in question now.
+        # Fix the method to the snapshot's own, so that the new process does not assess the environment again.
         spec=dataclasses.replace(plan.spec, snapshot_method="replay" if is_replay else "copy"),
         slots=slots,
         pool_slots=slots,
