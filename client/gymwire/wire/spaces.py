@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import spaces
@@ -17,24 +17,52 @@ from gymwire.wire.tensors import (
     DTYPES,
     MAX_AXES,
     Array,
+    Budget,
     EncodeError,
     decode_tensor,
     encode_tensor,
 )
 
-if TYPE_CHECKING:
-    from gymwire.wire.values import Decoder, Encoder
-
 AnySpace = spaces.Space[Any]
 SpacePath = tuple[Any, ...]
 SpaceCall = Callable[[SpacePath, str, tuple[Any, ...], dict[str, Any]], Any]
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-# Far more than a space's size: it stands for the time that building one takes.
-_BYTES_A_SPACE = 64 * 1024
+# What each space costs of a request's budget. It is far above a space's real size, because the limit is
+# also meant to bound the time spent building spaces.
+_BUDGET_BYTES_PER_SPACE = 64 * 1024
+
+
+class KeyEncoder(Protocol):
+    """Writes the keys of a `Dict` space, which can be any values. `values.Encoder` is one."""
+
+    def values(self, messages: Any, values: Iterable[Any]) -> None:
+        """Appends `values` to the repeated field `messages`."""
+
+
+class KeyDecoder(Protocol):
+    """Reads the keys of a `Dict` space, and holds the limits on one message. `values.Decoder` is one."""
+
+    @property
+    def budget(self) -> Budget | None:
+        """What the message may still expand to, or None if it is trusted."""
+
+    def expect(self, count: int) -> None:
+        """Charges the budget for `count` values."""
+
+    def key(self, message: pb.Value, depth: int) -> Any:
+        """Reads one key."""
+
+    def deeper(self, depth: int) -> int:
+        """Returns `depth + 1`, or raises `AtCapacity` if that is nested too deeply."""
 
 
 class CustomSpace(spaces.Space[Any]):
-    """Stands in for a space whose class only the server has. It is sampled and tested there."""
+    """A proxy for a space whose class only the server has. `sample` and `contains` run on the server.
+
+    Attributes:
+        type_name: The name of the real space's class.
+        description: The real space's `repr`, without memory addresses.
+    """
 
     def __init__(self, type_name: str, description: str, path: SpacePath, call: SpaceCall | None) -> None:
         super().__init__()
@@ -50,17 +78,17 @@ class CustomSpace(spaces.Space[Any]):
     def sample(self, mask: Any = None, probability: Any = None) -> Any:
         given = {"mask": mask, "probability": probability}
         keywords = {name: value for name, value in given.items() if value is not None}
-        # The generator makes the round trip, so seeding works as it does on the real space.
-        sample, self._np_random = self._ask("sample", self.np_random, **keywords)
+        # The generator is sent to the server and back, so that seeding works as it does on the real space.
+        sample, self._np_random = self._call_server("sample", self.np_random, **keywords)
         return sample
 
     def contains(self, x: Any) -> bool:
         try:
-            return bool(self._ask("contains", x))
+            return bool(self._call_server("contains", x))
         except EncodeError:
             return False
 
-    def _ask(self, name: str, argument: Any, **keywords: Any) -> Any:
+    def _call_server(self, name: str, argument: Any, **keywords: Any) -> Any:
         if self._call is None:
             raise InvalidRequest(f"{self!r} is not connected to a server, so it cannot run {name}()")
         return self._call(self._path, name, (argument,), keywords)
@@ -78,20 +106,27 @@ class CustomSpace(spaces.Space[Any]):
         return {**self.__dict__, "_call": None}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CustomSpace:
-        twin = CustomSpace(self.type_name, self.description, self._path, self._call)
-        twin._np_random = copy.deepcopy(self._np_random, memo)
-        return twin
+        duplicate = CustomSpace(self.type_name, self.description, self._path, self._call)
+        duplicate._np_random = copy.deepcopy(self._np_random, memo)
+        return duplicate
 
 
 class SpaceCodec:
-    """Converts spaces. `call` lets the stand-ins of custom spaces reach the server."""
+    """Converts between Gymnasium spaces and `Space` messages.
 
-    def __init__(self, decoder: Decoder, call: SpaceCall | None = None) -> None:
+    Args:
+        decoder: Reads the keys of `Dict` spaces, and limits size and depth.
+        call: How each decoded `CustomSpace` calls a method of the real space on the server.
+    """
+
+    def __init__(self, decoder: KeyDecoder, call: SpaceCall | None = None) -> None:
         self._decoder = decoder
         self._call = call
 
     @classmethod
-    def encode(cls, message: pb.Space, space: AnySpace, encoder: Encoder) -> None:
+    def encode(cls, message: pb.Space, space: AnySpace, encoder: KeyEncoder) -> None:
+        """Writes `space` into `message`. A space of an unknown class is written as its name and `repr`."""
+
         def children(target: Any, parts: Any) -> None:
             target.SetInParent()
             for part in parts:
@@ -132,6 +167,17 @@ class SpaceCodec:
             message.custom.type, message.custom.description = type(space).__name__, _describe(space)
 
     def decode(self, message: pb.Space, path: SpacePath = (), depth: int = 0) -> AnySpace:
+        """Builds the space that `message` describes.
+
+        Args:
+            message: The encoded space.
+            path: Where the server finds this space. A `CustomSpace` sends it with each call.
+            depth: How deeply `message` is nested in a value.
+
+        Raises:
+            InvalidRequest: The message describes no valid space.
+            AtCapacity: The space exceeds the decoder's limits.
+        """
         try:
             return self._build(message, path, depth)
         except GymwireError:
@@ -146,7 +192,7 @@ class SpaceCodec:
         kind = message.WhichOneof("kind")
         budget = self._decoder.budget
         if budget is not None:
-            budget.spend(_BYTES_A_SPACE)
+            budget.spend(_BUDGET_BYTES_PER_SPACE)
         if kind == "box":
             return self._box(message.box)
         if kind == "discrete":
@@ -160,7 +206,9 @@ class SpaceCodec:
         if kind == "multi_binary":
             shape = list(message.multi_binary.shape)
             self._charge(tuple(shape), 4)
-            return spaces.MultiBinary(shape[0] if message.multi_binary.flat and len(shape) == 1 else shape)
+            if message.multi_binary.flat and len(shape) == 1:
+                return spaces.MultiBinary(shape[0])
+            return spaces.MultiBinary(shape)
         if kind == "text":
             text = message.text
             return spaces.Text(text.max_length, min_length=text.min_length, charset="".join(text.characters))
@@ -171,9 +219,10 @@ class SpaceCodec:
             mapping = spaces.Dict([(key, child(part, key)) for key, part in pairs])
             mapping.sort_keys = message.dict.sort_keys
             return mapping
-        if kind in ("tuple", "one_of"):
-            parts = [child(part, index) for index, part in enumerate(getattr(message, kind).spaces)]
-            return spaces.Tuple(parts) if kind == "tuple" else spaces.OneOf(parts)
+        if kind == "tuple":
+            return spaces.Tuple([child(part, index) for index, part in enumerate(message.tuple.spaces)])
+        if kind == "one_of":
+            return spaces.OneOf([child(part, index) for index, part in enumerate(message.one_of.spaces)])
         if kind == "sequence":
             before = budget.spent if budget else 0
             feature = child(message.sequence.feature, 0)
@@ -182,10 +231,9 @@ class SpaceCodec:
                 budget.spend(budget.spent - before)
             return spaces.Sequence(feature, stack=message.sequence.stack)
         if kind == "graph":
-            graph = message.graph
-            return spaces.Graph(
-                child(graph.node, 0), child(graph.edge, 1) if graph.HasField("edge") else None
-            )
+            node = child(message.graph.node, 0)
+            edge = child(message.graph.edge, 1) if message.graph.HasField("edge") else None
+            return spaces.Graph(node, edge)
         if kind == "custom":
             return CustomSpace(message.custom.type, message.custom.description, path, self._call)
         raise InvalidRequest("a space has no kind")
@@ -214,6 +262,7 @@ class SpaceCodec:
 
 def _encode_box(message: pb.Space.Box, box: spaces.Box) -> None:
     def bound(tensor: pb.Tensor, array: Array) -> None:
+        # A bound that is the same everywhere, as for an image, is sent as one number.
         flat = np.asarray(array).reshape(-1)
         uniform = flat.size > 0 and flat.tobytes() == flat[:1].tobytes() * flat.size
         encode_tensor(tensor, flat[:1].reshape(()) if uniform else np.asarray(array))
@@ -221,6 +270,7 @@ def _encode_box(message: pb.Space.Box, box: spaces.Box) -> None:
     message.shape.extend(box.shape)
     bound(message.low, box.low)
     bound(message.high, box.high)
+    # Integer bounds cannot hold infinity, so the entries that are unbounded are sent separately.
     if box.low.dtype.kind != "f" and not box.is_bounded():
         bound(message.unbounded_below, ~box.bounded_below)
         bound(message.unbounded_above, ~box.bounded_above)
@@ -232,7 +282,7 @@ def _describe(space: AnySpace) -> str:
 
 
 def subspace(space: Any, key: Any) -> Any:
-    """Follows one step of the path that `SpaceCodec` gives a stand-in."""
+    """Returns the child of `space` at `key`, which is one step of a `CustomSpace`'s path."""
     if isinstance(space, spaces.Sequence):
         return space.feature_space
     if isinstance(space, spaces.Graph):

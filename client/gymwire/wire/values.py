@@ -25,14 +25,14 @@ from gymwire.wire.tensors import (
 
 # Protobuf parsers stop at 100 nested messages, and a dict takes three for each level.
 MAX_DEPTH = 28
-# A value can take two bytes on the wire, and as a Python object about this many.
-_BYTES_A_VALUE = 128
+# About what a value takes as a Python object, though it may take only two bytes on the wire.
+_BUDGET_BYTES_PER_VALUE = 128
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 
 
 @dataclass(frozen=True)
 class Untransferable:
-    """Stands in an info for a value that cannot travel, and names its type."""
+    """The placeholder for a value in an info that cannot be sent. `type_name` names the value's type."""
 
     type_name: str
 
@@ -42,7 +42,7 @@ class Encoder:
 
     Args:
         compressor: Compresses large tensors.
-        on_replaced: Told the key and type of each info value that is replaced by a marker.
+        on_replaced: Called with the key and type name of each info value that becomes an `Untransferable`.
     """
 
     def __init__(
@@ -52,6 +52,7 @@ class Encoder:
         self._on_replaced = on_replaced
 
     def value(self, message: pb.Value, value: Any, depth: int = 0) -> None:
+        """Writes `value` into `message`, or raises `EncodeError` if it cannot be sent."""
         kind = type(value)
         if kind is np.ndarray:
             self._array(message, value, depth)
@@ -79,12 +80,12 @@ class Encoder:
             self._uncommon(message, value, depth)
 
     def values(self, messages: Any, values: Iterable[Any], depth: int = 0) -> None:
-        """Appends to a repeated field."""
+        """Appends `values` to the repeated field `messages`."""
         for value in values:
             self.value(messages.add(), value, depth)
 
     def arguments(self, messages: Any, arguments: Mapping[str, Any]) -> None:
-        """Fills a map field."""
+        """Writes keyword arguments into the map field `messages`. An error names the argument."""
         for name, value in arguments.items():
             try:
                 self.value(messages[name], value)
@@ -92,7 +93,7 @@ class Encoder:
                 raise EncodeError(f"argument {name!r}: {error}") from None
 
     def info(self, message: pb.Value, info: Any, key: str = "", depth: int = 0) -> None:
-        """Like `value`, but puts a marker in place of each entry that cannot travel."""
+        """Like `value`, but writes an `Untransferable` in place of each entry that cannot be sent."""
         try:
             self.value(message, info, depth)
             return
@@ -110,6 +111,7 @@ class Encoder:
                 self._on_replaced(key, type(info).__name__)
 
     def info_key(self, message: pb.Value, key: Any) -> None:
+        """Writes a key of an info. A key that cannot be sent is written as its `ascii()` text."""
         try:
             self.value(message, key)
         except EncodeError:
@@ -129,6 +131,7 @@ class Encoder:
         elif isinstance(value, bytes):
             message.bytes_value = bytes(value)
         elif isinstance(value, str):
+            # This gives a plain str with the same characters. str() would run the subclass's own __str__.
             self.value(message, "".join(value))
         elif isinstance(value, int):
             self.value(message, int(value))
@@ -175,9 +178,14 @@ def _deeper(depth: int) -> int:
 
 
 def foreign_array(value: Any) -> Any:
-    """Converts a Torch, JAX or other array without importing its library; gives None for anything else.
+    """Converts a Torch, JAX or other array to NumPy, without importing its library.
 
-    Those libraries have no other scalar than an array without axes, so that becomes a NumPy scalar.
+    Returns:
+        The array, or None if `value` is not one. An array with no axes becomes a NumPy scalar, because
+        that is how those libraries represent scalars.
+
+    Raises:
+        EncodeError: The conversion failed.
     """
     if not hasattr(type(value), "__array__") or isinstance(value, np.ma.MaskedArray | np.generic):
         return None
@@ -188,13 +196,19 @@ def foreign_array(value: Any) -> Any:
 
 
 class Decoder:
-    """Reads values from messages. With a budget, it is safe on untrusted ones."""
+    """Reads values from messages.
+
+    Args:
+        budget: Limits what one message may expand to. Untrusted messages need one.
+        max_depth: How deeply values may be nested.
+    """
 
     def __init__(self, budget: Budget | None = None, max_depth: int = MAX_DEPTH) -> None:
         self.budget = budget
         self._max_depth = max_depth
 
     def value(self, message: pb.Value, depth: int = 0) -> Any:
+        """Reads one value. Raises `InvalidRequest` if it is malformed, and `AtCapacity` past a limit."""
         kind = message.WhichOneof("kind")
         if kind == "tensor":
             return decode_tensor(message.tensor, self.budget)
@@ -215,9 +229,9 @@ class Decoder:
         return self._uncommon(kind, message, depth)
 
     def expect(self, count: int) -> None:
-        """Charges for this many values, before any of them is read."""
+        """Charges the budget for `count` values. Call it before reading them."""
         if self.budget is not None:
-            self.budget.spend(count * _BYTES_A_VALUE)
+            self.budget.spend(count * _BUDGET_BYTES_PER_VALUE)
 
     def values(self, messages: Sequence[pb.Value], depth: int = 0) -> list[Any]:
         self.expect(len(messages))
@@ -237,12 +251,14 @@ class Decoder:
         return key
 
     def deeper(self, depth: int) -> int:
+        """Returns `depth + 1`, or raises `AtCapacity` if that exceeds `max_depth`."""
         if depth >= self._max_depth:
             raise AtCapacity(f"a value is nested deeper than max_depth ({self._max_depth})", "max_depth")
         return depth + 1
 
     def _dict(self, message: pb.Dict, depth: int) -> dict[Any, Any]:
-        if not (entries := message.entries):
+        entries = message.entries
+        if not entries:
             return {}
         depth = self.deeper(depth)
         self.expect(2 * len(entries))
@@ -285,7 +301,7 @@ def _generator(state: dict[Any, Any]) -> np.random.Generator:
         raise InvalidRequest(f"a generator must be one of {', '.join(_BIT_GENERATORS)}")
     bits = getattr(np.random, name)(0)
     try:
-        # NumPy takes these positions on trust, and reads memory at them.
+        # NumPy does not check these positions, and would read memory outside its buffers.
         if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
             raise ValueError("its position is out of range")
         bits.state = state
@@ -299,6 +315,7 @@ DECODER = Decoder()
 
 
 def encode(value: Any) -> pb.Value:
+    """Returns `value` as a new message, or raises `EncodeError` if it cannot be sent."""
     message = pb.Value()
     ENCODER.value(message, value)
     return message
