@@ -13,14 +13,18 @@ from gymwire.wire.spaces import ARRAY_SPACES, AnySpace
 from gymwire.wire.tensors import Array
 from gymwire.wire.values import foreign_array
 
-# Names the action in a row, for an error message.
+# Given a row of a batch, returns what an error message should call its action.
 Namer = Callable[[int], str]
 
 
 def check_action(space: AnySpace, action: Any, name: str) -> None:
-    """Raises `InvalidRequest` unless the action has the space's form and discrete ranges."""
-    plain = type(space) is spaces.Discrete and type(action) in (int, np.int64)
-    if plain and 0 <= int(action) - int(space.start) < int(space.n):  # type: ignore[attr-defined]
+    """Raises `InvalidRequest` unless `action` has the structure and discrete ranges of `space`.
+
+    The bounds of a `Box` are not checked. `name` is what the error calls the action.
+    """
+    # A fast path for the most common action, which needs no array.
+    is_integer = type(space) is spaces.Discrete and type(action) in (int, np.int64)
+    if is_integer and 0 <= int(action) - int(space.start) < int(space.n):  # type: ignore[attr-defined]
         return
     if isinstance(space, ARRAY_SPACES):
         _check_rows(space, _as_array(action, name)[None], lambda _: name)
@@ -32,7 +36,15 @@ def check_action(space: AnySpace, action: Any, name: str) -> None:
 
 
 def check_batch(space: AnySpace, batch: Any, count: int, namer: Namer, values: bool = True) -> None:
-    """Checks a batch of `count` actions; without `values`, only that it is such a batch."""
+    """Raises `InvalidRequest` unless `batch` holds `count` valid actions.
+
+    Args:
+        space: The space of one action.
+        batch: The actions, batched as for a Gymnasium vector environment.
+        count: How many actions there must be.
+        namer: Names a row's action in the error.
+        values: If False, only the structure and length of the batch are checked.
+    """
     if isinstance(space, ARRAY_SPACES) and type(batch) is np.ndarray and batch.dtype.kind != "O":
         _check_length(batch, count)
         if values:
@@ -42,12 +54,13 @@ def check_batch(space: AnySpace, batch: Any, count: int, namer: Namer, values: b
             check_batch(part, batch[key], count, lambda row: f"{namer(row)}[{key!r}]", values)  # noqa: B023
     else:
         _check_length(batch, count)
-        for row in range(count * values):
-            check_action(space, batch[row], namer(row))
+        if values:
+            for row in range(count):
+                check_action(space, batch[row], namer(row))
 
 
 def take_rows(space: AnySpace, batch: Any, rows: slice | Sequence[int] | Array) -> Any:
-    """Some rows of a checked batch, as a batch."""
+    """Returns a batch of the given rows. `batch` must have passed `check_batch`."""
     if isinstance(space, spaces.Dict):
         return {key: take_rows(part, batch[key], rows) for key, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
@@ -58,7 +71,7 @@ def take_rows(space: AnySpace, batch: Any, rows: slice | Sequence[int] | Array) 
 
 
 def split_batch(space: AnySpace, batch: Any, count: int) -> list[Any]:
-    """The actions of a checked batch, as `SyncVectorEnv` hands them to its environments."""
+    """Splits a batch that passed `check_batch` into single actions, as `SyncVectorEnv` does."""
     if isinstance(space, spaces.Dict):
         keys = _batched_key_order(space)
         columns = [split_batch(space[key], batch[key], count) for key in keys]
@@ -82,6 +95,7 @@ def to_numpy(batch: Any) -> Any:
 
 
 def _batched_key_order(space: spaces.Dict) -> list[Any]:
+    """The order of the keys after Gymnasium has batched the space: sorted, where they can be."""
     try:
         return sorted(space.spaces) if getattr(space, "sort_keys", True) else list(space.spaces)
     except TypeError:
@@ -91,15 +105,15 @@ def _batched_key_order(space: spaces.Dict) -> list[Any]:
 def _parts(space: Any, action: Any, name: str) -> list[tuple[Any, AnySpace]]:
     if isinstance(space, spaces.Dict):
         if not isinstance(action, dict) or action.keys() != space.spaces.keys():
-            got = (
-                f"has the keys {list(action)}"
-                if isinstance(action, dict)
-                else f"is a {type(action).__name__}"
-            )
-            raise InvalidRequest(f"{name} must be a dict with the keys {list(space.spaces)}, but {got}")
+            wanted = f"{name} must be a dict with the keys {list(space.spaces)}"
+            if isinstance(action, dict):
+                raise InvalidRequest(f"{wanted}, but has the keys {list(action)}")
+            raise InvalidRequest(f"{wanted}, but is a {type(action).__name__}")
         return list(space.spaces.items())
     if _length(action) != len(space.spaces):
-        raise InvalidRequest(f"{name} must be a tuple of {len(space.spaces)} parts, but is {_sketch(action)}")
+        raise InvalidRequest(
+            f"{name} must be a tuple of {len(space.spaces)} parts, but is {_describe(action)}"
+        )
     return list(enumerate(space.spaces))
 
 
@@ -112,11 +126,11 @@ def _length(value: Any) -> int | None:
 def _check_length(batch: Any, count: int) -> None:
     if _length(batch) != count:
         raise InvalidRequest(
-            f"expected a batch of {count} actions, one for each slot, but got {_sketch(batch)}"
+            f"expected a batch of {count} actions, one for each slot, but got {_describe(batch)}"
         )
 
 
-def _sketch(value: Any) -> str:
+def _describe(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"an array of shape {value.shape}"
     if isinstance(value, list | tuple):
@@ -138,9 +152,9 @@ def _check_rows(space: AnySpace, rows: Array, namer: Namer) -> None:
         raise InvalidRequest(
             f"{namer(0)} must have shape {space.shape} for {space}, but has {rows.shape[1:]}"
         )
-    whole = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-    if rows.dtype.kind not in ("biu" if whole else "biuf"):
-        wanted = "integers" if whole else "numbers"
+    needs_integers = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    if rows.dtype.kind not in ("biu" if needs_integers else "biuf"):
+        wanted = "integers" if needs_integers else "numbers"
         raise InvalidRequest(f"{namer(0)} must be made of {wanted} for {space}, but is {rows[0]!r:.80}")
     if isinstance(space, spaces.Discrete):
         low, high = int(space.start), int(space.start) + int(space.n) - 1

@@ -1,4 +1,4 @@
-"""Snapshot files, and picking slots out of snapshots."""
+"""Reads and writes snapshot files, and selects slots from snapshots."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _MAX_SLOTS = 1 << 24
 
 
 def pack(body: bytes) -> bytes:
-    """The file that holds an encoded `Snapshot`."""
+    """Returns the contents of a snapshot file, given a serialised `Snapshot` message."""
     frame = compress(body)
     checksum = hashlib.sha256(frame).digest()
     envelope = pb.SnapshotFile(format_version=FORMAT_VERSION, checksum=checksum, size=len(body), zstd=frame)
@@ -33,7 +33,11 @@ def pack(body: bytes) -> bytes:
 
 
 def unpack(file: bytes, max_bytes: int = DEFAULT_MAX_BYTES) -> pb.Snapshot:
-    """Checks and opens a file. Nothing in it is unpickled or run."""
+    """Verifies and parses the contents of a snapshot file. Nothing in it is unpickled or run.
+
+    Raises:
+        SnapshotError: The file is truncated, altered or of a newer format, or expands beyond `max_bytes`.
+    """
     if not file.startswith(MAGIC):
         raise SnapshotError(
             "this is not a gymwire snapshot, or it is truncated: it does not start with GYMWIRE"
@@ -54,7 +58,7 @@ def unpack(file: bytes, max_bytes: int = DEFAULT_MAX_BYTES) -> pb.Snapshot:
         raise SnapshotError(
             f"the snapshot expands to {envelope.size} bytes, more than max_decompressed_bytes ({max_bytes})"
         )
-    # Untouched pages cost nothing, so a false size allocates no real memory.
+    # The OS allocates pages only when they are written, so an overstated size uses no real memory.
     body = np.empty(envelope.size, np.uint8)
     try:
         decompress_into(frame, body)
@@ -71,7 +75,11 @@ def count_slots(snapshot: pb.Snapshot) -> int:
 
 
 def read_columns(block: pb.Block, max_bytes: int = DEFAULT_MAX_BYTES) -> dict[str, Array]:
-    """The state of a run of built-in slots."""
+    """Returns the state in a block of built-in environments: one array per field, with one row per slot.
+
+    Raises:
+        SnapshotError: The columns are malformed, or expand beyond `max_bytes`.
+    """
     try:
         columns = Decoder(Budget(max_bytes, max_bytes)).value(block.columns)
     except GymwireError as error:
@@ -84,7 +92,11 @@ def read_columns(block: pb.Block, max_bytes: int = DEFAULT_MAX_BYTES) -> dict[st
 
 
 def select(snapshot: pb.Snapshot, indexes: Sequence[int]) -> list[pb.Block]:
-    """Blocks that hold the slots at `indexes`, in that order."""
+    """Returns blocks that hold the slots at `indexes`, in that order.
+
+    Raises:
+        SnapshotError: An index is out of range, or a native vector environment would have to be split.
+    """
     blocks = snapshot.blocks
     ends = list(itertools.accumulate(block.count for block in blocks))
     if indexes and max(indexes) >= ends[-1]:
@@ -92,8 +104,11 @@ def select(snapshot: pb.Snapshot, indexes: Sequence[int]) -> list[pb.Block]:
     chosen: list[pb.Block] = []
     for number, run in itertools.groupby(indexes, lambda index: bisect.bisect_right(ends, index)):
         block = blocks[number]
-        rows = [index - ends[number] + block.count for index in run]
-        if block.count == 1 and not (block.HasField("columns") and len(rows) > 1):
+        first_index = ends[number] - block.count
+        rows = [index - first_index for index in run]
+        # Repeats of a built-in slot go into one block of columns, and not into a block each.
+        repeats_columns = block.HasField("columns") and len(rows) > 1
+        if block.count == 1 and not repeats_columns:
             chosen += [block] * len(rows)
         elif len(rows) == block.count and rows == list(range(block.count)):
             chosen.append(block)

@@ -31,10 +31,14 @@ _REASONS: tuple[tuple[type[errors.GymwireError], pb.Reason, str], ...] = (
 _TYPES = {reason: kind for kind, reason, _ in _REASONS}
 STATUS_CODES = {reason: code for _, reason, code in _REASONS}
 _MAX_TEXT = 16_000
+_MAX_FAILURE_TEXT = 2000
+# Thousands of slots often fail in the same way, so only the first few tracebacks are sent.
+_MAX_TRACEBACKS = 8
+_MAX_NAMED_SLOTS = 16
 
 
 def printable(text: str, limit: int = _MAX_TEXT) -> str:
-    """Text that is safe in a message, a log or a terminal: bounded, with control characters escaped."""
+    """Cuts `text` to `limit` and escapes control characters, to be safe in a message, log or terminal."""
     if len(text) > limit:
         text = f"{text[: limit // 2]} ... {text[-(limit // 2) :]}"
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
@@ -44,10 +48,11 @@ def encode_error(error: errors.GymwireError) -> pb.Error:
     reason = next(reason for kind, reason, _ in _REASONS if isinstance(error, kind))
     message = pb.Error(reason=reason, message=printable(str(error)), setting=getattr(error, "setting", ""))
     for index, (slot, kind, text, trace) in enumerate(getattr(error, "failures", ())):
-        # Thousands of slots often fail in the same way, and a few tracebacks tell it all.
-        trace_text = printable(trace) if index < 8 else ""
         message.failures.add(
-            slot=slot, type=printable(kind), message=printable(text, 2000), traceback=trace_text
+            slot=slot,
+            type=printable(kind),
+            message=printable(text, _MAX_FAILURE_TEXT),
+            traceback=printable(trace) if index < _MAX_TRACEBACKS else "",
         )
     return message
 
@@ -62,21 +67,32 @@ def decode_error(message: pb.Error) -> errors.GymwireError:
 
 
 def decode_failures(message: pb.Error) -> list[SlotFailure]:
-    return [SlotFailure(f.slot, f.type, f.message, f.traceback) for f in message.failures]
+    return [
+        SlotFailure(
+            slot=failure.slot, type=failure.type, message=failure.message, traceback=failure.traceback
+        )
+        for failure in message.failures
+    ]
 
 
 def slot_error(failures: Sequence[SlotFailure]) -> errors.EnvError | errors.EnvLost:
-    """The one error that reports these failures."""
-    if lost := [failure for failure in failures if failure.type == LOST]:
+    """Returns one error for all of `failures`: `EnvLost` if any slot is lost, and otherwise `EnvError`."""
+    lost = [failure for failure in failures if failure.type == LOST]
+    if lost:
         subject = name_slots([failure.slot for failure in lost])
         return errors.EnvLost(
             f"{subject} lost: {lost[0].message}. A reset or a restore brings it back", failures
         )
     first = failures[0]
-    others = f" ({name_slots([f.slot for f in failures[1:]])} failed too)" if len(failures) > 1 else ""
+    other_slots = [failure.slot for failure in failures[1:]]
+    others = f" ({name_slots(other_slots)} failed too)" if other_slots else ""
     return errors.EnvError(f"slot {first.slot}: {first.type}: {first.message}{others}", failures)
 
 
 def name_slots(slots: Sequence[int]) -> str:
-    more = f" and {len(slots) - 16} more" if len(slots) > 16 else ""
-    return f"slot{'s' * (len(slots) > 1)} {', '.join(map(str, slots[:16]))}{more}"
+    """Names slots for a message, as in "slot 3" or "slots 0, 1". A long list is cut short."""
+    noun = "slots" if len(slots) > 1 else "slot"
+    text = f"{noun} {', '.join(map(str, slots[:_MAX_NAMED_SLOTS]))}"
+    if len(slots) > _MAX_NAMED_SLOTS:
+        text += f" and {len(slots) - _MAX_NAMED_SLOTS} more"
+    return text

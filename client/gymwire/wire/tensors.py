@@ -32,12 +32,12 @@ DTYPES: dict[int, np.dtype[Any]] = {
 DTYPE_CODES: dict[np.dtype[Any], Any] = {dtype: code for code, dtype in DTYPES.items()}
 MAX_AXES = 32
 _SHRINK_MIN_BYTES = 4 * 1024
-# Writes an array's elements in a smaller form, or gives False.
+# Tries to write an array's elements into the tensor in a smaller form, and returns whether it did.
 Shrinker = Callable[[pb.Tensor, Array], bool]
 
 
 class EncodeError(InvalidRequest):
-    """A value has no form on the wire."""
+    """A value cannot be represented in a message."""
 
 
 class _Zstd(threading.local):
@@ -56,7 +56,11 @@ def compress(data: Any) -> bytes:
 
 
 def decompress_into(frame: bytes, buffer: Any) -> None:
-    """Fills `buffer` exactly, and never expands more, whatever the frame declares."""
+    """Decompresses `frame` into `buffer`. It never expands more than that, whatever size the frame declares.
+
+    Raises:
+        InvalidRequest: The frame is damaged, or does not fill `buffer` exactly.
+    """
     view = memoryview(buffer)
     try:
         reader = _zstd.decompressor.stream_reader(frame)
@@ -70,63 +74,75 @@ def decompress_into(frame: bytes, buffer: Any) -> None:
 
 
 def decompress(frame: bytes) -> bytes:
-    """Expands a frame that is known to be ours."""
+    """Decompresses a trusted frame, with no limit on its size."""
     return _zstd.decompressor.decompress(frame)
 
 
 class Compressor:
-    """Shrinks large tensors, by each means for as long as it is seen to pay."""
+    """Shrinks large tensors, by narrowing them to int8 or with zstd.
+
+    When a method fails to pay off, it is skipped for the next few tensors of that dtype and shape.
+    """
 
     _ZSTD_MIN_BYTES = 16 * 1024
     # Past this, zstd's smaller result is worth its time on any real network.
     _NARROW_MAX_BYTES = 256 * 1024
     # About what it costs to move a byte through the front and loopback TCP.
     _SECONDS_PER_BYTE = 2e-9
-    _REST = 64
+    _SKIPS_AFTER_FAILURE = 64
+    _MAX_TRACKED_SHAPES = 256
 
     def __init__(self) -> None:
-        self._resting: dict[Any, int] = {}
+        self._skips_left: dict[Any, int] = {}
 
     def __call__(self, tensor: pb.Tensor, array: Array) -> bool:
-        """False if the elements are still to be written."""
+        """Returns True if it wrote the elements, and False if the caller must write them uncompressed."""
         size = array.nbytes
         if size <= self._NARROW_MAX_BYTES and self._attempt(narrow, tensor, array):
             return True
         return size >= self._ZSTD_MIN_BYTES and self._attempt(self._compress, tensor, array)
 
-    def _attempt(self, means: Shrinker, tensor: pb.Tensor, array: Array) -> bool:
-        key = (means is narrow, array.dtype, array.shape)
-        if self._resting.get(key):
-            self._resting[key] -= 1
+    def _attempt(self, shrink: Shrinker, tensor: pb.Tensor, array: Array) -> bool:
+        key = (shrink is narrow, array.dtype, array.shape)
+        if self._skips_left.get(key):
+            self._skips_left[key] -= 1
             return False
-        if not (paid := means(tensor, array)):
-            if len(self._resting) > 256:
-                self._resting.clear()
-            self._resting[key] = self._REST
-        return paid
+        if shrink(tensor, array):
+            return True
+        if len(self._skips_left) > self._MAX_TRACKED_SHAPES:
+            self._skips_left.clear()
+        self._skips_left[key] = self._SKIPS_AFTER_FAILURE
+        return False
 
     def _compress(self, tensor: pb.Tensor, array: Array) -> bool:
         size, started = array.nbytes, time.thread_time()
         frame = compress(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-        saved = (size - len(frame)) * self._SECONDS_PER_BYTE
-        if paid := len(frame) * 10 <= size or saved > time.thread_time() - started:
+        seconds_saved = (size - len(frame)) * self._SECONDS_PER_BYTE
+        shrank_tenfold = len(frame) * 10 <= size
+        if shrank_tenfold or seconds_saved > time.thread_time() - started:
             tensor.zstd = frame
-        return paid
+            return True
+        return False
 
 
 def narrow(tensor: pb.Tensor, array: Array) -> bool:
-    """Discrete actions, and many rewards, are small whole numbers in eight bytes each."""
+    """Writes the elements as int8 if that loses nothing, and returns whether it did.
+
+    Discrete actions and many rewards are small whole numbers that would otherwise take eight bytes each.
+    """
     if array.dtype.kind not in "iuf" or array.itemsize not in (2, 4, 8):
         return False
     with np.errstate(invalid="ignore"):
         small = array.astype(np.int8)
-        # Bytes are compared, so that -0.0 stays what it is.
-        if exact := small.astype(array.dtype).tobytes() == array.tobytes():
-            tensor.narrow = small.tobytes()
-    return exact
+        # Comparing bytes, not values, keeps -0.0 from being sent as 0.
+        is_exact = small.astype(array.dtype).tobytes() == array.tobytes()
+    if is_exact:
+        tensor.narrow = small.tobytes()
+    return is_exact
 
 
 def encode_tensor(tensor: pb.Tensor, array: Array, compressor: Shrinker | None = None) -> None:
+    """Writes `array` into `tensor`, or raises `EncodeError` if its dtype cannot be sent."""
     code = DTYPE_CODES.get(array.dtype)
     if code is None:
         native = array.dtype.newbyteorder("=")
@@ -140,7 +156,12 @@ def encode_tensor(tensor: pb.Tensor, array: Array, compressor: Shrinker | None =
 
 
 class Budget:
-    """Bounds what one untrusted message may expand to, before anything is allocated."""
+    """Limits what one untrusted message may expand to, before anything is allocated.
+
+    Args:
+        tensor_bytes: The limit for any one tensor.
+        decompressed_bytes: The limit for the whole message.
+    """
 
     def __init__(self, tensor_bytes: int, decompressed_bytes: int) -> None:
         self._tensor_bytes = tensor_bytes
@@ -148,7 +169,8 @@ class Budget:
         self.spent = 0
 
     def charge(self, shape: tuple[int, ...], itemsize: int) -> None:
-        # An empty axis must not hide huge ones, which would still be iterated over.
+        """Accounts for one tensor, and raises `AtCapacity` if either limit is exceeded."""
+        # An empty axis counts as 1: an array of shape (10**9, 0) takes no memory, but is slow to iterate.
         size = math.prod(length or 1 for length in shape) * itemsize
         if size > self._tensor_bytes:
             raise AtCapacity(
@@ -158,6 +180,7 @@ class Budget:
         self.spend(size)
 
     def spend(self, size: int) -> None:
+        """Accounts for `size` bytes, and raises `AtCapacity` if the message's limit is exceeded."""
         self.spent += size
         if self.spent > self._limit:
             raise AtCapacity(
@@ -167,7 +190,20 @@ class Budget:
 
 
 def decode_tensor(tensor: pb.Tensor, budget: Budget | None = None, out: Array | None = None) -> Array:
-    """Gives a writable array that shares memory with nothing, or fills the contiguous `out`."""
+    """Reads a tensor.
+
+    Args:
+        tensor: The message.
+        budget: Charged for the array, if the message is untrusted.
+        out: A contiguous array to fill, in place of a new one.
+
+    Returns:
+        `out`, or a new writable array that owns its memory.
+
+    Raises:
+        InvalidRequest: The tensor is malformed.
+        AtCapacity: It exceeds the budget.
+    """
     dtype = DTYPES.get(tensor.dtype)
     if dtype is None:
         raise InvalidRequest(f"a tensor needs a known dtype, such as DTYPE_INT64, but has {tensor.dtype}")
@@ -214,7 +250,7 @@ def _from_numbers(tensor: pb.Tensor, dtype: np.dtype[Any], shape: tuple[int, ...
 
 
 def to_plain_numbers(message: Message) -> None:
-    """Rewrites, in place, each tensor in a message whose elements a double holds exactly."""
+    """Moves each tensor's elements into its `numbers` field, where doubles can hold them exactly."""
     if isinstance(message, pb.Tensor):
         array = decode_tensor(message)
         if array.dtype.kind == "c" or array.itemsize > 8:
@@ -228,6 +264,8 @@ def to_plain_numbers(message: Message) -> None:
         if isinstance(content, Message):
             to_plain_numbers(content)
         elif field.message_type is not None:
-            for item in content.values() if field.message_type.GetOptions().map_entry else content:
+            is_map = field.message_type.GetOptions().map_entry
+            items = content.values() if is_map else content
+            for item in items:
                 if isinstance(item, Message):
                     to_plain_numbers(item)
