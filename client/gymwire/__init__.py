@@ -68,7 +68,8 @@ __all__ = [
     "serve",
 ]
 
-# For tools that take only an id. The server's own wrappers check the order of calls.
+# This id is for tools that can only call `gymnasium.make`. Gymnasium's checking wrappers are turned off,
+# because the server already applies them.
 _gymnasium.register(
     "gymwire/Remote-v0",
     "gymwire:make",

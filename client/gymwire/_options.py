@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import dataclasses
 import functools
 import math
@@ -41,7 +42,8 @@ class PoolOptions:
 
     Attributes:
         process_per_slot: Give each slot its own process, for environments that block or leak.
-        shards: Into how many runs of slots to cut the pool on each server. By default, one for each worker.
+        shards: The number of groups that the slots on each server are split into. By default, one for
+            each worker.
         recovery: Rebuild slots after a fault by running steps again. Turn it off for an
             environment that affects the outside world.
         failover: Keep checkpoints on the client, to survive the loss of a server.
@@ -53,9 +55,9 @@ class PoolOptions:
         snapshot_method: How slots are saved, in place of the server's own choice. "copy" trusts a copy
             without a trial, "full_replay" replays from the very start, and "none" refuses snapshots.
         global_seed: Slot i seeds `random` and `np.random` with `global_seed + i` before it is built.
-        max_replay_seconds: For failover, the client keeps requests while the server cannot give it a
-            checkpoint. It gives up once they would take this long to run again.
-        max_journal_bytes: It also gives up once they take this much memory, for one server.
+        max_replay_seconds: For failover, the client logs its requests while the server cannot give it a
+            checkpoint. It drops the log once replaying it would take this long.
+        max_journal_bytes: The client also drops a server's log once it takes this much memory.
     """
 
     process_per_slot: bool = False
@@ -85,14 +87,17 @@ class PoolOptions:
                     f"global_seed must be an integer from 0 to 2**32 - 1, but is {self.global_seed!r}"
                 )
             object.__setattr__(self, "global_seed", int(self.global_seed))
-        for name, plain in (("max_replay_seconds", float), ("max_journal_bytes", int)):
+        for name, convert in (("max_replay_seconds", float), ("max_journal_bytes", int)):
             value = getattr(self, name)
             if not _is_number(value, numbers.Real) or not 0 < value < math.inf:
                 raise InvalidRequest(f"{name} must be a positive number, but is {value!r}")
-            object.__setattr__(self, name, plain(value))
+            object.__setattr__(self, name, convert(value))
 
     def _changed(self) -> dict[str, Any]:
-        """The options that differ from their defaults. An older client can read a ticket that has no others."""
+        """The options that differ from their defaults.
+
+        A ticket holds only these, so that an older client can read it unless it uses a newer option.
+        """
         defaults = dataclasses.asdict(PoolOptions())
         return {name: value for name, value in dataclasses.asdict(self).items() if value != defaults[name]}
 
@@ -105,6 +110,7 @@ def _is_number(value: Any, kind: type) -> bool:
 
 
 def positive(name: str, value: Any) -> int:
+    """Returns `value` as an int, or raises `InvalidRequest` unless it is a positive 32-bit integer."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 0 < value < 2**31:
         raise InvalidRequest(f"{name} must be a positive integer, but is {value!r}")
     return operator.index(value)
@@ -120,6 +126,7 @@ def autoreset_of(mode: AutoresetMode | str) -> env_pb.Autoreset:
 
 
 def is_native(vectorization_mode: Any) -> bool:
+    """Whether `vectorization_mode` asks for the environment's own vector implementation."""
     mode = getattr(vectorization_mode, "value", vectorization_mode)
     if mode not in (None, "sync", "async", "vector_entry_point"):
         raise InvalidRequest(
@@ -129,14 +136,14 @@ def is_native(vectorization_mode: Any) -> bool:
 
 
 def misplaced(arguments: Mapping[str, Any]) -> str:
-    """A hint for a keyword that went to the environment's constructor, and was probably meant for gymwire."""
-    homes = {
+    """Returns a hint about constructor arguments that were probably meant for gymwire, or an empty string."""
+    hints = {
         **dict.fromkeys(("token", "tls", "timeout"), "gymwire.connect() takes it"),
         **dict.fromkeys(("num_envs", "autoreset_mode"), "make_vec() takes it"),
         **dict.fromkeys(dataclasses.asdict(PoolOptions()), "pool=PoolOptions() takes it"),
         "vector_kwargs": "make_vec() takes autoreset_mode= itself",
     }
-    return "; ".join(f"{name}= went to the environment: {homes[name]}" for name in arguments if name in homes)
+    return "; ".join(f"{name}= went to the environment: {hints[name]}" for name in arguments if name in hints)
 
 
 def fill_request(
@@ -148,7 +155,23 @@ def fill_request(
     options: PoolOptions,
     local: Server | None,
 ) -> bool:
-    """Completes a request whose kind and size are set. True if the client is to show the environment in a window."""
+    """Fills in a request to create a pool.
+
+    Args:
+        request: Its kind and number of slots must be set already.
+        env_id: An id or, for an embedded server, a class or a function.
+        arguments: Constructor arguments for every slot.
+        env_kwargs: More of them: one dict for all slots, or a dict for each.
+        wrappers: The wrappers to apply on the server.
+        options: How the pool is run.
+        local: The embedded server, or None for a remote one.
+
+    Returns:
+        Whether the client should show the environment in a window.
+
+    Raises:
+        InvalidRequest: An argument is invalid or cannot be sent.
+    """
     spec = request.spec
     if local is not None:
         env_id = local._share_environment(spec.kind, env_id)
@@ -157,8 +180,10 @@ def fill_request(
         raise InvalidRequest(
             f"the id must be text, or for an embedded server a class or a function, but is {env_id!r}"
         )
-    spec.id, spec.rebuild_on_reset = env_id, options.rebuild_on_reset
-    request.process_per_slot, request.no_recovery = options.process_per_slot, not options.recovery
+    spec.id = env_id
+    spec.rebuild_on_reset = options.rebuild_on_reset
+    request.process_per_slot = options.process_per_slot
+    request.no_recovery = not options.recovery
     request.truncate_lost = options.on_lost == "truncate"
     request.snapshot_method = options.snapshot_method or ""
     if options.global_seed is not None:
@@ -167,13 +192,13 @@ def fill_request(
     if isinstance(env_kwargs, Mapping):
         arguments = {**arguments, **env_kwargs}
     elif env_kwargs is not None:
-        listed = isinstance(env_kwargs, Sized) and len(env_kwargs) == request.num_slots
-        if not (listed and all(isinstance(own, Mapping) for own in env_kwargs)):
+        has_one_per_slot = isinstance(env_kwargs, Sized) and len(env_kwargs) == request.num_slots
+        if not (has_one_per_slot and all(isinstance(kwargs, Mapping) for kwargs in env_kwargs)):
             raise InvalidRequest(
                 f"env_kwargs must be a dict, or one dict for each of the {request.num_slots} slots"
             )
-        for own in env_kwargs:
-            ENCODER.arguments(request.slot_arguments.add().arguments, _plain(own))
+        for slot_kwargs in env_kwargs:
+            ENCODER.arguments(request.slot_arguments.add().arguments, _plain(slot_kwargs))
     if isinstance(wrappers, str) or not isinstance(wrappers, Sequence):
         raise InvalidRequest(f"wrappers must be a list, but is {wrappers!r}")
     for wrapper in wrappers:
@@ -182,18 +207,26 @@ def fill_request(
 
 
 def fill_arguments(messages: Any, arguments: Mapping[str, Any]) -> bool:
-    """True if they ask for a window, for which the server is to draw frames."""
-    human = isinstance(mode := arguments.get("render_mode"), str) and mode == "human"
-    plain = _plain(arguments) | ({"render_mode": "rgb_array"} if human else {})
+    """Writes constructor arguments into the map field `messages`, and returns whether they ask for a window.
+
+    `render_mode="human"` is sent as "rgb_array", because the window opens on the client.
+    """
+    render_mode = arguments.get("render_mode")
+    wants_window = isinstance(render_mode, str) and render_mode == "human"
+    plain = _plain(arguments)
+    if wants_window:
+        plain["render_mode"] = "rgb_array"
     if plain.get("max_episode_steps") is None:
         plain.pop("max_episode_steps", None)
     for name in plain:
         messages[name].Clear()
     ENCODER.arguments(messages, plain)
-    return human
+    return wants_window
 
 
 def _plain(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Replaces paths and dtypes, which cannot be sent, with text."""
+
     def plain(name: str, value: Any) -> Any:
         if isinstance(value, os.PathLike):
             # A maze is a file on the client, and travels as its text.
@@ -207,10 +240,12 @@ def _plain(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read_text(path: Path) -> str:
     data = path.read_bytes()
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
 
 
 def _add_wrapper(message: env_pb.EnvironmentSpec.Wrapper, wrapper: Any, local: Server | None) -> None:
+    """Sends a wrapper by name where that is possible, and otherwise pickles it for the embedded server."""
     keywords: Mapping[str, Any] = {}
     if isinstance(wrapper, tuple | list) and len(wrapper) == 2 and isinstance(wrapper[1], Mapping):
         wrapper, keywords = wrapper

@@ -25,15 +25,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if obj is vars(np.random.mtrand)["_rand"]:
             return operator.attrgetter("_rand"), (np.random.mtrand,)
         cls = type(obj)
-        if cls is _CACHED_FUNCTION and obj.__module__ in (
-            "__main__",
-            *cloudpickle.list_registry_pickle_by_value(),
-        ):
+        # A cached function is normally pickled by name, and a worker cannot import a script's names.
+        if cls is _CACHED_FUNCTION and _is_pickled_by_value(obj.__module__):
             return _with_cache, (obj.__wrapped__, obj.cache_parameters())
         # A module that loads on first use, such as pygame.surfarray, has a class of its own until then.
         if issubclass(cls, types.ModuleType) and cls is not types.ModuleType:
             return importlib.import_module, (obj.__name__,)
         return super().reducer_override(obj)
+
+
+def _is_pickled_by_value(module_name: str) -> bool:
+    return module_name == "__main__" or module_name in cloudpickle.list_registry_pickle_by_value()
 
 
 def _with_cache(function: Any, parameters: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Each of these makes a client and calls its method of the same name."""
+"""Top-level functions that make a `Client` and call its method of the same name."""
 
 from __future__ import annotations
 
@@ -42,5 +42,5 @@ def make_parallel_vec(
 
 
 def attach(ticket: str) -> Any:
-    """Takes over the environment of a ticket from `detach`, or the seat of one from `open_seat`."""
+    """Takes over an environment or a seat, given its ticket. See `Client.attach`."""
     return Client().attach(ticket)

@@ -1,4 +1,4 @@
-"""Saved states."""
+"""`Snapshot`: the saved state of one or more environments."""
 
 from __future__ import annotations
 
@@ -32,9 +32,10 @@ class Snapshot:
         return sum(len(selection.indexes) for selection in self._selections)
 
     def __getitem__(self, index: int | slice) -> Snapshot:
-        positions = range(len(self))[index if isinstance(index, slice) else operator.index(index)]
-        if isinstance(positions, int):
-            return Snapshot(take(self._selections, slice(positions, positions + 1)))
+        if not isinstance(index, slice):
+            position = range(len(self))[operator.index(index)]
+            return Snapshot(take(self._selections, slice(position, position + 1)))
+        positions = range(len(self))[index]
         if not positions:
             raise IndexError("a snapshot needs at least one slot")
         return joined(self[position] for position in positions)
@@ -46,28 +47,34 @@ class Snapshot:
 
     def __repr__(self) -> str:
         where = "self-contained" if self.portable else "kept on a server"
-        return f"<Snapshot of {len(self)} slot{'s' * (len(self) > 1)}, {where}>"
+        noun = "slots" if len(self) > 1 else "slot"
+        return f"<Snapshot of {len(self)} {noun}, {where}>"
 
     @property
     def portable(self) -> bool:
-        """Whether it needs no server."""
+        """Whether the snapshot is self-contained, and so needs no server."""
         return all(selection.data.file for selection in self._selections)
 
     def export(self) -> Snapshot:
-        """Fetches the state from the server, so that it outlives it. Gives this same snapshot."""
-        if any(
-            not link.io.blocking
-            for selection in self._selections
-            if not selection.data.file
-            for link in list(selection.data.kept)
-        ):
-            raise SnapshotError(
-                "this handle belongs to an asyncio client: use `await gymwire.aio.export(snapshot)`"
-            )
+        """Fetches the state from the server, so that the snapshot outlives the server.
+
+        Returns:
+            This same snapshot, now self-contained.
+
+        Raises:
+            SnapshotError: The handle belongs to an asyncio client. Use `gymwire.aio.export` for that.
+        """
+        for selection in self._selections:
+            if selection.data.file:
+                continue
+            if not all(link.io.blocking for link in list(selection.data.kept)):
+                raise SnapshotError(
+                    "this handle belongs to an asyncio client: use `await gymwire.aio.export(snapshot)`"
+                )
         return finish(export(self))
 
     def to_bytes(self) -> bytes:
-        """The data of a snapshot file: compressed, and with a checksum."""
+        """Returns the contents of a snapshot file, compressed and with a checksum. Exports a handle first."""
         (data, indexes), *others = self.export()._selections
         if not others and list(indexes) == list(range(data.count)):
             return data.file
@@ -75,36 +82,51 @@ class Snapshot:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Snapshot:
-        """Raises `SnapshotError` for data that is truncated, altered or of a newer format."""
+        """Reads a snapshot from the result of `to_bytes`.
+
+        Raises:
+            SnapshotError: The data is truncated, altered or of a newer format.
+        """
         file = bytes(memoryview(data))
         count = snapshots.count_slots(snapshots.unpack(file))
         return cls([Selection(SnapshotData(count, file), range(count))])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a file atomically: the path holds the old data or the new, never a part."""
+        """Writes the snapshot to `path` atomically: the file holds its old contents or the new, never a part.
+
+        Raises:
+            OSError: The file cannot be written.
+        """
         data, target = self.to_bytes(), Path(path).resolve()
-        draft = target.with_name(f".gymwire-{secrets.token_hex(8)}.tmp")
+        temporary = target.with_name(f".gymwire-{secrets.token_hex(8)}.tmp")
         try:
-            with draft.open("xb") as file:
+            with temporary.open("xb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(target)
+            temporary.replace(target)
         except OSError as error:
+            # Name the caller's path, not the temporary file.
             raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
         finally:
             with suppress(OSError):
-                draft.unlink()
+                temporary.unlink()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Snapshot:
+        """Reads the snapshot that `save` wrote to `path`.
+
+        Raises:
+            OSError: The file cannot be read.
+            SnapshotError: It is truncated, altered or of a newer format.
+        """
         try:
             return cls.from_bytes(Path(path).read_bytes())
         except SnapshotError as error:
             raise SnapshotError(f"{path}: {error}") from None
 
     def describe(self) -> dict[str, Any]:
-        """What it holds, as plain data. The environment and arguments are those of its first slot."""
+        """Returns a summary as plain data. The environment and its arguments are those of the first slot."""
         blocks = self.export()._blocks()
         origin = blocks[0].origin
         sealed = (part for block in blocks for part in (block.state.opaque, block.state.attributes))
@@ -138,20 +160,22 @@ class Snapshot:
 
 
 async def export(snapshot: Snapshot) -> Snapshot:
-    """Fetches a handle's state from the server, so that it outlives it. Gives the same snapshot."""
+    """Fetches a handle's state from the server, so that it outlives the server. Returns the same snapshot."""
     for selection in snapshot._selections:
         await selection.data.fetch()
     return snapshot
 
 
 def joined(given: Snapshot | Iterable[Snapshot]) -> Snapshot:
-    """One snapshot with the slots of several."""
+    """Returns one snapshot with the slots of all those given, or raises `SnapshotError` for anything else."""
     if isinstance(given, Snapshot):
         return given
-    many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    parts: list[object] = list(given) if many else [given]
+    is_collection = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    parts: list[object] = list(given) if is_collection else [given]
+    if not parts:
+        raise SnapshotError("expected a Snapshot or a list of them, but got an empty list")
     selections: list[Selection] = []
-    for part in parts or [None]:
+    for part in parts:
         if not isinstance(part, Snapshot):
             raise SnapshotError(f"expected a Snapshot or a list of them, but got a {type(part).__name__}")
         for data, indexes in part._selections:
@@ -162,5 +186,7 @@ def joined(given: Snapshot | Iterable[Snapshot]) -> Snapshot:
 
 
 def method_name(method: int) -> str:
-    known = method in env_pb.SnapshotMethod.values()
-    return env_pb.SnapshotMethod.Name(method).removeprefix("SNAPSHOT_METHOD_").lower() if known else "unknown"
+    """The name that users see for a `SnapshotMethod` value. A newer server may send an unknown one."""
+    if method not in env_pb.SnapshotMethod.values():
+        return "unknown"
+    return env_pb.SnapshotMethod.Name(method).removeprefix("SNAPSHOT_METHOD_").lower()

@@ -48,12 +48,12 @@ class SlotFailure(NamedTuple):
 
 
 class _SlotError(GymwireError):
-    """Some slots failed, and the others did their work.
+    """Some slots failed. The call took effect in the others.
 
     Attributes:
         failures: One entry for each slot that failed.
-        results: From a vector pool, what the other slots gave: the call's usual tuple, followed
-            by their slot numbers. None if there were no others.
+        results: For a vector pool, the results of the slots that did not fail: the call's usual tuple,
+            followed by their slot numbers. None if every slot failed.
     """
 
     def __init__(self, message: str, failures: Sequence[SlotFailure] = ()) -> None:

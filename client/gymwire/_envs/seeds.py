@@ -17,11 +17,13 @@ def is_seed_list(seed: Any) -> bool:
 
 
 def checked_seeds(seeds: Any) -> list[int | None]:
+    """Returns `seeds` as plain integers and Nones, or raises `InvalidRequest`."""
     try:
         checked = [None if seed is None else operator.index(seed) for seed in seeds]
+        is_valid = all(seed is None or seed >= 0 for seed in checked)
     except TypeError:
-        checked = [-1]
-    if any(seed is not None and seed < 0 for seed in checked):
+        is_valid = False
+    if not is_valid:
         raise InvalidRequest(
             f"a seed must be None or an integer that is not negative, but got {seeds!r:.100}"
         )
@@ -29,7 +31,18 @@ def checked_seeds(seeds: Any) -> list[int | None]:
 
 
 def fill_seeds(message: Any, seed: Any, slots: Sequence[int] | None, size: int, positions: slice) -> None:
-    """An integer gives slot i seed + i; a list has one for each of the addressed slots."""
+    """Writes the seeds for one server's part of a pool into its request.
+
+    Args:
+        message: The request.
+        seed: None, an integer that gives slot i `seed + i`, or a list with a seed for each addressed slot.
+        slots: The addressed slots, or None for all.
+        size: The number of slots in the pool.
+        positions: Which of the addressed slots this request covers.
+
+    Raises:
+        InvalidRequest: A seed is invalid, or the list has the wrong length.
+    """
     if seed is None:
         return
     addressed = range(size) if slots is None else slots
@@ -43,4 +56,5 @@ def fill_seeds(message: Any, seed: Any, slots: Sequence[int] | None, size: int, 
     if first < 2**64:
         message.seed = first
     else:
+        # The `seed` field has 64 bits, so a larger seed is sent as a list of values.
         ENCODER.values(message.seeds, [first + slot for slot in addressed[positions]])

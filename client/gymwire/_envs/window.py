@@ -1,4 +1,4 @@
-"""The window of `render_mode="human"`, which belongs on the client."""
+"""The window for `render_mode="human"`. The server draws the frames, and the client shows them."""
 
 from __future__ import annotations
 
@@ -25,12 +25,13 @@ class Window:
         self._next_frame = 0.0
 
     def show(self, frames: Sequence[Any], frames_a_second: float | None) -> float:
-        """Shows the frames side by side, and gives the seconds to wait to keep the rate."""
+        """Shows the frames in a grid, and returns how many seconds to wait to keep the frame rate."""
         if not all(isinstance(frame, np.ndarray) and frame.ndim == 3 for frame in frames):
             raise InvalidRequest(
                 f"{self._title} gives no rgb_array frames, so it cannot be shown in a window"
             )
-        pygame, (height, width, _) = self._pygame, frames[0].shape
+        pygame = self._pygame
+        height, width, _ = frames[0].shape
         columns = math.ceil(math.sqrt(len(frames)))
         size = (width * columns, height * math.ceil(len(frames) / columns))
         if self._screen is None or not pygame.display.get_init():
@@ -39,9 +40,8 @@ class Window:
             self._screen = pygame.display.set_mode(size)
         for index, frame in enumerate(frames):
             row, column = divmod(index, columns)
-            self._screen.blit(
-                pygame.surfarray.make_surface(frame.swapaxes(0, 1)), (column * width, row * height)
-            )
+            surface = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
+            self._screen.blit(surface, (column * width, row * height))
         pygame.event.pump()
         pygame.display.flip()
         now = time.monotonic()
