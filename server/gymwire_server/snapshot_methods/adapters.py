@@ -44,10 +44,10 @@ class Adapter(Protocol):
 
     @property
     def attributes(self) -> Collection[str]:
-        """The attributes that this adapter answers for. A restore leaves their objects in place."""
+        """The names of the attributes that this adapter saves. A restore keeps their objects in place."""
 
     def capture(self, env: Any) -> Any:
-        """Return their state as bytes, arrays or other plain Python objects, changing nothing."""
+        """Return the state of `attributes` as bytes, arrays or other plain objects, changing nothing."""
 
     def stage(self, env: Any, saved: Any) -> Callable[[], None]:
         """Check `saved` without changing `env`; return the call, which must not fail, that restores it.
@@ -56,7 +56,7 @@ class Adapter(Protocol):
         """
 
 
-# Named, not imported, so that a simulator is loaded only by an environment that uses it.
+# Each is a module and a class, imported on first use so that no simulator is loaded until it is needed.
 _BUILT_IN = {
     "ale_py.env.AtariEnv": ("atari_adapter", "AtariAdapter"),
     "pettingzoo.classic.chess.chess.raw_env": ("chess_adapter", "ChessAdapter"),
@@ -67,7 +67,13 @@ _resolved: dict[type, Adapter | None] = {}
 
 
 def register_adapter(cls: type, adapter: Adapter) -> None:
-    """Use `adapter` for `cls` and its subclasses. The nearest class in the MRO that has one wins."""
+    """Use `adapter` for the environment class `cls` and its subclasses.
+
+    If several classes in an environment's MRO have an adapter, the nearest wins.
+
+    Raises:
+        TypeError: `cls` is not a class, or `adapter` lacks `attributes`, `capture` or `stage`.
+    """
     if not isinstance(cls, type):
         raise TypeError(f"Expected an environment class, got {cls!r}.")
     _check_adapter(cls, adapter)
@@ -76,7 +82,7 @@ def register_adapter(cls: type, adapter: Adapter) -> None:
 
 
 def registered_adapters() -> list[tuple[type, Adapter]]:
-    """What this process has passed to `register_adapter`. An embedding program sends it to its server."""
+    """The adapters registered in this process, which a client passes on to its embedded server."""
     return list(_registered.items())
 
 
@@ -87,6 +93,7 @@ def _check_adapter(cls: type, adapter: Any) -> None:
 
 
 def adapter_for(cls: type) -> Adapter | None:
+    """The adapter for `cls`, or None. Raises StateError if its entry point cannot be loaded."""
     if cls not in _resolved:
         _resolved[cls] = _nearest_adapter(cls)
     return _resolved[cls]

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Reduction = tuple[Any, ...]
 
-# From this size on it pays to look for one repeated value, as in the bounds of an image space.
+# An array this large is stored as one element if all are equal, as in the bounds of an image space.
 _LARGE_BYTES = 8192
 
 
 def root_of(array: Array) -> Array:
+    """The array at the end of a chain of views."""
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array
@@ -41,21 +42,31 @@ def reduce_array(array: Array) -> Reduction | None:
         owner = root.base.obj if isinstance(root.base, memoryview) else root.base
         if isinstance(owner, bytearray):
             return reduce_view(array, owner, address_of(np.frombuffer(owner, np.uint8)))
+        # Writes to this array reach a file or another object, and writes to a copy would not.
         if array.flags.writeable and (isinstance(owner, mmap.mmap) or hasattr(owner, "__array_interface__")):
             return None
     if array.dtype.hasobject:
         return tuple(array.__reduce__())
     dtype = array.dtype.str if array.dtype.isbuiltin == 1 else array.dtype
-    # The order of the axes in memory decides the order of a sum, and so its last bits.
+    # The memory layout is kept, because it decides the order in which NumPy sums, and so the rounding.
     strides = None if array.flags.c_contiguous or not _is_dense(array) else array.strides
     content = array.tobytes() if strides is None else array.ravel("K").tobytes()
-    if len(content) >= _LARGE_BYTES and content.startswith(memoryview(content)[array.itemsize :]):
+    if len(content) >= _LARGE_BYTES and _repeats_one_item(content, array.itemsize):
         content = content[: array.itemsize]
     return _array, (content, dtype, array.shape, strides, array.flags.writeable)
 
 
+def _repeats_one_item(content: bytes, itemsize: int) -> bool:
+    # All items are equal exactly if shifting the bytes by one item changes nothing.
+    return content.startswith(memoryview(content)[itemsize:])
+
+
 def _is_dense(array: Array) -> bool:
+    """Whether `array` is contiguous with its axes in some order."""
     return bool(array.transpose(np.argsort(array.strides)[::-1]).flags.c_contiguous)
+
+
+# Stored snapshots name the functions below: renaming one changes the format.
 
 
 def _array(

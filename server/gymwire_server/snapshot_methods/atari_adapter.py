@@ -1,4 +1,4 @@
-"""Exact snapshots for Atari: ALE's saved state, and what that leaves out."""
+"""Exact snapshots for Atari: ALE's saved state, and the emulator memory which that state leaves out."""
 
 import struct
 from collections.abc import Callable
@@ -7,21 +7,21 @@ from typing import Any
 import ale_py
 import numpy as np
 
-from gymwire_server.snapshot_methods.atari_memory import Emulator, Hidden, build_digest, layout_obstacle
+from gymwire_server.snapshot_methods.atari_memory import Emulator, UnsavedState, build_digest, layout_obstacle
 from gymwire_server.snapshot_methods.base import StateError
 
-# A serialised ALEState: six numbers, the machine as a counted string, and the paddles' two limits.
+# A serialised ALEState: six numbers, the machine as a length-prefixed string, and the paddles' two limits.
 _HEAD_BYTES, _TAIL_BYTES = 24, 8
 _ROM_CHECKSUM = slice(32, 64)
 _COUNT = struct.Struct("<i")
 _TWISTER_WORDS = 624
-# A seeded reset loads the ROM again, and reads these anew.
-_OPTIONS = {
-    "repeat_action_probability": "Float",
-    "frame_skip": "Int",
-    "max_num_frames_per_episode": "Int",
-    "color_averaging": "Bool",
-    "truncate_on_loss_of_life": "Bool",
+# These options are saved too, because a seeded reset reloads the ROM and reads them again.
+_OPTIONS: dict[str, type] = {
+    "repeat_action_probability": float,
+    "frame_skip": int,
+    "max_num_frames_per_episode": int,
+    "color_averaging": bool,
+    "truncate_on_loss_of_life": bool,
 }
 
 
@@ -41,7 +41,7 @@ class AtariAdapter:
     def stage(self, env: Any, saved: tuple[Any, ...]) -> Callable[[], None]:
         self._require_support(env)
         ale = env.ale
-        build, machine, hidden, options = saved
+        build, machine, unsaved, options = saved
         if build != build_digest():
             raise StateError("The snapshot comes from another build of ale-py. Install the same wheel here.")
         if machine[_ROM_CHECKSUM] != ale.cloneState().serialize()[_ROM_CHECKSUM]:
@@ -50,9 +50,9 @@ class AtariAdapter:
 
         def commit() -> None:
             ale.restoreState(state)
-            Emulator(ale).write(Hidden(*hidden))
+            Emulator(ale).write(UnsavedState(*unsaved))
             for name, value in options.items() - _options(ale).items():
-                getattr(ale, f"set{_OPTIONS[name]}")(name, value)
+                _set_option(ale, name, value)
 
         return commit
 
@@ -63,13 +63,13 @@ class AtariAdapter:
         """Replace the generator of sticky actions, which ALE itself seeds only as it loads a ROM."""
         before, generator, tail = _split_generator(env.ale)
         words = np.random.SeedSequence(seed).generate_state(_TWISTER_WORDS).tolist()
-        # Some C++ libraries write a position after the words.
-        position = [_TWISTER_WORDS] * (len(generator.split()) - _TWISTER_WORDS)
-        text = " ".join(map(str, words + position)).encode()
+        # Some C++ libraries write the generator's position after its words. Do so if this one did.
+        if len(generator.split()) > _TWISTER_WORDS:
+            words.append(_TWISTER_WORDS)
+        text = " ".join(map(str, words)).encode()
         machine = before[_HEAD_BYTES + _COUNT.size :] + _COUNT.pack(len(text)) + text
-        env.ale.restoreState(
-            ale_py.ALEState(before[:_HEAD_BYTES] + _COUNT.pack(len(machine)) + machine + tail)
-        )
+        serialised = before[:_HEAD_BYTES] + _COUNT.pack(len(machine)) + machine + tail
+        env.ale.restoreState(ale_py.ALEState(serialised))
 
     def _require_support(self, env: Any) -> None:
         obstacle = self.obstacle(env)
@@ -78,11 +78,20 @@ class AtariAdapter:
 
 
 def _options(ale: Any) -> dict[str, Any]:
-    return {name: getattr(ale, f"get{kind}")(name) for name, kind in _OPTIONS.items()}
+    getters = {float: ale.getFloat, int: ale.getInt, bool: ale.getBool}
+    return {name: getters[kind](name) for name, kind in _OPTIONS.items()}
+
+
+def _set_option(ale: Any, name: str, value: Any) -> None:
+    setters = {float: ale.setFloat, int: ale.setInt, bool: ale.setBool}
+    setters[_OPTIONS[name]](name, value)
 
 
 def _split_generator(ale: Any) -> tuple[bytes, bytes, bytes]:
-    """Cut a serialised state around the generator, which is the last counted string in the machine."""
+    """Split ALE's serialised state into what precedes the generator, the generator, and what follows it.
+
+    The generator is the last length-prefixed string in the machine.
+    """
     whole = ale.cloneState(include_rng=True).serialize()
     start = len(ale.cloneState(include_rng=False).serialize()) - _TAIL_BYTES
     return whole[:start], whole[start + _COUNT.size : -_TAIL_BYTES], whole[-_TAIL_BYTES:]

@@ -2,8 +2,8 @@
 
 `cloneState` omits the sticky action and paddle strength, the screen and RAM that observations are
 read from, both frame buffers, the video chip's sprite masks and half-drawn frame, some games' score
-keeping and the low bits of one cartridge's clock. No call sets them, and playing frames only makes
-them likely to be right.
+keeping and the low bits of one cartridge's clock. ALE has no call that sets them, and playing a few
+frames after a restore does not always bring them back.
 
 The offsets below hold for the releases in `KNOWN_RELEASES` on 64-bit Linux. `layout_obstacle` checks
 them against a live emulator before anything is touched; elsewhere Atari is replayed instead.
@@ -47,9 +47,12 @@ _DPC_CLOCK = 20848
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
-class Hidden(NamedTuple):
+class UnsavedState(NamedTuple):
+    """What `cloneState` omits. Snapshots hold it as a plain tuple."""
+
     blocks: list[bytes]
     cursor: int
+    """The position in the frame that is being drawn."""
     masks: list[int]
     """Pointers into the library's static tables, relative to another address in the library."""
 
@@ -85,23 +88,23 @@ class Emulator:
         if b"CartridgeDPC" in _class_name(cartridge):
             self._blocks.append((cartridge + _DPC_CLOCK, 8))
 
-    def read(self) -> Hidden:
+    def read(self) -> UnsavedState:
         tia = self._tia
         masks = _MASK_POINTERS.unpack(ctypes.string_at(tia + _MASKS, _MASK_POINTERS.size))
-        return Hidden(
+        return UnsavedState(
             [ctypes.string_at(address, size) for address, size in self._blocks],
             _word(tia + _CURSOR) - _word(tia + _CURRENT_FRAME),
             [mask - _word(tia) for mask in masks],
         )
 
-    def write(self, hidden: Hidden) -> None:
+    def write(self, unsaved: UnsavedState) -> None:
         """Write what `read` gave, for the same ROM and the same build of ALE."""
         tia = self._tia
-        for (address, size), block in zip(self._blocks, hidden.blocks, strict=True):
+        for (address, size), block in zip(self._blocks, unsaved.blocks, strict=True):
             # The allocator may have padded the two score keepers differently.
             ctypes.memmove(address, block, min(size, len(block)))
-        ctypes.c_uint64.from_address(tia + _CURSOR).value = _word(tia + _CURRENT_FRAME) + hidden.cursor
-        masks = _MASK_POINTERS.pack(*(mask + _word(tia) for mask in hidden.masks))
+        ctypes.c_uint64.from_address(tia + _CURSOR).value = _word(tia + _CURRENT_FRAME) + unsaved.cursor
+        masks = _MASK_POINTERS.pack(*(mask + _word(tia) for mask in unsaved.masks))
         ctypes.memmove(tia + _MASKS, masks, len(masks))
 
 
@@ -131,7 +134,7 @@ def layout_obstacle(ale: Any) -> str | None:
             f"ale-py {' or '.join(KNOWN_RELEASES)} on 64-bit Linux"
         )
     try:
-        confirmed = type(ale) is ale_py.ALEInterface and _layout_holds(ale)
+        confirmed = type(ale) is ale_py.ALEInterface and _layout_matches(ale)
     except OSError:
         confirmed = False
     if not confirmed:
@@ -140,7 +143,7 @@ def layout_obstacle(ale: Any) -> str | None:
     return None
 
 
-def _peek(address: int, size: int) -> bytes:
+def _read_safely(address: int, size: int) -> bytes:
     """Read through a pipe, so that a bad address is an error and not a crash."""
     assert _libc is not None
     reader, writer = os.pipe()
@@ -153,12 +156,14 @@ def _peek(address: int, size: int) -> bytes:
         os.close(writer)
 
 
-def _layout_holds(ale: Any) -> bool:
+def _layout_matches(ale: Any) -> bool:
+    """Whether the offsets lead to the objects and values that they should, in this emulator."""
+
     def word(address: int) -> int:
-        return int.from_bytes(_peek(address, 8), sys.byteorder)
+        return int.from_bytes(_read_safely(address, 8), sys.byteorder)
 
     def is_a(address: int, name: bytes) -> bool:
-        return name in _peek(word(word(word(address) - 8) + 8), 48).partition(b"\0")[0]
+        return name in _read_safely(word(word(word(address) - 8) + 8), 48).partition(b"\0")[0]
 
     osystem, game, stella = (word(id(ale) + offset) for offset in (_OSYSTEM, _GAME, _STELLA))
     console = word(osystem + _CONSOLE)
@@ -173,10 +178,12 @@ def _layout_holds(ale: Any) -> bool:
         and is_a(word(word(tia + _SYSTEM) + _CARTRIDGE), b"Cartridge")
         and 0 <= word(tia + _CURSOR) - word(tia + _CURRENT_FRAME) <= _FRAME_BYTES
         and word(tia + _COLOUR_REFERENCES) == tia + _COLOURS
-        and all(mask in library for mask in _MASK_POINTERS.unpack(_peek(tia + _MASKS, _MASK_POINTERS.size)))
-        and _peek(stella + _SCREEN_SHAPE, 8) == struct.pack("2i", height, width)
+        and all(
+            mask in library for mask in _MASK_POINTERS.unpack(_read_safely(tia + _MASKS, _MASK_POINTERS.size))
+        )
+        and _read_safely(stella + _SCREEN_SHAPE, 8) == struct.pack("2i", height, width)
         and word(stella + _SCREEN + 8) - word(stella + _SCREEN) == height * width
-        and _peek(stella + _RAM, 128) == ale.getRAM().tobytes()
+        and _read_safely(stella + _RAM, 128) == ale.getRAM().tobytes()
         and word(stella + _FRAME_SKIP) == max(1, ale.getInt("frame_skip"))
-        and _peek(stella + _PLAYER_B_ACTION, 4) == struct.pack("i", _PLAYER_B_NOOP)
+        and _read_safely(stella + _PLAYER_B_ACTION, 4) == struct.pack("i", _PLAYER_B_NOOP)
     )

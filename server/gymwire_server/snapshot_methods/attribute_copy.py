@@ -45,11 +45,13 @@ if TYPE_CHECKING:
 _HEADER = b"gymwire copy 1, %s\n" % str(sys.implementation.cache_tag).encode()
 
 
-class _Copied(NamedTuple):
+class _CopyPlan(NamedTuple):
+    """How one layer is copied."""
+
     layer: Any
     adapter: Adapter | None
     in_place: frozenset[str]
-    """Attributes whose objects stay with their instance, and which others may refer to."""
+    """Attributes whose objects a restore keeps. References to those objects are saved as anchors."""
     never_copied: frozenset[str]
 
 
@@ -57,32 +59,36 @@ class Layers:
     """The layers of one environment, as a source or a target of a copy.
 
     Args:
+        env: The environment, with its wrappers.
         outside: Copy only the layers around this one.
         mujoco: Saves the MuJoCo models and data that the layers lead to.
     """
 
     def __init__(self, env: Any, outside: Any = None, mujoco: "MujocoAdapter | None" = None) -> None:
         self._linked = linked_layers(env)
-        self._whole = outside is None
+        self._is_whole_env = outside is None
         self._displays: list[Any] = []
         self._all: list[Any] = []
-        self._copied: list[_Copied] = []
-        self._draws = inside = False
+        self._plans: list[_CopyPlan] = []
+        self._has_render_mode = False
+        inside = False
         for layer, links in self._linked:
-            self._draws |= vars(layer).get("render_mode") is not None
-            inside |= layer is outside
+            if vars(layer).get("render_mode") is not None:
+                self._has_render_mode = True
+            if layer is outside:
+                inside = True
             if is_display_wrapper(layer):
                 self._displays.append(layer)
                 continue
             self._all.append(layer)
             if not inside:
-                self._copied.append(_plan_copy(layer, links))
+                self._plans.append(_plan_copy(layer, links))
         self._mujoco = mujoco
         self._natives: list[Any] = []
         if mujoco is not None:
             self._natives, holders = find_mujoco(self._all, self.attributes())
             self._all += holders
-            self._copied += [_plan_copy(holder, {}) for holder in holders]
+            self._plans += [_plan_copy(holder, {}) for holder in holders]
         self._signature = " > ".join([type(layer).__name__ for layer in self._all]).encode() + b"\n"
 
     @property
@@ -92,27 +98,31 @@ class Layers:
 
     def attributes(self) -> Iterator[tuple[Path, Any]]:
         """The attributes that a copy takes, each with its layer's index and its name."""
-        for index, copied in enumerate(self._copied):
-            left_out = copied.never_copied | handle_names(copied.layer)
-            for name, value in sorted(read_attributes(copied.layer).items()):
+        for index, plan in enumerate(self._plans):
+            left_out = plan.never_copied | handle_names(plan.layer)
+            for name, value in sorted(read_attributes(plan.layer).items()):
                 if name not in left_out:
                     yield (index, name), value
 
-    def are_of(self, env: Any) -> bool:
+    def still_match(self, env: Any) -> bool:
         """Whether these are still the layers of `env`, which may have replaced one since."""
         for layer, links in self._linked:
-            own = vars(layer)
-            if "envs" in own or "aec_env" in own or own.get("env") is not links.get("env", [None])[0]:
+            attributes = vars(layer)
+            # Only a plain chain of wrappers is cheap to verify.
+            if "envs" in attributes or "aec_env" in attributes:
+                return False
+            wrapped = links["env"][0] if "env" in links else None
+            if attributes.get("env") is not wrapped:
                 return False
         # It may have replaced a MuJoCo model too, which only a new search would show.
         return self._linked[0][0] is env and self._mujoco is None
 
     def dump(self, extra: Any = None) -> bytes:
-        """Serialise the layers, and `extra` along with them."""
+        """Serialise the layers together with `extra`, or raise UncopyableError."""
         anchors: dict[int, Any] = {id(layer): ("layer", index) for index, layer in enumerate(self._all)}
         anchors |= {id(native): ("mujoco", index) for index, native in enumerate(self._natives)}
         records, spaces = [], []
-        for index, (layer, adapter, in_place, never_copied) in enumerate(self._copied):
+        for index, (layer, adapter, in_place, never_copied) in enumerate(self._plans):
             if adapter is None and native_base(type(layer)) is not object:
                 raise UncopyableError(f"extends the native class {short_name(native_base(type(layer)))}")
             attributes = read_attributes(layer)
@@ -120,7 +130,8 @@ class Layers:
             for name in in_place:
                 if type(attributes.get(name)) not in ATOMS:
                     anchors[id(attributes[name])] = ("attribute", index, name)
-            for name in attributes.keys() & (never_copied | handles if handles else never_copied):
+            left_out = never_copied | handles if handles else never_copied
+            for name in attributes.keys() & left_out:
                 del attributes[name]
             if "checked_step" in attributes and full_name(type(layer)) == CHECKER:
                 attributes.update(CHECKS_DONE, _previous_data=None)
@@ -145,7 +156,14 @@ class Layers:
         return b"".join((_HEADER, self._signature, pickled))
 
     def stage(self, opaque: bytes) -> tuple[Commit, Any]:
-        """Return the call that makes the layers as they were at `dump`, and its `extra`."""
+        """Load the result of `dump` without changing the layers.
+
+        Returns:
+            The call that restores the layers, and the `extra` that was dumped with them.
+
+        Raises:
+            StateError: The snapshot is of other layers, or from another version of Python.
+        """
         prefix = _HEADER + self._signature
         if not opaque.startswith(prefix):
             theirs = "; ".join(opaque[:4096].decode(errors="replace").split("\n")[:2])
@@ -157,23 +175,15 @@ class Layers:
         pickled = memoryview(opaque)[len(prefix) :]
         resolver = _Resolver(self._all, self._spaces, self._natives)
         records, spaces, frames, extra, *mujoco_state = graph.read(pickled, self._all, resolver)
-        pairs = list(zip(self._copied, records, strict=True))
+        pairs = list(zip(self._plans, records, strict=True))
         native_commits = self._stage_natives(records, mujoco_state)
 
         def commit() -> None:
-            if self._draws and self._whole:
-                for (layer, *_), (_, handles, render_mode, _) in pairs:
-                    prepare_to_draw(layer, handles, render_mode)
-            for (layer, _, _, never_copied), (attributes, handles, render_mode, _) in pairs:
-                kept = never_copied
-                if self._draws or handles or render_mode is not None:
-                    kept |= names_kept_for_drawing(layer, attributes, handles, render_mode)
-                own = vars(layer)
-                for name in kept.intersection(attributes):
-                    del attributes[name]
-                for name in kept.intersection(own):
-                    attributes[name] = own[name]
-                write_attributes(layer, attributes)
+            if self._has_render_mode and self._is_whole_env:
+                for plan, (_, handles, render_mode, _) in pairs:
+                    prepare_to_draw(plan.layer, handles, render_mode)
+            for plan, (attributes, handles, render_mode, _) in pairs:
+                self._restore_layer(plan, attributes, handles, render_mode)
             for space, attributes in spaces:
                 write_attributes(space, attributes)
             for native_commit in native_commits:
@@ -184,6 +194,20 @@ class Layers:
 
         return commit, extra
 
+    def _restore_layer(
+        self, plan: _CopyPlan, attributes: dict[str, Any], handles: set[str], render_mode: str | None
+    ) -> None:
+        """Give a layer the saved `attributes`, except for those that it must keep as they are."""
+        kept = plan.never_copied
+        if self._has_render_mode or handles or render_mode is not None:
+            kept |= names_kept_for_drawing(plan.layer, attributes, handles, render_mode)
+        current = vars(plan.layer)
+        for name in kept.intersection(attributes):
+            del attributes[name]
+        for name in kept.intersection(current):
+            attributes[name] = current[name]
+        write_attributes(plan.layer, attributes)
+
     def _stage_natives(self, records: list[Any], mujoco_state: list[Any]) -> list[Commit]:
         commits = []
         if mujoco_state:
@@ -192,10 +216,11 @@ class Layers:
                     "The snapshot holds a MuJoCo model, and this environment was built with none."
                 )
             commits.append(self._mujoco.stage(self._natives, *mujoco_state))
-        for (layer, adapter, *_), (attributes, *_, saved) in zip(self._copied, records, strict=True):
+        for (layer, adapter, *_), (attributes, *_, saved) in zip(self._plans, records, strict=True):
             if adapter is not None:
                 commits.append(adapter.stage(layer, saved))
             elif saved is not None and self._mujoco is not None:
+                # Snapshots from gymwire 0.1 keep MuJoCo's data with the layer.
                 commits.append(self._mujoco.stage_pickled_data(layer.model, layer.data, saved))
                 attributes.update(model=layer.model, data=layer.data)
             elif saved is not None:
@@ -223,29 +248,36 @@ class Layers:
         return _borrow, (holder, field, rebuild, arguments[1:])
 
     def _lender(self, array: Array) -> tuple[Any, str] | None:
-        for layer, *_ in self._copied:
-            if (lender := call_hook(layer, "lender", array)) is not None:
-                return getattr(layer, lender[0]), lender[1]
+        """The native object, and its field, whose memory `array` is a view of; or None."""
+        for plan in self._plans:
+            lender = call_hook(plan.layer, "lender", array)
+            if lender is not None:
+                return getattr(plan.layer, lender[0]), lender[1]
         return None if self._mujoco is None else self._mujoco.lender(self._natives, array)
 
     def _explain(
         self, error: graph.HandleError, holders: list[dict[str, Any]], anchors: dict[int, Any]
     ) -> str:
-        """Find the attribute at fault, by writing them one at a time."""
-        faults = []
-        for name, value in (item for holder in holders for item in holder.items()):
-            try:
-                self._writer(anchors).write(value)
-            except graph.HandleError as fault:
-                shown = _library_object(value, fault.handle_type)
-                # A canvas is seldom the deeper cause.
-                faults.append((package_of(shown) == "pygame", f"holds a {short_name(shown)} in `{name}`"))
-        fallback = (True, f"holds a {short_name(error.handle_type)}")
-        return min(faults, key=lambda fault: fault[0], default=fallback)[1]
+        """Name the attribute that cannot be copied, by pickling the attributes one at a time."""
+        pygame_reasons, other_reasons = [], []
+        for holder in holders:
+            for name, value in holder.items():
+                try:
+                    self._writer(anchors).write(value)
+                except graph.HandleError as fault:
+                    cls = _library_object(value, fault.handle_type)
+                    reason = f"holds a {short_name(cls)} in `{name}`"
+                    if package_of(cls) == "pygame":
+                        pygame_reasons.append(reason)
+                    else:
+                        other_reasons.append(reason)
+        # A pygame object is seldom the real obstacle, so any other is named first.
+        reasons = other_reasons + pygame_reasons
+        return reasons[0] if reasons else f"holds a {short_name(error.handle_type)}"
 
 
 def _library_object(value: Any, handle_type: type) -> type:
-    """The class to blame for a handle: a bare pointer says less than the object around it."""
+    """The class to name in an error. For a bare SWIG or CFFI pointer, that is the object which holds it."""
     if handle_type.__name__ != "SwigPyObject" and package_of(handle_type) != "_cffi_backend":
         return handle_type
     while type(value) in (list, tuple) and value:
@@ -253,19 +285,20 @@ def _library_object(value: Any, handle_type: type) -> type:
     return handle_type if package_of(type(value)) == "builtins" else type(value)
 
 
+# Stored snapshots name this function: renaming it changes the format.
 def _borrow(holder: Any, field: str, rebuild: Any, arguments: tuple[Any, ...]) -> Any:
     return rebuild(getattr(holder, field), *arguments)
 
 
-def _plan_copy(layer: Any, links: dict[str, Any]) -> _Copied:
+def _plan_copy(layer: Any, links: dict[str, Any]) -> _CopyPlan:
     cls: type = type(layer)
     adapter = adapter_for(cls)
     in_place = shared_names(cls).union(fixed_parts(cls), adapter.attributes if adapter else ())
     never_copied = CONSTRUCTION_RECORDS.union(links, in_place)
-    # An environment may use this name for something of its own.
+    # Some environments use `spec` for their own data and not for Gymnasium's EnvSpec. That is state.
     if type(vars(layer).get("spec")).__name__ not in ("EnvSpec", "NoneType"):
         never_copied -= {"spec"}
-    return _Copied(layer, adapter, in_place, never_copied)
+    return _CopyPlan(layer=layer, adapter=adapter, in_place=in_place, never_copied=never_copied)
 
 
 class _Resolver:
@@ -296,12 +329,14 @@ class AttributeCopy:
     """The "copy" and "adapter" methods, which differ only in whether an adapter saves some part."""
 
     def __init__(self, env: Any) -> None:
-        """`env` is a new instance."""
+        """Examine `env`, a new instance, to find which of the two methods it needs."""
         self.name: MethodName = "copy"
         self.reason = "its attributes are copied"
         self._mujoco = None
         layers = Layers(env)
-        if natives := find_mujoco(layers.objects, layers.attributes()).natives:
+        natives = find_mujoco(layers.objects, layers.attributes()).natives
+        if natives:
+            # Imported here because MuJoCo is optional.
             from gymwire_server.snapshot_methods.mujoco_adapter import MujocoAdapter
 
             self._mujoco = MujocoAdapter(natives)
@@ -325,6 +360,6 @@ class AttributeCopy:
         if state.opaque is None:
             raise StateError(f"The snapshot has no payload for the {self.name} method.")
         with refusing("load the snapshot"):
-            if not (isinstance(state.staged, Layers) and state.staged.are_of(env)):
+            if not (isinstance(state.staged, Layers) and state.staged.still_match(env)):
                 state.staged = self.layers(env)
             return state.staged.stage(state.opaque)[0]

@@ -19,7 +19,7 @@ class StateError(Exception):
 
 
 class UncopyableError(StateError):
-    """Some part of the environment is beyond a copy. `reason` says which, in one line."""
+    """Some part of the environment cannot be copied. `reason` says which, in one line."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(f"The environment {reason}, so it cannot be copied exactly. {ADVICE}")
@@ -37,7 +37,7 @@ class State:
     data: Any = None
     opaque: bytes | None = None
     staged: Any = field(default=None, init=False, compare=False, repr=False)
-    """What the method learnt when it last staged this state, to make the next time cheaper."""
+    """A cache that the method fills when it stages this state, so that restoring it again is cheaper."""
 
 
 class Method(Protocol):
@@ -48,24 +48,28 @@ class Method(Protocol):
 
     @property
     def reason(self) -> str:
-        """What it saves, in one line."""
+        """What the method saves, in one line for users."""
 
     def attach(self, env: Any) -> None:
         """Prepare a new instance, before its first reset."""
 
     def capture(self, env: Any) -> State:
-        """Return the state of `env`, which goes on as if nothing had happened."""
+        """Return the state of `env` without changing it, or raise StateError."""
 
     def stage(self, env: Any, state: State) -> Commit:
-        """Do all that can fail, leaving `env` as it is; return the call that restores it in place.
+        """Prepare to restore `state` into `env`. All that can fail happens here, and `env` does not change.
 
-        Call the result at most once, and before `env` is used again.
+        Returns:
+            The call that restores `env` in place. Call it at most once, and before `env` is used again.
+
+        Raises:
+            StateError: The state is malformed or does not fit `env`.
         """
 
 
 @contextmanager
 def refusing(action: str) -> Iterator[None]:
-    """Turn whatever an environment's own code raises into a refusal."""
+    """Turn any exception in the block into a StateError that says "Could not <action>"."""
     try:
         yield
     except StateError:

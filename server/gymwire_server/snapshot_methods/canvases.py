@@ -35,7 +35,7 @@ def pixels_of(canvas: Any) -> bytes:
 # Stored snapshots name this function: renaming it changes the format.
 def _canvas(pixels: bytes, settings: dict[str, Any]) -> Any:
     pygame: Any = importlib.import_module("pygame")
-    # Environments start pygame when they make their canvas, which this one will now never do.
+    # An environment starts pygame when it makes its canvas. A restored one has a canvas, and so never would.
     if settings["pygame_started"] and not pygame.get_init():
         pygame.init()
     if settings["palette"] is None:

@@ -7,12 +7,15 @@ from pettingzoo.classic.chess import chess_utils
 
 
 class ChessAdapter:
-    """A step finds its move in a table that knows only the moves which this process has listed."""
+    """Refills the module's table of moves after a restore.
+
+    A step looks its action up in that table, which holds only the moves that this process has listed.
+    """
 
     attributes = ()
 
     def capture(self, env: Any) -> None:
-        """The table follows from the board."""
+        """Nothing needs saving, because the table can be refilled from the board."""
 
     def stage(self, env: Any, saved: Any) -> Callable[[], None]:
         def list_moves() -> None:

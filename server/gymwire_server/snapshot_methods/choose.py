@@ -10,7 +10,7 @@ from gymwire_server.snapshot_methods.layers import all_layers, opts_in, simulato
 
 
 def choose_method(env: Any) -> Method:
-    """The method that would save `env`, a new instance, without a replay."""
+    """Return the method that would save `env`, a new instance, without a replay."""
     simulator = simulator_of(env)
     if opts_in(simulator) and all(hasattr(simulator, name) for name in ("clone_state", "restore_state")):
         return CloneState()
@@ -18,9 +18,9 @@ def choose_method(env: Any) -> Method:
 
 
 def obstacle_to(method: Method, env: Any) -> str:
-    """Why `method` cannot save `env` as it is now, in one line; or an empty string.
+    """Return one line on why `method` cannot save `env` as it is now, or an empty string if it can.
 
-    This only reads the environment. Loading what it read would make a second set of its objects.
+    This only captures, because a restore would create a second set of the environment's objects.
     """
     if method.name != "clone_state":
         for layer in all_layers(env):
@@ -31,7 +31,7 @@ def obstacle_to(method: Method, env: Any) -> str:
     except UncopyableError as error:
         return f"it {error.reason}"
     except StateError as error:
-        # A faulty clone_state() is its author's to hear about, at the first snapshot.
+        # A bug in clone_state() should fail the first snapshot, and not be hidden by a fallback to replay.
         if method.name != "clone_state":
             return str(error).partition("\n")[0].rstrip(".")
     return ""

@@ -9,11 +9,11 @@ _IMMUTABLE_TYPE = 1 << 8
 _HEAP_TYPE = 1 << 9
 
 
-_Answer = TypeVar("_Answer")
+_Result = TypeVar("_Result")
 
 
-def per_class(function: Callable[[type], _Answer]) -> Callable[[type], _Answer]:
-    """Remember the answer for each class."""
+def per_class(function: Callable[[type], _Result]) -> Callable[[type], _Result]:
+    """Cache the result of `function` for each class."""
     return lru_cache(maxsize=4096)(function)
 
 
@@ -51,7 +51,7 @@ def _is_native(cls: type) -> bool:
         return False
     if cls.__flags__ & _IMMUTABLE_TYPE or not cls.__flags__ & _HEAP_TYPE:
         return True
-    # Binding generators make ordinary heap types, which only their C slots give away.
+    # Tools such as pybind11 make ordinary heap types, which can be recognised only by their C slots.
     return any(
         (isinstance(member, types.WrapperDescriptorType) and member.__objclass__ is cls)
         or (isinstance(member, types.BuiltinFunctionType) and member.__self__ is cls)
@@ -87,8 +87,9 @@ def read_attributes(obj: Any) -> dict[str, Any]:
     return attributes
 
 
+# Stored snapshots name this function: renaming it changes the format.
 def write_attributes(obj: Any, attributes: dict[str, Any]) -> None:
-    """Make `attributes` all that `obj` has, without running its code."""
+    """Replace all the attributes of `obj` with `attributes`, without running its code."""
     cls: type = type(obj)
     slots = slots_of(cls)
     if slots:

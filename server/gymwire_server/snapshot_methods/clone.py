@@ -12,7 +12,8 @@ from gymwire_server.snapshot_methods.layers import (
     innermost,
     simulator_of,
 )
-from gymwire_server.snapshot_methods.plain import OwnGenerators, copy_plain, fields, np_random_names
+from gymwire_server.snapshot_methods.own_generators import OwnGenerators, np_random_names
+from gymwire_server.snapshot_methods.plain import copy_plain, fields
 from gymwire_server.snapshot_methods.wrapper_state import capture_wrappers, stage_wrappers
 
 _COVERED_ELSEWHERE = CONSTRUCTION_RECORDS | {"np_random", "_np_random", "_np_random_seed"}
@@ -20,6 +21,8 @@ _ABSENT = object()
 
 
 class CloneState:
+    """Saves the simulator with its own clone_state(), and adds its generators, settings and wrappers."""
+
     name: MethodName = "clone_state"
     reason = "the class sets `gymwire_snapshot = True`"
 
@@ -46,10 +49,12 @@ class CloneState:
             parsed = generators.parse(generator_data)
             commit_wrappers, changed = stage_wrappers(env, State(wrapper_data, state.opaque))
             layers = _own_layers(simulator)
-            settings = list(zip(layers, changed or [{}] * len(layers), strict=True))
+            if not changed:
+                changed = [{} for _ in layers]
+            settings = list(zip(layers, changed, strict=True))
             if state.staged is not simulator:
                 with generators.preserved():
-                    _rehearse(simulator, saved, settings)
+                    _try_restore(simulator, saved, settings)
                 state.staged = simulator
             saved = copy_plain(saved, "The snapshot")
 
@@ -64,17 +69,17 @@ class CloneState:
 
 
 def _own_layers(simulator: Any) -> list[Any]:
-    """The simulator, and what it wraps if it is a wrapper: set_attr reaches them all."""
+    """The simulator and, if it is a wrapper, the layers inside it. `set_attr` can change any of them."""
     layers, core = [simulator], innermost(simulator)
     while layers[-1] is not core and "env" in vars(layers[-1]):
         layers.append(layers[-1].env)
     return layers
 
 
-def _rehearse(simulator: Any, saved: Any, settings: list[tuple[Any, dict[str, Any]]]) -> None:
-    """Restore and go back, since only restore_state() knows what it accepts."""
+def _try_restore(simulator: Any, saved: Any, settings: list[tuple[Any, dict[str, Any]]]) -> None:
+    """Restore `saved` and then undo that. It is the only way to learn whether restore_state() accepts it."""
     trial = copy_plain(saved, "The snapshot")
-    backups = []
+    backups = []  # Holds at most one. None cannot mean "no backup", because clone_state() may return it.
     # An instance that was never reset may have nothing to clone, and has nothing to lose.
     with suppress(AttributeError, TypeError):
         backups.append(copy_plain(simulator.clone_state(), "The result of clone_state()"))
@@ -92,7 +97,10 @@ def _rehearse(simulator: Any, saved: Any, settings: list[tuple[Any, dict[str, An
 
 @contextmanager
 def noting_settings(env: Any) -> Iterator[None]:
-    """Notes the attributes that a client's call or assignment changes. clone_state() may well omit them."""
+    """Record the attributes that the block changes, around a client's call or assignment.
+
+    They are saved separately, because clone_state() often omits settings.
+    """
     layers = _own_layers(simulator_of(env))
     before = [dict(vars(layer)) for layer in layers]
     try:
@@ -105,14 +113,14 @@ def noting_settings(env: Any) -> Iterator[None]:
 
 
 def _note_setting(layer: Any, name: str, earlier: Any, value: Any) -> None:
-    # A new dict each time, so that a rehearsal can put the old one back.
+    # A new dict each time, so that `_try_restore` can put the old one back.
     notes = dict(vars(layer).get(CHANGED_SETTINGS, {}))
     original = notes[name][0] if name in notes else earlier
     vars(layer)[CHANGED_SETTINGS] = notes | {name: (original, value)}
 
 
 def _changed_settings(layer: Any) -> dict[str, Any]:
-    """What the client set and still stands. What play has replaced since is clone_state()'s to save."""
+    """The attributes that still hold what the client set. clone_state() saves any changed since."""
     own = vars(layer)
     return {
         name: value
@@ -122,6 +130,7 @@ def _changed_settings(layer: Any) -> dict[str, Any]:
 
 
 def _apply_settings(layer: Any, changed: dict[str, Any]) -> None:
+    """Undo the settings that a client made on `layer`, and then make those in `changed`."""
     own = vars(layer)
     for name in _changed_settings(layer):
         original = own[CHANGED_SETTINGS][name][0]

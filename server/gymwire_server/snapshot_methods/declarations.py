@@ -1,4 +1,4 @@
-"""What an environment's classes say about their own snapshots."""
+"""Reads `gymwire_snapshot` and `gymwire_shared`, by which a class says how it should be saved."""
 
 from types import FunctionType
 from typing import Any
@@ -11,9 +11,15 @@ _METHODS = ("none", "full_replay", "replay", "copy")
 
 
 def declared_method(layers: list[Any]) -> tuple[str, str]:
-    """The method that `gymwire_snapshot` names, and the class that names it; or two empty strings.
+    """Find the most cautious method that a layer's `gymwire_snapshot` names.
 
-    A wrapper can ask for more caution than what it wraps. Only the innermost class can ask for a copy.
+    Any layer can ask for a replay or for no snapshots, but only the innermost can ask for a copy.
+
+    Returns:
+        The method and the name of the class that asks for it, or two empty strings.
+
+    Raises:
+        StateError: A class names an unknown method.
     """
     declared = {}
     for layer in layers:
@@ -28,7 +34,10 @@ def declared_method(layers: list[Any]) -> tuple[str, str]:
             )
         if value != "copy" or layer is layers[-1]:
             declared[value] = cls.__name__
-    return next(((method, declared[method]) for method in _METHODS if method in declared), ("", ""))
+    for method in _METHODS:
+        if method in declared:
+            return method, declared[method]
+    return "", ""
 
 
 @per_class
@@ -47,7 +56,7 @@ def shared_names(cls: type) -> frozenset[str]:
 
 
 def unknown_shared_names(layers: list[Any]) -> list[str]:
-    """The names in `gymwire_shared` that are no attribute and no variable, and so probably misspelt."""
+    """The names in `gymwire_shared` that match no attribute or variable, and so are probably misspelt."""
     unknown: set[str] = set()
     for layer in layers:
         names = shared_names(type(layer)) - vars(layer).keys()

@@ -12,11 +12,13 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
+# A name, and a number that tells apart the definitions which share it.
 Key = tuple[str, int]
 
 
 def is_importable(definition: Any) -> bool:
-    # Another process has another __main__.
+    """Whether another process can find this class or function by its module and name."""
+    # `__main__` does not count, because it is a different module in each process.
     module = getattr(definition, "__module__", "__main__")
     found: Any = None if module == "__main__" else sys.modules.get(module)
     for part in definition.__qualname__.split("."):
@@ -25,7 +27,7 @@ def is_importable(definition: Any) -> bool:
 
 
 def names_in(function: FunctionType) -> list[str]:
-    """The globals, attributes and imports that `function` names, or a function inside it does."""
+    """The globals, attributes and imports that `function` and its nested functions refer to."""
     return list(dict.fromkeys(name for code in _nested_code(function.__code__) for name in code.co_names))
 
 
@@ -52,16 +54,22 @@ def _function_behind(member: Any) -> FunctionType | None:
 
 
 class Catalogue:
-    """Every definition that some roots lead to, under a key that holds in any process."""
+    """The definitions that `roots` refer to and that cannot be imported, with keys that hold in any process.
+
+    Attributes:
+        by_key: Each definition, by its key.
+        keys: The key of each definition, by its id.
+        namespace_keys: For the id of a dict of globals, the key of a function that uses it.
+    """
 
     def __init__(self, roots: tuple[Any, ...]) -> None:
         self.by_key: dict[Key, Any] = {}
         self.keys: dict[int, Key] = {}
         self.namespace_keys: dict[int, Key] = {}
-        namesakes: Counter[str] = Counter()
+        name_counts: Counter[str] = Counter()
         pending = [(root, "") for root in roots]
         seen: set[int] = set()
-        for item, global_name in pending:
+        for item, global_name in pending:  # The list grows during the loop: a breadth-first search.
             if id(item) in seen:
                 continue
             seen.add(id(item))
@@ -74,21 +82,21 @@ class Catalogue:
             else:
                 name = ""
             if name:
-                key = (name, namesakes[name])
-                namesakes[name] += 1
+                key = (name, name_counts[name])
+                name_counts[name] += 1
                 self.by_key[key] = item
                 self.keys[id(item)] = key
                 if isinstance(item, FunctionType):
                     self.namespace_keys.setdefault(id(item.__globals__), key)
-            pending.extend(_leads_to(item))
+            pending.extend(_references_of(item))
 
 
-def _leads_to(item: Any) -> list[tuple[Any, str]]:
+def _references_of(item: Any) -> list[tuple[Any, str]]:
+    """The objects that `item` refers to, each with the name of its variable or an empty string."""
     if isinstance(item, type):
         members = [(name, value) for name, value in sorted(vars(item).items()) if name != "_abc_impl"]
-        return [(base, "") for base in item.__bases__] + [
-            (_function_behind(value) or value, name) for name, value in members
-        ]
+        bases = [(base, "") for base in item.__bases__]
+        return bases + [(_function_behind(value) or value, name) for name, value in members]
     if isinstance(item, FunctionType):
         found = [(item.__globals__[name], name) for name in global_names(item)]
         for cell in item.__closure__ or ():
@@ -98,8 +106,10 @@ def _leads_to(item: Any) -> list[tuple[Any, str]]:
             except ValueError:  # The variable is not bound yet.
                 continue
         return found
-    if type(item) in (list, tuple, dict):
-        return [(value, "") for value in (item.values() if type(item) is dict else item)]
+    if type(item) is dict:
+        return [(value, "") for value in item.values()]
+    if type(item) in (list, tuple):
+        return [(value, "") for value in item]
     return [(type(item), "")]
 
 

@@ -3,12 +3,13 @@
 import sys
 from functools import cache
 from importlib import metadata
+from types import ModuleType
 from typing import Any
 
 from gymwire_server.snapshot_methods.classes import package_of, per_class
 from gymwire_server.snapshot_methods.layers import all_layers, wrappers_of
 
-# Import names and the distributions that may provide them; this spares a slow scan of them all.
+# Import names and the distributions that may provide them. This avoids a slow scan of all distributions.
 _SIMULATORS = {
     "mujoco": ("mujoco",),
     "ale_py": ("ale-py",),
@@ -29,13 +30,14 @@ def versions(env: Any) -> dict[str, str]:
 
 @per_class
 def _versions_for(cls: type) -> dict[str, str]:
-    # Going by the code rather than the attributes gives the same answer before and after a reset.
+    # This looks at what the class's modules import. Looking at an instance's attributes would give
+    # different answers before and after a reset.
     packages = {package_of(base) for base in cls.__mro__}
     for base in cls.__mro__:
         if package_of(base) in sys.stdlib_module_names:
             continue
         for value in vars(sys.modules.get(base.__module__, object)).values():
-            origin = value.__name__ if isinstance(value, type(sys)) else None
+            origin = value.__name__ if isinstance(value, ModuleType) else None
             if isinstance(value, type):
                 origin = package_of(value)
             if origin in _SIMULATORS:

@@ -1,7 +1,8 @@
-"""Tells the means of drawing, which stay with their instance, from state, which is copied.
+"""Separates rendering resources, which stay with their instance, from state, which is copied.
 
-A canvas may be state, as when observations are cut from it, so its pixels are copied. Only the
-packages that gymwire tests are known to draw every frame afresh, and their canvases are left out.
+A *viewer* is a window, a renderer, a font or a clock, and is never copied. A *canvas* is a pygame Surface.
+It may be state, as when observations are cut from it, so its pixels are copied. The exception is the
+packages that gymwire tests, which are known to redraw every frame from scratch.
 """
 
 import sys
@@ -50,7 +51,7 @@ def is_canvas_class(cls: type) -> bool:
 
 
 @per_class
-def _draws_afresh(cls: type) -> bool:
+def _redraws_every_frame(cls: type) -> bool:
     return is_tested(module_of(cls))
 
 
@@ -61,12 +62,17 @@ def is_viewer(value: Any) -> bool:
     return _is_viewer_class(type(value))
 
 
-def _holds_only(value: Any, canvases: bool, depth: int = 3) -> bool:
+def _holds_only_resources(value: Any, canvases: bool, depth: int = 3) -> bool:
+    """Whether `value` is a viewer, or a container of nothing else. With `canvases`, those count too."""
     if type(value) is dict:
         value = value.values()
     elif type(value) not in (list, tuple):
         return is_viewer(value) or (canvases and is_canvas_class(type(value)))
-    return depth > 0 and len(value) > 0 and all(_holds_only(item, canvases, depth - 1) for item in value)
+    return (
+        depth > 0
+        and len(value) > 0
+        and all(_holds_only_resources(item, canvases, depth - 1) for item in value)
+    )
 
 
 def _drawing_names(layer: Any, canvases: bool) -> set[str]:
@@ -74,7 +80,9 @@ def _drawing_names(layer: Any, canvases: bool) -> set[str]:
     names = {
         name
         for name, value in attributes.items()
-        if type(value) not in ATOMS and name not in CONSTRUCTION_RECORDS and _holds_only(value, canvases)
+        if type(value) not in ATOMS
+        and name not in CONSTRUCTION_RECORDS
+        and _holds_only_resources(value, canvases)
     }
     for name, holds_viewer in attributes.get(MADE_BY_RENDER, {}).items():
         if holds_viewer and attributes.get(name) is not None:
@@ -83,13 +91,16 @@ def _drawing_names(layer: Any, canvases: bool) -> set[str]:
 
 
 def handle_names(layer: Any) -> set[str]:
-    """The attributes of `layer` that a copy leaves out, since they hold only means of drawing."""
-    return _drawing_names(layer, canvases=_draws_afresh(type(layer)))
+    """The attributes of `layer` that a copy leaves out, because they hold only rendering resources."""
+    return _drawing_names(layer, canvases=_redraws_every_frame(type(layer)))
 
 
 @contextmanager
 def rendering(env: Any) -> Iterator[None]:
-    """Notes the attributes that a call of render() sets up. The game has been running without them."""
+    """Record the attributes that render() creates in the block.
+
+    The environment ran without them until now, so they are for drawing and not part of its state.
+    """
     layers = all_layers(env)
     before = [{name for name, value in vars(layer).items() if value is not None} for layer in layers]
     yield
@@ -103,9 +114,14 @@ def rendering(env: Any) -> Iterator[None]:
 
 
 def prepare_to_draw(layer: Any, source_handles: set[str], source_mode: str | None) -> None:
-    """Has `layer` open the means of drawing that a snapshot cannot bring. Restore it next.
+    """Make `layer` open the rendering resources that a snapshot does not hold. Restore it next.
 
-    An environment may open them in reset() or in render(), and the snapshot may say that it has.
+    An environment opens them in reset() or render(), and after a restore it may believe that it already has.
+
+    Args:
+        layer: The layer that is about to be restored. It may be reset and rendered.
+        source_handles: The `handle_names` of the layer that was saved.
+        source_mode: The render mode of the layer that was saved.
     """
     own = vars(layer)
     if own.get("render_mode") in (None, "human"):
@@ -115,7 +131,7 @@ def prepare_to_draw(layer: Any, source_handles: set[str], source_mode: str | Non
     if not (missing or first_from_another_mode):
         return
     own[READY_TO_DRAW] = True
-    # If it cannot draw, the user hears why from their own call of render().
+    # A failure to draw must not fail the restore. The user will see it when they call render().
     with suppress(Exception):
         layer.reset()
         if missing - handle_names(layer):
@@ -126,11 +142,12 @@ def prepare_to_draw(layer: Any, source_handles: set[str], source_mode: str | Non
 def names_kept_for_drawing(
     layer: Any, incoming: dict[str, Any], source_handles: set[str], source_mode: str | None
 ) -> set[str]:
-    """The attributes that stay as `layer` has them when it takes the `incoming` ones."""
+    """The rendering attributes that `layer` keeps when a restore gives it the `incoming` attributes."""
     own, kept = vars(layer), set(source_handles)
     other_mode = own.get("render_mode") != source_mode
-    if other_mode or _draws_afresh(type(layer)):
-        # What render() set up, it will set up again. The rest came with this instance's render mode.
+    if other_mode or _redraws_every_frame(type(layer)):
+        # render() can recreate what it made. Other resources were made for this instance's render mode by
+        # its constructor or a reset, and would be lost for good.
         came_with_mode = own.keys() - own.get(MADE_BY_RENDER, {}).keys()
         drawing = _drawing_names(layer, canvases=True) & came_with_mode
         kept |= {name for name in drawing if incoming.get(name) is None}

@@ -16,10 +16,13 @@ _from_system: Any = getattr(_bit_generator_module, "randbits", None)
 
 
 class Entropy:
-    """
+    """A repeatable stream of random bits, which replaces the system's while its slot is running.
+
     Attributes:
-        covers_all: Set during a constructor or a reset. In a step, only the generators that Gymnasium
-            makes at their first use are covered, such as a space's. Others mean to be unrepeatable.
+        state: The 64-bit number that determines all later draws.
+        covers_all: Whether every unseeded generator uses this stream, as during a constructor or a reset.
+            In a step, only those that Gymnasium creates on first use do, such as a space's. Any other
+            generator made in a step is taken to be unrepeatable on purpose.
     """
 
     def __init__(self, state: int) -> None:
@@ -33,11 +36,13 @@ class Entropy:
 
 
 def _randbits(bits: int) -> Any:
-    own = running.entropy
-    # A module is imported once, so a replay would not ask again for what an import took.
-    if own is None or is_inside("importlib") or not (own.covers_all or is_inside("gymnasium.utils.seeding")):
+    entropy = running.entropy
+    # Imports must not advance the stream: a module is imported only once, so a replay would not repeat it.
+    if entropy is None or is_inside("importlib"):
         return _from_system(bits)
-    return own.draw(bits)
+    if entropy.covers_all or is_inside("gymnasium.utils.seeding"):
+        return entropy.draw(bits)
+    return _from_system(bits)
 
 
 _bit_generator_module.randbits = _randbits

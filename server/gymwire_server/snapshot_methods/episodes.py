@@ -11,21 +11,20 @@ from gymwire_server.snapshot_methods.classes import native_base, short_name, slo
 from gymwire_server.snapshot_methods.generators import Search
 from gymwire_server.snapshot_methods.layers import (
     CONSTRUCTION_RECORDS,
-    TWIN,
+    REBUILT_INSTANCE,
     all_layers,
     simulator_of,
     wrappers_of,
 )
+from gymwire_server.snapshot_methods.own_generators import OwnGenerators, np_random_names
 from gymwire_server.snapshot_methods.plain import (
     GENERATOR_TYPES,
-    OwnGenerators,
     adopt,
     algorithm_of,
     copy_plain,
     fields,
     generator_data,
     new_generator,
-    np_random_names,
 )
 from gymwire_server.snapshot_methods.wrapper_state import (
     capture_wrappers,
@@ -38,14 +37,17 @@ _MAX_ITEMS = 1000
 
 
 def capture_between_episodes(env: Any, search: bool = True) -> State:
-    """The wrappers, and the simulator's generators. Only a `search` finds those inside other objects."""
+    """Capture the wrappers of `env` and its simulator's generators, or raise StateError.
+
+    With `search`, this also finds the generators that are nested inside other objects.
+    """
     with refusing("capture the wrappers and generators"):
         wrappers = capture_wrappers(env)
         return State({"wrappers": wrappers.data, **_generators(simulator_of(env), search)}, wrappers.opaque)
 
 
 def load_between_episodes(env: Any, state: State) -> None:
-    """Gives a new instance what `capture_between_episodes` took from another. Reset it next."""
+    """Load the result of `capture_between_episodes` into a new instance. Reset it next."""
     with refusing("load the wrappers and generators"):
         wrapper_data, own, nested = fields(state.data, "wrappers", "own", "nested")
         commit_wrappers, _ = stage_wrappers(env, State(wrapper_data, state.opaque))
@@ -54,12 +56,16 @@ def load_between_episodes(env: Any, state: State) -> None:
 
 
 def plain_attributes(env: Any, names: set[str] | None) -> dict[str, Any]:
-    """Copies of those of the simulator's attributes that are small plain data. None means any name."""
-    own, copies = vars(simulator_of(env)), {}
-    for name in own.keys() - CONSTRUCTION_RECORDS if names is None else own.keys() & names:
-        if names is not None or _is_small(own[name]):
-            with suppress(StateError, RecursionError):
-                copies[name] = copy_plain(own[name], name)
+    """Copy the simulator's attributes that are plain data: those in `names` or, for None, all small ones."""
+    attributes = vars(simulator_of(env))
+    if names is None:
+        chosen = [name for name in attributes.keys() - CONSTRUCTION_RECORDS if _is_small(attributes[name])]
+    else:
+        chosen = list(attributes.keys() & names)
+    copies = {}
+    for name in chosen:
+        with suppress(StateError, RecursionError):
+            copies[name] = copy_plain(attributes[name], name)
     return copies
 
 
@@ -82,6 +88,9 @@ def rebuild_simulator(env: Any, fresh: Any) -> None:
     """Close the simulator of `env` and put that of `fresh` in its place. Reset `env` next.
 
     `env` keeps its wrappers and generators. `fresh` is used up: drop it without closing it.
+
+    Raises:
+        StateError: The simulator has state or generators that a rebuild would lose.
     """
     old, new = simulator_of(env), simulator_of(fresh)
     cls: type = type(old)
@@ -100,11 +109,11 @@ def rebuild_simulator(env: Any, fresh: Any) -> None:
             )
         shared = shared_attributes(wrappers, old)
         old.close()
-    # The two objects now share one __dict__: wrappers point at the old, callbacks at the new. Holding
-    # the new one stops a __del__ from closing it.
-    # It is a new dict, for Python 3.13.0's collector clears one that an object lends to another.
+    # Wrappers point at the old object and callbacks at the new one, so the two must share one __dict__.
+    # It has to be a new dict: Python 3.13.0's collector clears a dict that one object lends to another.
     old.__dict__ = new.__dict__ = dict(vars(new))
-    vars(old)[TWIN] = new
+    # Keep the new object alive, or its __del__ could close the simulator.
+    vars(old)[REBUILT_INSTANCE] = new
     share_attributes(wrappers, old, shared)
 
 
@@ -117,7 +126,7 @@ def _generators(simulator: Any, search: bool = True) -> dict[str, Any]:
 
 
 def _load_generators(simulator: Any, own: Any, nested: Any) -> bool:
-    """False if the generators inside other objects had no counterparts here, and were left out."""
+    """Load saved generators. Return False if the nested ones did not match, and were skipped."""
     states, _ = fields(own, "states", "seed")
     names = [name for name in (*vars(simulator), *states) if _may_hold_generator(simulator, name, states)]
     generators = OwnGenerators(simulator, [*np_random_names(simulator), *names])
@@ -132,7 +141,7 @@ def _load_generators(simulator: Any, own: Any, nested: Any) -> bool:
 
 
 def _may_hold_generator(simulator: Any, name: Any, saved: dict[str, Any]) -> bool:
-    """Data may put a generator where there is one, or where a reset has yet to put anything."""
+    """Whether a snapshot may put a generator in this attribute: it holds one now, or is still unset."""
     value = vars(simulator).get(name)
     if isinstance(value, GENERATOR_TYPES):
         return True

@@ -1,4 +1,4 @@
-"""Hashes what Python can see of an object, to tell whether it has changed or two are alike."""
+"""Hashes what Python can see of an object, to tell whether it has changed or equals another."""
 
 import functools
 import os
@@ -23,12 +23,13 @@ from gymwire_server.snapshot_methods.objects import ATOMS, Path, parts_of, walk
 from gymwire_server.snapshot_methods.plain import GENERATOR_TYPES, generator_data
 
 _MAX_FILE_BYTES = 16 << 20
+_SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
 
 
 def _content_of(obj: Any) -> Any:
-    """What an object holds that is no part in the sense of `parts_of`."""
+    """The data in `obj` that `parts_of` does not list, such as an array's elements; or None."""
     cls: type = type(obj)
-    # Each slot has its own state of the global generators, which `from random import choice` leads to.
+    # `from random import choice` refers to a global generator. Those are saved separately for each slot.
     if issubclass(cls, np.memmap) or any(obj is generator for generator in GLOBAL_GENERATORS.values()):
         return None
     if issubclass(cls, np.ndarray) and not obj.dtype.hasobject:
@@ -47,11 +48,12 @@ def _content_of(obj: Any) -> Any:
         return obj.__name__
     if module_of(native_base(cls)) in ("array", "datetime", "decimal", "itertools") or cls is bytearray:
         return repr(obj)
-    return getattr(obj, "_name_", None) if hasattr(cls, "_member_map_") else None
+    is_enum_member = hasattr(cls, "_member_map_")
+    return getattr(obj, "_name_", None) if is_enum_member else None
 
 
-def _lasting_parts(obj: Any) -> list[tuple[Any, Any]]:
-    """Leaves out what an object works out when it is first asked."""
+def _stable_parts(obj: Any) -> list[tuple[Any, Any]]:
+    """`parts_of`, without the caches that an object fills on first use."""
     if isinstance(obj, PurePath):
         return [("text", str(obj))]
     cls = type(obj)
@@ -63,7 +65,7 @@ def _lasting_parts(obj: Any) -> list[tuple[Any, Any]]:
 
 
 class _Hasher(pickle.Pickler):
-    """A pickler, since it crosses large plain tables at C speed. What it writes is never loaded."""
+    """Hashes an object graph. It is a pickler only to walk large containers at C speed: nothing is loaded."""
 
     def __init__(self) -> None:
         self.hash = xxhash.xxh3_64()
@@ -79,11 +81,11 @@ class _Hasher(pickle.Pickler):
         if id(obj) in self._seen or is_environment(cls):
             return tuple, ()
         self._seen[id(obj)] = obj
-        return tuple, (), (cls.__name__, _content_of(obj), _lasting_parts(obj))
+        return tuple, (), (cls.__name__, _content_of(obj), _stable_parts(obj))
 
 
 def fingerprint(value: Any) -> Any:
-    """Equal for equal values. Environments inside `value` are not looked into."""
+    """Return a summary that is equal for equal values. Environments inside `value` are skipped."""
     if type(value) in ATOMS:
         return value if type(value) in (str, bytes) else (repr(value),)
     hasher = _Hasher()
@@ -95,16 +97,14 @@ def fingerprint(value: Any) -> Any:
 
 
 def fingerprints_by_path(roots: Iterable[tuple[Path, Any]], not_entered: list[Any]) -> dict[Path, Any]:
-    """A fingerprint for each object that the roots lead to, so that a difference can be placed."""
+    """Fingerprint each object that `roots` lead to, by its path, so that a difference can be located."""
     roots, skipped = list(roots), {id(obj) for obj in not_entered}
     found = {path: fingerprint(value) for path, value in roots if type(value) in ATOMS}
     for path, obj in walk(roots, lambda part: id(part) not in skipped and not isinstance(part, PurePath)):
         if id(obj) in skipped:
             continue
         found[path] = type(obj).__name__, _content_of(obj)
-        atoms = {
-            (*path, name): fingerprint(part) for name, part in _lasting_parts(obj) if type(part) in ATOMS
-        }
+        atoms = {(*path, name): fingerprint(part) for name, part in _stable_parts(obj) if type(part) in ATOMS}
         if isinstance(obj, set | frozenset):
             found[(*path, "items")] = frozenset(atoms.values())
         else:
@@ -113,13 +113,13 @@ def fingerprints_by_path(roots: Iterable[tuple[Path, Any]], not_entered: list[An
 
 
 def fingerprint_files(roots: Iterable[str]) -> list[int]:
-    """The contents of these files, and of those in these folders. Names differ between instances."""
+    """Hash the contents of these files and folders. Names differ by instance, so they are ignored."""
     paths = []
     for root in roots:
-        paths += [root, *(os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)]
-    files = [
-        path for path in paths if os.path.isfile(path) and not path.endswith(("-wal", "-shm", "-journal"))
-    ]
+        paths.append(root)
+        for folder, _, names in os.walk(root):
+            paths += [os.path.join(folder, name) for name in names]
+    files = [path for path in paths if os.path.isfile(path) and not path.endswith(_SQLITE_SIDE_FILES)]
     return sorted(map(_fingerprint_file, files))
 
 
@@ -127,7 +127,7 @@ def _fingerprint_file(path: str) -> int:
     with open(path, "rb") as file:
         content = file.read(_MAX_FILE_BYTES)
     if content.startswith(b"SQLite format 3\0") and len(content) < _MAX_FILE_BYTES:
-        # The file also counts its changes and keeps freed pages, which no query sees.
+        # Hash the rows, not the file, which also holds a change counter and freed pages.
         address = f"file:{urllib.parse.quote(path)}?mode=ro"
         with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0, uri=True)) as database:
             return xxhash.xxh3_64_intdigest("\n".join(database.iterdump()).encode())

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import ipaddress
+import itertools
 import os
 import re
 import sys
@@ -16,6 +17,8 @@ from typing import Any
 from gymwire_server.snapshot_methods.running import is_inside, running
 
 _MAX_PATHS = 4096
+_MAX_WATCHED_PATHS = 64
+_MAX_FOLDER_ENTRIES = 100
 _MAX_CALLS_TO_WATCH_HELD_PATHS = 256
 _DEVICES = re.compile(r"/(dev(?!/shm/)|proc|sys)/")
 _PATH_IN_COMMAND = re.compile(r"(?<![\w:/.])/[^\s'\";|&<>()]+")
@@ -41,9 +44,12 @@ _EVENTS = frozenset(
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or (footprint := running.footprint) is None:
+    if event not in _EVENTS:
         return
-    # Other threads may be any environment's. Imports and log handlers keep files that are no one's state.
+    footprint = running.footprint
+    if footprint is None:
+        return
+    # Another thread could belong to any environment, and the files of imports and logging are not state.
     if threading.current_thread() is not threading.main_thread() or is_inside("importlib", "logging"):
         return
     # An exception from a hook would abort the environment's own call.
@@ -53,7 +59,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """What the block does is not put down to the environment that is running."""
+    """Do not attribute what the block does to the environment that is running."""
     footprint, running.footprint = running.footprint, None
     try:
         yield
@@ -63,7 +69,7 @@ def unobserved() -> Iterator[None]:
 
 @functools.cache
 def _install_hook() -> None:
-    """A hook cannot be removed, so a worker that serves only tested environments never gets one."""
+    """Install the audit hook only on first need, because it can never be removed."""
     sys.addaudithook(_on_event)
 
 
@@ -76,11 +82,11 @@ class Footprint:
     def __init__(self) -> None:
         _install_hook()
         self.state_files: set[str] = set()
-        """Those outside the temporary files and folders that it made for itself."""
+        """The files that are state, other than the environment's own temporary files."""
         self.addresses: set[str] = set()
         self.has_child = self.has_written = self._calls_c = False
         self.has_unseen_writes = False
-        """Native code or a child changed a state file. A trial could not keep those away from it."""
+        """Native code or a child process changed a state file. A trial cannot redirect such writes."""
         self.needs_review = False
         """Set when it first writes, keeps state in a file or connects. Clear it once that is dealt with."""
         self._building = True
@@ -89,20 +95,22 @@ class Footprint:
         self._written: set[str] = set()
         self._read: set[str] = set()
         self._sockets: list[tuple[weakref.ref[Any], str]] = []
-        # Native code and children change files with no event, so these are compared around each call.
+        # Native code and child processes raise no audit events. So the files that they may change are
+        # watched by comparing modification times and sizes before and after each call.
         self.stamps: dict[str, Any] = {}
         self._held_paths: set[str] = set()
         self._calls = 0
 
     def before_call(self) -> None:
-        """Needed only while there are `stamps`, as is `after_call`."""
+        """Record the watched files' stamps. This and `after_call` can be skipped while `stamps` is empty."""
         self.stamps = {path: _stamp(path) for path in self.stamps}
 
     def finish_building(self) -> None:
-        """A download or a cache that the constructor is done with is no state."""
+        """Mark the end of the constructor. Connections it has closed, as for a download, are ignored."""
         self._building = False
         for reference, address in self._sockets:
-            if (connection := reference()) is not None and connection.fileno() != -1:
+            connection = reference()
+            if connection is not None and connection.fileno() != -1:
                 self._note_address(address)
         self._sockets.clear()
 
@@ -115,7 +123,7 @@ class Footprint:
                 self.stamps[path] = None
 
     def doubt(self) -> str:
-        """Why a copy of the attributes would miss some state; or an empty string."""
+        """Return why a copy of the attributes would miss some state, or an empty string."""
         if self.has_child:
             return "it starts child processes"
         if self._calls_c:
@@ -127,11 +135,12 @@ class Footprint:
         return ""
 
     def service(self) -> str:
-        """The address of something that the environment talks to and did not start; or an empty string."""
+        """Return the address of a service that the environment uses and did not start, or an empty string."""
         foreign = [address for address in self.addresses if not (self.has_child and is_local(address))]
         return min(foreign, default="")
 
     def temporary_paths(self) -> list[str]:
+        """Return the environment's temporary files and folders that still exist, and forget the others."""
         self._temporary = set(filter(os.path.lexists, self._temporary))
         return sorted(self._temporary)
 
@@ -153,9 +162,14 @@ class Footprint:
             if database := database_path(arguments[0]):
                 self._watch(database)
                 self._watch(f"{database}-wal")
-        elif (path := absolute_path(arguments[0])) is None:
+        else:
+            self._note_open_or_listing(event, arguments)
+
+    def _note_open_or_listing(self, event: str, arguments: tuple[Any, ...]) -> None:
+        path = absolute_path(arguments[0])
+        if path is None:
             return
-        elif event != "open" or not arguments[2] & WRITING_FLAGS:
+        if event != "open" or not arguments[2] & WRITING_FLAGS:
             self._note_read(path)
         elif not os.path.isdir(path):  # tempfile opens the folder in which it makes a file.
             self._note_write(path)
@@ -184,7 +198,8 @@ class Footprint:
             self._watch(path)
 
     def _note_state(self, path: str) -> None:
-        self.needs_review |= not self.state_files
+        if not self.state_files:
+            self.needs_review = True
         _remember(self.state_files, path.removesuffix("-wal"))
 
     def _note_child(self, command: tuple[Any, ...]) -> None:
@@ -206,23 +221,26 @@ class Footprint:
 
     def _note_address(self, address: str) -> None:
         if not self._is_temporary(address):
-            self.needs_review |= not self.addresses
+            if not self.addresses:
+                self.needs_review = True
             _remember(self.addresses, address)
 
     def _watch(self, path: str | None) -> None:
-        if path and not self._is_temporary(path) and len(self.stamps) < 64:
+        if path and not self._is_temporary(path) and len(self.stamps) < _MAX_WATCHED_PATHS:
             self._held_paths.discard(path)
             if self.stamps.get(path) is None:
                 self.stamps[path] = _stamp(path)
 
     def after_call(self) -> None:
+        """Count the watched files that changed during the call as state."""
         if self._building:
             return
         for path, stamp in list(self.stamps.items()):
             is_log = path in self._held_paths and (path in self._written or path in self._built)
             if not is_log and _stamp(path) != stamp:
                 self._note_state(path)
-                self.has_unseen_writes |= self.has_child or path in self._held_paths
+                if self.has_child or path in self._held_paths:
+                    self.has_unseen_writes = True
                 del self.stamps[path]
         self._calls += 1
         if self._calls == _MAX_CALLS_TO_WATCH_HELD_PATHS:
@@ -235,14 +253,15 @@ class Footprint:
 def lies_in(path: str, roots: set[str]) -> bool:
     """Whether `path` is one of `roots`, or is inside one."""
     while path not in roots:
-        if (parent := os.path.dirname(path)) == path:
+        parent = os.path.dirname(path)
+        if parent == path:
             return False
         path = parent
     return True
 
 
 def absolute_path(path: Any, folder_descriptor: Any = None) -> str | None:
-    """None for a descriptor or a device."""
+    """Resolve a path from an audit event. Return None for a file descriptor or a device."""
     if not isinstance(path, str | bytes | os.PathLike):
         return None
     text = os.fsdecode(path)
@@ -253,6 +272,7 @@ def absolute_path(path: Any, folder_descriptor: Any = None) -> str | None:
 
 
 def changed_paths(event: str, arguments: tuple[Any, ...]) -> list[str]:
+    """The absolute paths that one of the `CHANGING_EVENTS` is about to change."""
     found = (
         absolute_path(arguments[position], None if folder is None else arguments[folder])
         for position, folder in CHANGING_EVENTS[event]
@@ -274,6 +294,7 @@ def address_text(address: Any) -> str:
 
 
 def is_local(address: str) -> bool:
+    """Whether `address` is on this machine: a loopback address or a Unix socket."""
     host, _, port = address.rpartition(":")
     if not port.isdigit() or host in ("", "localhost"):
         return True
@@ -294,12 +315,12 @@ def _stamp(path: str) -> Any:
     try:
         if os.path.isdir(path):
             with os.scandir(path) as entries:
-                return {
-                    entry.name: entry.stat().st_mtime_ns
-                    for entry, _ in zip(entries, range(100), strict=False)
-                }
+                first_entries = itertools.islice(entries, _MAX_FOLDER_ENTRIES)
+                return {entry.name: entry.stat().st_mtime_ns for entry in first_entries}
         status = os.stat(path)
     except OSError:
         return ()
     # SQLite makes an empty write-ahead log even to read.
-    return () if path.endswith("-wal") and not status.st_size else (status.st_mtime_ns, status.st_size)
+    if path.endswith("-wal") and not status.st_size:
+        return ()
+    return status.st_mtime_ns, status.st_size

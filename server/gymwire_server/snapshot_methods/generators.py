@@ -36,31 +36,23 @@ from gymwire_server.snapshot_methods.plain import GENERATOR_TYPES, generator_dat
 
 # Libraries whose objects are known to hold no generator.
 _WITHOUT_GENERATORS = frozenset(
-    {
-        *("Box2D", "pymunk", "pygame", "mujoco", "numpy", "pandas"),
-        *(
-            "builtins",
-            "_thread",
-            "_io",
-            "_queue",
-            "array",
-            "datetime",
-            "decimal",
-            "operator",
-            "re",
-            "weakref",
-        ),
-    }
+    {"Box2D", "pymunk", "pygame", "mujoco", "numpy", "pandas"}
+    | {"builtins", "_thread", "_io", "_queue", "array", "datetime", "decimal", "operator", "re", "weakref"}
 )
 
 
 class _Discard:
     def write(self, data: Any) -> None:
-        """Only the walk matters."""
+        """Drop the output: the pickler is used only to visit objects."""
 
 
 class Search(pickle.Pickler):
-    """Lists generators in a fixed order. A pickler, since it crosses large plain tables at C speed."""
+    """Finds the generators in some layers. It is a pickler only to walk large containers at C speed.
+
+    Attributes:
+        generators: Those found, in an order that is the same in every process.
+        unreachable: The layer, attribute and class of each native object that may hide a generator.
+    """
 
     def __init__(self, layers: list[Any]) -> None:
         super().__init__(_Discard(), protocol=5)
@@ -81,11 +73,12 @@ class Search(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if obj is tuple:
             return NotImplemented
-        # The result is never loaded: any callable will do, and the contents ride along as its state.
+        # The result is never loaded, so any callable will do. Passing the contents as its state makes the
+        # pickler visit them.
         return tuple, (), self._contents(obj)
 
     def _contents(self, obj: Any) -> Any:
-        if id(obj) in self._skipped or _is_barren(type(obj)):
+        if id(obj) in self._skipped or _needs_no_search(type(obj)):
             return None
         if isinstance(obj, np.ndarray):
             return obj.tolist() if obj.dtype.hasobject else None
@@ -95,7 +88,8 @@ class Search(pickle.Pickler):
         if isinstance(obj, types.FunctionType):
             return obj.__closure__, obj.__defaults__
         if isinstance(obj, types.CellType):
-            return None if obj == types.CellType() else (obj.cell_contents,)
+            is_empty = obj == types.CellType()
+            return None if is_empty else (obj.cell_contents,)
         if isinstance(obj, types.MethodType | types.BuiltinFunctionType):
             return obj.__self__, getattr(obj, "__func__", None)
         if isinstance(obj, partial):
@@ -113,7 +107,7 @@ class Search(pickle.Pickler):
 
 
 @per_class
-def _is_barren(cls: type) -> bool:
+def _needs_no_search(cls: type) -> bool:
     if issubclass(cls, (type, types.ModuleType, enum.Enum, logging.Logger, np.generic, np.dtype)):
         return True
     return "gymnasium.spaces.space.Space" in ancestry(cls) or package_of(cls) in ("Box2D", "pymunk")
@@ -145,7 +139,11 @@ def check_reseed(env: Any) -> None:
 
 
 def reseed(env: Any, seed: int) -> None:
-    """Give `env` the future that `seed` determines, leaving its present as it is."""
+    """Seed every generator in `env` from `seed`, and leave the rest of its state as it is.
+
+    Raises:
+        StateError: The seed is not a non-negative integer, or a generator may be out of reach.
+    """
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
         raise StateError(f"Expected a non-negative integer as the seed, got {seed!r}.")
     generators = _reseedable_generators(env)
@@ -155,7 +153,7 @@ def reseed(env: Any, seed: int) -> None:
     simulators = [layer for layer in layers if innermost(layer) is layer]
     for index, layer in enumerate(simulators):
         sequence = np.random.SeedSequence(seed, spawn_key=(1, index))
-        # Gymnasium would make this one later, from the OS's entropy.
+        # Gymnasium creates `np_random` on first use, and would seed it from the system's entropy.
         if hasattr(type(layer), "_np_random") and layer._np_random is None:
             layer.np_random = np.random.default_rng(sequence.spawn(1)[0])
         call_hook(layer, "reseed", int(sequence.generate_state(1, np.uint64)[0]))

@@ -44,25 +44,29 @@ class _Extras(NamedTuple):
     """What the two blocks of memory leave out."""
 
     python_gaussian: float | None
-    """Normal draws come in pairs, and each module holds the second back."""
+    """Normal numbers are generated in pairs, and each module caches the second for the next call."""
     numpy_gaussian: float | None
     bits: Any
     """The bit generator that the environment gave `np.random` in place of the usual one, or None."""
 
 
 def _take_extras() -> _Extras | None:
-    """Reads the extras, and clears them for the next slot. This may move the generators."""
+    """Reads the extras, and clears them for the next slot. This may advance NumPy's generator."""
     python_gaussian, _PYTHON.gauss_next = _PYTHON.gauss_next, None
     bits = _get_bit_generator()
     if bits is _NUMPY_BITS:
-        # get_state() is many times slower than drawing once and seeing whether the generator moved.
+        # If a draw does not advance the generator, it came from the cache. get_state() would say so too,
+        # but is many times slower.
         before, drawn = _NUMPY_MEMORY.tobytes(), np.random.standard_normal()
-        extras = _Extras(python_gaussian, drawn if _NUMPY_MEMORY.tobytes() == before else None, None)
+        numpy_gaussian = drawn if _NUMPY_MEMORY.tobytes() == before else None
+        bits = None
     else:
         state = _numpy_random.get_state(legacy=False)
-        extras = _Extras(python_gaussian, state["gauss"] if state["has_gauss"] else None, bits)
+        numpy_gaussian = state["gauss"] if state["has_gauss"] else None
     _numpy_random.set_bit_generator(_NUMPY_BITS)
-    return None if extras == (None, None, None) else extras
+    if python_gaussian is None and numpy_gaussian is None and bits is None:
+        return None
+    return _Extras(python_gaussian, numpy_gaussian, bits)
 
 
 def _install_extras(extras: _Extras) -> None:
@@ -75,7 +79,7 @@ def _install_extras(extras: _Extras) -> None:
 
 
 def clear_global_random() -> None:
-    """Undoes what code outside any slot, such as an import, has left that `enter` would not replace."""
+    """Clears the extras that code outside any slot, such as an import, has left. `enter` would not."""
     _PYTHON.gauss_next = None
     _numpy_random.set_bit_generator(_NUMPY_BITS)
 
@@ -86,7 +90,7 @@ def _bytes_of(python: random.Random, bits: Any) -> tuple[bytes, bytes]:
 
 @functools.lru_cache(maxsize=64)
 def _seeded(seed: int) -> tuple[bytes, bytes]:
-    # Snapshots hold only the seed of a slot that has not drawn, so this can never change.
+    # This derivation must never change: for a slot that has not drawn yet, snapshots store only the seed.
     python_seed, numpy_seed = np.random.SeedSequence(seed, spawn_key=(2,)).spawn(2)
     python = random.Random(int.from_bytes(python_seed.generate_state(4).tobytes(), "little"))
     return _bytes_of(python, np.random.MT19937(numpy_seed))
@@ -115,10 +119,13 @@ class GlobalRandom:
         python = new_generator({"kind": "Random", "state": (3, tuple(words.tolist()), gaussian)})
         legacy = new_generator({"kind": "RandomState", "state": numpy_state})
         checked, bits = legacy.get_state(legacy=False), legacy._bit_generator
-        usual = type(bits) is np.random.MT19937
-        self._python, self._numpy = _bytes_of(python, bits if usual else _NUMPY_BITS)
-        held_back = checked["gauss"] if checked["has_gauss"] else None
-        self._extras = _Extras(gaussian, held_back, None if usual else bits)
+        is_twister = type(bits) is np.random.MT19937
+        self._python, self._numpy = _bytes_of(python, bits if is_twister else _NUMPY_BITS)
+        self._extras = _Extras(
+            python_gaussian=gaussian,
+            numpy_gaussian=checked["gauss"] if checked["has_gauss"] else None,
+            bits=None if is_twister else bits,
+        )
 
     def enter(self) -> None:
         _PYTHON_MEMORY[:] = self._python
@@ -127,9 +134,9 @@ class GlobalRandom:
             _install_extras(self._extras)
 
     def leave(self) -> None:
-        # The lengths are equal. Unlike ==, startswith compares with a memoryview in one call of memcmp.
-        is_unmoved = self._python.startswith(_PYTHON_MEMORY) and self._numpy.startswith(_NUMPY_MEMORY)
-        if not is_unmoved or self._extras is not None or _get_bit_generator() is not _NUMPY_BITS:
+        # The lengths are equal, so startswith tests equality. With a memoryview it is much faster than ==.
+        is_unchanged = self._python.startswith(_PYTHON_MEMORY) and self._numpy.startswith(_NUMPY_MEMORY)
+        if not is_unchanged or self._extras is not None or _get_bit_generator() is not _NUMPY_BITS:
             self._python, self._numpy, self._seed = _PYTHON_MEMORY.tobytes(), _NUMPY_MEMORY.tobytes(), None
             self._extras = _take_extras()
 
@@ -140,7 +147,7 @@ class GlobalRandom:
         self.leave()
 
     def save(self) -> Any:
-        """The seed while nothing has been drawn, and else both states as plain data."""
+        """Returns the seed if nothing has been drawn yet, and otherwise both states as plain data."""
         if self._seed is not None:
             return self._seed
         with self:

@@ -46,33 +46,30 @@ from gymwire_server.snapshot_methods.drawing import is_canvas_class
 from gymwire_server.snapshot_methods.plain import BIT_GENERATORS, NO_SEED
 
 # Native types whose own pickling is known to be complete.
+_TRANSPARENT_NAMES_BY_MODULE = {
+    "builtins": "int float complex str bytes bytearray tuple list dict set frozenset range slice "
+    "ellipsis NotImplementedType range_iterator list_iterator tuple_iterator "
+    "method_descriptor wrapper_descriptor",
+    "array": "array",
+    "collections": "deque OrderedDict defaultdict",
+    "datetime": "date time datetime timedelta timezone",
+    "decimal": "Decimal",
+    "functools": "partial",
+    "operator": "attrgetter itemgetter methodcaller",
+    "re": "Pattern",
+    "types": "SimpleNamespace GenericAlias",
+    "numpy": "ufunc",
+    "pygame.rect": "Rect FRect",
+    "pygame.math": "Vector2 Vector3",
+    "pygame.color": "Color",
+}
 _TRANSPARENT_TYPES = frozenset(
-    f"{module}.{name}"
-    for module, names in {
-        "builtins": "int float complex str bytes bytearray tuple list dict set frozenset range slice "
-        "ellipsis NotImplementedType range_iterator list_iterator tuple_iterator "
-        "method_descriptor wrapper_descriptor",
-        "array": "array",
-        "collections": "deque OrderedDict defaultdict",
-        "datetime": "date time datetime timedelta timezone",
-        "decimal": "Decimal",
-        "functools": "partial",
-        "operator": "attrgetter itemgetter methodcaller",
-        "re": "Pattern",
-        "types": "SimpleNamespace GenericAlias",
-        "numpy": "ufunc",
-        "pygame.rect": "Rect FRect",
-        "pygame.math": "Vector2 Vector3",
-        "pygame.color": "Color",
-    }.items()
-    for name in names.split()
+    f"{module}.{name}" for module, names in _TRANSPARENT_NAMES_BY_MODULE.items() for name in names.split()
 )
 _NUMPY_VALUES = (np.generic, np.dtype, np.random.SeedSequence)
 _NUMPY_BIT_GENERATORS = frozenset(BIT_GENERATORS.values())
-_PICKLING_HOOKS = (
-    *("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"),
-    *("__getnewargs__", "__getnewargs_ex__", "__new__", "__getattr__"),
-)
+_STATE_HOOKS = frozenset({"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"})
+_PICKLING_HOOKS = _STATE_HOOKS | {"__getnewargs__", "__getnewargs_ex__", "__new__", "__getattr__"}
 GLOBAL_GENERATORS: dict[str, Any] = {
     "random": vars(random)["_inst"],
     "numpy": vars(np.random.mtrand)["_rand"],
@@ -81,14 +78,20 @@ _GLOBAL_GENERATOR_NAMES = {id(generator): name for name, generator in GLOBAL_GEN
 
 
 class HandleError(Exception):
-    """The graph holds an object whose state is out of reach."""
+    """The graph holds an object whose state cannot be read, such as a handle to a native resource."""
 
     def __init__(self, handle_type: type) -> None:
         self.handle_type = handle_type
 
 
 class Writer(pickle.Pickler):
-    """Pickles one graph. `anchors` maps an object's id to its key."""
+    """Pickles one graph.
+
+    Args:
+        layers: The environment's layers, whose code defines the classes that cannot be imported.
+        anchors: The key of each anchor, by the object's id.
+        reduce_borrowed: Says how to rebuild an array that is a view of a native object, or returns None.
+    """
 
     def __init__(
         self,
@@ -117,6 +120,7 @@ class Writer(pickle.Pickler):
         return _reducer_for(type(obj))(self, obj)
 
     def _natively(self, obj: Any) -> Any:
+        """Leave `obj` to pickle's usual handling."""
         return NotImplemented
 
     def _refuse(self, obj: Any) -> Any:
@@ -156,8 +160,11 @@ class Writer(pickle.Pickler):
     def _function(self, function: types.FunctionType) -> Any:
         if is_importable(function):
             return NotImplemented
-        if "<" not in function.__qualname__ and id(function) in self._catalogue.keys:
+        is_lambda_or_local = "<" in function.__qualname__
+        if not is_lambda_or_local and id(function) in self._catalogue.keys:
             return self._catalogued(function)
+        # The function is saved as bytecode. `home` says where the target finds its globals: in a module,
+        # or in a catalogued function. With no home, the globals that it uses are saved with it.
         namespace = function.__globals__
         module = sys.modules.get(namespace.get("__name__", ""))
         home: Any = None
@@ -207,12 +214,15 @@ class Writer(pickle.Pickler):
         """A Python subclass of a transparent type, such as a named tuple."""
         cls: type = type(obj)
         written_in_python = cls.__mro__[: cls.__mro__.index(native_base(cls))]
-        hooks = {name for base in written_in_python for name in vars(base)} & set(_PICKLING_HOOKS[:4])
-        return self._refuse(obj) if hooks and cls is not collections.Counter else NotImplemented
+        hooks = {name for base in written_in_python for name in vars(base)} & _STATE_HOOKS
+        # Its own hooks could drop state. Counter's are known not to.
+        if hooks and cls is not collections.Counter:
+            return self._refuse(obj)
+        return NotImplemented
 
 
 class SharingWriter(Writer):
-    """Also finds anchors among lists and dicts, which a pickler otherwise writes without asking."""
+    """Also finds anchors that are plain lists and dicts, for which pickle never calls `reducer_override`."""
 
     def persistent_id(self, obj: Any) -> Any:
         return self._anchors.get(id(obj))
@@ -262,6 +272,7 @@ def is_transparent(cls: type) -> bool:
 
 @per_class
 def _pickles_plainly(cls: type) -> bool:
+    """Whether pickle's default handling of `cls` saves exactly its `__dict__`, with no code of its own."""
     hooks = {name for base in cls.__mro__[:-1] for name in vars(base)}.intersection(_PICKLING_HOOKS)
     return not hooks and not slots_of(cls)
 
@@ -288,7 +299,7 @@ class _Reader(pickle.Unpickler):
         return _anchor(key)
 
     def find_class(self, module: str, name: str) -> Any:
-        # Stored snapshots may know this package by the name that it had in the first release.
+        # Snapshots from the first release refer to this package by its former name.
         if module.startswith(_FORMER_PACKAGE):
             module = f"{__package__}.{module.removeprefix(_FORMER_PACKAGE)}"
         return super().find_class(module, name)
@@ -332,8 +343,10 @@ def _new_instance(cls: type) -> Any:
 def _new_function(code: bytes, home: Any, cells: tuple[types.CellType, ...] | None) -> types.FunctionType:
     if isinstance(home, types.ModuleType):
         namespace = vars(home)
+    elif home is None:
+        namespace = {"__builtins__": __builtins__}
     else:
-        namespace = {"__builtins__": __builtins__} if home is None else _definition(home).__globals__
+        namespace = _definition(home).__globals__
     return types.FunctionType(marshal.loads(code), namespace, closure=cells)
 
 

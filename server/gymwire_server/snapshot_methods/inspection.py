@@ -38,15 +38,16 @@ def contents_of(env: Any) -> Iterator[tuple[Path, Any]]:
 
 
 def saves_itself(env: Any) -> bool:
-    """Whether the simulator's author answers for its state, through clone_state or an adapter."""
+    """Whether the simulator's author has said how to save it, with clone_state() or a custom adapter."""
     simulator = simulator_of(env)
     has_methods = all(hasattr(simulator, name) for name in ("clone_state", "restore_state"))
     adapter = adapter_for(type(simulator))
-    return (opts_in(simulator) and has_methods) or not is_library(module_of(type(adapter)))
+    has_custom_adapter = adapter is not None and not is_library(module_of(type(adapter)))
+    return (opts_in(simulator) and has_methods) or has_custom_adapter
 
 
 def undeclared_objects(env: Any) -> list[Any]:
-    """The layers whose state no author answers for, and all that they hold."""
+    """The layers whose authors have not said how to save them, and all the objects that they hold."""
     return _objects_of(env, wrappers_of(env) if saves_itself(env) else Layers(env).objects)
 
 
@@ -64,7 +65,7 @@ def _objects_of(env: Any, examined: list[Any]) -> list[Any]:
 
 
 def own_finalizer(objects: list[Any]) -> str:
-    """Names a class among these that has a `__del__` of its author's; or gives an empty string."""
+    """Describes the first of `objects` with a `__del__` from outside the known libraries, or returns ""."""
     for cls in dict.fromkeys(map(type, objects)):
         if any("__del__" in vars(base) and not is_library(module_of(base)) for base in cls.__mro__):
             return f"{cls.__name__} has a __del__, so it owns something outside its attributes"
@@ -72,13 +73,13 @@ def own_finalizer(objects: list[Any]) -> str:
 
 
 def held_texts(env: Any) -> list[str]:
-    """The texts and paths that the layers hold directly."""
+    """The strings and paths that the layers hold directly. Any of them might name a file."""
     values = (value for _, value in Layers(env).attributes())
     return [os.fspath(value) for value in values if type(value) is str or "pathlib" in module_of(type(value))]
 
 
 def unordered_set(env: Any) -> str:
-    """Names a set that may iterate in another order after a restore; or gives an empty string."""
+    """Describes a set that may iterate in another order after a restore, or returns ""."""
     in_spaces: list[Path] = []
     found = ""
     for path, obj in contents_of(env):
@@ -90,9 +91,15 @@ def unordered_set(env: Any) -> str:
             continue
         if any(map(_hashes_by_address, obj)):
             return f"a set of objects in `{path_text(path[1:])}`"
-        if not found and (any(map(_hashes_by_text, obj)) or list(set(list(obj))) != list(obj)):  # noqa: C414
+        if not found and (any(map(_hashes_by_text, obj)) or _reorders_when_copied(obj)):
             found = f"a set in `{path_text(path[1:])}`"
     return found
+
+
+def _reorders_when_copied(items: set[Any] | frozenset[Any]) -> bool:
+    """A set's order depends on its history, which is lost when a copy inserts the items one by one."""
+    in_order = list(items)
+    return list(set(in_order)) != in_order
 
 
 def _hashes_by_address(item: Any) -> bool:
@@ -103,13 +110,14 @@ def _hashes_by_address(item: Any) -> bool:
 
 
 def _hashes_by_text(item: Any) -> bool:
-    """Each process salts the hashes of text in its own way."""
+    """Whether the hash of `item` may depend on that of a string, which differs between processes."""
     if isinstance(item, tuple):
         return any(map(_hashes_by_text, item))
     return not isinstance(item, int | float | np.number)
 
 
 def largest_attribute(env: Any) -> str:
+    """The name of the attribute that adds the most to a snapshot's size, or "" if there are none."""
     layers = Layers(env)
     sizes: Counter[str] = Counter()
     attributes = list(layers.attributes())

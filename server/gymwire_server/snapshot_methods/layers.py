@@ -21,21 +21,25 @@ _DISPLAY_WRAPPERS = frozenset(
         "pettingzoo.utils.wrappers.capture_stdout.CaptureStdoutWrapper",
     }
 )
-# Where a simulator that clones itself has a note of the attributes that its client changed.
+
+# The next four name attributes that gymwire adds to a layer for its own bookkeeping.
+# On a simulator with clone_state(): the attributes that a client has changed.
 CHANGED_SETTINGS = "_gymwire_changed_settings"
-# Where a layer has a note of the attributes that render() set up, and whether each holds a viewer.
+# The attributes that render() created, and whether each holds a viewer.
 MADE_BY_RENDER = "_gymwire_made_by_render"
-# Set once a layer has opened its means of drawing ahead of a restore.
+# Set once a layer has opened its rendering resources ahead of a restore.
 READY_TO_DRAW = "_gymwire_ready_to_draw"
-# Where a rebuilt simulator holds the instance that it shares its attributes with.
-TWIN = "_gymwire_twin"
-# The same for every instance of a spec, but for the render mode, which a restore must not change.
+# On a rebuilt simulator: the new instance, whose __dict__ it shares.
+REBUILT_INSTANCE = "_gymwire_rebuilt_instance"
+
+# Attributes that are not state, and are never copied. They are gymwire's bookkeeping, records of how the
+# instance was built, and the render mode, which a restore must not change.
 CONSTRUCTION_RECORDS = frozenset(
     {
         CHANGED_SETTINGS,
         MADE_BY_RENDER,
         READY_TO_DRAW,
-        TWIN,
+        REBUILT_INSTANCE,
         "render_mode",
         "spec",
         "_cached_spec",
@@ -45,7 +49,7 @@ CONSTRUCTION_RECORDS = frozenset(
     }
 )
 CHECKER = "gymnasium.wrappers.common.PassiveEnvChecker"
-# Set by a restore: the checker would compare the next step with a reset that it never saw.
+# A restore sets these flags. Otherwise the checker would compare the next step with a reset it never saw.
 CHECKS_DONE = dict.fromkeys(("checked_reset", "checked_step", "checked_data_reuse"), True)
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, str, list, tuple})
 
@@ -84,7 +88,7 @@ def linked_layers(env: Any) -> list[tuple[Any, dict[str, list[Any]]]]:
     """`all_layers`, each with its `links_of`."""
     layers = [(env, links_of(env))]
     seen = {id(env)}
-    for _, links in layers:
+    for _, links in layers:  # The list grows during the loop: a breadth-first search.
         for inner in links.values():
             for member in inner:
                 if id(member) not in seen:
@@ -103,6 +107,7 @@ def _is_display_class(cls: type) -> bool:
 
 
 def opts_in(simulator: Any) -> bool:
+    """Whether the class sets `gymwire_snapshot = True`, to be saved with its own clone_state()."""
     return getattr(type(simulator), "gymwire_snapshot", False) is True
 
 
@@ -111,9 +116,10 @@ def innermost(env: Any) -> Any:
 
 
 def simulator_of(env: Any) -> Any:
-    """The innermost layer; or a wrapper that saves itself and is the registered environment.
+    """The layer that holds the environment's own state, which is usually the innermost.
 
-    Such a wrapper built what it wraps, and answers for it. Any other may save only its own part.
+    The exception is a wrapper that has clone_state() and is itself the registered environment. It built the
+    layers inside it, so it saves them too. Any other wrapper may save only its own part.
     """
     core, layer = innermost(env), env
     while layer is not core and layer is not None:
@@ -129,6 +135,7 @@ def _is_entry_point(cls: type, spec: Any) -> bool:
 
 
 def wrappers_of(env: Any) -> list[Any]:
+    """The layers around the simulator, outermost first."""
     layers = all_layers(env)
     simulator = simulator_of(env)
     depth = next((index for index, layer in enumerate(layers) if layer is simulator), len(layers) - 1)

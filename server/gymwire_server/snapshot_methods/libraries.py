@@ -16,8 +16,8 @@ _TESTED = (
     "mpe2",
     "gymwire_envs",
 )
-# Whatever state these have lies in the objects that they return, where a copy either takes it or
-# refuses it. Calling them is no sign of state held elsewhere. PyBullet and Torch do not belong here.
+# These keep state only in the objects that they return, which a copy either saves or refuses. So calling
+# them does not suggest hidden state. PyBullet and Torch keep global state, and must not be listed.
 _LIBRARIES = frozenset(
     {
         *("gymnasium", "pettingzoo", "gymwire", "gymwire_server", "gymwire_envs", "minigrid", "mpe2"),

@@ -2,7 +2,7 @@
 
 Positions and velocities are not enough: rewards read derived quantities that lag a step behind, and
 no call recomputes those. So the whole `MjData` is saved. So is the model, which carries whatever domain
-randomisation has changed. Its large meshes and textures are saved as hashes while they are as built.
+randomisation has changed. Large meshes and textures are saved only as hashes, unless they have changed.
 """
 
 import weakref
@@ -31,30 +31,33 @@ class ModelImage(NamedTuple):
     numbers: bytes
     arrays: list[bytes]
     assets: dict[str, tuple[int, bytes | None]]
-    """The hash of each, and its content unless it is as built."""
+    """The hash of each large asset, and its content if that has changed since the model was built."""
 
 
 class MujocoAdapter:
     """Saves the models and data of one spec. A restore writes into the target's own objects."""
 
     def __init__(self, natives: Sequence[Any]) -> None:
-        """`natives` are those of a new instance."""
+        """Remember the assets of `natives`, the models and data of a new instance."""
         self._as_built: dict[int, Array] = {}
-        known = memory.layout()
-        if known is None:
+        layout = memory.find_layout()
+        if layout is None:
             return
         for model in filter(_is_model, natives):
-            buffer = memory.model_buffer(model, known)
-            for region in _regions_of(model, buffer)[0].values():
+            buffer = memory.model_buffer(model, layout)
+            assets, _ = _regions_of(model, buffer)
+            for region in assets.values():
                 key = _hash(buffer[region])
-                if (asset := _built_assets.get(key)) is None:
-                    asset = _built_assets[key] = buffer[region].copy()
+                asset = _built_assets.get(key)
+                if asset is None:
+                    asset = buffer[region].copy()
+                    _built_assets[key] = asset
                 self._as_built[key] = asset
 
     def capture(self, natives: Sequence[Any]) -> tuple[str, list[tuple[Any, ...]]]:
-        known = _supported_layout(natives)
+        layout = _supported_layout(natives)
         images = [
-            self._read_model(native, known) if _is_model(native) else memory.read_data(native, known)
+            self._read_model(native, layout) if _is_model(native) else memory.read_data(native, layout)
             for native in natives
         ]
         return mujoco.__version__, [tuple(image) for image in images]
@@ -65,13 +68,13 @@ class MujocoAdapter:
             raise StateError(f"The snapshot needs MuJoCo {version}, and this is {mujoco.__version__}.")
         if len(images) != len(natives):
             raise _other_structure(f"{len(images)} models and data, not {len(natives)}")
-        known = _supported_layout(natives)
-        commits = [
-            self._stage_model(native, ModelImage(*image), known)
-            if _is_model(native)
-            else _stage_data(native, memory.DataImage(*image), known)
-            for native, image in zip(natives, images, strict=True)
-        ]
+        layout = _supported_layout(natives)
+        commits = []
+        for native, image in zip(natives, images, strict=True):
+            if _is_model(native):
+                commits.append(self._stage_model(native, ModelImage(*image), layout))
+            else:
+                commits.append(_stage_data(native, memory.DataImage(*image), layout))
 
         def commit_all() -> None:
             for commit in commits:
@@ -97,13 +100,13 @@ class MujocoAdapter:
                     return native, name
         return None
 
-    def _read_model(self, model: Any, known: memory.Layout) -> ModelImage:
-        buffer = memory.model_buffer(model, known)
+    def _read_model(self, model: Any, layout: memory.Layout) -> ModelImage:
+        buffer = memory.model_buffer(model, layout)
         assets, others = _regions_of(model, buffer)
         hashes = {name: _hash(buffer[region]) for name, region in assets.items()}
         return ModelImage(
             structure=_structure(model),
-            numbers=memory.model_numbers(model, known).tobytes(),
+            numbers=memory.model_numbers(model, layout).tobytes(),
             arrays=[buffer[region].tobytes() for region in others],
             assets={
                 name: (key, None if key in self._as_built else buffer[assets[name]].tobytes())
@@ -111,12 +114,12 @@ class MujocoAdapter:
             },
         )
 
-    def _stage_model(self, model: Any, image: ModelImage, known: memory.Layout) -> Commit:
+    def _stage_model(self, model: Any, image: ModelImage, layout: memory.Layout) -> Commit:
         if image.structure != _structure(model):
             raise _other_structure("its sizes or names differ")
-        buffer = memory.model_buffer(model, known)
+        buffer = memory.model_buffer(model, layout)
         assets, others = _regions_of(model, buffer)
-        writes: list[tuple[Array, Any]] = [(memory.model_numbers(model, known), image.numbers)]
+        writes: list[tuple[Array, Any]] = [(memory.model_numbers(model, layout), image.numbers)]
         writes += [(buffer[region], content) for region, content in zip(others, image.arrays, strict=True)]
         for name, (key, content) in image.assets.items():
             if key == _hash(buffer[assets[name]]):
@@ -135,22 +138,22 @@ class MujocoAdapter:
         return commit
 
 
-def _stage_data(data: Any, image: memory.DataImage, known: memory.Layout) -> Commit:
-    if not memory.fits(data, image, known):
+def _stage_data(data: Any, image: memory.DataImage, layout: memory.Layout) -> Commit:
+    if not memory.fits(data, image, layout):
         raise _other_structure("its data has another size")
-    return lambda: memory.write_data(data, image, known)
+    return lambda: memory.write_data(data, image, layout)
 
 
 def _supported_layout(natives: Sequence[Any]) -> memory.Layout:
-    known = memory.layout()
-    if known is None:
+    layout = memory.find_layout()
+    if layout is None:
         raise UncopyableError(f"uses MuJoCo {mujoco.__version__}, whose memory gymwire cannot read")
     for native in natives:
         if native.nplugin:
             raise UncopyableError("uses MuJoCo plugins, which may keep state of their own")
         if getattr(native, "threadpool", 0):
             raise UncopyableError("uses a MuJoCo thread pool")
-    return known
+    return layout
 
 
 def _other_structure(detail: str) -> StateError:

@@ -61,8 +61,8 @@ def _buffer_pointer(struct: Any, array: Array) -> int:
 
 
 @functools.cache
-def layout() -> Layout | None:
-    """The layout in this version of MuJoCo, or None if a sample does not come back whole with it."""
+def find_layout() -> Layout | None:
+    """The layout in this version of MuJoCo, or None if saving and restoring a sample with it is not exact."""
     try:
         declared = importlib.import_module("mujoco.introspect.structs").STRUCTS["mjData"].fields
         names = [field.name for field in declared]
@@ -82,56 +82,57 @@ def layout() -> Layout | None:
     return found if target.__getstate__() == source.__getstate__() else None
 
 
-def model_numbers(model: Any, known: Layout) -> Array:
+def model_numbers(model: Any, layout: Layout) -> Array:
     """A view of the model's sizes and options."""
-    return _memory(model._address, known.model_numbers)
+    return _memory(model._address, layout.model_numbers)
 
 
-def model_buffer(model: Any, known: Layout) -> Array:
+def model_buffer(model: Any, layout: Layout) -> Array:
     """A view of all of the model's arrays."""
-    return _memory(_word(model._address + known.model_numbers), model.nbuffer)
+    return _memory(_word(model._address + layout.model_numbers), model.nbuffer)
 
 
-def _data_buffer(data: Any, known: Layout) -> Array:
-    return _memory(_word(data._address + known.data_numbers), data.nbuffer)
+def _data_buffer(data: Any, layout: Layout) -> Array:
+    return _memory(_word(data._address + layout.data_numbers), data.nbuffer)
 
 
-def _arena_address(data: Any, known: Layout) -> int:
-    return _word(data._address + known.data_numbers + _WORD)
+def _arena_address(data: Any, layout: Layout) -> int:
+    return _word(data._address + layout.data_numbers + _WORD)
 
 
-def _pointers(data: Any, known: Layout) -> Array:
-    start = data._address + known.data_numbers + 2 * _WORD
-    return _memory(start, known.data_pointers * _WORD).view(np.int64)
+def _pointers(data: Any, layout: Layout) -> Array:
+    start = data._address + layout.data_numbers + 2 * _WORD
+    return _memory(start, layout.data_pointers * _WORD).view(np.int64)
 
 
-def _arena_offsets(data: Any, known: Layout) -> Array:
-    offsets = _pointers(data, known) - _arena_address(data, known)
+def _arena_offsets(data: Any, layout: Layout) -> Array:
+    offsets = _pointers(data, layout) - _arena_address(data, layout)
     return np.where((offsets >= 0) & (offsets < data.narena), offsets, _NULL)
 
 
-def read_data(data: Any, known: Layout) -> DataImage:
+def read_data(data: Any, layout: Layout) -> DataImage:
     return DataImage(
-        numbers=ctypes.string_at(data._address, known.data_numbers),
-        buffer=_data_buffer(data, known).tobytes(),
-        arena=ctypes.string_at(_arena_address(data, known), data.parena),
-        offsets=_arena_offsets(data, known),
+        numbers=ctypes.string_at(data._address, layout.data_numbers),
+        buffer=_data_buffer(data, layout).tobytes(),
+        arena=ctypes.string_at(_arena_address(data, layout), data.parena),
+        offsets=_arena_offsets(data, layout),
     )
 
 
-def fits(data: Any, image: DataImage, known: Layout) -> bool:
+def fits(data: Any, image: DataImage, layout: Layout) -> bool:
     sizes = (len(image.numbers), len(image.buffer), len(image.offsets))
     return (
-        sizes == (known.data_numbers, data.nbuffer, known.data_pointers) and len(image.arena) <= data.narena
+        sizes == (layout.data_numbers, data.nbuffer, layout.data_pointers) and len(image.arena) <= data.narena
     )
 
 
-def write_data(data: Any, image: DataImage, known: Layout) -> None:
-    """`image` must fit."""
-    arena, pointers = _arena_address(data, known), _pointers(data, known)
-    pointers[_arena_offsets(data, known) != _NULL] = 0
+def write_data(data: Any, image: DataImage, layout: Layout) -> None:
+    """Overwrite `data` with `image`. Check `fits` first: nothing here guards against a wrong size."""
+    arena, pointers = _arena_address(data, layout), _pointers(data, layout)
+    # Clear the pointers into the old arena, and then point those of the image into this one.
+    pointers[_arena_offsets(data, layout) != _NULL] = 0
     in_arena = image.offsets != _NULL
     pointers[in_arena] = image.offsets[in_arena] + arena
     ctypes.memmove(data._address, image.numbers, len(image.numbers))
     ctypes.memmove(arena, image.arena, len(image.arena))
-    _data_buffer(data, known)[:] = np.frombuffer(image.buffer, np.uint8)
+    _data_buffer(data, layout)[:] = np.frombuffer(image.buffer, np.uint8)

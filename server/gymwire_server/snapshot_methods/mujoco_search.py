@@ -28,9 +28,10 @@ def fixed_parts(cls: type) -> frozenset[str]:
 
 
 def find_mujoco(layers: list[Any], attributes: Iterable[tuple[Path, Any]]) -> Found:
-    """Searches from these attributes of `layers`."""
+    """Finds the models and data that `attributes`, which belong to `layers`, lead to."""
     found = Found([], [])
-    if (mujoco := sys.modules.get("mujoco")) is None:
+    mujoco = sys.modules.get("mujoco")
+    if mujoco is None:
         return found
     layer_ids = {id(layer) for layer in layers}
     by_path = {}

@@ -20,7 +20,10 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 def walk(
     roots: Iterable[tuple[Path, Any]], enters: Callable[[Any], bool] = lambda _: True
 ) -> Iterator[tuple[Path, Any]]:
-    """Yields each object that the roots lead to, once and nearest first. Numbers and text are left out."""
+    """Yields each object that `roots` lead to with its path, once and breadth first. `ATOMS` are left out.
+
+    An object for which `enters` returns False is yielded, but its parts are not.
+    """
     pending = deque(roots)
     # Holding each object keeps its id from being reused.
     seen: dict[int, Any] = {}

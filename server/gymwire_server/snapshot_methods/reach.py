@@ -1,6 +1,6 @@
 """Follows an environment's code to all that it can reach outside its own attributes.
 
-This only says where to look. What it finds can make a snapshot more cautious, and never less.
+The analysis is a heuristic, so what it finds can only make the choice of a snapshot method more cautious.
 """
 
 import builtins
@@ -11,7 +11,7 @@ import itertools
 import sys
 import types
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
@@ -22,7 +22,7 @@ from gymwire_server.snapshot_methods.objects import ATOMS, walk
 from gymwire_server.snapshot_methods.variables import ABSENT, Watch, value_in
 
 _MAX_DEFINITIONS, _MAX_OBJECTS = 5000, 50_000
-# What the standard library offers for keeping state behind a number or a pointer.
+# Modules and functions that keep state behind a file descriptor or a pointer, where a copy cannot see it.
 _NATIVE_MODULES = frozenset({"mmap", "dbm", "shelve", "cffi", "_cffi_backend"})
 _DESCRIPTOR_FUNCTIONS = frozenset(
     {"read", "write", "pread", "pwrite", "readv", "writev", "lseek", "ftruncate", "fstat", "fdopen"}
@@ -74,37 +74,39 @@ class Reach:
             if isinstance(obj, types.FunctionType):
                 # A copy holds this function's closure, so only its globals are outside.
                 self._follow_code(obj)
+            elif isinstance(obj, type | types.ModuleType | types.BuiltinFunctionType):
+                self._visit(obj)
             else:
-                self._meet(
-                    obj if isinstance(obj, type | types.ModuleType | types.BuiltinFunctionType) else type(obj)
-                )
+                self._visit(type(obj))
         while self._pending:
             self._follow(self._pending.popleft())
 
-    def _found(self, what: str) -> None:
-        self.doubt = self.doubt or f"its code uses {what}, which may keep state of its own"
+    def _note_doubt(self, what: str) -> None:
+        if not self.doubt:
+            self.doubt = f"its code uses {what}, which may keep state of its own"
 
-    def _meet(self, definition: Any) -> None:
+    def _visit(self, definition: Any) -> None:
         if id(definition) in self._seen:
             return
         self._seen[id(definition)] = definition
         if len(self._seen) > _MAX_DEFINITIONS:
-            self._found("more code than gymwire can follow")
-        elif self._is_followed(_module_name(definition)):
+            self._note_doubt("more code than gymwire can follow")
+        elif self._should_follow(_module_name(definition)):
             self._pending.append(definition)
         elif _module_name(definition) == "posix" and definition.__name__ in _DESCRIPTOR_FUNCTIONS:
-            self._found(f"a file descriptor (os.{definition.__name__})")
+            self._note_doubt(f"a file descriptor (os.{definition.__name__})")
 
-    def _is_followed(self, module_name: str) -> bool:
+    def _should_follow(self, module_name: str) -> bool:
+        """Whether a module's code needs examining. Native code cannot be examined, so that notes a doubt."""
         package = module_name.partition(".")[0]
         foreign_native = package in self._native_packages and package not in self._own_packages
         if package in _NATIVE_MODULES or (foreign_native and not is_library(package)):
-            self._found(f"the native package {package}")
+            self._note_doubt(f"the native package {package}")
             return False
         if is_library(package):
             return False
         if _is_compiled(sys.modules.get(module_name)):
-            self._found(f"the native module {module_name}")
+            self._note_doubt(f"the native module {module_name}")
             return False
         return True
 
@@ -122,14 +124,13 @@ class Reach:
     def _follow_class(self, cls: type) -> None:
         self.watch.add_class(cls)
         for base in cls.__bases__:
-            self._meet(base)
+            self._visit(base)
         for name, member in list(vars(cls).items()):
-            if _is_cached_method(name, member):
-                self.doubt = (
-                    self.doubt or f"the cache of {cls.__name__}.{name} holds results for each instance"
-                )
+            if _is_cached_method(name, member) and not self.doubt:
+                self.doubt = f"the cache of {cls.__name__}.{name} holds results for each instance"
             if name.startswith("__") or name == "_abc_impl":
-                self._follow_value(member if callable(member) else None)
+                if callable(member):
+                    self._follow_value(member)
             else:
                 self._follow_variable(cls, name, f"{cls.__qualname__}.{name}")
 
@@ -140,10 +141,8 @@ class Reach:
                 self._follow_variable(cell, "cell_contents", f"{name} in {label}")
         for name in ("__defaults__", "__kwdefaults__"):
             defaults = getattr(function, name) or ()
-            if any(
-                type(value) not in ATOMS
-                for value in (defaults.values() if type(defaults) is dict else defaults)
-            ):
+            values = defaults.values() if type(defaults) is dict else defaults
+            if any(type(value) not in ATOMS for value in values):
                 self._follow_variable(function, name, f"a default argument of {label}")
         for name in list(vars(function)):
             self._follow_variable(vars(function), name, f"{label}.{name}")
@@ -162,12 +161,13 @@ class Reach:
     def _follow_import(self, names: list[str], namespace: dict[str, Any]) -> None:
         """An import inside a function. The module becomes a local variable, so any of its names may be used."""
         module_name, *members = names
-        module = sys.modules.get(module_name) or sys.modules.get(
-            f"{namespace.get('__package__')}.{module_name}"
-        )
-        if module is not None and not members:
-            self._meet(module)
-        for member in members if module is not None else ():
+        relative_name = f"{namespace.get('__package__')}.{module_name}"
+        module = sys.modules.get(module_name) or sys.modules.get(relative_name)
+        if module is None:
+            return
+        if not members:
+            self._visit(module)
+        for member in members:
             self._follow_dotted_name(vars(module), member, [], module_name)
 
     def _follow_dotted_name(
@@ -176,10 +176,9 @@ class Reach:
         value = namespace.get(name)
         if isinstance(value, types.ModuleType) and rest:
             self._follow_dotted_name(vars(value), rest[0], rest[1:], value.__name__)
-        elif self._is_followed(module_name):
-            self._follow_variable(
-                namespace, name, name if module_name == "__main__" else f"{module_name}.{name}"
-            )
+        elif self._should_follow(module_name):
+            label = name if module_name == "__main__" else f"{module_name}.{name}"
+            self._follow_variable(namespace, name, label)
         elif callable(value):
             self._follow_value(value)
 
@@ -199,24 +198,23 @@ class Reach:
 
         for _, obj in itertools.islice(walk([((), value)], enters), _MAX_OBJECTS):
             if isinstance(obj, type | types.FunctionType | types.ModuleType | types.BuiltinFunctionType):
-                self._meet(obj)
+                self._visit(obj)
             elif _hides_state(obj):
-                self._found(f"a {short_name(type(obj))} in a module or class variable")
+                self._note_doubt(f"a {short_name(type(obj))} in a module or class variable")
             else:
-                self._meet(type(obj))
+                self._visit(type(obj))
             for inner in _functions_inside(obj):
                 self._follow_value(inner)
 
 
 def _is_code(value: Any) -> bool:
-    kinds = (
-        type,
-        types.FunctionType,
-        types.BuiltinFunctionType,
-        types.ModuleType,
-        types.MemberDescriptorType,
+    is_definition = isinstance(
+        value, type | types.FunctionType | types.BuiltinFunctionType | types.ModuleType
     )
-    return isinstance(value, (*kinds, property, classmethod, staticmethod, functools.cached_property))
+    is_descriptor = isinstance(
+        value, types.MemberDescriptorType | property | classmethod | staticmethod | functools.cached_property
+    )
+    return is_definition or is_descriptor
 
 
 def _functions_inside(obj: Any) -> list[Any]:
@@ -232,12 +230,11 @@ def _functions_inside(obj: Any) -> list[Any]:
 
 
 def _is_cached_method(name: str, member: Any) -> bool:
-    """PettingZoo's habit of caching these two is no sign: a copy saves the spaces that they hold."""
+    # PettingZoo environments usually cache these two. That is harmless, because a copy saves their spaces.
+    if name in ("observation_space", "action_space"):
+        return False
     function = member.fget if isinstance(member, property) else member
-    return type(function).__name__ == "_lru_cache_wrapper" and name not in (
-        "observation_space",
-        "action_space",
-    )
+    return type(function).__name__ == "_lru_cache_wrapper"
 
 
 def _hides_state(obj: Any) -> bool:
@@ -266,21 +263,25 @@ def _is_compiled(module: Any) -> bool:
 @functools.lru_cache(maxsize=8192)
 def _references(code: types.CodeType) -> list[list[str]]:
     """The dotted names that start at a global, such as ["os", "path", "join"], and the imports."""
-    references = list(_own_references(code))
+    references = _own_references(code)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             references += _references(constant)
     return references
 
 
-def _own_references(code: types.CodeType) -> Iterator[list[str]]:
-    current: list[str] | None = None
+def _own_references(code: types.CodeType) -> list[list[str]]:
+    """`_references`, without those of nested functions."""
+    references = []
+    current: list[str] | None = None  # The reference that the next instructions may extend.
     for instruction in dis.get_instructions(code):
         operation, name = instruction.opname, instruction.argval
         if operation in ("LOAD_GLOBAL", "STORE_GLOBAL"):
-            yield (current := [name])
+            current = [name]
+            references.append(current)
         elif operation == "IMPORT_NAME":
-            yield (current := [_IMPORT, name])
+            current = [_IMPORT, name]
+            references.append(current)
         elif current is not None and current[0] == _IMPORT:
             if operation == "IMPORT_FROM":
                 current.append(name)
@@ -288,3 +289,4 @@ def _own_references(code: types.CodeType) -> Iterator[list[str]]:
             current.append(name)
         elif operation not in _SKIPPED_OPERATIONS:
             current = None
+    return references

@@ -1,4 +1,4 @@
-"""Whose code is running. Hooks that serve the whole process look here to find their slot."""
+"""Tracks which slot's code is running, so that process-wide hooks can find its entropy and footprint."""
 
 import sys
 from dataclasses import dataclass

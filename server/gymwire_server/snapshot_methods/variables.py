@@ -12,14 +12,20 @@ from typing import Any
 from gymwire_server.snapshot_methods.fingerprints import fingerprint
 
 ABSENT = object()
-# Hashing a large table is slow. Past this time, looks that need not be thorough get a small share of all time.
-_SLOW_SECONDS, _SLOW_SHARE = 0.001, 0.01
+# A variable that takes longer than this to hash is checked less often, unless the check must be thorough.
+_SLOW_SECONDS = 0.001
+# The share of all time that hashing such a variable may take.
+_SLOW_SHARE = 0.01
+# A variable that always takes longer than this to hash counts as large.
 _LARGE_SECONDS = 0.01
 
 
 def value_in(holder: Any, name: str) -> Any:
-    if isinstance(holder, dict | type):
-        return (holder if isinstance(holder, dict) else vars(holder)).get(name, ABSENT)
+    """The value of `name` in a dict of globals, a class, a function or a cell; or `ABSENT`."""
+    if isinstance(holder, dict):
+        return holder.get(name, ABSENT)
+    if isinstance(holder, type):
+        return vars(holder).get(name, ABSENT)
     try:
         return getattr(holder, name)
     except ValueError:  # A closure's variable that is not bound yet.
@@ -30,13 +36,13 @@ class Variable:
     """A name in a module's globals or in a class, or what a function keeps between calls.
 
     Attributes:
-        label: The same in every process.
+        label: The name to show to users, which is the same in every process.
     """
 
     def __init__(self, holder: Any, name: str, label: str) -> None:
         self._holder, self._name, self.label = holder, name, label
-        self._next_look, self._least_seconds = 0.0, math.inf
-        self._latest = self._baseline = self._look()
+        self._next_check, self._least_seconds = 0.0, math.inf
+        self._latest = self._baseline = self._fingerprint()
 
     def write(self, value: Any) -> None:
         if isinstance(self._holder, dict):
@@ -49,11 +55,11 @@ class Variable:
         return self._least_seconds > _LARGE_SECONDS
 
     def is_due(self) -> bool:
-        return not self._next_look or time.perf_counter() > self._next_look
+        return not self._next_check or time.perf_counter() > self._next_check
 
     def has_changed(self, thorough: bool = False) -> bool:
         if thorough or self.is_due():
-            self._latest = self._look()
+            self._latest = self._fingerprint()
         return bool(self._latest != self._baseline)
 
     def holds_a_number(self) -> bool:
@@ -64,19 +70,21 @@ class Variable:
         self._baseline = self._latest
 
     def count_as_new(self) -> None:
-        """It did not exist when the watch began."""
+        """Treat the variable as changed, because it did not exist when the watch began."""
         self._baseline = None
 
-    def _look(self) -> Any:
+    def _fingerprint(self) -> Any:
         started, value = time.perf_counter(), value_in(self._holder, self._name)
         result = None if value is ABSENT or isinstance(value, types.ModuleType) else fingerprint(value)
         now = time.perf_counter()
-        self._least_seconds = min(self._least_seconds, now - started)
-        self._next_look = now + (now - started) / _SLOW_SHARE if now - started > _SLOW_SECONDS else 0.0
+        seconds = now - started
+        self._least_seconds = min(self._least_seconds, seconds)
+        self._next_check = now + seconds / _SLOW_SHARE if seconds > _SLOW_SECONDS else 0.0
         return result
 
 
-# Every variable that some spec watches. A second spec must not take a changed value for the original.
+# All specs share one Variable for each name. Otherwise a spec that starts watching later would take an
+# already changed value for the original.
 _watched: dict[tuple[int, str], Variable] = {}
 _class_names: weakref.WeakKeyDictionary[type, set[str]] = weakref.WeakKeyDictionary()
 
@@ -111,7 +119,7 @@ class Watch:
             if len(vars(cls)) != size:
                 self._classes[cls] = len(vars(cls))
                 self._add_new_names(cls)
-        return {own.label for own in self.variables if own.has_changed(thorough)}
+        return {watched.label for watched in self.variables if watched.has_changed(thorough)}
 
     def _add_new_names(self, cls: type) -> None:
         for name in vars(cls).keys() - _class_names[cls]:
@@ -124,19 +132,19 @@ class Watch:
 
 @contextmanager
 def accepting_changes(variables: Iterable[Variable] | None, thorough: bool) -> Iterator[None]:
-    """Takes what the block does to these variables for no state. Constructors and render() fill caches.
+    """Ignores the changes that the block makes to these variables, as when a constructor fills a cache.
 
     Args:
         variables: None means all that any spec watches.
         thorough: Also covers those that are slow to hash and were hashed a moment ago.
     """
-    covered = [
-        own for own in (_watched.values() if variables is None else variables) if thorough or own.is_due()
-    ]
-    unchanged = [own for own in covered if not own.has_changed(thorough=True)]
+    if variables is None:
+        variables = _watched.values()
+    covered = [watched for watched in variables if thorough or watched.is_due()]
+    unchanged = [watched for watched in covered if not watched.has_changed(thorough=True)]
     try:
         yield
     finally:
-        for own in unchanged:
-            if own.has_changed(thorough=True):
-                own.accept_change()
+        for watched in unchanged:
+            if watched.has_changed(thorough=True):
+                watched.accept_change()

@@ -1,4 +1,4 @@
-"""The state of the wrappers around a simulator: as data for the standard ones, else as a copy."""
+"""Saves the wrappers around a simulator: as plain data if all are standard ones, and otherwise as a copy."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,18 +21,18 @@ from gymwire_server.snapshot_methods.plain import copy_plain
 Check = Callable[[Any], bool]
 
 
-def _of(*types: type) -> Check:
+def _instance_of(*types: type) -> Check:
     return lambda value: isinstance(value, types)
 
 
-_FLAG = _of(bool, np.bool_)
+_FLAG = _instance_of(bool, np.bool_)
 _NONE = type(None)
 # For each wrapper, the only attributes that data may set, and what they may hold.
 _FIELDS: dict[str, dict[str, Check]] = {
     CHECKER: {},
     "gymnasium.wrappers.common.TimeLimit": {
-        "_elapsed_steps": _of(int, _NONE),
-        "_max_episode_steps": _of(int, np.integer),
+        "_elapsed_steps": _instance_of(int, _NONE),
+        "_max_episode_steps": _instance_of(int, np.integer),
     },
     "gymnasium.wrappers.common.OrderEnforcing": {
         "_has_reset": _FLAG,
@@ -46,12 +46,12 @@ _FIELDS: dict[str, dict[str, Check]] = {
         "_has_updated": _FLAG,
     },
     "pettingzoo.utils.wrappers.terminate_illegal.TerminateIllegalWrapper": {
-        "_illegal_value": _of(int, float),
+        "_illegal_value": _instance_of(int, float),
         "_terminated": _FLAG,
-        "_prev_obs": _of(object),
-        "_prev_info": _of(dict, _NONE),
+        "_prev_obs": _instance_of(object),
+        "_prev_info": _instance_of(dict, _NONE),
     },
-    "pettingzoo.utils.conversions.aec_to_parallel_wrapper": {"agents": _of(list)},
+    "pettingzoo.utils.conversions.aec_to_parallel_wrapper": {"agents": _instance_of(list)},
 }
 _NOT_STATE = CONSTRUCTION_RECORDS | {
     *("env", "aec_env", "metadata", "possible_agents", "state_space"),
@@ -72,7 +72,11 @@ def capture_wrappers(env: Any, extra: Any = None) -> State:
 
 
 def stage_wrappers(env: Any, state: State) -> tuple[Commit, Any]:
-    """Return the commit, to be called once the simulator is restored, and the `extra`."""
+    """Check the result of `capture_wrappers` against `env`, or raise StateError.
+
+    Returns:
+        The call that restores the wrappers, to be made once the simulator is restored, and the `extra`.
+    """
     wrappers = wrappers_of(env)
     if state.opaque is None:
         return _stage_data(wrappers, state.data), None
@@ -103,6 +107,7 @@ def shared_attributes(wrappers: list[Any], simulator: Any) -> list[tuple[int, st
 
 
 def share_attributes(wrappers: list[Any], simulator: Any, shared: list[tuple[int, str, str]]) -> None:
+    """Point the wrappers at the simulator's objects again, as `shared_attributes` listed them."""
     for depth, name, simulator_name in shared:
         if depth < len(wrappers) and simulator_name in vars(simulator):
             vars(wrappers[-1 - depth])[name] = vars(simulator)[simulator_name]
@@ -136,6 +141,11 @@ def _fits(values: Any, checks: dict[str, Check]) -> bool:
     return type(values) is dict and all(name in checks and checks[name](values[name]) for name in values)
 
 
+def _is_complete(values: dict[str, Any], checks: dict[str, Check]) -> bool:
+    """Whether `values` has every attribute, other than those that a wrapper lacks until its first reset."""
+    return all(name in values or name in _SET_BY_RESET for name in checks)
+
+
 def _stage_data(wrappers: list[Any], data: Any) -> Commit:
     data = copy_plain(data, "The wrappers' state")
     if type(data) is not list or not all(type(entry) is tuple and len(entry) == 2 for entry in data):
@@ -146,7 +156,7 @@ def _stage_data(wrappers: list[Any], data: Any) -> Commit:
         raise StateError(f"The snapshot is for the wrappers {theirs}, and this environment has {ours}.")
     for wrapper, (name, values) in zip(wrappers, data, strict=True):
         checks = _FIELDS.get(full_name(type(wrapper)))
-        if checks is None or not _fits(values, checks) or (checks.keys() - _SET_BY_RESET) - values.keys():
+        if checks is None or not _fits(values, checks) or not _is_complete(values, checks):
             raise StateError(f"The state of {name} in the snapshot is malformed.")
 
     def commit() -> None:
