@@ -11,7 +11,7 @@ from gymwire_envs._dynamics import Array
 
 Point: TypeAlias = tuple[float, float]
 
-# The accents are Okabe and Ito's, which stay apart under colour blindness.
+# The accents are Okabe and Ito's, which colour-blind readers can tell apart.
 BLUE, GREEN, RED, AMBER = "#0072b2", "#009e73", "#d55e00", "#e69f00"
 PALE_BLUE, PALE_GREEN, PALE_RED, PALE_AMBER = "#dcecf7", "#cfeee2", "#fadfcd", "#fdf0cf"
 INK, SLATE, GREY, RULE, FLOOR, WHITE = "#1d2530", "#46505e", "#69737f", "#c3c9d1", "#f5f6f8", "#ffffff"
@@ -45,7 +45,11 @@ class Canvas:
         x, y = centre
         corners = self._scaled([(x - width / 2, y - height / 2), (x + width / 2, y + height / 2)])
         self._draw.rounded_rectangle(
-            corners, round(radius * self._scale), fill, outline, self._stroke(stroke)
+            corners,
+            radius=round(radius * self._scale),
+            fill=fill,
+            outline=outline,
+            width=self._stroke(stroke),
         )
 
     def disc(
@@ -59,7 +63,7 @@ class Canvas:
     ) -> None:
         x, y = centre
         corners = self._scaled([(x - radius, y - radius), (x + radius, y + radius)])
-        self._draw.ellipse(corners, fill, outline, self._stroke(stroke))
+        self._draw.ellipse(corners, fill=fill, outline=outline, width=self._stroke(stroke))
 
     def line(self, start: Point, end: Point, colour: str, stroke: float = 1.4) -> None:
         self._draw.line(self._scaled([start, end]), colour, self._stroke(stroke))
@@ -85,9 +89,11 @@ class Canvas:
         align: str = "m",
         fit: float | None = None,
     ) -> None:
-        """Write one line. `align` is l, m or r, and the type shrinks until it is no wider than `fit`."""
-        if fit is not None and (width := self.text_width(text, size)) > fit:
-            size *= fit / width
+        """Write one line. `align` is l, m or r, and the font shrinks until it is no wider than `fit`."""
+        if fit is not None:
+            width = self.text_width(text, size)
+            if width > fit:
+                size *= fit / width
         font = _font(max(1, round(size * self._scale)))
         self._draw.text(self._scaled([at])[0], text, colour, font, anchor=f"{align}m")
 

@@ -1,4 +1,4 @@
-"""Argument checks whose errors name the argument."""
+"""Argument checks. Each returns the value as a plain Python type, or raises a ValueError that names it."""
 
 import math
 import reprlib

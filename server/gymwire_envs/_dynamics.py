@@ -31,10 +31,9 @@ class Field:
     def check(self, name: str, values: Any, rows: int) -> None:
         shape = (rows, *self.shape)
         if not isinstance(values, np.ndarray) or values.dtype != self.dtype or values.shape != shape:
-            came = (
-                f"{values.dtype} {values.shape}" if isinstance(values, np.ndarray) else _checks.shown(values)
-            )
-            raise ValueError(f"{name} must be an array of {np.dtype(self.dtype)} {shape}, got {came}")
+            is_array = isinstance(values, np.ndarray)
+            got = f"{values.dtype} {values.shape}" if is_array else _checks.shown(values)
+            raise ValueError(f"{name} must be an array of {np.dtype(self.dtype)} {shape}, got {got}")
         # A bool array built from raw bytes can hold values that are neither True nor False.
         numbers = values.view(np.uint8) if self.dtype is np.bool_ else values
         inside = (numbers >= self.low) & (numbers <= self.high)
@@ -42,7 +41,7 @@ class Field:
             raise ValueError(f"{name} must be from {self.low} to {self.high}, got {numbers[~inside][0]}")
 
     def one_row(self, name: str, value: Any) -> Array:
-        """A plain value as an array of one row. Its range is left to `check`, where it fits the dtype."""
+        """Convert a plain value to an array of one row. The result must still pass `check`."""
         if self.shape:
             return np.asarray(value)[None]
         if self.dtype is np.bool_:
@@ -77,15 +76,18 @@ class Dynamics(ABC):
         return {}
 
     def read_options(self, options: dict[str, Any]) -> dict[str, int]:
-        """The fields that reset options set, once `start` has run."""
+        """Check the options of a reset, and return the fields that they override after `start`."""
         return {}
 
     def refusal(self, state: State, actions: Array, ignored: Array | None) -> tuple[int, str] | None:
-        """The first row whose action lies in the space but may not be taken, and the reason."""
+        """Return the first row whose action is in the action space but illegal now, with the reason; or None.
+
+        Rows that are True in `ignored` are about to be reset, so their actions do not matter.
+        """
         return None
 
     def check_state(self, state: State) -> None:  # noqa: B027
-        """Raise ValueError for a state that keeps each field's bounds and is still impossible."""
+        """Raise ValueError for a state that is impossible even though each field is within its bounds."""
 
 
 def take_rows(state: State, rows: Array) -> State:

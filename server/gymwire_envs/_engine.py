@@ -75,9 +75,8 @@ class Batch:
     @autoreset_mode.setter
     def autoreset_mode(self, mode: AutoresetMode | str | None) -> None:
         if mode is not None and not isinstance(mode, AutoresetMode):
-            mode = AutoresetMode(
-                _checks.one_of("autoreset_mode", mode, [each.value for each in AutoresetMode])
-            )
+            names = [known.value for known in AutoresetMode]
+            mode = AutoresetMode(_checks.one_of("autoreset_mode", mode, names))
         self._autoreset_mode = mode
 
     @property
@@ -100,7 +99,7 @@ class Batch:
     def reset_slots(
         self, slots: Slots, seeds: Seeds = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, Infos]:
-        """Begin new episodes. A slot whose seed is None goes on with the generator that it has."""
+        """Begin new episodes, and return observations and infos. A seed of None keeps the generator."""
         if options is not None and not isinstance(options, dict):
             raise ValueError(f"options must be a dict or None, got {_checks.shown(options)}")
         chosen = self._dynamics.read_options(options or {})
@@ -123,12 +122,14 @@ class Batch:
         refusal = self._dynamics.refusal(state, indices, ignored)
         if refusal is not None:
             row, reason = refusal
-            raise ValueError(self._located(slots, row, reason))
+            raise ValueError(self._name_slot_in(slots, row, reason))
 
     def step_slots(self, slots: Slots, actions: Any) -> tuple[Any, Any, Any, Any, Infos]:
         """Step with actions that passed `check_actions`.
 
-        Infos have Gymnasium's vector form, except that `final_obs` is a dense array, zero outside its mask.
+        Returns:
+            Observations, rewards, terminations, truncations and infos. Infos have Gymnasium's vector form,
+            except that `final_obs` is a dense array, zero outside its mask.
         """
         state = self._rows(slots)
         actions = np.asarray(actions).astype(np.int64, copy=False)
@@ -148,7 +149,7 @@ class Batch:
         return self._observe(self._rows(slots))
 
     def get_state(self, slots: Slots) -> State:
-        """A copy of all that decides the future of these slots."""
+        """Return a copy of the complete state of these slots, generators included."""
         if slots is None:
             return {name: values.copy() for name, values in self._state.items()}
         return self._rows(slots)
@@ -167,9 +168,8 @@ class Batch:
     def reseed_slots(self, slots: Slots, seeds: Seeds) -> None:
         """Replace the generators and nothing else. A seed of None draws on the system's entropy."""
         rows = self._count(slots)
-        self.set_state(
-            slots, _random.seeded([None] * rows if seeds is None else _random.checked_seeds(seeds, rows))
-        )
+        checked = [None] * rows if seeds is None else _random.checked_seeds(seeds, rows)
+        self.set_state(slots, _random.seeded(checked))
 
     def _count(self, slots: Slots) -> int:
         return self.num_slots if slots is None else len(slots)
@@ -198,6 +198,7 @@ class Batch:
         return rewards, terminated, truncated
 
     def _advance_or_restart(self, state: State, actions: Array) -> tuple[Array, Array, Array]:
+        """Next-step autoreset: restart the rows that are done, and step the others."""
         rows, count = state["done"].nonzero()[0], len(actions)
         if len(rows) == count:
             self._start(state)
@@ -214,6 +215,7 @@ class Batch:
         return results
 
     def _observe_and_restart(self, state: State) -> tuple[Array, Infos]:
+        """Same-step autoreset: restart the rows that are done, and put their last results in the infos."""
         ended = state["done"].copy()
         rows = ended.nonzero()[0]
         finished = state if len(rows) == len(ended) else take_rows(state, rows)
@@ -238,11 +240,15 @@ class Batch:
             put_rows(state, rows, finished)
         observations, infos = self._observe(state)
         # SyncVectorEnv orders keys as it meets them, beginning with the first row.
-        return observations, final | infos if ended[0] else infos | final
+        if ended[0]:
+            return observations, final | infos
+        return observations, infos | final
 
     def _observe(self, state: State) -> tuple[Array, Infos]:
         observations, infos = self._dynamics.observe(state), self._dynamics.infos(state)
-        return observations, _with_masks(infos, np.ones(len(observations), np.bool_)) if infos else {}
+        if not infos:
+            return observations, {}
+        return observations, _with_masks(infos, np.ones(len(observations), np.bool_))
 
     def _steps_past_end(self) -> bool:
         return self._autoreset_mode is not AutoresetMode.DISABLED
@@ -250,21 +256,27 @@ class Batch:
     def _check_running(self, slots: Slots, state: State) -> Array | None:
         """Refuse slots that need a reset, and return the mask of those whose action will be ignored."""
         if np.count_nonzero(state["needs_reset"]):
-            raise ResetNeeded(self._located(slots, state["needs_reset"].argmax(), "call reset before step"))
+            raise ResetNeeded(
+                self._name_slot_in(slots, state["needs_reset"].argmax(), "call reset before step")
+            )
         if self._autoreset_mode is AutoresetMode.NEXT_STEP:
             return state["done"]
         if not self._steps_past_end() and np.count_nonzero(state["done"]):
-            raise ResetNeeded(self._located(slots, state["done"].argmax(), "the episode is over; call reset"))
+            raise ResetNeeded(
+                self._name_slot_in(slots, state["done"].argmax(), "the episode is over; call reset")
+            )
         return None
 
     def _check_indices(
         self, slots: Slots, name: str, given: Any, shape: tuple[int, ...], limit: int, ignored: Array | None
     ) -> Array:
-        """`given` as int64, with an entry below `limit` for each slot. `shape` is () or (1,)."""
+        """Return `given` as int64, or raise ValueError unless each slot has an entry from 0 to `limit - 1`.
+
+        `shape` is that of one entry: () or (1,). Bad entries in `ignored` rows are replaced by 0.
+        """
         rows = self._count(slots)
-        wanted = (
-            f"{name} must be {'a vector of one integer' if shape else 'an integer'} from 0 to {limit - 1}"
-        )
+        form = "a vector of one integer" if shape else "an integer"
+        wanted = f"{name} must be {form} from 0 to {limit - 1}"
         try:
             values = np.asarray(given)
         except ValueError:
@@ -275,19 +287,20 @@ class Batch:
             return np.zeros((0, *shape), np.int64)
         if values.dtype.kind not in "iub" or values.shape[1:] != shape:
             raise ValueError(
-                self._located(slots, 0, f"{wanted}, got {_checks.shown(values[:1].tolist()[0])}")
+                self._name_slot_in(slots, 0, f"{wanted}, got {_checks.shown(values[:1].tolist()[0])}")
             )
         indices = values.astype(np.int64, copy=False)
-        outside = indices.view(np.uint64).reshape(rows) >= limit  # a negative number reads as a huge one
+        # As unsigned, a negative number is huge, so one comparison checks both bounds.
+        outside = indices.view(np.uint64).reshape(rows) >= limit
         if not np.count_nonzero(outside):
             return indices
         refused = outside if ignored is None else outside & ~ignored
         if refused.any():
             row = refused.argmax()
-            raise ValueError(self._located(slots, row, f"{wanted}, got {values[row].tolist()}"))
+            raise ValueError(self._name_slot_in(slots, row, f"{wanted}, got {values[row].tolist()}"))
         return np.where(outside.reshape(indices.shape), 0, indices)
 
-    def _located(self, slots: Slots, row: int | np.integer, problem: str) -> str:
+    def _name_slot_in(self, slots: Slots, row: int | np.integer, problem: str) -> str:
         if self._autoreset_mode is None and self.num_slots == 1:
             return problem
         return f"slot {self.first_slot + int(row if slots is None else slots[row])}: {problem}"
@@ -299,6 +312,7 @@ def consecutive_seeds(seed: int, count: int) -> range:
 
 
 def _with_masks(entries: Infos, mask: Array) -> Infos:
+    """Add Gymnasium's `_key` mask for each key, which says which rows have that entry."""
     infos = {}
     for key, values in entries.items():
         infos[key], infos[f"_{key}"] = values, mask.copy()

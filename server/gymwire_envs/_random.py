@@ -20,10 +20,13 @@ FIELDS = {
 }
 
 # Zero-dimensional arrays, because NumPy takes longer to convert a scalar than to process a small batch.
-_STRIDE, _FIRST_FACTOR, _SECOND_FACTOR, _11, _27, _30, _31 = (
-    np.array(constant, np.uint64)
-    for constant in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 11, 27, 30, 31)
-)
+_STRIDE = np.array(0x9E3779B97F4A7C15, np.uint64)
+_FIRST_FACTOR = np.array(0xBF58476D1CE4E5B9, np.uint64)
+_SECOND_FACTOR = np.array(0x94D049BB133111EB, np.uint64)
+_SHIFT_11 = np.array(11, np.uint64)
+_SHIFT_27 = np.array(27, np.uint64)
+_SHIFT_30 = np.array(30, np.uint64)
+_SHIFT_31 = np.array(31, np.uint64)
 
 
 def checked_seeds(seeds: Sequence[int | None], rows: int) -> list[int | None]:
@@ -76,10 +79,11 @@ def _digest(seed: int | None) -> bytes:
 
 
 def _hash(key: Array, counter: Array) -> Array:
-    bits = (counter ^ (counter >> _30)) * _FIRST_FACTOR
+    bits = (counter ^ (counter >> _SHIFT_30)) * _FIRST_FACTOR
     bits ^= key
-    bits ^= bits >> _27
+    bits ^= bits >> _SHIFT_27
     bits *= _SECOND_FACTOR
-    bits ^= bits >> _31
-    fractions: Array = (bits >> _11).view(np.int64) * 2.0**-53
+    bits ^= bits >> _SHIFT_31
+    # The top 53 bits are as many as a double holds.
+    fractions: Array = (bits >> _SHIFT_11).view(np.int64) * 2.0**-53
     return fractions

@@ -42,7 +42,10 @@ def checked_render_mode(render_mode: Any) -> str | None:
 
 
 class SlotView(Rendered, Generic[DynamicsT]):
-    """Keeps its state in one slot of a batch: a batch of its own, unless `Batch.view` made it."""
+    """Keeps its state in one slot of a batch.
+
+    The constructor makes a private batch of one slot. `Batch.view` makes a view into a larger batch.
+    """
 
     gymwire_snapshot = True
     _batch_class: ClassVar[type[Batch]] = Batch
@@ -55,7 +58,7 @@ class SlotView(Rendered, Generic[DynamicsT]):
         self._slots: Slots = None
 
     def clone_state(self) -> dict[str, Any]:
-        """All that decides the future, as plain data."""
+        """Return the complete state as plain data."""
         return {name: first_row(values) for name, values in self._batch.get_state(self._slots).items()}
 
     def restore_state(self, state: dict[str, Any]) -> None:
@@ -134,7 +137,8 @@ class BatchedEnv(SlotView[DynamicsT], gymnasium.Env[Any, Any]):
 
     def _bound_to(self, batch: Batch, slot: int) -> Self:
         view = super()._bound_to(batch, slot)
-        view._np_random = view._np_random_seed = None  # or every view would share one
+        # The copy is shallow, so without this all views would share one generator.
+        view._np_random = view._np_random_seed = None
         return view
 
     def _seed_np_random(self, seed: int | None) -> None:

@@ -29,9 +29,17 @@ def make_batch(
     max_episode_steps: int | None = None,
     **env_kwargs: Any,
 ) -> Batch:
-    """A batch whose slots each behave as `gymnasium.make(env_id, max_episode_steps, **env_kwargs)` does.
+    """Make a batch whose slots each behave as `gymnasium.make(env_id, max_episode_steps, **env_kwargs)` does.
 
-    The one difference is `seed=s`, which gives slot i the seed s + i.
+    Args:
+        env_id: An id for which `is_batched` is true.
+        num_slots: The number of environments.
+        autoreset_mode: As for a vector environment, or None to reset slots only on request.
+        max_episode_steps: The step limit. None means the registered one, and -1 means no limit.
+        **env_kwargs: Constructor arguments. Unlike the others, `seed=s` differs by slot: slot i gets s + i.
+
+    Raises:
+        ValueError: The id or an argument is invalid.
     """
     _checks.one_of("env_id", env_id, [*BATCHED_ENVS, BATCHED_GAME])
     prototype: Any

@@ -60,7 +60,7 @@ class _PartialCartPole(Rendered, gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._readings()[list(self._visible)]
 
     def clone_state(self) -> dict[str, Any]:
-        """All that decides the future, as plain data."""
+        """Return the complete state as plain data."""
         cart = self._cart
         return {
             "physics": None if cart.state is None else [float(value) for value in cart.state],
@@ -112,10 +112,15 @@ class _PartialCartPole(Rendered, gymnasium.Wrapper[Any, Any, Any, Any]):
         return float(np.clip(0.5 + self._readings()[0] / (2 * self._cart.x_threshold), 0, 1))
 
     def _text(self) -> str:
-        # The pole leans far more than it does in truth: it falls at 12 degrees, less than one character.
+        # The lean is exaggerated, because an episode ends at 12 degrees, which is less than one character.
         lean = float(np.clip(self._readings()[2] / self._cart.theta_threshold_radians, -1, 1))
         cart = _POLE_ROWS + round(self._track_fraction() * (_TRACK_COLUMNS - 1))
-        stroke = "/" if lean > 0.25 else "\\" if lean < -0.25 else "|"
+        if lean > 0.25:
+            stroke = "/"
+        elif lean < -0.25:
+            stroke = "\\"
+        else:
+            stroke = "|"
         scene = [" " * (cart + round(lean * row)) + stroke for row in range(_POLE_ROWS, 0, -1)]
         scene.append(" " * (cart - 2) + "[===]")
         if self._blank:
@@ -130,7 +135,8 @@ class _PartialCartPole(Rendered, gymnasium.Wrapper[Any, Any, Any, Any]):
         for end in (48, 552):
             canvas.line((end, ground - 10), (end, ground + 10), paint.RED, 3)
         if not self._blank:
-            x, y, angle = 48 + 504 * self._track_fraction(), ground - 44, float(self._readings()[2])
+            x, y = 48 + 504 * self._track_fraction(), ground - 44
+            angle = float(self._readings()[2])
             tip = (x + 112 * math.sin(angle), y - 112 * math.cos(angle))
             canvas.line((x, y), (x, y - 112), paint.RULE)
             canvas.box((x, ground - 29), 76, 34, paint.BLUE, radius=7)
@@ -182,16 +188,14 @@ class FlickeringCartPole(_PartialCartPole):
 
     def restore_state(self, state: dict[str, Any]) -> None:
         _checks.record("the state", state, self.clone_state())
-        blank, flicker = (
-            _checks.flag("blank", state["blank"]),
-            _random.generator_from("flicker", state["flicker"]),
-        )
+        blank = _checks.flag("blank", state["blank"])
+        flicker = _random.generator_from("flicker", state["flicker"])
         super().restore_state(state)
         self._blank, self._flicker = blank, flicker
 
     def reseed(self, seed: int | None) -> None:
         super().reseed(seed)
-        # A stream apart from the CartPole's, so that a seed gives the episodes of plain CartPole.
+        # Flicker has its own generator, so that a seed gives the same episodes as in plain CartPole.
         self._flicker = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1,)))
 
     def _draw_blank(self) -> bool:

@@ -35,12 +35,10 @@ class AgentLayout:
             sizes = getattr(self, name)
             if not isinstance(sizes, Sequence | np.ndarray):
                 raise ValueError(f"{name} must be a list of sizes, got {_checks.shown(sizes)}")
-            object.__setattr__(
-                self, name, tuple(_checks.integer(f"each of {name}", size, 1) for size in sizes)
-            )
-        object.__setattr__(
-            self, "message_obs_size", _checks.integer("message_obs_size", self.message_obs_size, 0)
-        )
+            checked = tuple(_checks.integer(f"each of {name}", size, 1) for size in sizes)
+            object.__setattr__(self, name, checked)
+        obs_size = _checks.integer("message_obs_size", self.message_obs_size, 0)
+        object.__setattr__(self, "message_obs_size", obs_size)
 
     def action_space(self) -> MultiDiscrete:
         return MultiDiscrete([*self.task_sizes, *self.message_vocab])
@@ -52,14 +50,26 @@ class Communicating:
     def declare_communication(
         self, layouts: Mapping[Any, AgentLayout], delivery: str | Sequence[Hashable] = BROADCAST
     ) -> None:
-        """Set each agent's layout, and who hears a message: everyone else, or a list of agents."""
+        """Declare what the agents can say, and who hears it.
+
+        Args:
+            layouts: The layout of each agent.
+            delivery: "broadcast" sends each message to every other agent. A list sends it to those agents.
+
+        Raises:
+            ValueError: `delivery` is another string, or names an unknown agent.
+        """
         if isinstance(delivery, str):
             if delivery != BROADCAST:
                 raise ValueError(f'delivery must be "{BROADCAST}" or a list of agents, got {delivery!r}')
-        elif unknown := [agent for agent in delivery if agent not in layouts]:
-            raise ValueError(f"delivery names the unknown agent {unknown[0]!r}")
+            targets = None
+        else:
+            targets = list(delivery)
+            for agent in targets:
+                if agent not in layouts:
+                    raise ValueError(f"delivery names the unknown agent {agent!r}")
         self._layouts: dict[Any, AgentLayout] = dict(layouts)
-        self._targets = None if isinstance(delivery, str) else list(delivery)
+        self._targets = targets
 
     @property
     def delivery(self) -> str | list[Any]:
@@ -75,8 +85,8 @@ class Communicating:
         return self._layout(agent).message_obs_size
 
     def recipients(self, sender: Hashable) -> list[Any]:
-        """The agents that hear `sender`. A target list is taken as it stands, even if it has the sender."""
-        self._layout(sender)
+        """The agents that hear `sender`. A delivery list is used as given, even if it has the sender."""
+        self._layout(sender)  # Raises for an unknown agent.
         if self._targets is None:
             return [agent for agent in self._layouts if agent != sender]
         return list(self._targets)
@@ -96,12 +106,21 @@ class Communicating:
 
 
 def split_action(action: Any, layout: AgentLayout) -> tuple[Array, Array]:
-    """Check an action and part it into task entries and message tokens. Leading axes are a batch."""
-    entries, sizes, tasks = (
-        np.asarray(action),
-        [*layout.task_sizes, *layout.message_vocab],
-        len(layout.task_sizes),
-    )
+    """Split an action into its task entries and its message tokens.
+
+    Args:
+        action: An integer vector, or a batch of them along leading axes.
+        layout: The layout of the agent that acts.
+
+    Returns:
+        The task entries and the tokens, as int64 arrays.
+
+    Raises:
+        ValueError: The action has the wrong length or dtype, or an entry is out of range.
+    """
+    entries = np.asarray(action)
+    sizes = [*layout.task_sizes, *layout.message_vocab]
+    tasks = len(layout.task_sizes)
     if entries.shape[-1:] != (len(sizes),) or (entries.size and entries.dtype.kind not in "iu"):
         raise ValueError(
             f"an action must be an integer vector of length {len(sizes)}, got {_checks.shown(action)}"
@@ -115,7 +134,19 @@ def split_action(action: Any, layout: AgentLayout) -> tuple[Array, Array]:
 
 
 def place_message(observation: Array, tokens: Any, offset: int = 0) -> Array:
-    """Write tokens as numbers into `observation` at `offset`, and return it. Leading axes are a batch."""
+    """Write message tokens into an observation, in place.
+
+    Args:
+        observation: A vector, or a batch of them along leading axes.
+        tokens: The tokens, which are written as numbers.
+        offset: The index of the first entry to write.
+
+    Returns:
+        `observation`.
+
+    Raises:
+        ValueError: The tokens do not fit.
+    """
     values = np.atleast_1d(np.asarray(tokens, np.float32))
     end = _checks.integer("offset", offset, 0) + values.shape[-1]
     if end > observation.shape[-1]:

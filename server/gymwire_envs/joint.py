@@ -28,19 +28,27 @@ class JointEnv:
         return [self.env.action_space(agent) for agent in self.agents]
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> list[Any]:
+        """Begin an episode, and return an observation for each of `agents`."""
         observations, infos = self.env.reset(seed=seed, options=options)
-        self._note(infos)
+        self._update_agents_and_infos(infos)
         return [observations.get(agent) for agent in self.agents]
 
     def step(self, actions: Sequence[Any]) -> tuple[list[Any], list[float], bool]:
-        """Return observations, rewards, and whether every agent has finished."""
+        """Take one action for each of `agents`.
+
+        Returns:
+            The observations, the rewards, and whether every agent has finished.
+
+        Raises:
+            ValueError: The number of actions is wrong.
+        """
         if len(actions) != len(self.agents):
             raise ValueError(f"expected an action for each of {self.agents}, got {len(actions)}")
         live = set(self.env.agents)
         observations, rewards, _, _, infos = self.env.step(
             {agent: action for agent, action in zip(self.agents, actions, strict=True) if agent in live}
         )
-        self._note(infos)
+        self._update_agents_and_infos(infos)
         return (
             [observations.get(agent) for agent in self.agents],
             [float(rewards.get(agent, 0.0)) for agent in self.agents],
@@ -53,6 +61,6 @@ class JointEnv:
     def close(self) -> None:
         self.env.close()  # type: ignore[no-untyped-call]
 
-    def _note(self, infos: dict[Any, dict[str, Any]]) -> None:
+    def _update_agents_and_infos(self, infos: dict[Any, dict[str, Any]]) -> None:
         self.agents = list(dict.fromkeys([*self.agents, *self.env.agents]))
         self.infos = [infos.get(agent, {}) for agent in self.agents]

@@ -38,7 +38,7 @@ class TMazeDynamics(Dynamics):
 
     def advance(self, state: State, actions: Array) -> tuple[Array, Array]:
         at_junction = state["position"] == self.length
-        state["position"] += ~at_junction
+        state["position"] += ~at_junction  # Every row that is still in the corridor moves on by one.
         rewards = np.zeros(len(actions))
         if np.count_nonzero(at_junction):
             rows = (at_junction & (state["turn"] == _UNDECIDED)).nonzero()[0]
@@ -48,9 +48,9 @@ class TMazeDynamics(Dynamics):
 
     def observe(self, state: State) -> Array:
         position = state["position"]
-        return _OBSERVATIONS.take(
-            np.where(position, (position == self.length) + 2, state["correct_action"]), 0
-        )
+        # The row of _OBSERVATIONS: at the start 0 or 1 by the cue, then 2, and at the junction 3.
+        after_start = (position == self.length) + 2
+        return _OBSERVATIONS.take(np.where(position, after_start, state["correct_action"]), 0)
 
     def check_state(self, state: State) -> None:
         if ((state["turn"] != _UNDECIDED) & (state["position"] != self.length)).any():
@@ -104,10 +104,14 @@ class TMaze(BatchedEnv[TMazeDynamics]):
 
     def _text(self) -> str:
         turn = self._read("turn")
-        cells = "".join(
-            " ~ " if cell is None else "[@]" if cell == self.position and turn == _UNDECIDED else "[ ]"
-            for cell in self._drawn_cells()
-        )
+        cells = ""
+        for cell in self._drawn_cells():
+            if cell is None:
+                cells += " ~ "
+            elif cell == self.position and turn == _UNDECIDED:
+                cells += "[@]"
+            else:
+                cells += "[ ]"
         up, down = (" " * (len(cells) - 3) + ("[@]" if turn == arm else "[ ]") for arm in (UP, DOWN))
         return (
             f"{up}\n{cells}\n{down}\nposition {self.position} of {self.corridor_length}, {self._caption()}\n"
@@ -123,14 +127,8 @@ class TMaze(BatchedEnv[TMazeDynamics]):
             if cell is None:
                 canvas.text((x, middle), "...", 24, paint.GREY)
                 continue
-            canvas.box(
-                (x, middle),
-                side - 4,
-                side - 4,
-                paint.FLOOR if cell else paint.PALE_BLUE,
-                paint.RULE,
-                radius=6,
-            )
+            fill = paint.PALE_BLUE if cell == 0 else paint.FLOOR
+            canvas.box((x, middle), side - 4, side - 4, fill, paint.RULE, radius=6)
             if cell < self.corridor_length:
                 canvas.text((x, middle + 44), str(cell), 15, paint.GREY)
             if cell == self.position and turn == _UNDECIDED:
@@ -138,11 +136,12 @@ class TMaze(BatchedEnv[TMazeDynamics]):
         x = left + (len(cells) - 1) * side
         canvas.text((x + 38, middle), "junction", 15, paint.GREY, align="l")
         for arm, name, y in ((UP, "up", middle - side), (DOWN, "down", middle + side)):
-            fill, label = paint.PALE_AMBER, "?"
-            if turn != _UNDECIDED:
-                fill, label = (
-                    (paint.PALE_GREEN, "+1") if arm == self.correct_action else (paint.PALE_RED, "-1")
-                )
+            if turn == _UNDECIDED:
+                fill, label = paint.PALE_AMBER, "?"
+            elif arm == self.correct_action:
+                fill, label = paint.PALE_GREEN, "+1"
+            else:
+                fill, label = paint.PALE_RED, "-1"
             canvas.box((x, y), side - 4, side - 4, fill, paint.RULE, radius=6)
             canvas.text((x + 38, y), name, 15, paint.GREY, align="l")
             if arm == turn:

@@ -61,6 +61,7 @@ class BatchVectorEnv(VectorEnv[Any, Any, Any]):
         self.batch.check_actions(None, actions)
         observations, rewards, terminated, truncated, infos = self.batch.step_slots(None, actions)
         if "final_obs" in infos:
+            # The batch gives a dense array. SyncVectorEnv gives objects, with None where no episode ended.
             ended = infos["_final_obs"]
             rows = infos["final_obs"][ended]
             infos["final_obs"] = np.full(self.num_envs, None, object)
@@ -85,7 +86,7 @@ class BatchVectorEnv(VectorEnv[Any, Any, Any]):
         return self.call(name)
 
     def set_attr(self, name: str, values: Any) -> None:
-        """Set an attribute everywhere: a list or tuple has a value for each environment."""
+        """Set an attribute of every environment. A list or tuple must have one value for each."""
         if not isinstance(values, list | tuple):
             values = [values] * self.num_envs
         if len(values) != self.num_envs:

@@ -9,7 +9,9 @@ from gymwire_envs import _checks, _random
 from gymwire_envs._dynamics import Array, Dynamics, Field, State
 from gymwire_envs.goright.rules import LEFT, RIGHT, STATUSES, Corridor
 
+# An episode starts with any pair of statuses. Those situations are numbered first.
 _STARTS = len(STATUSES) ** 2
+_STATUS_ENTRY = 1
 _POSITION_NOISE, _STATUS_NOISE, _LIGHT_NOISE = 0.25, 1.25, 0.25
 
 
@@ -43,10 +45,14 @@ class GoRightDynamics(Dynamics):
         self.show_previous_status = _checks.flag("show_previous_status", show_previous_status)
         self.tables = _tables(corridor)
 
-        # Which random draw offsets each entry: the previous status takes the status's.
-        self._draw_of_entry = [*range(2 + corridor.num_lights), *([1] if show_previous_status else [])]
-        spreads = [_POSITION_NOISE, _STATUS_NOISE, *[_LIGHT_NOISE] * corridor.num_lights]
-        self._spread = np.array(spreads, np.float32)[self._draw_of_entry] * self.noise
+        # Which random draw offsets each entry of the observation. The previous status shares the status's.
+        self._draw_of_entry = list(range(2 + corridor.num_lights))
+        if show_previous_status:
+            self._draw_of_entry.append(_STATUS_ENTRY)
+        spreads = [_POSITION_NOISE, _STATUS_NOISE] + [_LIGHT_NOISE] * corridor.num_lights
+        self._spread = np.array(spreads, np.float32)[self._draw_of_entry]
+        if not self.noise:
+            self._spread.fill(0)
         self._readings = np.ascontiguousarray(self.tables.readings[:, : len(self._spread)])
         self.observation_space = Box(
             self._readings.min(0) - self._spread, self._readings.max(0) + self._spread

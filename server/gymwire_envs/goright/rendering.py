@@ -30,10 +30,12 @@ def picture(title: str, corridor: Corridor, now: Situation) -> Array:
     canvas.heading(title, "left pays 0, right pays -1 until a prize is lit")
     for index, position in enumerate(positions):
         x = 26 + (index + 0.5) * side
-        fill, outline = (paint.FLOOR if index else paint.PALE_BLUE), paint.RULE
+        fill = paint.PALE_BLUE if position == corridor.first else paint.FLOOR
+        outline = paint.RULE
         if position in prizes:
             lit = position == now.position and now.lights == corridor.all_on
-            fill, outline = (paint.AMBER if lit else paint.PALE_AMBER), paint.AMBER
+            fill = paint.AMBER if lit else paint.PALE_AMBER
+            outline = paint.AMBER
             canvas.text((x, middle - side / 2 - 14), f"{prizes[position]:+g}", 19)
         canvas.box((x, middle), side - 4, side - 4, fill, outline, radius=6)
         canvas.text((x, middle + side / 2 + 13), str(position), 15, paint.GREY)
@@ -48,11 +50,13 @@ def picture(title: str, corridor: Corridor, now: Situation) -> Array:
 def _gauge(canvas: paint.Canvas, left: float, label: str, status: int, colour: str) -> None:
     canvas.text((left, 218), label, 16, paint.SLATE, align="l")
     for index, level in enumerate(STATUSES):
-        centre, chosen = (left + 22 + 48 * index, 256), level == status
-        canvas.box(
-            centre, 44, 36, colour if chosen else paint.FLOOR, colour if chosen else paint.RULE, radius=6
-        )
-        canvas.text(centre, str(level), 17, paint.WHITE if chosen else paint.GREY)
+        centre = (left + 22 + 48 * index, 256)
+        if level == status:
+            fill, outline, ink = colour, colour, paint.WHITE
+        else:
+            fill, outline, ink = paint.FLOOR, paint.RULE, paint.GREY
+        canvas.box(centre, width=44, height=36, fill=fill, outline=outline, radius=6)
+        canvas.text(centre, str(level), 17, ink)
 
 
 def _lamps(canvas: paint.Canvas, left: float, lamps: list[int]) -> None:
@@ -64,6 +68,5 @@ def _lamps(canvas: paint.Canvas, left: float, lamps: list[int]) -> None:
     for index, lamp in enumerate(lamps):
         row, column = divmod(index, columns)
         centre = (left + (column + 0.42) * pitch, 256 + (row - (rows - 1) / 2) * pitch)
-        canvas.disc(
-            centre, 0.41 * pitch, paint.AMBER if lamp else paint.FLOOR, paint.AMBER if lamp else paint.RULE
-        )
+        fill, outline = (paint.AMBER, paint.AMBER) if lamp else (paint.FLOOR, paint.RULE)
+        canvas.disc(centre, 0.41 * pitch, fill, outline)

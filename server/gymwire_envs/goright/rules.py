@@ -7,6 +7,7 @@ from typing import NamedTuple
 LEFT, RIGHT = 0, 1
 STATUSES = (0, 5, 10)
 _LIGHTING_STATUS = 10
+# The next status, by the previous status and the current one.
 _NEXT_STATUS = {
     (0, 0): 5,
     (0, 5): 0,
@@ -25,7 +26,7 @@ class Situation(NamedTuple):
     lights: int
     """Bit i is light i."""
     next_hint: int
-    """The light that the next unlit arrival shows, where the rules give such hints."""
+    """In a corridor with `hints`: which single light turns on when the agent next reaches an unlit prize."""
     previous_status: int
     status: int
 
@@ -51,7 +52,13 @@ class Corridor:
         """Every state that the rules can be applied to. An episode starts in one of the first nine."""
         at_prize = sorted({0, self.all_on, *(1 << index for index in range(self.num_lights))})
         return [
-            Situation(position, lights, next_hint, previous_status, status)
+            Situation(
+                position=position,
+                lights=lights,
+                next_hint=next_hint,
+                previous_status=previous_status,
+                status=status,
+            )
             for position in range(self.first, self.last + 1)
             for lights in (at_prize if position in dict(self.prizes) else [0])
             for next_hint in range(self.num_lights if self.hints else 1)
@@ -80,11 +87,13 @@ class Corridor:
 
 
 def single_prize(num_lights: int) -> Corridor:
-    return Corridor(0, 10, ((10, 3.0),), num_lights)
+    return Corridor(first=0, last=10, prizes=((10, 3.0),), num_lights=num_lights)
 
 
 _TWO_PRIZES = ((10, 3.0), (20, 6.0))
 DOUBLE_RULES = {
-    "described": Corridor(1, 21, _TWO_PRIZES, 2, lights_from_right=True, hints=True),
-    "reference": Corridor(0, 20, _TWO_PRIZES, 2),
+    "described": Corridor(
+        first=1, last=21, prizes=_TWO_PRIZES, num_lights=2, lights_from_right=True, hints=True
+    ),
+    "reference": Corridor(first=0, last=20, prizes=_TWO_PRIZES, num_lights=2),
 }

@@ -47,11 +47,12 @@ class Jump:
     @classmethod
     def relative(cls, rows: int, columns: int, probability: float = 1.0) -> Self:
         """The robot lands this far from the cell that it tried, with no wrapping."""
-        return cls(RELATIVE, probability, rows, columns)
+        return cls(RELATIVE, probability, row=rows, column=columns)
 
     @classmethod
     def absolute(cls, row: int, column: int, probability: float = 1.0) -> Self:
-        return cls(ABSOLUTE, probability, row, column)
+        """The robot lands in this cell."""
+        return cls(ABSOLUTE, probability, row=row, column=column)
 
     @property
     def has_target(self) -> bool:
@@ -105,11 +106,11 @@ class Cell:
         jumps = () if self.jumps is None else self.jumps
         if not isinstance(jumps, list | tuple) or not all(isinstance(jump, Jump) for jump in jumps):
             raise ValueError(f"jumps must be a list of Jump, got {_checks.shown(jumps)}")
-        plain = {"name": str(name), "reward": _checks.number("reward", self.reward), "jumps": tuple(jumps)}
-        for field, value in (
-            plain | {flag: _checks.flag(flag, getattr(self, flag)) for flag in FLAGS}
-        ).items():
-            object.__setattr__(self, field, value)
+        object.__setattr__(self, "name", str(name))
+        object.__setattr__(self, "reward", _checks.number("reward", self.reward))
+        object.__setattr__(self, "jumps", tuple(jumps))
+        for flag in FLAGS:
+            object.__setattr__(self, flag, _checks.flag(flag, getattr(self, flag)))
 
     @classmethod
     def space(cls, reward: float = -1.0, jumps: Jumps = None) -> Self:
@@ -148,7 +149,7 @@ class Cell:
 
     @cached_property
     def outcomes(self) -> tuple[tuple[Jump, float], ...]:
-        """The jumps that can happen, with probabilities freed of their rounding error."""
+        """The jumps that can happen, each with its probability rescaled so that they sum to 1."""
         jumps = [jump for jump in self.jumps if jump.probability > 0] or [Jump.welcome()]
         total = math.fsum(jump.probability for jump in jumps)
         return tuple((jump, jump.probability / total) for jump in jumps)

@@ -1,7 +1,6 @@
 """A maze as look-up tables over its cells."""
 
 import functools
-import itertools
 from typing import TypeAlias
 
 import numpy as np
@@ -9,11 +8,14 @@ from gymnasium.spaces import Discrete
 
 from gymwire_envs import _checks, _random
 from gymwire_envs._dynamics import Array, Dynamics, Field, State
+from gymwire_envs.gridmaze.cells import Cell, Position
 from gymwire_envs.gridmaze.grid import ACTION_NAMES, ACTIONS, STEPS, Grid, name_of
 
 Transitions: TypeAlias = dict[int, dict[int, list[tuple[float, int, float, bool]]]]
 
+# In place of a cell's number: the robot stays where it was, or its landing must be drawn at random.
 _BACK, _BY_CHANCE = -1, -2
+# Probabilities are stored as integers, in units of 1 / _TICKS.
 _TICKS = 2**44
 
 
@@ -34,29 +36,16 @@ class GridMazeDynamics(Dynamics):
         self._is_goal = np.array([cell.is_goal for cell in cells])
         self._can_stand = np.array([cell.can_stand for cell in cells])
         board = here.reshape(grid.rows, grid.columns)
+        # `_tried[cell, action]` is the neighbour that the action tries to enter.
         self._tried = np.stack([np.roll(board, (-down, -right), (0, 1)).ravel() for down, right in STEPS], 1)
         self._legal = np.array([cell.is_open for cell in cells])[self._tried]
         self._masks = self._legal.astype(np.int8)
 
-        self._outcomes: list[list[tuple[int, float]]] = [
-            [
-                (_BACK if (end := jump.landing(position)) is None else end[0] * grid.columns + end[1], chance)
-                for jump, chance in cell.outcomes
-            ]
-            for position, cell in grid.items()
-        ]
-        # One sorted array holds the cumulative probabilities, each cell's in a span of its own, so that a
-        # single search settles all the jumps of a step.
-        self._thresholds = np.array(
-            [
-                tried * _TICKS + (_TICKS if index == len(outcomes) else min(round(total * _TICKS), _TICKS))
-                for tried, outcomes in enumerate(self._outcomes)
-                for index, total in enumerate(itertools.accumulate(chance for _, chance in outcomes), 1)
-            ],
-            np.int64,
-        )
+        self._outcomes = [_outcomes_of(cell, position, grid.columns) for position, cell in grid.items()]
+        self._thresholds = _thresholds_of(self._outcomes)
         self._landings = np.array([landing for outcomes in self._outcomes for landing, _ in outcomes])
 
+        # `_ends[4 * cell + action]` is where the move ends, or _BY_CHANCE.
         certain = np.array(
             [outcomes[0][0] if len(outcomes) == 1 else _BY_CHANCE for outcomes in self._outcomes]
         )
@@ -72,9 +61,8 @@ class GridMazeDynamics(Dynamics):
         ends = self._ends[moves]
         rows = (ends == _BY_CHANCE).nonzero()[0]
         if len(rows):
-            ticks = self._tried.take(moves[rows]) * _TICKS + (_random.uniform(state, rows) * _TICKS).astype(
-                np.int64
-            )
+            draws = (_random.uniform(state, rows) * _TICKS).astype(np.int64)
+            ticks = self._tried.take(moves[rows]) * _TICKS + draws
             landings = self._landings[self._thresholds.searchsorted(ticks, "right")]
             ends[rows] = np.where(landings == _BACK, cell[rows], landings)
         rewards = self._reward[ends]
@@ -119,10 +107,10 @@ class GridMazeDynamics(Dynamics):
     def _results(self, cell: int, action: int) -> list[tuple[float, int, float, bool]]:
         if self._is_terminal[cell] or not self._can_stand[cell]:
             return [(1.0, cell, 0.0, True)]
+        is_legal = self._legal[cell, action]
+        outcomes = self._outcomes[self._tried[cell, action]] if is_legal else [(_BACK, 1.0)]
         chances: dict[int, float] = {}
-        for landing, chance in (
-            self._outcomes[self._tried[cell, action]] if self._legal[cell, action] else [(_BACK, 1)]
-        ):
+        for landing, chance in outcomes:
             end = cell if landing == _BACK else landing
             chances[end] = chances.get(end, 0.0) + chance
         return [
@@ -132,3 +120,29 @@ class GridMazeDynamics(Dynamics):
 
     def _name(self, cell: int) -> str:
         return name_of(divmod(int(cell), self._columns))
+
+
+def _outcomes_of(cell: Cell, position: Position, columns: int) -> list[tuple[int, float]]:
+    """Where trying to enter `cell` can end, as a cell's number or _BACK, each with its probability."""
+    outcomes = []
+    for jump, chance in cell.outcomes:
+        end = jump.landing(position)
+        landing = _BACK if end is None else end[0] * columns + end[1]
+        outcomes.append((landing, chance))
+    return outcomes
+
+
+def _thresholds_of(outcomes_by_cell: list[list[tuple[int, float]]]) -> Array:
+    """The cumulative probabilities of all cells' outcomes, in one sorted array.
+
+    Cell n has the range from `n * _TICKS` to `(n + 1) * _TICKS`, so one search resolves every jump of a step.
+    """
+    thresholds = []
+    for cell, outcomes in enumerate(outcomes_by_cell):
+        total = 0.0
+        for _, chance in outcomes[:-1]:
+            total += chance
+            thresholds.append(cell * _TICKS + min(round(total * _TICKS), _TICKS))
+        # The last outcome takes the rest of the range, whatever the rounding.
+        thresholds.append((cell + 1) * _TICKS)
+    return np.array(thresholds, np.int64)

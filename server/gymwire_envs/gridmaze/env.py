@@ -38,9 +38,9 @@ class GridMaze(BatchedEnv[GridMazeDynamics]):
         render_mode: str | None = None,
     ) -> None:
         self._maze = as_maze(maze)
-        tables = _checks.record(
-            "tables", {} if tables is None else tables, [], ["values", "q_values", "policy"]
-        )
+        if tables is None:
+            tables = {}
+        _checks.record("tables", tables, required=[], optional=["values", "q_values", "policy"])
         self._overlay = Overlay(self._maze, **tables)
         super().__init__(GridMazeDynamics(self._maze, illegal_moves), seed, render_mode)
 
@@ -75,13 +75,13 @@ class GridMaze(BatchedEnv[GridMazeDynamics]):
         return self._dynamics.transitions
 
     def render(self, values: Any = None, q_values: Any = None, policy: Any = None) -> Any:
-        """Render, this once with the tables of `Maze.format` if any are given."""
+        """Render the maze. Any tables that are given, as for `Maze.format`, are shown for this call only."""
         overlay = Overlay(self._maze, values, q_values, policy)
         if overlay.is_empty or self.render_mode is None:
             return super().render()
-        return (text.describe if self.render_mode == "ansi" else picture.draw)(
-            self._maze, overlay, self.position
-        )
+        if self.render_mode == "ansi":
+            return text.describe(self._maze, overlay, self.position)
+        return picture.draw(self._maze, overlay, self.position)
 
     def _text(self) -> str:
         if self._overlay.is_empty:

@@ -93,7 +93,10 @@ class Grid:
         if sum(len(cell.jumps) for _, cell in self.items()) > MAX_JUMPS:
             raise ValueError(f"the maze has more than {MAX_JUMPS} jumps")
         for position, cell in self.items():
-            if cell.jumps and (problem := self._jump_problem(position, cell)):
+            if not cell.jumps:
+                continue
+            problem = self._jump_problem(position, cell)
+            if problem:
                 raise ValueError(f"{describe(position)}: {problem}")
 
     def _jump_problem(self, position: Position, cell: Cell) -> str | None:
@@ -133,7 +136,7 @@ class Grid:
 
 
 class OutsideMaze(IndexError, ValueError):
-    """A position is at once a bad index and a bad argument."""
+    """A position is outside the maze. Callers may catch it as either a bad index or a bad argument."""
 
 
 def _checked_cell(name: str, cell: Any) -> Cell:

@@ -8,7 +8,12 @@ from gymwire_envs import _checks
 from gymwire_envs.gridmaze.cells import FLAGS, Cell, Jump
 
 _KINDS: dict[str, Callable[..., Cell]] = {
-    kind: getattr(Cell, kind) for kind in ("space", "start", "goal", "hole", "bounce", "wall")
+    "space": Cell.space,
+    "start": Cell.start,
+    "goal": Cell.goal,
+    "hole": Cell.hole,
+    "bounce": Cell.bounce,
+    "wall": Cell.wall,
 }
 _MINUS_SIGNS = str.maketrans("\u2212\u2013", "--")
 _NUMBER = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?)(?:/(\d+)|(%))?")
@@ -20,25 +25,30 @@ _FLAG_WORDS = {flag.removeprefix("is_"): (flag, True) for flag in FLAGS} | {"clo
 
 
 def cell_to_data(cell: Cell) -> dict[str, Any]:
-    jumps = [
-        {"kind": jump.kind, "probability": jump.probability}
-        | ({"row": jump.row, "column": jump.column} if jump.has_target else {})
-        for jump in cell.jumps
-    ]
+    jumps = [_jump_to_data(jump) for jump in cell.jumps]
     flags = {flag: getattr(cell, flag) for flag in FLAGS}
     return {"kind": "custom", "name": cell.name, "reward": cell.reward, "jumps": jumps, **flags}
 
 
+def _jump_to_data(jump: Jump) -> dict[str, Any]:
+    data: dict[str, Any] = {"kind": jump.kind, "probability": jump.probability}
+    if jump.has_target:
+        data.update(row=jump.row, column=jump.column)
+    return data
+
+
 def read_cell(entry: Any) -> Cell:
+    """Build a cell from a line of text or a dict, or raise ValueError."""
     data = _read_definition(entry) if isinstance(entry, str) else entry
-    settings = _tidied(_checks.record("a cell", data, ["kind"], ["name", "reward", "jumps", *FLAGS]))
+    settings = _normalised(_checks.record("a cell", data, ["kind"], ["name", "reward", "jumps", *FLAGS]))
     kind = _checks.one_of("kind", settings.pop("kind"), [*_KINDS, "custom"])
     if settings.get("jumps") is not None:
         if not isinstance(settings["jumps"], list | tuple):
             raise ValueError(f"jumps must be a list, got {_checks.shown(settings['jumps'])}")
         settings["jumps"] = [_jump_from_data(jump) for jump in settings["jumps"]]
     if kind == "custom":
-        return Cell(**_checks.record("a custom cell", settings, ["name"], settings))
+        _checks.record("a custom cell", settings, required=["name"], optional=settings)
+        return Cell(**settings)
     allowed = () if kind == "wall" else ("reward", "jumps")
     for key in settings:
         if key not in allowed:
@@ -47,26 +57,27 @@ def read_cell(entry: Any) -> Cell:
 
 
 def _jump_from_data(data: Any) -> Jump:
-    jump = Jump(**_tidied(_checks.record("a jump", data, ["kind"], ["probability", "row", "column"])))
-    _checks.record(
-        f"a {jump.kind} jump", data, ["row", "column"] if jump.has_target else [], ["kind", "probability"]
-    )
+    _checks.record("a jump", data, required=["kind"], optional=["probability", "row", "column"])
+    jump = Jump(**_normalised(data))
+    # Now that the kind is known, check that it has a target exactly if it needs one.
+    target_keys = ["row", "column"] if jump.has_target else []
+    _checks.record(f"a {jump.kind} jump", data, required=target_keys, optional=["kind", "probability"])
     return jump
 
 
-def _tidied(data: dict[str, Any]) -> dict[str, Any]:
-    """Undo the habits of people and of JSON writers: capitals, numbers in quotes, 1.0 for 1."""
-    tidy = data | {"kind": _keyword(data["kind"])}
+def _normalised(data: dict[str, Any]) -> dict[str, Any]:
+    """Accept common variations in hand-written and exported files: capitals, quoted numbers, 1.0 for 1."""
+    result = data | {"kind": _keyword(data["kind"])}
     for key in ("reward", "probability", "row", "column"):
-        if isinstance(tidy.get(key), str):
-            tidy[key] = _read_number(key, tidy[key])
-        if isinstance(tidy.get(key), float) and tidy[key].is_integer():
-            tidy[key] = int(tidy[key])
-    return tidy
+        if isinstance(result.get(key), str):
+            result[key] = _read_number(key, result[key])
+        if isinstance(result.get(key), float) and result[key].is_integer():
+            result[key] = int(result[key])
+    return result
 
 
 def _keyword(word: Any) -> Any:
-    """A keyword as we spell it, whatever its case and whatever joins its words."""
+    """A keyword in lower case, with single spaces between its words."""
     return " ".join(re.split(r"[\s_-]+", word.strip().lower())) if isinstance(word, str) else word
 
 
@@ -82,7 +93,8 @@ def _read_definition(definition: str) -> dict[str, Any]:
         if key in cell:
             raise ValueError(f"{_checks.shown(word)} sets {key} a second time")
         cell[key] = value
-    if jumps := jumps.strip(" ,;").lower().translate(_MINUS_SIGNS):
+    jumps = jumps.strip(" ,;").lower().translate(_MINUS_SIGNS)
+    if jumps:
         cell["jumps"] = [_read_jump(jump.strip()) for jump in _BETWEEN_JUMPS.split(jumps)]
     return cell
 
@@ -107,4 +119,7 @@ def _read_number(name: str, text: str) -> float:
         raise ValueError(
             f"cannot read the {name} {_checks.shown(text)}; write numbers as -2, 0.25, 1/4 or 25%"
         )
-    return float(match[1]) / float(match[2] or (100 if match[3] else 1))
+    number, denominator, percent_sign = match.groups()
+    if denominator:
+        return float(number) / float(denominator)
+    return float(number) / 100 if percent_sign else float(number)

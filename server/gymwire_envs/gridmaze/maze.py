@@ -52,7 +52,12 @@ class Maze(Grid):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a file in the text or the JSON form."""
+        """Read a maze from a file in the text or the JSON form.
+
+        Raises:
+            OSError: The file cannot be read.
+            ValueError: It holds no valid maze. The message gives the path and, where it can, the line.
+        """
         with open(path, "rb") as file:
             content = file.read(4 * syntax.MAX_CHARACTERS + 8)
         try:
@@ -62,12 +67,12 @@ class Maze(Grid):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read the text or the JSON form."""
+        """Read a maze from the text or the JSON form, or raise ValueError."""
         return cls.from_data(syntax.read(text))
 
     @classmethod
     def from_data(cls, data: Any) -> Self:
-        """Read what `to_data` gives, or just a list of rows."""
+        """Read a maze from the result of `to_data` or from a list of rows, or raise ValueError."""
         if isinstance(data, list | tuple):
             data = {"grid": data}
         _checks.record("a maze", data, ["grid"], ["legend"])
@@ -91,10 +96,13 @@ class Maze(Grid):
             try:
                 cells[symbol] = _defined(symbol, definition)
             except ValueError as error:
-                uses = ((row, found.index(symbol)) for row, found in enumerate(rows) if symbol in list(found))
-                use = next(uses, None)
-                unused = _on_line(f"the definition of {_checks.shown(symbol)}", syntax.line_of(definition))
-                raise ValueError(f"{describe(use) if use else unused}: {error}") from None
+                # Point at the first cell that uses the symbol, or else at its definition.
+                use = _first_use(symbol, rows)
+                if use is None:
+                    place = _on_line(f"the definition of {_checks.shown(symbol)}", syntax.line_of(definition))
+                else:
+                    place = describe(use)
+                raise ValueError(f"{place}: {error}") from None
         for row, symbols in enumerate(rows):
             for column, symbol in enumerate(symbols):
                 if symbol not in cells:
@@ -129,9 +137,9 @@ class Maze(Grid):
         return self.to_data()
 
     def copy(self) -> Self:
-        twin = type(self)(self.rows, self.columns)
-        twin._cells = [list(cells) for cells in self._cells]
-        return twin
+        duplicate = type(self)(self.rows, self.columns)
+        duplicate._cells = [list(cells) for cells in self._cells]
+        return duplicate
 
     def format(self, values: Any = None, q_values: Any = None, policy: Any = None) -> str:
         """The jumps and then the grid, with any tables under each row.
@@ -154,7 +162,7 @@ class Maze(Grid):
 
 
 def as_maze(source: Any) -> Maze:
-    """A valid maze of our own from whatever `maze=` accepts."""
+    """Build a validated, private `Maze` from any value that `maze=` accepts, or raise ValueError."""
     if source is None:
         return Maze.default()
     if isinstance(source, os.PathLike) or (
@@ -170,6 +178,14 @@ def as_maze(source: Any) -> Maze:
         return Maze.parse(source) if isinstance(source, str) else Maze.from_data(source)
     except ValueError as error:
         raise ValueError(f"maze: {error}") from None
+
+
+def _first_use(symbol: Any, rows: list[str]) -> Position | None:
+    for row, symbols in enumerate(rows):
+        for column, found in enumerate(symbols):
+            if found == symbol:
+                return row, column
+    return None
 
 
 def _on_line(place: str, line: int | None) -> str:

@@ -13,7 +13,7 @@ Entry = TypeVar("Entry")
 
 
 class Overlay:
-    """A table that was not given is None."""
+    """The tables to show over one maze. `values`, `q_values` and `policy` are None if they were not given."""
 
     def __init__(self, grid: Grid, values: Any = None, q_values: Any = None, policy: Any = None) -> None:
         self._grid = grid
@@ -33,10 +33,8 @@ class Overlay:
         """The values of the legal moves, an equal share of 1 where the table has none."""
         if self.q_values is None or not self._acts_in(position):
             return {}
-        legal, known = (
-            self._grid.legal_actions(position),
-            self.q_values.get(self._grid.observation(position), {}),
-        )
+        legal = self._grid.legal_actions(position)
+        known = self.q_values.get(self._grid.observation(position), {})
         return {action: known.get(action, 1 / len(legal)) for action in legal}
 
     def actions(self, position: Position) -> list[int] | None:
@@ -85,7 +83,10 @@ def _chosen_actions(name: str, entry: Any) -> list[int]:
 
 
 def _is_distribution(entry: Any) -> bool:
-    """Four distinct actions sum to 6, so four numbers that are floats or sum to 1 must be probabilities."""
+    """Whether `entry` is four probabilities, and not a list of four tied actions.
+
+    The four actions are integers that sum to 6, so floats, or integers that sum to 1, are probabilities.
+    """
     if not isinstance(entry, Sequence) or len(entry) != len(ACTIONS):
         return False
     return not all(map(_checks.is_integer, entry)) or sum(entry) == 1

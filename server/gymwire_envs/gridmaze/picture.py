@@ -22,9 +22,14 @@ class _Board:
     def __init__(self, grid: Grid, overlay: Overlay) -> None:
         self.grid, self.overlay = grid, overlay
         self.has_tables = not overlay.is_empty
-        wanted = 150 if overlay.q_values is not None else 120 if self.has_tables else 84
+        if overlay.q_values is not None:
+            wanted = 150
+        elif self.has_tables:
+            wanted = 120
+        else:
+            wanted = 84
         self.side = max(1, min(wanted, _MAX_BOARD // max(grid.rows, grid.columns)))
-        self.type_size = min(16.0, self.side / 5.2)
+        self.font_size = min(16.0, self.side / 5.2)
         self.canvas = paint.Canvas(
             max(360, _LEFT + grid.columns * self.side + _RIGHT), _TOP + grid.rows * self.side + _BOTTOM
         )
@@ -66,14 +71,13 @@ class _Board:
 
     def _tile(self, position: Position, cell: Cell) -> None:
         fill, outline = _colours(cell)
+        centre = self._at(position)
         if self.side < 16:
-            self.canvas.box(
-                self._at(position), self.side, self.side, fill if fill == paint.FLOOR else outline
-            )
+            # There is no room for an outline, so special cells are filled with its stronger colour.
+            colour = fill if fill == paint.FLOOR else outline
+            self.canvas.box(centre, self.side, self.side, colour)
         else:
-            self.canvas.box(
-                self._at(position), self.side - 3, self.side - 3, fill, outline, radius=self.side / 16
-            )
+            self.canvas.box(centre, self.side - 3, self.side - 3, fill, outline, radius=self.side / 16)
 
     def _jumps(self, position: Position, cell: Cell) -> None:
         for jump, probability in cell.outcomes:
@@ -88,14 +92,16 @@ class _Board:
             self.canvas.arrow(start, end, _PURPLE, 2.2)
             if len(cell.outcomes) <= 2:
                 label = (start[0] - 7, start[1] + (0.12 * self.side if target[0] > position[0] else -8))
-                self.canvas.text(label, f"{probability:.2g}", 0.8 * self.type_size, _PURPLE, align="r")
+                self.canvas.text(label, f"{probability:.2g}", 0.8 * self.font_size, _PURPLE, align="r")
 
     def _labels(self, position: Position, cell: Cell, has_robot: bool) -> None:
         if not cell.is_open and not cell.can_stand:
             if cell.name != "wall":
                 self._write(position, 0, 0, cell.name, paint.WHITE)
             return
-        name = cell.name if cell.name != "space" else "" if cell.can_stand else "jump"
+        name = cell.name
+        if name == "space":
+            name = "" if cell.can_stand else "jump"
         reward = f"{cell.reward:+g}" if cell.can_stand else ""
         if self.has_tables and cell.can_stand:
             self._tables(position, f"{name} {reward}".strip())
@@ -111,7 +117,7 @@ class _Board:
         action_values = self.overlay.action_values(position)
         room = 0.32 if UP in action_values else 0.86
         corner = self._at(position, -0.39, -0.44)
-        self.canvas.text(corner, caption, 0.85 * self.type_size, paint.GREY, align="l", fit=room * self.side)
+        self.canvas.text(corner, caption, 0.85 * self.font_size, paint.GREY, align="l", fit=room * self.side)
         for action, worth in action_values.items():
             down, right = STEPS[action]
             self._write(position, 0.39 * down, 0.34 * right, _rounded(worth), paint.INK, scale=0.9, fit=0.24)
@@ -119,8 +125,12 @@ class _Board:
         if value is not None:
             drop = 0 if actions is None else 0.18
             self._write(position, drop, 0, _rounded(value), paint.BLUE, scale=1.25, fit=0.42)
-        if actions is not None:
-            self._policy(position, actions, *((0, 0.2) if value is None else (-0.09, 0.16)))
+        if actions is None:
+            return
+        if value is None:
+            self._policy(position, actions, middle=0, reach=0.2)
+        else:
+            self._policy(position, actions, middle=-0.09, reach=0.16)
 
     def _policy(self, position: Position, actions: list[int], middle: float, reach: float) -> None:
         if not actions:
@@ -153,12 +163,16 @@ class _Board:
         fit: float = 0.85,
     ) -> None:
         self.canvas.text(
-            self._at(position, down, right), text, scale * self.type_size, colour, fit=fit * self.side
+            self._at(position, down, right), text, scale * self.font_size, colour, fit=fit * self.side
         )
 
 
 def _rounded(value: float) -> str:
-    return f"{value:.2f}" if abs(value) < 10 else f"{value:.1f}" if abs(value) < 100 else f"{value:.4g}"
+    if abs(value) < 10:
+        return f"{value:.2f}"
+    if abs(value) < 100:
+        return f"{value:.1f}"
+    return f"{value:.4g}"
 
 
 def _colours(cell: Cell) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 MAX_CHARACTERS = 16_000_000
 
 _LINE_BREAK = re.compile(r"\r\n?|\n")
-# What word processors and exports put in a file unseen: byte-order marks, zero-width spaces, DOS's end mark.
+# Invisible characters that editors leave in files: byte-order marks, zero-width spaces, DOS's end-of-file.
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060\x1a]")
 
 
@@ -34,7 +34,7 @@ def decode(content: bytes) -> str:
 
 
 def read(text: str) -> Any:
-    """Either form as plain data. JSON is told by its opening bracket."""
+    """Parse either form into plain data, or raise ValueError. Text that starts with a bracket is JSON."""
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"a maze's text must be at most {MAX_CHARACTERS} characters")
     # Comment lines and Markdown fences are blanked, not dropped, to keep the numbering.

@@ -22,37 +22,43 @@ def describe(grid: Grid, overlay: Overlay, robot: Position | None = None) -> str
             table.append([""] * (grid.columns + 1))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
-    return "\n".join([*(["Jumps:", *jumps, ""] if jumps else []), *lines]) + "\n"
+    if jumps:
+        lines = ["Jumps:", *jumps, "", *lines]
+    return "\n".join(lines) + "\n"
 
 
 def _label(cell: Cell, has_robot: bool) -> str:
-    words = [
-        "@" if has_robot else "",
-        cell.name + ("(JS)" if cell.jumps else ""),
-        f"{cell.reward:g}" if cell.can_stand else "",
-        "T" if cell.is_terminal else "I" if cell.is_initial else "",
-    ]
-    return " ".join(filter(None, words))
+    words = ["@"] if has_robot else []
+    words.append(f"{cell.name}(JS)" if cell.jumps else cell.name)
+    if cell.can_stand:
+        words.append(f"{cell.reward:g}")
+    if cell.is_terminal:
+        words.append("T")
+    elif cell.is_initial:
+        words.append("I")
+    return " ".join(words)
 
 
 def _table_lines(overlay: Overlay, positions: list[Position]) -> list[list[str]]:
     values = [overlay.value(position) for position in positions]
     action_values = [overlay.action_values(position) for position in positions]
-    choices = [overlay.actions(position) for position in positions]
-    return [
-        ["V", *("" if value is None else f"{value:.2f}" for value in values)],
-        *(
-            [
-                f"Q {_ARROWS[action]}",
-                *(f"{known[action]:.2f}" if action in known else "" for known in action_values),
-            ]
-            for action in ACTIONS
-        ),
-        [
-            "policy",
-            *("" if chosen is None else "".join(_ARROWS[a] for a in chosen) or "?" for chosen in choices),
-        ],
-    ]
+    lines = [["V", *map(_number, values)]]
+    for action in ACTIONS:
+        lines.append([f"Q {_ARROWS[action]}", *(_number(known.get(action)) for known in action_values)])
+    lines.append(["policy", *(_arrows(overlay.actions(position)) for position in positions)])
+    return lines
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}"
+
+
+def _arrows(actions: list[int] | None) -> str:
+    if actions is None:
+        return ""
+    if not actions:
+        return "?"
+    return "".join(_ARROWS[action] for action in actions)
 
 
 def screen(grid: Grid, robot: Position) -> str:

@@ -16,7 +16,7 @@ SILENCE = -1
 
 
 class SignalingDynamics(Dynamics):
-    """The game as one agent sees it who holds both roles: an action is `[token, guess]`.
+    """The game with both roles joined into one agent, whose action is `[token, guess]`.
 
     The observation is the speaker's followed by the listener's.
     """
@@ -24,9 +24,9 @@ class SignalingDynamics(Dynamics):
     def __init__(self, vocab: int, hidden: int | str) -> None:
         self.num_actions = self.vocab = _checks.integer("vocab", vocab, 1, MAX_VOCAB)
         self.draws_hidden = isinstance(hidden, str) and hidden == "random"
-        first = (
-            0 if self.draws_hidden else _checks.integer('hidden, unless "random",', hidden, 0, self.vocab - 1)
-        )
+        first = 0
+        if not self.draws_hidden:
+            first = _checks.integer('hidden, unless "random",', hidden, 0, self.vocab - 1)
         self.fields = {
             "hidden": Field(np.int64, 0, self.vocab - 1, initial=first),
             "received": Field(np.int64, SILENCE, self.vocab - 1, initial=SILENCE),
@@ -48,7 +48,7 @@ class SignalingDynamics(Dynamics):
         state["guess"].fill(SILENCE)
 
     def advance(self, state: State, actions: Array) -> tuple[Array, Array]:
-        # Rows of a single entry use it as both token and guess.
+        # In the single-agent game an action is one number, which is both the token and the guess.
         entries = actions if actions.ndim == 2 else actions[:, None]
         state["received"][:], state["guess"][:] = entries[:, 0], entries[:, -1]
         won = (state["guess"] == state["hidden"]) & ~state["done"]
@@ -103,7 +103,13 @@ class SignalingBatch(Batch):
         joint_actions[:, :1], joint_actions[:, 1:] = actions[SPEAKER], actions[LISTENER]
         joint, rewards, terminated, truncated, joint_infos = super().step_slots(slots, joint_actions)
         observations, infos = _by_agent(joint, joint_infos)
-        return observations, _shared(rewards), _shared(terminated), _shared(truncated), infos
+        return (
+            observations,
+            _same_for_both(rewards),
+            _same_for_both(terminated),
+            _same_for_both(truncated),
+            infos,
+        )
 
     def _steps_past_end(self) -> bool:
         return False  # a finished game has no agents left to act
@@ -117,11 +123,11 @@ def one_hot(indices: Array, width: int) -> Array:
     return rows
 
 
-def _shared(values: Array) -> dict[str, Array]:
+def _same_for_both(values: Array) -> dict[str, Array]:
     return {SPEAKER: values, LISTENER: values.copy()}
 
 
-def _parted(joint: Array) -> dict[str, Array]:
+def _split_by_agent(joint: Array) -> dict[str, Array]:
     return {SPEAKER: joint[:, :-1].copy(), LISTENER: joint[:, -1:].copy()}
 
 
@@ -129,11 +135,11 @@ def _by_agent(joint: Array, joint_infos: Infos) -> tuple[dict[str, Array], Infos
     infos: Infos = {agent: {} for agent in AGENTS}
     if joint_infos:
         ended = joint_infos["_final_obs"]
-        for agent, final in _parted(joint_infos["final_obs"]).items():
+        for agent, final in _split_by_agent(joint_infos["final_obs"]).items():
             infos[agent] = {
                 "final_obs": final,
                 "_final_obs": ended.copy(),
                 "final_info": {},
                 "_final_info": ended.copy(),
             }
-    return _parted(joint), infos
+    return _split_by_agent(joint), infos

@@ -147,11 +147,11 @@ class SignalingTurns(_TwoAgents, AECEnv[str, Any, Any]):
         render_mode: str | None = None,
     ) -> None:
         super().__init__(vocab, hidden, seed, render_mode)
-        self._publish(won=False, retired=0)
+        self._update_attributes(won=False, retired=0)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         self._batch.reset_slots(self._slots, [seed], options)
-        self._publish(won=False, retired=0)
+        self._update_attributes(won=False, retired=0)
 
     def step(self, action: Any) -> None:
         if not self.agents:
@@ -160,22 +160,22 @@ class SignalingTurns(_TwoAgents, AECEnv[str, Any, Any]):
         if self._read("done"):
             if action is not None:
                 raise ValueError(f"agent {agent!r} has finished, so its action must be None")
-            self._publish(self._won, self._retired + 1)
+            self._update_attributes(self._won, self._retired + 1)
             return
         # The agent whose turn it isn't gets a valid entry, so that only this action can be refused.
         rows = {SPEAKER: [[max(self.received, 0)]], LISTENER: [[0]], agent: [action]}
         self._batch.check_actions(self._slots, rows)
         if agent == SPEAKER:
             self._write(received=int(action[0]))
-            self._publish(won=False, retired=0)
+            self._update_attributes(won=False, retired=0)
         else:
             _, rewards, *_ = self._batch.step_slots(self._slots, rows)
-            self._publish(won=bool(rewards[LISTENER][0]), retired=0)
+            self._update_attributes(won=bool(rewards[LISTENER][0]), retired=0)
 
     def set_hidden(self, token: int) -> None:
         """Choose the hidden token. A token already sent is dropped, and the speaker moves again."""
         super().set_hidden(token)
-        self._publish(self._won, self._retired)
+        self._update_attributes(self._won, self._retired)
 
     def clone_state(self) -> dict[str, Any]:
         return {"slot": super().clone_state(), "won": self._won, "retired": self._retired}
@@ -188,10 +188,13 @@ class SignalingTurns(_TwoAgents, AECEnv[str, Any, Any]):
         if (won or retired) and not row["done"][0]:
             raise ValueError("won and retired must be unset while the game goes on")
         self._batch.set_state(self._slots, row)
-        self._publish(won, retired)
+        self._update_attributes(won, retired)
 
-    def _publish(self, won: bool, retired: int) -> None:
-        """Derive PettingZoo's attributes. `retired` counts the agents that have taken their closing step."""
+    def _update_attributes(self, won: bool, retired: int) -> None:
+        """Derive PettingZoo's attributes from the state.
+
+        `retired` counts the agents that have taken their final step, with None, after the game ended.
+        """
         self._won, self._retired = won, retired
         over = bool(self._read("done"))
         self.agents = [] if self._read("needs_reset") else list(AGENTS[retired:])

@@ -33,9 +33,8 @@ def picture(vocab: int, hidden: int, received: int, guess: int) -> Array:
         canvas.disc((x, middle), 48, paint.BLUE)
         canvas.text((x, middle), name, 19, paint.WHITE)
     for start, token in ((125, hidden), (302, received), (455, received), (632, guess)):
-        canvas.arrow(
-            (start, middle), (start + 63, middle), paint.RULE if token == SILENCE else paint.SLATE, 3
-        )
+        colour = paint.RULE if token == SILENCE else paint.SLATE
+        canvas.arrow((start, middle), (start + 63, middle), colour, stroke=3)
     return canvas.pixels()
 
 
