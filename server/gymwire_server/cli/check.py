@@ -1,4 +1,4 @@
-"""`gymwire check`: plays one recorded run again in every way that ought to give the same results."""
+"""`gymwire check`: records a run, and replays it in every way that should give the same results."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from gymwire_server.settings import load_settings
 from gymwire_server.worker import catalog
 from gymwire_server.worker_protocol import ResolvedSpec
 
-# Two runs this far apart cannot agree by reading the same second from the clock.
+# The pause between two runs, so that an environment that seeds itself from the clock gets another second.
 _PAUSE_SECONDS = 1.0
 # The order of a set may matter only now and then, so an environment that holds one gets longer runs.
 _STEPS_WITH_A_SET = 3000
@@ -42,8 +42,8 @@ class Finding:
     field: str | None = None
 
 
-class _Examination:
-    """Each check gives its evidence, or raises `Fault`."""
+class _Checks:
+    """The checks of one environment. Each returns a line of evidence, or raises `Fault`."""
 
     def __init__(
         self, client: Client, servers: Servers, environment: Environment, description: env_pb.Description
@@ -53,18 +53,20 @@ class _Examination:
         self._run = Recording()
 
     def findings(self, steps: int, seed: int) -> Iterator[Finding]:
-        yield (ran := _attempt("runs", lambda: self._runs(steps, seed)))
+        ran = _attempt("runs", lambda: self._runs(steps, seed))
+        yield ran
         if ran.result == "fail":
             return
-        yield (repeats := _attempt("deterministic", lambda: self._repeats(steps, seed)))
+        repeats = _attempt("deterministic", lambda: self._repeats(steps, seed))
+        yield repeats
         for note in self._description.snapshot_notes:
             yield Finding("snapshots", "note", note)
-        for field, difference in self._run.unsteady.items():
+        for field, difference in self._run.varying_infos.items():
             advice = f"between equal runs, {difference}. An info may hold the clock, so this one is left out"
             yield Finding("infos", "note", advice, field=field)
-        steady = repeats.result == "pass"
-        yield _attempt("travels whole", lambda: self._travels(steady))
-        if steady:
+        is_deterministic = repeats.result == "pass"
+        yield _attempt("travels whole", lambda: self._travels(is_deterministic))
+        if is_deterministic:
             yield _attempt("restores exactly", self._restores)
         else:
             yield Finding("restores exactly", "skip", "this can be judged only once runs repeat")
@@ -93,24 +95,26 @@ class _Examination:
         if not any("set of objects" in note for note in self._description.snapshot_notes):
             return evidence
         while steps < _STEPS_WITH_A_SET:
-            steps, longer = min(4 * steps, _STEPS_WITH_A_SET), Recording()
+            steps = min(4 * steps, _STEPS_WITH_A_SET)
+            longer = Recording()
             with self._remote(seed) as player:
                 longer.record(player, steps, seed)
             with self._remote(own_process=True) as player:
                 longer.replay(player, "in another process, on a longer run", lenient=True)
         return f"{evidence}; so does one of {count(steps, 'step')}"
 
-    def _travels(self, steady: bool) -> str:
-        if self._run.stranded:
-            raise next(iter(self._run.stranded.values()))
-        if not steady:
+    def _travels(self, is_deterministic: bool) -> str:
+        if self._run.untransferable:
+            raise next(iter(self._run.untransferable.values()))
+        if not is_deterministic:
             return "every value arrived; only a run that repeats is also compared with a local copy"
         if self._servers.addresses:
             return "every value arrived; only an embedded server is also compared with a local copy"
         try:
             # What the environment prints must not get into the report.
             with redirect_stdout(sys.stderr):
-                if (env := _build_here(self._servers, self._environment, self._description)) is None:
+                env = _build_here(self._servers, self._environment, self._description)
+                if env is None:
                     return "every value arrived; a preset is not compared with a local copy"
                 with closing(env):
                     self._run.replay(PLAYERS[self._description.kind](env), "with no server")
@@ -123,7 +127,7 @@ class _Examination:
     def _restores(self) -> str:
         run, last = self._run, len(self._run.moves) - 1
         ends = [index for index in run.episode_ends if index < last]
-        # Out of order, so that state which a snapshot misses cannot happen to be right.
+        # The points are restored out of order, so that state which a snapshot misses is not right by luck.
         points = list(dict.fromkeys([2 * last // 3, last // 3 + 1, *ends[:1], 0]))
         files: dict[int, bytes] = {}
         with self._remote() as player:
@@ -136,12 +140,11 @@ class _Examination:
         with self._remote(own_process=True) as player:
             for index in points:
                 label = f"after restoring {run.name_of(index)} in another process"
-                with run.blaming(index, "restoring in another process"):
+                with run.reporting_errors_at(index, "restoring in another process"):
                     restored = player.restore(Snapshot.from_bytes(files[index]))
                 shared = [name for name in restored if name in run.outcomes[index]]
-                expected, found = (
-                    {name: side[name] for name in shared} for side in (run.outcomes[index], restored)
-                )
+                expected = {name: run.outcomes[index][name] for name in shared}
+                found = {name: restored[name] for name in shared}
                 run.compare(index, expected, found, label)
                 run.replay(player, label, start=index + 1)
         self._check_fork(points[0])
@@ -192,11 +195,11 @@ def _attempt(check: str, test: Callable[[], str]) -> Finding:
             warnings.filterwarnings("ignore", ".*an Untransferable stands")
             return Finding(check, "pass", test())
     except Fault as fault:
-        return Finding(check, "fail", str(fault), fault.step, fault.field)
+        return Finding(check, "fail", evidence=str(fault), step=fault.step, field=fault.field)
 
 
 def run(servers: Servers, environment: Environment, steps: int, seed: int, as_json: bool) -> bool:
-    """True if nothing failed."""
+    """Runs the checks and prints their findings. Returns True if none failed."""
     findings = []
     with connected(servers) as client:
         description = describe(client, environment, reset=True)
@@ -209,7 +212,7 @@ def run(servers: Servers, environment: Environment, steps: int, seed: int, as_js
         }
         if not as_json:
             show(text("{id} ({kind}), snapshot method {snapshot_method}".format(**subject), "bold"))
-        for finding in _Examination(client, servers, environment, description).findings(steps, seed):
+        for finding in _Checks(client, servers, environment, description).findings(steps, seed):
             findings.append(finding)
             if not as_json:
                 result = "FAIL" if finding.result == "fail" else finding.result

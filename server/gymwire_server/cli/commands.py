@@ -1,4 +1,4 @@
-"""The client commands and their help. Each imports its work only when it runs, so help needs no NumPy."""
+"""The client commands and their help. Each imports its code only when it runs, so `--help` starts quickly."""
 
 from __future__ import annotations
 

@@ -22,7 +22,10 @@ class Difference(NamedTuple):
 
 
 def differences(expected: Any, found: Any, field: str) -> Iterator[Difference]:
-    """A subclass in `found` counts as its base, which is how it travels."""
+    """Yields each place where `found` differs from `expected`. `field` names the whole value.
+
+    `found` may be of a subclass of `expected`'s type, because a subclass is sent as its base class.
+    """
     if not isinstance(found, type(expected)) or isinstance(found, bool) != isinstance(expected, bool):
         yield Difference(field, _typed(expected), _typed(found))
     elif isinstance(expected, Space):
@@ -39,8 +42,15 @@ def differences(expected: Any, found: Any, field: str) -> Iterator[Difference]:
         yield from _array_differences(np.asarray(expected), np.asarray(found), field)
     elif isinstance(expected, np.random.Generator):
         yield from differences(expected.bit_generator.state, found.bit_generator.state, field)
-    elif float(found).hex() != expected.hex() if isinstance(expected, float) else found != expected:
+    elif not _is_same_scalar(expected, found):
         yield Difference(field, short(expected), short(found))
+
+
+def _is_same_scalar(expected: Any, found: Any) -> bool:
+    if isinstance(expected, float):
+        # Unlike ==, this tells 0.0 from -0.0, and finds NaN equal to NaN.
+        return float(found).hex() == expected.hex()
+    return bool(found == expected)
 
 
 def _typed(value: Any) -> str:
@@ -54,15 +64,20 @@ def _mapping_differences(expected: Mapping[Any, Any], found: Any, field: str) ->
         if key in expected and key in found:
             yield from differences(expected[key], found[key], f"{field}[{key!r}]")
         else:
-            sides = (short(side[key]) if key in side else "absent" for side in (expected, found))
-            yield Difference(f"{field}[{key!r}]", *sides)
+            yield Difference(f"{field}[{key!r}]", entry_text(expected, key), entry_text(found, key))
+
+
+def entry_text(mapping: Mapping[Any, Any], key: Any) -> str:
+    return short(mapping[key]) if key in mapping else "absent"
 
 
 def _array_differences(expected: Any, found: Any, field: str) -> Iterator[Difference]:
     if (expected.dtype, expected.shape) != (found.dtype, found.shape):
-        yield Difference(field, *(f"{side.dtype} of shape {side.shape}" for side in (expected, found)))
+        yield Difference(
+            field, f"{expected.dtype} of shape {expected.shape}", f"{found.dtype} of shape {found.shape}"
+        )
     elif expected.dtype.char in "OUSgG":
-        # These are not plain bits: long doubles have padding.
+        # Objects, strings and long doubles are compared as values. Their bytes hold pointers or padding.
         if expected.dtype.char in "gG":
             expected, found = expected.astype(str), found.astype(str)
         yield from differences(expected.tolist(), found.tolist(), field)
@@ -74,9 +89,10 @@ def _array_differences(expected: Any, found: Any, field: str) -> Iterator[Differ
 
 
 def markers(value: Any, field: str) -> Iterator[tuple[str, str]]:
-    """The field and type of each value that could not travel."""
+    """Yields the field and type name of each `Untransferable` in `value`."""
     if isinstance(value, Untransferable):
         yield field, value.type_name
     elif isinstance(value, Mapping | list | tuple):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        entries = value.items() if isinstance(value, Mapping) else enumerate(value)
+        for key, item in entries:
             yield from markers(item, f"{field}[{key!r}]")

@@ -1,4 +1,4 @@
-"""`gymwire demo`: a pool, a snapshot, and the same future twice."""
+"""`gymwire demo`: steps a pool, takes a snapshot, and shows that restoring it repeats the same results."""
 
 from __future__ import annotations
 
@@ -28,7 +28,8 @@ def run(servers: Servers) -> None:
         where = ", ".join(servers.addresses) or "a server started for this demo"
         _say("pool", f"{_SLOTS} x {_ENV_ID}, on {where}")
         envs.action_space.seed(0)
-        past, future = ([envs.action_space.sample() for _ in range(_STEPS)] for _ in range(2))
+        past = [envs.action_space.sample() for _ in range(_STEPS)]
+        future = [envs.action_space.sample() for _ in range(_STEPS)]
 
         local = gymnasium.make_vec(_ENV_ID, _SLOTS, "sync")
         _require_same(local.reset(seed=0), envs.reset(seed=0), "the remote reset differs from a local one")
@@ -62,7 +63,8 @@ def _play(envs: Any, actions: list[Any]) -> list[Any]:
 
 
 def _require_same(expected: Any, found: Any, complaint: str) -> None:
-    if difference := next(differences(expected, found, "result"), None):
+    difference = next(differences(expected, found, "result"), None)
+    if difference is not None:
         raise click.ClickException(f"{complaint}: {difference}")
 
 

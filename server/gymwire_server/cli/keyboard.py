@@ -19,7 +19,7 @@ _CTRL_D = "\x04"
 
 
 class Keyboard:
-    """While it is held, a terminal neither echoes keys nor waits for Enter."""
+    """Reads keys from standard input. Inside its `with` block, a terminal does not echo or wait for Enter."""
 
     def __init__(self) -> None:
         self._unread = b""
@@ -36,23 +36,35 @@ class Keyboard:
             termios.tcsetattr(_STDIN, termios.TCSAFLUSH, self._saved)
 
     def read(self, timeout: float | None = None) -> str | None:
-        """A character or an arrow's name; "" for any other key, or none in time; None at the end of input."""
+        """Waits up to `timeout` seconds for a key.
+
+        Returns:
+            A character, or an arrow's name such as "up". An empty string for another key or a timeout.
+            None at the end of the input.
+        """
         if sys.stdin is None:
-            # It was closed, so its descriptor may by now be a socket's.
+            # Standard input was closed at startup, so descriptor 0 may now belong to a socket.
             return None
         if not self._unread and not self._fill(timeout):
             return ""
-        while _UNFINISHED.fullmatch(before := self._unread) and self._fill(_SEQUENCE_SECONDS):
-            if self._unread == before:
-                break
-        if sequence := _SEQUENCE.match(self._unread):
+        self._finish_escape_sequence()
+        sequence = _SEQUENCE.match(self._unread)
+        if sequence:
             self._unread = self._unread[sequence.end() :]
             return _ARROWS.get(chr(sequence[0][-1]), "")
         key, self._unread = self._unread[:1].decode("latin-1"), self._unread[1:]
         return None if key in ("", _CTRL_D) else key
 
+    def _finish_escape_sequence(self) -> None:
+        """Waits briefly for the rest of an escape sequence, whose bytes may arrive separately."""
+        while _UNFINISHED.fullmatch(self._unread):
+            before = self._unread
+            self._fill(_SEQUENCE_SECONDS)
+            if self._unread == before:  # The time ran out, or the input ended.
+                return
+
     def _fill(self, timeout: float | None) -> bool:
-        """False if the time ran out."""
+        """Reads what input there is. Returns False if the time ran out."""
         if not select.select([_STDIN], [], [], timeout)[0]:
             return False
         self._unread += os.read(_STDIN, 4096)

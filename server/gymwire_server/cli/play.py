@@ -37,10 +37,10 @@ class _Game:
     def __init__(self, env: Any, title: str, discount: float, seed: int | None) -> None:
         self._env, self._title, self._discount = env, title, discount
         self._actions = range(int(env.action_space.start), int(env.action_space.start + env.action_space.n))
-        named = env.metadata.get("play_keys")
-        self._named = (
-            {str(key): action for key, action in named.items()} if isinstance(named, Mapping) else {}
-        )
+        play_keys = env.metadata.get("play_keys")
+        if not isinstance(play_keys, Mapping):
+            play_keys = {}
+        self._named = {str(key): action for key, action in play_keys.items()}
         self._keys = {_LETTERS[key]: action for key, action in self._named.items() if key in _LETTERS}
         self._keys |= {key: action for key, action in self._named.items() if key not in _COMMANDS}
         self._episode = _Episode(env.reset(seed=seed)[0])
@@ -48,7 +48,7 @@ class _Game:
         self._digits = self._notice = ""
 
     def press(self, key: str) -> bool:
-        """False if the key means nothing."""
+        """Handles a key, and returns whether the screen needs redrawing."""
         digits, self._digits, self._notice = self._digits, "", ""
         try:
             if key in self._keys:
@@ -85,8 +85,14 @@ class _Game:
             return
         observation, reward, terminated, truncated, _ = self._env.step(action)
         discounted = before.discounted + self._discount**before.steps * float(reward)
-        ending = "terminated" if terminated else "truncated" if truncated else ""
-        self._episode = _Episode(observation, before.steps + 1, float(reward), discounted, ending)
+        ending = ""
+        if terminated:
+            ending = "terminated"
+        elif truncated:
+            ending = "truncated"
+        self._episode = _Episode(
+            observation, steps=before.steps + 1, reward=float(reward), discounted=discounted, ending=ending
+        )
 
     def _restore(self) -> None:
         if self._saved is None:
@@ -124,7 +130,9 @@ class _Game:
             for key in self._named
             if key not in _COMMANDS
         ]
-        numbers = f"0-{len(self._actions) - 1}{' and Enter' * (len(self._actions) > 10)}"
+        numbers = f"0-{len(self._actions) - 1}"
+        if len(self._actions) > 10:
+            numbers += " and Enter"
         commands = "   ".join(f"{key} {meaning}" for key, meaning in _COMMANDS.items())
         return f"{' '.join([*moves, numbers])} act   {commands}"
 

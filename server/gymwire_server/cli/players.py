@@ -37,10 +37,12 @@ class Player(ABC):
 
     def next_move(self) -> Move:
         """A random legal action, or after an episode a reset with no seed."""
-        return Move(False, None) if self.is_over() else Move(True, self._choose())
+        if self.is_over():
+            return Move(is_step=False, value=None)
+        return Move(is_step=True, value=self._choose())
 
     def restore(self, snapshot: Any) -> Outcome:
-        """Gives the fields that a restore reports."""
+        """Restores `snapshot`, and returns the fields that the restore reports."""
         return self._started(self.env.restore(snapshot))
 
     def _reset(self, seed: int | None) -> Outcome:
@@ -59,6 +61,7 @@ class Player(ABC):
     def _choose(self) -> Any: ...
 
     def _sample(self, agent: Any, space: Any, suffix: str = "") -> Any:
+        """Samples an action for `agent`, from those that its last `action_mask` allows if it has one."""
         if agent not in self._spaces:
             self._spaces[agent] = copy.deepcopy(space)
             self._spaces[agent].seed(self._seed + len(self._spaces))
@@ -69,7 +72,7 @@ class Player(ABC):
         return self._spaces[agent].sample()
 
 
-class _Alone(Player):
+class _SingleAgentPlayer(Player):
     def is_over(self) -> bool:
         return bool(self._last.get("terminated") or self._last.get("truncated"))
 
@@ -83,7 +86,7 @@ class _Alone(Player):
         return self._sample(None, self.env.action_space)
 
 
-class _Game(Player):
+class _MultiAgentPlayer(Player):
     def is_over(self) -> bool:
         return not self.env.agents
 
@@ -99,7 +102,7 @@ class _Game(Player):
         return self._sample(agent, self.env.action_space(agent), f"[{agent!r}]")
 
 
-class _AtOnce(_Game):
+class _ParallelPlayer(_MultiAgentPlayer):
     def _started(self, result: Any) -> Outcome:
         return self._by_agent(_RESET_FIELDS, result)
 
@@ -110,7 +113,7 @@ class _AtOnce(_Game):
         return {agent: self._sample_for(agent) for agent in self.env.agents}
 
 
-class _InTurn(_Game):
+class _TurnBasedPlayer(_MultiAgentPlayer):
     def _started(self, result: Any) -> Outcome:
         if self.is_over():
             return {"agents": []}
@@ -127,7 +130,7 @@ class _InTurn(_Game):
 
 
 PLAYERS: dict[int, type[Player]] = {
-    env_pb.KIND_SINGLE_AGENT: _Alone,
-    env_pb.KIND_PARALLEL: _AtOnce,
-    env_pb.KIND_TURN_BASED: _InTurn,
+    env_pb.KIND_SINGLE_AGENT: _SingleAgentPlayer,
+    env_pb.KIND_PARALLEL: _ParallelPlayer,
+    env_pb.KIND_TURN_BASED: _TurnBasedPlayer,
 }

@@ -1,4 +1,4 @@
-"""How every command ends: a mistake is one line on standard error, and never a traceback."""
+"""Error handling for every command: a user's mistake gives one line on standard error, not a traceback."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MAX_LINE = 1500
 
 
 def one_line(text: object) -> str:
-    """As `wire.status.printable`, which a usage error should not have to load NumPy for."""
+    """Returns `text` as one printable line. `wire.status.printable` is similar, but would load NumPy."""
     line = " ".join(str(text).split())
     if len(line) > _MAX_LINE:
         line = f"{line[: _MAX_LINE // 2]} ... {line[-_MAX_LINE // 2 :]}"
@@ -28,7 +28,7 @@ def _fail(message: object, status: int = 1) -> NoReturn:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would try it again at exit, and complain."""
+    """Discards output that cannot be written, as to a closed pipe. Python would retry it at exit."""
     try:
         sys.stdout.flush()
     except OSError:
@@ -43,7 +43,8 @@ class Program(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         warnings.formatwarning = lambda message, *_, **__: f"warning: {one_line(message)}\n"
-        # Unwinding puts the terminal back and frees the pools. A running server sets its own handler.
+        # Exit by an exception, so that the terminal is restored and pools are closed. A running server
+        # replaces this handler.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
         try:
             sys.exit(super().main(*args, **{"prog_name": self.name, **kwargs, "standalone_mode": False}))
@@ -58,7 +59,9 @@ class Program(click.Group):
             _fail(f"{error.object} is not valid {error.encoding} text", 2)
         except OSError as error:
             _drop_unwritable_output()
-            _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
+            if error.filename:
+                _fail(f"{error.filename}: {error.strerror}")
+            _fail(error.strerror or error)
         except Exception as error:
             from gymwire.errors import GymwireError
             from gymwire_server.settings import SettingsError

@@ -5,12 +5,11 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from gymwire import EnvError, EnvLost, InvalidRequest, SnapshotError
-from gymwire_server.cli.comparison import Difference, differences, markers
+from gymwire_server.cli.comparison import Difference, differences, entry_text, markers
 from gymwire_server.cli.players import Move, Outcome, Player
-from gymwire_server.cli.terminal import progress, short
+from gymwire_server.cli.terminal import progress
 
 
 class Fault(Exception):
@@ -27,10 +26,10 @@ class Recording:
         self.outcomes: list[Outcome] = []
         self.episode_ends: list[int] = []
         """The indexes of the moves that ended an episode."""
-        self.stranded: dict[str, Fault] = {}
+        self.untransferable: dict[str, Fault] = {}
         """The fields of infos that could not travel."""
-        self.unsteady: dict[str, Difference] = {}
-        """The fields of infos that differ between equal runs. Later comparisons pass over them."""
+        self.varying_infos: dict[str, Difference] = {}
+        """The fields of infos that differ between equal runs. Later comparisons skip them."""
 
     def record(self, player: Player, steps: int, seed: int) -> None:
         taken = 0
@@ -39,26 +38,29 @@ class Recording:
                 index = len(self.moves)
                 if index > 1 and player.is_over() and not self.moves[-1].is_step:
                     raise Fault(f"{self.name_of(index - 1)} leaves no agent to act", taken)
+                has_reset_again = index > taken + 1
                 if index == 0:
-                    self.moves.append(Move(False, seed))
-                elif index == taken + 1 == steps // 2 + 1:
-                    # A reset with no seed often reaches for entropy, so even one long episode gets one.
-                    self.moves.append(Move(False, None))
+                    self.moves.append(Move(is_step=False, value=seed))
+                elif taken == steps // 2 and not has_reset_again:
+                    # Unseeded resets are a common source of nondeterminism, so every run includes one.
+                    self.moves.append(Move(is_step=False, value=None))
                 else:
                     self.moves.append(player.next_move())
-                with self.blaming(index):
+                with self.reporting_errors_at(index):
                     self.outcomes.append(player.play(self.moves[index]))
                 if player.is_over():
                     self.episode_ends.append(index)
                 self._note_markers(index)
-                advance(taken := taken + self.moves[index].is_step)
+                if self.moves[index].is_step:
+                    taken += 1
+                advance(taken)
 
     def _note_markers(self, index: int) -> None:
         for name, value in self.outcomes[index].items():
             for field, kind in markers(value, name):
-                if field not in self.stranded:
+                if field not in self.untransferable:
                     message = f"at {self.name_of(index)}, {field} is a {kind}, which cannot travel"
-                    self.stranded[field] = Fault(message, self.step_of(index), field)
+                    self.untransferable[field] = Fault(message, self.step_of(index), field)
 
     def replay(
         self,
@@ -68,15 +70,23 @@ class Recording:
         lenient: bool = False,
         after: Callable[[int], None] | None = None,
     ) -> None:
-        """Raises `Fault` at the first difference. If `lenient`, one in an info is only noted."""
+        """Plays the recorded moves again, and raises `Fault` at the first difference.
+
+        Args:
+            player: The environment to play them on.
+            label: Describes this replay in the progress bar and in errors.
+            start: The index of the first move to play.
+            lenient: Record differences in infos in `varying_infos`, and do not raise for them.
+            after: Called with each move's index, once it has been played.
+        """
         with progress(label, len(self.moves) - start) as advance:
             for index in range(start, len(self.moves)):
-                with self.blaming(index, label):
+                with self.reporting_errors_at(index, label):
                     # A local environment may write into its action.
                     outcome = player.play(copy.deepcopy(self.moves[index]))
                 self.compare(index, self.outcomes[index], outcome, label, lenient)
                 if after is not None:
-                    with self.blaming(index, label):
+                    with self.reporting_errors_at(index, label):
                         after(index)
                 advance(index - start)
 
@@ -87,8 +97,8 @@ class Recording:
             if difference.field.startswith("info[") or " of info" in difference.field:
                 field = _info_field(difference.field)
                 if lenient:
-                    self.unsteady.setdefault(field, difference)
-                if field in self.unsteady:
+                    self.varying_infos.setdefault(field, difference)
+                if field in self.varying_infos:
                     continue
             message = f"{label}, at {self.name_of(index)}, {difference}"
             raise Fault(message, self.step_of(index), difference.field)
@@ -102,12 +112,14 @@ class Recording:
         return f"the reset after step {self.step_of(index)}" if index else "the first reset"
 
     @contextmanager
-    def blaming(self, index: int, label: str = "") -> Iterator[None]:
-        """Turns an error that is the environment's doing into a `Fault` at that move."""
+    def reporting_errors_at(self, index: int, label: str = "") -> Iterator[None]:
+        """Turns an error that the environment causes in the block into a `Fault` at the move `index`."""
         try:
             yield
         except (EnvError, EnvLost, InvalidRequest, SnapshotError) as error:
-            place = f"{label}, at {self.name_of(index)}".removeprefix(", ")
+            place = f"at {self.name_of(index)}"
+            if label:
+                place = f"{label}, {place}"
             raise Fault(f"{place}: {_cause(error)}", self.step_of(index)) from None
 
 
@@ -119,7 +131,7 @@ def _cause(error: Exception) -> str:
 
 
 def _info_field(field: str) -> str:
-    """Without the position in an array, which varies from step to step."""
+    """Strips array indexes from a field's name, because the first index that differs varies by step."""
     while field.endswith("]") and field.count("[") > 1 and field.rpartition("[")[2][0].isdigit():
         field = field.rpartition("[")[0]
     return field
@@ -130,5 +142,4 @@ def _outcome_differences(expected: Outcome, found: Outcome) -> Iterator[Differen
         if name in expected and name in found:
             yield from differences(expected[name], found[name], name)
         else:
-            sides: Any = (short(side[name]) if name in side else "absent" for side in (expected, found))
-            yield Difference(name, *sides)
+            yield Difference(name, entry_text(expected, name), entry_text(found, name))

@@ -41,20 +41,39 @@ def default_text(name: str) -> str:
     return str(default).lower()
 
 
-def _option(name: str) -> click.Option:
-    from gymwire_server.settings import Settings, container_of, is_path
+def _metavar(name: str) -> str:
+    """The placeholder for a setting's value in the help."""
+    from gymwire_server.settings import container_of, is_path
 
-    field, flag, container = Settings.model_fields[name], flag_of(name), container_of(name)
+    ending = name.rpartition("_")[2]
+    if name in _METAVARS:
+        return _METAVARS[name]
+    if ending in _METAVARS_BY_ENDING:
+        return _METAVARS_BY_ENDING[ending]
+    if is_path(name):
+        return "FILE"
+    if container_of(name) is dict:
+        return "JSON"
+    return "PATTERN" if container_of(name) else "N"
+
+
+def _option(name: str) -> click.Option:
+    from gymwire_server.settings import Settings, container_of
+
+    field = Settings.model_fields[name]
+    flag = flag_of(name)
     if field.annotation is bool:
         opposite = f"--{flag[5:]}" if flag.startswith("--no-") else f"--no-{flag[2:]}"
         return click.Option([f"{flag}/{opposite}", name], default=None, help=field.description)
-    by_type = "FILE" if is_path(name) else "JSON" if container is dict else "PATTERN" if container else "N"
-    metavar = _METAVARS.get(name) or _METAVARS_BY_ENDING.get(name.rpartition("_")[2], by_type)
-    notes = ["repeatable"] * (container is list)
-    if default := default_text(name):
+    is_list = container_of(name) is list
+    notes = []
+    if is_list:
+        notes.append("repeatable")
+    default = default_text(name)
+    if default:
         notes.append(f"default: {default}")
     text = f"{field.description}  [{'; '.join(notes)}]" if notes else field.description
-    return click.Option([flag, name], multiple=container is list, metavar=metavar, help=text)
+    return click.Option([flag, name], multiple=is_list, metavar=_metavar(name), help=text)
 
 
 @functools.cache
@@ -102,7 +121,7 @@ def serve(config: Path | None, **given: Any) -> None:
     from gymwire_server.settings import load_settings, parse_text
 
     if click.get_current_context().args:
-        # Click would repeat them, and they may be the rest of a secret that lacks its quotes.
+        # Click's own error would print the extra arguments, which may be part of an unquoted secret.
         raise click.UsageError(
             "serve takes only flags: quote a value with spaces, and repeat a flag for a list"
         )

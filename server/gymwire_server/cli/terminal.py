@@ -32,13 +32,15 @@ def text(value: object, style: str = "") -> Text:
 
 
 def coloured(frame: str) -> Text:
-    """An `ansi` rendering. Its colours stay, for some games show the player by colour alone."""
+    """An `ansi` rendering, made safe to print. It keeps its colours, which some games rely on."""
     pieces = _COLOUR.split(frame.replace("\r\n", "\n").expandtabs().strip("\n"))
-    return Text.from_ansi("".join(each if odd % 2 else printable(each) for odd, each in enumerate(pieces)))
+    # The split puts text at the even indexes, and colour codes at the odd ones.
+    pieces[::2] = [printable(piece) for piece in pieces[::2]]
+    return Text.from_ansi("".join(pieces))
 
 
 def show(*parts: RenderableType) -> None:
-    """Only a terminal has a width: in a pipe, a row stays on one line."""
+    """Prints to standard output. Lines are wrapped on a terminal, but not in a pipe."""
     if out.is_terminal:
         for part in parts:
             out.print(part)
@@ -60,7 +62,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], numeric: Se
 
 
 def facts(rows: Iterable[tuple[object, object]]) -> Table:
-    """Names and values. A row with nothing to say is left out."""
+    """A table of names and values. Rows whose value is None or empty are left out."""
     made = Table.grid(padding=(0, 2))
     made.add_column(style="bold", no_wrap=True)
     made.add_column(overflow="fold")
@@ -80,11 +82,11 @@ def pairs(values: Mapping[str, Any]) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def plain(value: Any) -> Any:
-    """What strict JSON can hold. Infinities and unknown objects become text."""
+    """Converts `value` to what strict JSON can hold. Infinities, NaN and unknown objects become text."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype.char not in "gG":
         return plain(value.tolist())
     if isinstance(value, Mapping):
@@ -102,7 +104,10 @@ def show_json(value: Any, indent: int | None = 2) -> None:
 
 @contextmanager
 def progress(label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
-    """A bar on standard error, or in a log a line every few seconds. Gives the function that moves it."""
+    """Shows progress on standard error: a bar on a terminal, and otherwise a line every few seconds.
+
+    Yields a function to call with the amount that is done so far.
+    """
     if not err.is_terminal:
         logged = time.monotonic()
 
