@@ -28,7 +28,7 @@ class _Formatter(logging.Formatter):
             return json.dumps(
                 {"time": time, "level": record.levelname.lower(), "pid": record.process, "message": message}
             )
-        # Clients choose some of this text, so it must not be able to pass for another record.
+        # Clients control some of this text. Indenting its later lines stops it from forging a record.
         return f"{time} {record.levelname.lower():7} {printable(message)}".replace("\n", "\n    | ")
 
 

@@ -1,4 +1,4 @@
-"""What clients may build and touch."""
+"""The server's policy: which environments, wrappers, arguments and attributes clients may use."""
 
 from __future__ import annotations
 
@@ -17,33 +17,53 @@ from gymwire_server.settings import Settings
 
 # These touch no file, open no window and take no function.
 HARMLESS_WRAPPERS = (
-    *("AddRenderObservation", "AddWhiteNoise", "AtariPreprocessing", "Autoreset", "ClipAction", "ClipReward"),
-    *(
-        "DelayObservation",
-        "DiscretizeAction",
-        "DiscretizeObservation",
-        "DtypeObservation",
-        "FilterObservation",
-    ),
-    *("FlattenObservation", "FrameStackObservation", "GrayscaleObservation", "MaxAndSkipObservation"),
-    *("NormalizeObservation", "NormalizeReward", "ObstructView", "OrderEnforcing", "RecordEpisodeStatistics"),
-    *("RenderCollection", "RepeatAction", "RescaleAction", "RescaleObservation", "ReshapeObservation"),
-    *("ResizeObservation", "StickyAction", "TimeAwareObservation", "TimeLimit"),
+    "AddRenderObservation",
+    "AddWhiteNoise",
+    "AtariPreprocessing",
+    "Autoreset",
+    "ClipAction",
+    "ClipReward",
+    "DelayObservation",
+    "DiscretizeAction",
+    "DiscretizeObservation",
+    "DtypeObservation",
+    "FilterObservation",
+    "FlattenObservation",
+    "FrameStackObservation",
+    "GrayscaleObservation",
+    "MaxAndSkipObservation",
+    "NormalizeObservation",
+    "NormalizeReward",
+    "ObstructView",
+    "OrderEnforcing",
+    "RecordEpisodeStatistics",
+    "RenderCollection",
+    "RepeatAction",
+    "RescaleAction",
+    "RescaleObservation",
+    "ReshapeObservation",
+    "ResizeObservation",
+    "StickyAction",
+    "TimeAwareObservation",
+    "TimeLimit",
 )
 # These build whatever their arguments name, or connect to it.
 _NEVER_SERVED = ("gymwire/Remote*", "GymV2?Environment*")
 _LIFECYCLE = ("step", "reset", "close", "close_extras")
-# These reach any attribute by its name, or are the links between wrappers.
+# These reach any attribute by its name, and so would bypass the checks on names.
 _INDIRECT = ("get_wrapper_attr", "set_wrapper_attr", "has_wrapper_attr", "call", "get_attr", "set_attr")
+# Names of arguments that suggest a file, a folder, a URL or a module.
 _FILE_NAME = re.compile(
     r"(^|_)(dirs?|directory|folder|xml|urdf|rom|urls?|uri|modules?|entry_point|checkpoint)($|_)"
     r"|(?<!pro)files?($|_)|paths?$|(^|_)path_to|file_?name|(log|out|save|data|work)dir|(^|_)fname"
 )
-# open() takes a number too, and the worker's own pipe is one.
+# Names for which an integer is refused too: open() accepts a descriptor, such as the worker's own pipe.
 _DESCRIPTOR_NAME = re.compile(r"(^|_)(file|file_?name|file_?path|fileno|fd)$|^path$")
+# Names of methods that suggest reading or writing a file, or running code.
 _FILE_METHOD = re.compile(
     r"(^|_)(re)?(save|load|dump|write|read|open|export|import|exec|execute|eval)(s|z|fig|txt|file)?($|_)"
 )
+# Text that looks like a path or a URL, whatever its argument is called.
 _FILE_VALUE = re.compile(
     r"(/|~[\w.-]*/|\.\.?/|[A-Za-z]:\\|\w+://)[^\n]*|[^\n]*/\.\./[^\n]*|\S+\.(xml|urdf|json|ya?ml|toml|ini|cfg"
     r"|txt|csv|log|db|sh|py|so|bin|pkl|pickle|np[yz]|pt|h5|png|jpe?g|gif|mp4|zip|key|pem)",
@@ -57,6 +77,8 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 class Policy:
+    """Applies the `allow_*` settings. The `check_*` methods raise `Denied` or `InvalidRequest`."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._wrappers = {
@@ -77,6 +99,7 @@ class Policy:
             )
 
     def check_arguments(self, arguments: Mapping[str, Any], allowed: Sequence[str] | None = None) -> None:
+        """Checks constructor arguments. `allowed` is a preset's own patterns, which replace the setting's."""
         for name, value in arguments.items():
             if not matches(name, self._settings.allow_arguments if allowed is None else allowed):
                 whose = "its setting" if allowed is None else "the preset's own"
@@ -87,17 +110,18 @@ class Policy:
         self.check_no_files(arguments)
 
     def wrapper_path(self, name: str) -> str:
-        """The module:Class of a wrapper that clients may use."""
+        """Returns the "module:Class" of a wrapper, or raises `Denied` if clients may not use it."""
         if name not in self._wrappers:
-            near = difflib.get_close_matches(name[:100], self._wrappers, 1, cutoff=0.8)
-            near = near or [known for known in self._wrappers if len(name) > 3 and known.startswith(name)]
-            hint = (
-                f"did you mean {near[0]!r}?"
-                if near
-                else "wrap on the client, or see its setting allow_wrappers"
-            )
-            raise Denied(f"this server does not allow the wrapper {name!r} ({hint})")
+            raise Denied(f"this server does not allow the wrapper {name!r} ({self._wrapper_hint(name)})")
         return self._wrappers[name]
+
+    def _wrapper_hint(self, name: str) -> str:
+        similar = difflib.get_close_matches(name[:100], self._wrappers, n=1, cutoff=0.8)
+        if not similar and len(name) > 3:
+            similar = [known for known in self._wrappers if known.startswith(name)]
+        if similar:
+            return f"did you mean {similar[0]!r}?"
+        return "wrap on the client, or see its setting allow_wrappers"
 
     def check_member(self, name: str) -> None:
         """Checks the name of a method or an attribute."""
@@ -114,7 +138,8 @@ class Policy:
 
     def check_call(self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
         self.check_member(name)
-        if matches(name, allowed := self._settings.allow_files):
+        allowed = self._settings.allow_files
+        if matches(name, allowed):
             return
         if _FILE_METHOD.search(_snake_case(name)):
             for _, leaf in _leaves([arguments, keywords], name, allowed):
@@ -128,8 +153,9 @@ class Policy:
         self.check_no_files({name: value})
 
     def check_no_files(self, values: Any, name: str = "options") -> None:
-        """Refuses what has the name, or the look, of a file's path."""
-        if "*" in (allowed := self._settings.allow_files):
+        """Refuses any value in `values` that could be a path, going by its name or its text."""
+        allowed = self._settings.allow_files
+        if "*" in allowed:
             return
         for holder, leaf in _leaves(values, name, allowed):
             if _names_a_file(holder, leaf):
@@ -159,17 +185,20 @@ def _names_a_file(name: str, leaf: str | int) -> bool:
 
 def _looks_like_path(text: str) -> bool:
     # The OS refuses a long path, but pathlib would first drop padding such as "./././".
-    if len(text) > _MAX_PATH and len(text := os.path.normpath(text)) > _MAX_PATH:
-        return False
+    if len(text) > _MAX_PATH:
+        text = os.path.normpath(text)
+        if len(text) > _MAX_PATH:
+            return False
     if _FILE_VALUE.fullmatch(text.strip()):
         return True
-    # Lines of text may start with "//", as a maze's comment does.
+    # Stripping the slashes keeps text that starts with "//", such as a maze's comment, from counting as a
+    # path in the root folder.
     folder = os.path.dirname(text).rstrip("/")
     return os.path.isfile(text) or os.path.isdir(folder)
 
 
 def _leaves(value: Any, name: str, exempt: Sequence[str] = ()) -> Iterator[tuple[str, str | int]]:
-    """Each text and integer in a value, with the name that it goes by. Leaves out what is `exempt`."""
+    """Yields each string and integer in `value`, with its key. Keys that match `exempt` are skipped."""
     if isinstance(value, str | bytes):
         if value:
             yield name, os.fsdecode(value)
@@ -177,6 +206,7 @@ def _leaves(value: Any, name: str, exempt: Sequence[str] = ()) -> Iterator[tuple
         if not isinstance(value, bool):
             yield name, int(value)
     elif isinstance(value, Mapping):
+        # Everything under a key such as "paths" keeps that name, so that nesting cannot hide it.
         inherited = _FILE_NAME.search(_snake_case(name))
         for key, item in value.items():
             if not isinstance(key, str):

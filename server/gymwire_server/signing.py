@@ -21,17 +21,21 @@ log = logging.getLogger("gymwire")
 
 
 class Signer:
+    """Signs opaque state, which is pickled, so that a server loads only what a holder of its key wrote."""
+
     def __init__(self, key: bytes) -> None:
         self._key = key
         # Key ids are public, so guessing a key from its id is made slow.
         self.key_id = hashlib.pbkdf2_hmac("sha256", key, b"gymwire key id", 20_000)[:8].hex()
 
     def seal(self, message: pb.Opaque, state: bytes, origin: pb.Origin) -> None:
+        """Compresses `state` into `message`, and signs it with `origin`'s fingerprint and versions."""
         message.zstd = frame = compress(state)
         message.key_id = self.key_id
         message.signature = self._sign(frame, origin)
 
     def open(self, message: pb.Opaque, origin: pb.Origin) -> bytes:
+        """Returns the state in `message`, or raises `SnapshotError` if it has another key or was altered."""
         if message.key_id != self.key_id:
             raise SnapshotError(
                 f"the snapshot was signed with another key ({message.key_id[:16]!r}) than this server's "
@@ -45,18 +49,24 @@ class Signer:
     def _sign(self, frame: bytes, origin: pb.Origin) -> bytes:
         versions = origin.versions
         pairs = tuple((name, versions[name]) for name in sorted(versions))
-        signature = _primed(self._key, origin.fingerprint, pairs).copy()
+        signature = _hmac_for_origin(self._key, origin.fingerprint, pairs).copy()
         signature.update(frame)
         return signature.digest()
 
 
 @functools.lru_cache(maxsize=64)
-def _primed(key: bytes, fingerprint: bytes, versions: tuple[tuple[str, str], ...]) -> hmac.HMAC:
+def _hmac_for_origin(key: bytes, fingerprint: bytes, versions: tuple[tuple[str, str], ...]) -> hmac.HMAC:
+    """An HMAC that has already hashed an origin. It is cached, so copy it before adding to it."""
     context = ascii((fingerprint.hex(), list(versions))).encode()
     return hmac.new(key, hashlib.sha256(context).digest(), "sha256")
 
 
 def load_key(settings: Settings) -> bytes:
+    """Returns the snapshot key: from the settings, from their key file, or from a file kept for this user.
+
+    Raises:
+        SettingsError: The key file is unreadable or empty.
+    """
     if settings.snapshot_key:
         return settings.snapshot_key.get_secret_value().strip().encode()
     path = settings.snapshot_key_file
@@ -68,7 +78,8 @@ def load_key(settings: Settings) -> bytes:
                 "cannot keep a snapshot key (%s), so signed snapshots will not outlive this server", error
             )
             return secrets.token_hex(32).encode()
-    if not (key := read_text(path).strip()):
+    key = read_text(path).strip()
+    if not key:
         raise SettingsError(f"the snapshot key file {path} is empty")
     return key.encode()
 
