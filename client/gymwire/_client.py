@@ -7,7 +7,7 @@ import functools
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args
 
 from gymnasium.vector import AutoresetMode
 
@@ -28,7 +28,7 @@ from gymwire._options import (
     positive,
 )
 from gymwire._remote import cluster
-from gymwire._remote.link import Access
+from gymwire._remote.access import Access, Transport
 from gymwire._remote.opening import read_ticket, take_over_parts
 from gymwire._remote.pool import RemotePool
 from gymwire._transport.asynchronous import ASYNC
@@ -57,6 +57,8 @@ class AsyncClient:
         token: By default $GYMWIRE_TOKEN.
         tls: True, the path of the authority's certificate, or a `Tls`. By default from $GYMWIRE_TLS_CA.
         timeout: For how many seconds a call goes on trying to reach a server.
+        transport: "auto" steps the workers directly where it can reach them, and else uses gRPC. "direct"
+            raises `Unavailable` there, and "grpc" never tries. By default $GYMWIRE_TRANSPORT, or else "auto".
     """
 
     _io: Io = ASYNC
@@ -68,6 +70,7 @@ class AsyncClient:
         token: str | None = None,
         tls: TlsOption = None,
         timeout: float = DEFAULT_TIMEOUT,
+        transport: Transport | None = None,
     ) -> None:
         if address is None:
             address = os.environ.get("GYMWIRE_ADDRESS") or None
@@ -83,26 +86,14 @@ class AsyncClient:
             raise InvalidRequest("a token must be printable ASCII text")
         if not (isinstance(timeout, int | float) and timeout > 0):
             raise InvalidRequest(f"timeout must be a positive number of seconds, but is {timeout!r}")
-        if not isinstance(tls, Tls):
-            tls = (
-                Tls._from_environment()
-                if tls is None
-                else Tls()
-                if tls is True
-                else Tls(tls)
-                if tls
-                else None
-            )
-        self._given = Access(addresses, token or None, tls, timeout)
+        self._given = Access(addresses, token or None, _read_tls(tls), timeout, _read_transport(transport))
         self._made: weakref.WeakSet[Remote] = weakref.WeakSet()
 
     @property
     def _access(self) -> Access:
-        return (
-            self._given
-            if self._given.addresses
-            else Access((implicit_server().address,), None, None, self._given.timeout)
-        )
+        if self._given.addresses:
+            return self._given
+        return dataclasses.replace(self._given, addresses=(implicit_server().address,), token=None, tls=None)
 
     def __getstate__(self) -> Access:
         return self._given
@@ -263,6 +254,15 @@ class AsyncClient:
         )
         return {entry.id: [kind_name(kind) for kind in entry.kinds] for entry in listing.environments}
 
+    async def _check_servers(self) -> None:
+        """Raises unless a server answers, by a transport that is allowed."""
+        links = await cluster.survey(self._io, self._access)
+        try:
+            await links[0].check_transport()
+        finally:
+            for link in links:
+                link.close()
+
     async def _ask(self, name: str, request: Any, first: bool = False) -> list[tuple[str, Any]]:
         """Asks each server, or only the first that answers. Gives their addresses and replies."""
         links, replies, problem = await cluster.survey(self._io, self._access), [], None
@@ -291,6 +291,28 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+def _read_tls(tls: TlsOption) -> Tls | None:
+    if isinstance(tls, Tls):
+        return tls
+    if tls is None:
+        return Tls._from_environment()
+    if tls is True:
+        return Tls()
+    return Tls(ca=tls) if tls else None
+
+
+def _read_transport(transport: Any) -> Transport:
+    source = "transport"
+    if transport is None:
+        source = "GYMWIRE_TRANSPORT"
+        transport = os.environ.get(source, "").strip().lower() or "auto"
+    known: tuple[Transport, ...] = get_args(Transport)
+    for name in known:
+        if transport == name:
+            return name
+    raise InvalidRequest(f"{source} must be 'auto', 'direct' or 'grpc', but is {transport!r}")
 
 
 def kind_name(kind: int) -> str:
@@ -334,8 +356,9 @@ class Client:
         token: str | None = None,
         tls: TlsOption = None,
         timeout: float = DEFAULT_TIMEOUT,
+        transport: Transport | None = None,
     ) -> None:
-        self._inner = _BlockingClient(address, token=token, tls=tls, timeout=timeout)
+        self._inner = _BlockingClient(address, token=token, tls=tls, timeout=timeout, transport=transport)
 
     make = _making(AsyncClient.make, blocking.RemoteEnv)
     make_vec = _making(AsyncClient.make_vec, blocking.RemoteVectorEnv)
@@ -359,6 +382,7 @@ def connect(
     token: str | None = None,
     tls: TlsOption = None,
     timeout: float = DEFAULT_TIMEOUT,
+    transport: Transport | None = None,
 ) -> Client:
     """Checks that a server answers, and gives a client for it.
 
@@ -368,7 +392,9 @@ def connect(
         token: By default $GYMWIRE_TOKEN.
         tls: True, the path of the authority's certificate, or a `Tls`. By default from $GYMWIRE_TLS_CA.
         timeout: For how many seconds a call goes on trying to reach a server.
+        transport: "auto" steps the workers directly where it can reach them, and else uses gRPC. "direct"
+            raises `Unavailable` there, and "grpc" never tries. By default $GYMWIRE_TRANSPORT, or else "auto".
     """
-    client = Client(address, token=token, tls=tls, timeout=timeout)
-    finish(client._inner._ask("heartbeat", pb.HeartbeatRequest(), first=True))
+    client = Client(address, token=token, tls=tls, timeout=timeout, transport=transport)
+    finish(client._inner._check_servers())
     return client

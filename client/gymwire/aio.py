@@ -8,8 +8,8 @@ from gymwire._client import DEFAULT_TIMEOUT, Address, AsyncClient, TlsOption
 from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv
 from gymwire._envs.single import AsyncEnv
 from gymwire._envs.vector import AsyncParallelVectorEnv, AsyncVectorEnv
+from gymwire._remote.access import Transport
 from gymwire._snapshot import export
-from gymwire.v1.service_pb2 import HeartbeatRequest
 
 __all__ = [
     "AsyncAECEnv",
@@ -35,10 +35,11 @@ async def connect(
     token: str | None = None,
     tls: TlsOption = None,
     timeout: float = DEFAULT_TIMEOUT,
+    transport: Transport | None = None,
 ) -> AsyncClient:
-    """Checks that a server answers, and gives a client for it."""
-    client = AsyncClient(address, token=token, tls=tls, timeout=timeout)
-    await client._ask("heartbeat", HeartbeatRequest(), first=True)
+    """Checks that a server answers, and gives a client for it. The arguments are those of `gymwire.connect`."""
+    client = AsyncClient(address, token=token, tls=tls, timeout=timeout, transport=transport)
+    await client._check_servers()
     return client
 
 

@@ -185,6 +185,8 @@ class RemoteVecEnv(VecEnv):
 class _Slots(AsyncVectorEnv):
     """Reads one info for each slot. Going by way of Gymnasium's vector infos would cast their values."""
 
+    _reads_packed = False
+
     def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
         shards = [batch.columns for batch in batches]
         observations = join_values([shard.observations for shard in shards], tuple)

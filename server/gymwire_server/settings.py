@@ -27,7 +27,15 @@ from pydantic import (
 
 PREFIX = "GYMWIRE_"
 # Read by the client or the CLI, so they are not misspelt settings.
-_OTHER_VARIABLES = ("address", "config", "tls_ca", "tls_client_cert", "tls_client_key", "tls_server_name")
+_OTHER_VARIABLES = (
+    "address",
+    "config",
+    "transport",
+    "tls_ca",
+    "tls_client_cert",
+    "tls_client_key",
+    "tls_server_name",
+)
 MIB = 1 << 20
 
 
@@ -96,6 +104,10 @@ class Settings(_Strict):
     """The address to listen on, or unix:PATH for a Unix socket."""
     port: Port = 50051
     """The TCP port; 0 picks a free one."""
+    direct: bool = True
+    """Let clients step the workers directly. If false, they use gRPC alone."""
+    direct_port: Port = 0
+    """The TCP port for that; 0 picks a free one, which clients learn over gRPC."""
     workers: Count | None = None
     """Shared worker processes. By default, as many as the CPU quota."""
     imports: list[str] = []
@@ -301,7 +313,11 @@ def _check_together(settings: Settings) -> None:
         raise SettingsError("tls_client_ca needs tls_cert and tls_key")
     if settings.snapshot_key and settings.snapshot_key_file:
         raise SettingsError("give snapshot_key or snapshot_key_file, not both")
-    tokens = [tenant.token for tenant in settings.tenants.values()] + [settings.token] * bool(settings.token)
+    if settings.direct and settings.direct_port and settings.direct_port == settings.port:
+        raise SettingsError(f"direct_port and port must differ, but both are {settings.port}")
+    tokens = [tenant.token for tenant in settings.tenants.values()]
+    if settings.token:
+        tokens.append(settings.token)
     if len(set(tokens)) < len(tokens):
         raise SettingsError("two tenants have the same token")
     if settings.token and "default" in settings.tenants:

@@ -1,7 +1,12 @@
-"""What the front and a worker say to each other. Both are ours, so frames are plain pickles."""
+"""What the front and a worker say to each other.
+
+A task carries the same `StreamRequest` as a direct connection does, and gets the same `StreamResponse`.
+Both ends are ours, so the envelope around them is a plain pickle.
+"""
 
 from __future__ import annotations
 
+import enum
 import pickle
 import struct
 from dataclasses import dataclass, field
@@ -16,9 +21,12 @@ HEADER = struct.Struct("<Q")
 
 # A worker's pulse is a few int64s in shared memory. From them the front tells that an environment
 # hangs, and after a crash which one it was.
-TICKET, SLOT, BEATS = range(3)
-PULSE_BYTES = 24
-IDLE = 0
+TICKET, SLOT, BEATS, SHARD, SEQUENCE, IS_WATCHED = range(6)
+PULSE_BYTES = 48
+# The front's jobs have tickets from 1. With a direct request, SHARD and SEQUENCE say which it is.
+IDLE, DIRECT = 0, -1
+# Messages from a worker that answer no job, in place of a ticket: it has started, or it needs watching.
+STARTED, WATCH_ME = 0, -1
 NO_SLOT, IMPORTING = -1, -2
 # The name under which an embedding program sends its adapters, beside its wrappers.
 ADAPTERS = "local/#adapters"
@@ -82,44 +90,104 @@ class ShardPlan:
     """For a pool with one shard for each core: the core on which this one's worker is to wake."""
 
 
+class Descriptors(NamedTuple):
+    """The open files that a worker inherits."""
+
+    pipe: int
+    handoffs: int
+    """A datagram socket, on which the front passes clients' sockets."""
+    pulse_and_counters: int
+    verdicts: int
+    shard_table: int
+    logs: int
+
+
+class Verb(enum.Enum):
+    """A job that the front gives a worker. Each says what its argument is."""
+
+    LIST = enum.auto()
+    """None. Gives the registered environments."""
+    RESOLVE = enum.auto()
+    """A `ResolvedSpec` that has passed the policy. Gives it completed."""
+    OPEN = enum.auto()
+    """A `ShardPlan` and a row of the shard table. Builds the shard, and gives its description."""
+    DESCRIBE = enum.auto()
+    """None. Resets a throw-away shard, runs its trial, and gives its description."""
+    LOAD = enum.auto()
+    """A `Checkpoint` to restore."""
+    REPLAY = enum.auto()
+    """Tasks from the log. Gives their digests."""
+    CHECK_FORM = enum.auto()
+    """A step's `Task`. Refuses it only if it is wrong in any state."""
+    CHECK = enum.auto()
+    """A `Task`. Refuses it, or gets it ready to run."""
+    RUN = enum.auto()
+    """A `Task`."""
+    CLOSE = enum.auto()
+    """None."""
+
+
 class Task(NamedTuple):
-    """One request to one shard. The journal is a list of these."""
+    """One request to one shard. The log is made of these."""
 
     request: bytes
-    """An encoded `StreamRequest`."""
+    """An encoded `StreamRequest`. From a direct connection, there is nothing more."""
     states: bytes = b""
     """For a restore or a rollout: an encoded `Snapshot` of one slot, or of each that the shard handles."""
     sequences: range | None = None
     """For a rollout: the sequences that this shard plays."""
     skip: tuple[SlotFailure, ...] = ()
     """Slots that crashed or hung on this request, which are to fail without running."""
+    serial: int = 0
+    """Numbers the front's tasks, so that one that it repeats after a worker's death runs only once."""
 
 
 class Outcome(NamedTuple):
     body: Any = b""
-    """For a task, an encoded `StreamResponse`."""
+    """For a task: an encoded `StreamResponse`, as a direct connection gets it."""
     refusal: bytes = b""
     """An encoded `Error`, if nothing was done."""
-    failures: list[SlotFailure] | None = None
-    needs_check: bool = False
-    """Some slot would refuse a step, so the next one must be checked on all shards before any runs."""
-    digest: int = 0
-    seconds: float = 0.0
+    has_failures: bool = False
+    """Some slots failed, and the body names them."""
     states: bytes = b""
     """The encoded `Snapshot` that the task asked for."""
-    checkpoint: bytes | None = None
-    """A `Snapshot` of the shard that replaces its journal."""
-    unrecoverable: str = ""
-    """Why the journal is given up, if it is. The checkpoint then holds only what lost slots keep."""
+    has_run: bool = False
+    """From a check: the step has already run here, and is only being asked for again."""
     started: float = 0.0
     """When the worker took the task up, by `perf_counter`, which all processes share."""
 
 
-def frame(message: Any) -> tuple[bytes, bytes]:
+class Handoff(NamedTuple):
+    """Goes to a worker with the socket of a client that has greeted the front."""
+
+    shard: int
+    key: bytes
+    """What the client's credentials must be."""
+    epoch: int
+    grant: int
+
+
+def pipe_message(message: Any) -> bytes:
     payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return HEADER.pack(len(payload)), payload
+    return HEADER.pack(len(payload)) + payload
+
+
+def take_pipe_message(buffer: bytearray) -> Any:
+    """Removes the first message from the buffer. Gives None if it is not whole yet."""
+    if len(buffer) < HEADER.size:
+        return None
+    end = HEADER.size + HEADER.unpack_from(buffer)[0]
+    if len(buffer) < end:
+        return None
+    message = pickle.loads(buffer[HEADER.size : end])
+    del buffer[:end]
+    return message
+
+
+def request_budget(settings: Settings) -> Budget:
+    """What the values of one request may expand to."""
+    return Budget(settings.max_tensor_bytes, settings.max_decompressed_bytes)
 
 
 def request_decoder(settings: Settings) -> Decoder:
-    """A decoder with a new budget, for the values of one request."""
-    return Decoder(Budget(settings.max_tensor_bytes, settings.max_decompressed_bytes), settings.max_depth)
+    return Decoder(request_budget(settings), settings.max_depth)

@@ -4,7 +4,8 @@ import hpack
 import pytest
 
 import gymwire
-from gymwire._transport.stream import Broken, GrpcStream
+from gymwire._transport.grpc_stream import GrpcStream
+from gymwire._transport.stream import Broken
 
 DATA, HEADERS, SETTINGS, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = 0, 1, 4, 6, 7, 8, 9
 

@@ -154,7 +154,7 @@ def test_a_full_journal_warns_once_and_stepping_goes_on(limit):
         with pytest.raises(gymwire.SnapshotError, match=next(iter(limit))):
             replayed.remote.snapshot()
         kill(server.workers())
-        with pytest.raises(EnvLost, match="journal was full"):
+        with pytest.raises(EnvLost, match="log was full"):
             replayed.remote.step(zeros(2))
         copied.run(5)
 

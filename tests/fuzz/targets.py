@@ -94,7 +94,8 @@ def _finish(work):
 
 
 def _run(shard, states=b"", **request):
-    return _finish(shard.run(Task(service_pb2.StreamRequest(**request).SerializeToString(), states)))
+    envelope = service_pb2.StreamRequest(**request)
+    return _finish(shard.run(envelope, *request, Task(envelope.SerializeToString(), states)))
 
 
 @functools.cache

@@ -20,7 +20,8 @@ from gymwire._envs.rollout import Rollout, fill_rollout, read_rollout
 from gymwire._envs.seeds import checked_seeds, fill_seeds
 from gymwire._envs.window import Window
 from gymwire._options import PoolOptions
-from gymwire._remote.link import Access, Call
+from gymwire._remote.access import Access
+from gymwire._remote.call import Call
 from gymwire._remote.opening import create_parts, write_ticket
 from gymwire._remote.part import INLINE_BYTES, require_snapshot_options
 from gymwire._remote.pool import Addressed, RemotePool

@@ -18,7 +18,7 @@ from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv, OneGame
 from gymwire._envs.single import AsyncEnv, OneSlot
 from gymwire._envs.vector import AsyncParallelVectorEnv, AsyncVectorEnv, EnvIds, ManySlots
 from gymwire._options import fill_arguments
-from gymwire._remote.link import Access
+from gymwire._remote.access import Access
 from gymwire._transport.blocking import BLOCKING
 from gymwire._transport.io import finish
 from gymwire.errors import Denied, InvalidRequest

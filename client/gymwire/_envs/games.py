@@ -8,7 +8,7 @@ from typing import Any
 
 from gymwire._envs.base import PoolSpec, Remote
 from gymwire._envs.single import OneSlot, unless_unimplemented
-from gymwire._remote.link import Call
+from gymwire._remote.call import Call
 from gymwire._remote.pool import RemotePool
 from gymwire._snapshot import Snapshot
 from gymwire.errors import EnvLost, GymwireError, InvalidRequest

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any, Self
 
 from gymwire._envs.base import Keep, PoolSpec, Remote, Snapshots
-from gymwire._remote.link import Call
+from gymwire._remote.call import Call
 from gymwire._remote.pool import RemotePool
 from gymwire._snapshot import Snapshot, joined
 from gymwire.errors import EnvError, InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.packed import unpack_timestep
 from gymwire.wire.timesteps import decode_timestep
 from gymwire.wire.values import ENCODER
 
@@ -35,7 +36,9 @@ class OneSlot(Remote):
     async def step(self, action: Any) -> Any:
         """Takes one step, exactly once."""
         call = Call(pb.StreamRequest(), "step")
-        self._write_action(call.request.step.slot_actions.add(), action)
+        step = call.request.step
+        step.packed_results = True
+        self._write_action(step.slot_actions.add(), action)
         messages = await self._run([(0, call)])
         if self._window is not None:
             await self._shown(messages)
@@ -110,4 +113,6 @@ class AsyncEnv(OneSlot):
         return timestep.observation, timestep.info or {}
 
     def _read_step(self, result: env_pb.SlotResult) -> tuple[Any, ...]:
+        if result.HasField("packed"):
+            return unpack_timestep(result.packed)
         return tuple(decode_timestep(result.timestep))

@@ -16,14 +16,15 @@ from gymwire._envs.base import Keep, PoolSpec, Remote, Seed, Slots, Snapshots, i
 from gymwire._envs.games import Roster, write_agent_actions
 from gymwire._envs.seeds import checked_seeds, is_seed_list
 from gymwire._options import AUTORESET
-from gymwire._remote.link import Call
+from gymwire._remote.call import Call
 from gymwire._remote.pool import Addressed, RemotePool
 from gymwire._snapshot import Snapshot, joined
 from gymwire.errors import EnvError, EnvLost, InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.actions import check_batch, take_rows, to_numpy
-from gymwire.wire.batches import Columns, join_agents, join_columns, slots_of
+from gymwire.wire.batches import Columns, join_agents, slots_of
+from gymwire.wire.packed import join_shards
 from gymwire.wire.spaces import AnySpace
 from gymwire.wire.status import name_slots
 from gymwire.wire.tensors import narrow
@@ -68,6 +69,10 @@ class ManySlots(Remote):
         """Which of these slots' episodes are over."""
         raise NotImplementedError
 
+    def _fits_live_agents(self, actions: Any) -> bool:
+        """For a pool of games: whether every shard will accept these actions."""
+        return False
+
     async def reset(self, *, seed: Seed = None, options: dict[str, Any] | None = None) -> Any:
         """Starts new episodes: in all slots, or in those of `options["reset_mask"]`."""
         self._check_idle()
@@ -93,12 +98,15 @@ class ManySlots(Remote):
         if self._unready is None:
             call = Call(pb.StreamRequest(), "step")
             self._write_actions(call.request.step, actions)
+            call.is_checked = self._fits_live_agents(actions)
             calls = [(0, call)]
         else:
             actions = self._checked(actions, range(self.num_envs))
             calls = self._address(
                 "step", None, lambda m, rows: self._write_actions(m, self._take_actions(actions, rows))
             )
+            for _, call in calls:
+                call.is_checked = True
         messages = await self._run(calls)
         if self._window is not None:
             await self._shown(messages)
@@ -295,6 +303,8 @@ def _as_tuple(columns: Columns) -> tuple[Any, ...]:
 class AsyncVectorEnv(ManySlots):
     """A Gymnasium vector environment whose methods are awaited."""
 
+    _reads_packed = True
+
     def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
         super().__init__(pool, pool_spec)
         self.single_observation_space = self._space(self._description.observation_space, "observation_space")
@@ -311,12 +321,11 @@ class AsyncVectorEnv(ManySlots):
         return take_rows(self.single_action_space, actions, rows)
 
     def _write_actions(self, message: pb.StepRequest, actions: Any) -> None:
+        message.packed_results = self._reads_packed
         _ACTION_ENCODER.value(message.actions, actions)
 
     def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
-        return _as_tuple(
-            join_columns([batch.columns for batch in batches], [batch.count for batch in batches])
-        )
+        return _as_tuple(join_shards(batches))
 
     def _finished(self, results: tuple[Any, ...], slots: Sequence[int]) -> Any:
         return results[2] | results[3]
@@ -357,6 +366,17 @@ class AsyncParallelVectorEnv(ManySlots, Roster):
             )
         for agent in dict.fromkeys([*map(self._known, actions), *self.alive]):
             self._check_agent(agent, actions, slots)
+
+    def _fits_live_agents(self, actions: Any) -> bool:
+        part = self._pool.parts[0]
+        # Otherwise the server checks them anyway, before any shard steps.
+        if part.link.direct is None or len(part.pool.shard_sizes) == 1:
+            return False
+        try:
+            self._check_actions(to_numpy(actions), range(self.num_envs))
+        except InvalidRequest:
+            return False
+        return True
 
     def _check_agent(self, agent: Any, actions: Mapping[Any, Any], slots: Sequence[int]) -> None:
         space, rows = self.action_spaces[agent], np.flatnonzero(self.alive[agent][slots])

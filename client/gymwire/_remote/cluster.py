@@ -7,7 +7,9 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from gymwire._remote.link import Access, HungUp, Link
+from gymwire._remote.access import Access
+from gymwire._remote.connecting import HungUp
+from gymwire._remote.link import Link
 from gymwire._transport.endpoints import Endpoint
 from gymwire._transport.io import Io, describe_failure
 from gymwire._transport.stream import Broken

@@ -6,8 +6,8 @@ import time
 import warnings
 from contextlib import suppress
 
+from gymwire._remote.connecting import Silent
 from gymwire._remote.failover_log import FailoverLog, LogLimits
-from gymwire._remote.link import Silent
 from gymwire._remote.migration import Migration, hand_over, release
 from gymwire._remote.part import Part
 from gymwire._transport.stream import Broken
@@ -44,24 +44,24 @@ class Failover:
     async def _leave(self, index: int) -> None:
         """Moves off a draining server if another will have the slots, and else is ready for its end."""
         old = self.parts[index]
-        started, move = time.monotonic(), Migration(old, self._mixed_servers)
+        started, migration = time.monotonic(), Migration(old, self._mixed_servers)
         await fetch_kept(old)
-        if old.create_request is not None and await move.has_somewhere_to_go():
+        if old.create_request is not None and await migration.has_somewhere_to_go():
             log = await self._latest_log(old)
             new = None
             if log is not None and not old.taken_over:
                 with suppress(GymwireError):
-                    new = await move.exactly(log)
+                    new = await migration.exactly(log)
             if new is not None:
                 return await self._replace(index, new)
-        elif old.log is not None and not old.log.exact:
+        elif old.log is not None and not old.log.is_exact:
             await old.checkpoint()
         # Tries that come to nothing must leave most of the time for stepping.
         self._next_tries[index] = (now := time.monotonic()) + max(RETRY_SECONDS, 2 * (now - started))
 
     async def _latest_log(self, part: Part) -> FailoverLog | None:
         if (checkpoint := await part.checkpoint(pb.TakeSnapshotRequest.PURPOSE_MOVE)) is None:
-            return part.log if part.log is not None and part.log.exact else None
+            return part.log if part.log is not None and part.log.is_exact else None
         log = FailoverLog(part.slots, LogLimits(max_bytes=0, max_seconds=0))
         log.checkpoint = checkpoint
         return log
@@ -87,42 +87,42 @@ class Failover:
         while True:
             if old.taken_over:
                 raise InvalidRequest(TAKEN_OVER)
-            move, gone = Migration(old, self._mixed_servers, [str(cause)]), old.expired
+            migration, gone = Migration(old, self._mixed_servers, [str(cause)]), old.expired
             if not gone:
                 try:
                     if await old.link.reconnect():
                         return
                     gone = True
                 except Broken as error:
-                    move.problems.append(str(error))
-                    move.silent = old.link.endpoint if isinstance(error, Silent) else None
+                    migration.problems.append(str(error))
+                    migration.silent = old.link.endpoint if isinstance(error, Silent) else None
             late = patient and time.monotonic() > deadline
             if old.create_request is None and (gone or late):
                 old.expired = True
                 failure = SlotFailure(0, LOST, "a shared game cannot outlive its holder or its server")
                 raise EnvLost(f"the game is lost ({cause}): {failure.message}", [failure])
-            if old.create_request is not None and (new := await _find_home(move, gone, late)):
+            if old.create_request is not None and (new := await _find_home(migration, gone, late)):
                 return await self._replace(index, new)
             if self.closed:
                 raise InvalidRequest(self.closed)
             if late or not patient:
                 raise Unavailable(
-                    f"lost the server at {old.link.endpoint}: {'; '.join(dict.fromkeys(move.problems))}"
+                    f"lost the server at {old.link.endpoint}: {'; '.join(dict.fromkeys(migration.problems))}"
                 )
             await self.io.sleep(pause := min(pause * 2, RETRY_SECONDS))
 
 
-async def _find_home(move: Migration, gone: bool, late: bool) -> Part | None:
+async def _find_home(migration: Migration, gone: bool, late: bool) -> Part | None:
     """Slots are given up only once their server is known to be gone, or has had its time."""
-    log = move.old.log
-    if log is not None and log.exact:
+    log = migration.old.log
+    if log is not None and log.is_exact:
         try:
-            if (new := await move.exactly(log)) or not (late and move.met_incompatible):
+            if (new := await migration.exactly(log)) or not (late and migration.met_incompatible):
                 return new
         except GymwireError as error:
             log.interrupt(urgent=False)
-            warnings.warn(f"{name_slots(move.old.slots)} could not be rebuilt: {error}", stacklevel=2)
-    return await move.as_lost(across=late) if gone or late else None
+            warnings.warn(f"{name_slots(migration.old.slots)} could not be rebuilt: {error}", stacklevel=2)
+    return await migration.as_lost(across=late) if gone or late else None
 
 
 async def fetch_kept(part: Part) -> None:

@@ -2,74 +2,41 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-import ssl
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from google.protobuf.message import DecodeError
-
-from gymwire._transport.endpoints import Endpoint, Tls
-from gymwire._transport.io import Connection, Io, Unopened, describe_failure
-from gymwire._transport.stream import Broken, GrpcStream
-from gymwire.errors import AtCapacity, Denied, GymwireError, Unavailable
+from gymwire._remote.access import Access
+from gymwire._remote.call import Call
+from gymwire._remote.connecting import HungUp, Silent, next_response, open_stream
+from gymwire._remote.direct import DirectPath, unreachable
+from gymwire._remote.direct_port import DirectPort, direct_port_of
+from gymwire._transport.endpoints import Endpoint
+from gymwire._transport.io import Connection, Io, Unopened
+from gymwire._transport.stream import Broken
+from gymwire.errors import AtCapacity, Unavailable
 from gymwire.v1 import service_pb2 as pb
-from gymwire.wire.status import decode_error
+from gymwire.wire.tensors import Budget
 
 TICK_SECONDS = 0.25
 # A load balancer gets this many tries, for each server seen behind it, to lead back to the right one.
 _BALANCER_TRIES = 12
 _MAX_HANG_UPS = 5
 _MAX_BREAKS = 50
-
-
-@dataclass(frozen=True)
-class Access:
-    """How to reach servers."""
-
-    addresses: tuple[str, ...]
-    token: str | None = field(repr=False)
-    tls: Tls | None
-    timeout: float
-
-    @property
-    def silence(self) -> float:
-        """How long a server may take over a request that it answers at once."""
-        return min(3.0, self.timeout / 2)
-
-
-@functools.lru_cache(maxsize=16)
-def _tls_context(tls: Tls, _hour: int) -> ssl.SSLContext:
-    """Read again now and then, so that a long run selections up renewed certificates."""
-    return tls._context()
-
-
-class Call:
-    """A request, and in time its reply."""
-
-    __slots__ = ("encoded", "name", "reply_bytes", "request", "response", "selections", "sequence")
-
-    def __init__(self, request: pb.StreamRequest, name: str, selections: Sequence[Any] = ()) -> None:
-        self.request, self.name = request, name
-        self.selections = selections
-        """The snapshot slots that it restores, which another server would have to be sent."""
-        self.encoded = b""
-        self.sequence = self.reply_bytes = 0
-        self.response: pb.StreamResponse | None = None
-
-    def result(self) -> Any:
-        assert self.response is not None
-        if self.response.HasField("error"):
-            raise decode_error(self.response.error)
-        return getattr(self.response, self.name)
+_MAX_RENEW_SECONDS = 15
 
 
 class Link:
+    """A call goes over gRPC, or straight to the workers. Whatever is unanswered can go again over gRPC.
+
+    Attributes:
+        pending: The unanswered calls on either path, by their ids, oldest first.
+        direct: The direct path of its pool, if the server has one and the user allows it.
+    """
+
     def __init__(
         self,
         io: Io,
@@ -89,21 +56,57 @@ class Link:
         self.snapshots: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         """The snapshots that this link's lease keeps, by their ids."""
         self.on_reply: Callable[[Call, pb.StreamResponse], None] | None = None
-        self.bytes_moved = 0
+        self.direct: DirectPath | None = None
+        self.last_was_direct = False
+        """The path of the last step."""
+        self._grpc_bytes = 0
         self._ids = itertools.count(1)
-        self._max_bytes = int(info.limits["max_message_bytes"])
+        self._read_limits()
         self._renewed = self._asked = time.monotonic()
         self._probed = 0.0
         self._breaks = 0
 
+    def _read_limits(self) -> None:
+        self._max_bytes = int(self.info.limits["max_message_bytes"])
+        self._renew_seconds = min(self.info.lease_seconds / 4, _MAX_RENEW_SECONDS)
+
     @classmethod
     async def open(cls, io: Io, access: Access, endpoint: Endpoint, timeout: float) -> Link:
         """Raises `Broken` if the server cannot be reached."""
-        return cls(io, access, endpoint, *await _greet(io, access, endpoint, timeout))
+        return cls(io, access, endpoint, *await open_stream(io, access, endpoint, timeout))
 
     def new_link(self) -> Link:
         """A link to the same server, which connects when it is first used."""
         return Link(self.io, self.access, self.endpoint, Unopened(), self.info)
+
+    @property
+    def bytes_moved(self) -> int:
+        return self._grpc_bytes + (self.direct.bytes_moved if self.direct else 0)
+
+    def direct_port(self) -> DirectPort | None:
+        """None if the server has none, or the user wants gRPC alone."""
+        if self.access.transport == "grpc" or not self.info.HasField("direct"):
+            return None
+        return direct_port_of(self.endpoint, self.info.direct)
+
+    async def check_transport(self) -> None:
+        """Raises `Unavailable` if the user asked for the direct path alone, and it cannot be had."""
+        if self.access.transport != "direct":
+            return
+        if (port := self.direct_port()) is None:
+            raise Unavailable(
+                f"the server at {self.endpoint} has no direct port: it is too old, or its setting "
+                "direct is false. Use transport='auto' or 'grpc'"
+            )
+        if (port.problem or not port.has_answered) and not await port.probe(self.io, self.access.silence):
+            raise unreachable(port)
+
+    def serve_pool(self, pool: pb.Pool, first_slot: int) -> None:
+        self.pool_id = pool.id
+        if pool.HasField("direct") and (port := self.direct_port()) is not None:
+            limits = self.info.limits
+            budget = Budget(int(limits["max_tensor_bytes"]), int(limits["max_decompressed_bytes"]))
+            self.direct = DirectPath(self.io, self.access, port, pool, first_slot, budget)
 
     def kept_snapshots(self) -> list[Any]:
         """Safe while other threads let snapshots go."""
@@ -137,17 +140,40 @@ class Link:
         now = time.monotonic()
         if not self.pending:
             self._asked = now
-        if call.sequence:
-            self._renewed = now
         self.pending[call.request.id] = call
         if self.released:
             self._send_heartbeat(now)
+        direct = self.direct
+        if direct is not None and direct.is_open and call.sequence:
+            # Calls must not overtake each other, so all that are unanswered take the same path.
+            if len(self.pending) == direct.unanswered + 1 and direct.post(call):
+                call.is_direct = self.last_was_direct = True
+                return
+            if direct.unanswered:
+                direct.close()
+                self._send_direct_calls_again()
+        if call.sequence:
+            self._renewed = now
+        if call.name == "step":
+            self.last_was_direct = False
         self._send(call.encoded)
 
     def _send(self, encoded: bytes) -> None:
-        self.bytes_moved += len(encoded)
-        self.connection.stream.send(encoded)
-        self.connection.flush()
+        self._grpc_bytes += len(encoded)
+        self.connection.send(encoded)
+
+    def _send_direct_calls_again(self) -> None:
+        for call in self.pending.values():
+            if call.is_direct:
+                call.is_direct = self.last_was_direct = False
+                self._send(call.encoded)
+
+    def connections(self) -> list[Connection]:
+        """Those worth waiting for."""
+        direct = self.direct
+        if direct is not None and direct.unanswered:
+            return [self.connection, *direct.connections()]
+        return [self.connection]
 
     def _send_heartbeat(self, now: float) -> None:
         released = [self.released.popleft() for _ in range(min(len(self.released), self._max_bytes // 100))]
@@ -160,29 +186,57 @@ class Link:
     def take_in(self) -> None:
         """Handles what has arrived, and renews the lease. Raises `Broken` if the server is gone or silent."""
         connection = self.connection
+        if self.direct is not None and self.direct.unanswered:
+            self._take_in_direct(self.direct)
         inbox = connection.stream.inbox
         while inbox:
-            self.bytes_moved += (size := len(inbox[0]))
-            response = _next_response(connection)
+            size = len(inbox[0])
+            self._grpc_bytes += size
+            response = next_response(connection)
             self.draining |= response.draining
             if (call := self.pending.get(response.id)) is not None:
                 call.reply_bytes = size
-                if self.on_reply is not None:
-                    self.on_reply(call, response)
-                call.response, self._breaks = response, 0
-                del self.pending[response.id]
+                if self.direct is not None and call.sequence:
+                    self.direct.needs_check = response.needs_check
+                self._complete(call, response)
         if connection.error is not None:
             raise connection.error.with_traceback(None)
-        now = time.monotonic()
+        self._check_liveness(time.monotonic())
+
+    def _take_in_direct(self, direct: DirectPath) -> None:
+        finished: list[tuple[Call, pb.StreamResponse]] = []
+        is_broken = False
+        try:
+            direct.take_in(finished)
+        except Broken:
+            direct.give_up()
+            is_broken = True
+        for call, response in finished:
+            self._complete(call, response)
+        if is_broken:
+            self._send_direct_calls_again()
+
+    def _complete(self, call: Call, response: pb.StreamResponse) -> None:
+        if self.on_reply is not None:
+            self.on_reply(call, response)
+        call.response, self._breaks = response, 0
+        del self.pending[call.request.id]
+
+    def _check_liveness(self, now: float) -> None:
+        """Sends a heartbeat when one is due. Raises `Broken` if the last has gone unanswered for too long."""
+        connection = self.connection
         if self._probed > connection.heard:
             if now - self._probed > self.access.silence:
                 connection.poll()
                 if self._probed > connection.heard:
                     connection.fail(Broken(f"the server has been silent for {now - connection.heard:.0f} s"))
                     raise Broken(str(connection.error))
-        elif (self.pending and now - max(connection.heard, self._asked) > self.access.silence / 3) or (
-            now - self._renewed > min(self.info.lease_seconds / 4, 15) or (self.released and not self.pending)
-        ):
+            return
+        if self.pending:
+            is_due = now - max(connection.heard, self._asked) > self.access.silence / 3
+        else:
+            is_due = bool(self.released)
+        if is_due or now - self._renewed > self._renew_seconds:
             self._probed = now
             self._send_heartbeat(now)
 
@@ -192,8 +246,9 @@ class Link:
         Raises `Broken` if none does.
         """
         cause = self.connection.error
-        self.connection.close()
-        self._breaks += bool(self.pending)
+        self.close()
+        if self.pending:
+            self._breaks += 1
         if self._breaks > _MAX_BREAKS:
             self._breaks = 0
             raise Unavailable(
@@ -203,7 +258,7 @@ class Link:
         tries = hang_ups = 0
         while (tries := tries + 1) <= _BALANCER_TRIES * (len(other_servers) + 1):
             try:
-                connection, info = await _greet(
+                connection, info = await open_stream(
                     self.io, self.access, self.endpoint, timeout or self.access.silence
                 )
             except HungUp:
@@ -225,9 +280,10 @@ class Link:
 
     def _resume(self, connection: Connection, info: pb.GetServerInfoResponse) -> None:
         self.connection, self.info, self.draining = connection, info, info.draining
-        self._max_bytes = int(info.limits["max_message_bytes"])
+        self._read_limits()
         self._probed = 0.0
         for call in self.pending.values():
+            call.is_direct = False
             self._send(call.encoded)
         if self.pool_id:
             self._send_heartbeat(time.monotonic())
@@ -236,7 +292,7 @@ class Link:
         """Waits for these replies. Raises `Broken` if this server cannot be reached again."""
         failures = 0
         while calls[-1].response is None or any(call.response is None for call in calls):
-            await self.io.wait([self.connection], TICK_SECONDS)
+            await self.io.wait(self.connections(), TICK_SECONDS)
             try:
                 self.take_in()
             except Broken:
@@ -258,66 +314,16 @@ class Link:
         await self.finish([call])
         return call.result()
 
+    def drop_pending(self) -> None:
+        if self.direct is not None:
+            self.direct.close()
+        self.pending.clear()
+
     def close(self) -> None:
         self.connection.close()
+        if self.direct is not None:
+            self.direct.close()
 
 
 class Replaced(Broken):
     """Another server answers at the address."""
-
-
-class Silent(Broken):
-    """Nothing at the address answered in time."""
-
-
-class HungUp(Broken):
-    """The connection was accepted and then closed, as a proxy does when it has no server or is cut."""
-
-
-def _next_response(connection: Connection) -> pb.StreamResponse:
-    try:
-        return pb.StreamResponse.FromString(connection.stream.inbox.popleft())
-    except DecodeError:
-        connection.stream.inbox.clear()
-        connection.fail(error := Broken("the peer sent something that is not a gymwire reply"))
-        raise error from None
-
-
-async def _greet(
-    io: Io, access: Access, endpoint: Endpoint, timeout: float
-) -> tuple[Connection, pb.GetServerInfoResponse]:
-    timeout = min(timeout, 3600)
-    deadline, tls = time.monotonic() + timeout, access.tls
-    if tls is not None and tls.server_name:
-        endpoint = endpoint._replace(name=tls.server_name)
-    stream = GrpcStream(endpoint.name, tls is not None, access.token)
-    try:
-        connection = await io.connect(
-            endpoint, _tls_context(tls, int(time.time() // 3600)) if tls else None, stream, timeout
-        )
-    except ssl.SSLCertVerificationError as error:
-        raise Denied(f"the certificate of {endpoint} cannot be trusted: {error.verify_message}") from None
-    except TimeoutError:
-        raise Silent(f"it did not answer within {timeout:g} s") from None
-    except (ConnectionResetError, ssl.SSLEOFError) as error:
-        raise HungUp(describe_failure(error)) from None
-    except OSError as error:
-        raise Broken(describe_failure(error)) from None
-    try:
-        stream.send(pb.StreamRequest(get_server_info=pb.GetServerInfoRequest()).SerializeToString())
-        connection.flush()
-        while True:
-            while stream.inbox:
-                if (response := _next_response(connection)).HasField("get_server_info"):
-                    return connection, response.get_server_info
-            if isinstance(connection.error, GymwireError):
-                raise connection.error
-            if connection.error is not None:
-                doubt = "Does it want a client certificate?" if tls else "Does it need tls=?"
-                raise HungUp(f"{connection.error}. {doubt}")
-            if (left := deadline - time.monotonic()) <= 0:
-                raise Silent(f"it did not answer within {timeout:g} s")
-            await io.wait([connection], left)
-    except BaseException:
-        connection.close()
-        raise

@@ -9,13 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gymwire._remote import cluster
-from gymwire._remote.failover_log import FailoverLog
-from gymwire._remote.link import Call, Link
+from gymwire._remote.call import Call
+from gymwire._remote.failover_log import FailoverLog, LoggedCall
+from gymwire._remote.link import Link
 from gymwire._remote.part import Part
 from gymwire._remote.snapshot_data import SnapshotData
 from gymwire._transport.endpoints import Endpoint
 from gymwire._transport.stream import Broken
-from gymwire.errors import AtCapacity, Denied, GymwireError, SnapshotError, Unavailable
+from gymwire.errors import AtCapacity, Denied, GymwireError, Unavailable
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.status import decode_error, encode_error
 
@@ -122,32 +123,34 @@ class Migration:
 
 
 async def _replay(part: Part, log: FailoverLog) -> None:
-    if log.checkpoint is not None:
-        await part.restore(SnapshotData(log.checkpoint.count, log.checkpoint.file))
+    async def restore(checkpoint: SnapshotData) -> None:
+        await part.restore(SnapshotData(checkpoint.count, checkpoint.file))
+
+    async def run(logged: Sequence[LoggedCall]) -> list[int]:
+        calls = [_as_call(entry) for entry in logged]
+        await part.run(calls)
+        return [_digest_of(call) for call in calls]
+
     # Both sides hold the replies of a whole batch, and these may be less well compressed than the first time.
     room = min(_REPLAY_BYTES, int(part.link.info.limits["max_unread_bytes"]) // 8)
-    largest = max((entry.reply_bytes for entry in log.entries), default=1)
-    size = max(1, min(_REPLAY_BATCH, room // largest))
-    for start in range(0, len(log.entries), size):
-        entries = log.entries[start : start + size]
-        requests = [pb.StreamRequest.FromString(entry.encoded) for entry in entries]
-        calls = [
-            Call(request, request.WhichOneof("request"), entry.selections)
-            for request, entry in zip(requests, entries, strict=True)
-        ]
-        for request in requests:
-            if request.step.snapshot_after:
-                request.step.snapshot_after = False
-        await part.run(calls)
-        for call, entry in zip(calls, entries, strict=True):
-            assert call.response is not None
-            if call.response.HasField("error") and not call.response.error.failures:
-                # The log holds no refused request, and a call has no digest that would show the gap.
-                raise decode_error(call.response.error)
-            if call.response.digest != entry.digest:
-                raise SnapshotError(
-                    "replaying the log gave other results, so the environment is not deterministic"
-                )
+    largest = max((reply_bytes for (_, _, reply_bytes), _ in log.entries), default=1)
+    await log.replay(restore, run, batch_size=max(1, min(_REPLAY_BATCH, room // largest)))
+
+
+def _as_call(logged: LoggedCall) -> Call:
+    encoded, selections, _ = logged
+    request = pb.StreamRequest.FromString(encoded)
+    if request.step.snapshot_after:
+        request.step.snapshot_after = False
+    return Call(request, request.WhichOneof("request"), selections)
+
+
+def _digest_of(call: Call) -> int:
+    assert call.response is not None
+    if call.response.HasField("error") and not call.response.error.failures:
+        # The log holds no refused request, and a method call has no digest that would show the gap.
+        raise decode_error(call.response.error)
+    return call.response.digest
 
 
 async def hand_over(old: Part, new: Part) -> None:
@@ -155,7 +158,7 @@ async def hand_over(old: Part, new: Part) -> None:
     for data in old.link.kept_snapshots():
         data.forget(old.link)
     calls = [call for call in old.link.pending.values() if call.sequence]
-    new.losses = old.losses + bool(calls)
+    new.losses = old.losses + 1 if calls else old.losses
     for call in calls:
         try:
             if new.losses >= _MAX_LOSSES:
@@ -173,7 +176,7 @@ async def hand_over(old: Part, new: Part) -> None:
             )
             call.response = pb.StreamResponse(error=encode_error(refusal))
     new.losses %= _MAX_LOSSES
-    old.link.pending.clear()
+    old.link.drop_pending()
 
 
 async def release(parts: Sequence[Part], reconnect: bool = False) -> None:

@@ -11,8 +11,9 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from gymwire._remote import cluster
+from gymwire._remote.access import Access
 from gymwire._remote.failover_log import LogLimits
-from gymwire._remote.link import Access, Link, Replaced
+from gymwire._remote.link import Link, Replaced
 from gymwire._remote.migration import release
 from gymwire._remote.part import Part
 from gymwire._transport.endpoints import Endpoint
@@ -20,6 +21,7 @@ from gymwire._transport.io import Io, Unopened
 from gymwire._transport.stream import Broken
 from gymwire.errors import AtCapacity, EnvLost, InvalidRequest, Unavailable, UnknownPool
 from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.fanout import even_sizes
 
 _TICKET_PREFIX = "gymwire1."
 _ROUNDS = 8
@@ -109,8 +111,7 @@ def _share(
     del share.slot_arguments[first + size :]
     del share.slot_arguments[:first]
     if shards is not None:
-        whole, extra = divmod(size, shards)
-        share.shard_sizes.extend(filter(None, (whole + (index < extra) for index in range(shards))))
+        share.shard_sizes.extend(even_sizes(size, min(shards, size)))
     return share
 
 
@@ -162,6 +163,9 @@ async def take_over_parts(
         for endpoint, server_id, pool_id, create_request in facts["parts"]:
             info = pb.GetServerInfoResponse(server_id=server_id, limits={"max_message_bytes": 1024})
             links.append(link := Link(io, access, endpoint, Unopened(), info))
+            if access.transport == "direct":
+                await link.ask("heartbeat", pb.HeartbeatRequest())
+                await link.check_transport()
             request = pb.TakeOverRequest(pool_id=pool_id, key=secrets.token_urlsafe(16))
             parts.append(
                 part := Part(link, (await link.ask("take_over", request)).pool, create_request, limits)

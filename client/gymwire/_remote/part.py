@@ -8,9 +8,10 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
+from gymwire._remote.call import Call
 from gymwire._remote.cluster import lineage_of
 from gymwire._remote.failover_log import FailoverLog, LogLimits
-from gymwire._remote.link import Call, Link
+from gymwire._remote.link import Link
 from gymwire._remote.snapshot_data import Selection, SnapshotData, download, fill_sources
 from gymwire._transport.stream import Broken
 from gymwire.errors import GymwireError, InvalidRequest
@@ -54,12 +55,14 @@ class Part:
         self.losses = 0
         """How many servers in a row were lost while they had the same unanswered request."""
         self._epoch, self._sequence, self._answered = pool.epoch, 0, 0
-        link.pool_id, link.on_reply = pool.id, self._on_reply
+        link.serve_pool(pool, first)
+        link.on_reply = self._on_reply
 
     @classmethod
     async def create(cls, link: Link, create_request: pb.CreatePoolRequest, limits: LogLimits | None) -> Part:
         if create_request.snapshot_method or create_request.HasField("global_seed"):
             require_snapshot_options(link, "snapshot_method and global_seed")
+        await link.check_transport()
         create_request.key = secrets.token_urlsafe(16)
         pool = (await link.ask("create_pool", create_request)).pool
         return cls(link, pool, create_request, limits)
@@ -71,14 +74,15 @@ class Part:
         )
 
     def prepare(self, call: Call) -> None:
-        message, pending = getattr(call.request, call.name), self.link.pending
-        call.sequence = self._sequence = self._sequence + 1
-        unanswered = (
-            next((other.sequence for other in pending.values() if other.sequence), 0) if pending else 0
-        )
+        acknowledged = self._answered
+        for earlier in self.link.pending.values():
+            if earlier.sequence:
+                acknowledged = earlier.sequence - 1
+                break
+        message = getattr(call.request, call.name)
         message.pool_id, order = self.link.pool_id, message.order
-        order.sequence, order.acknowledged = call.sequence, (unanswered or self._answered + 1) - 1
-        order.epoch = self._epoch
+        order.sequence = call.sequence = self._sequence = self._sequence + 1
+        order.acknowledged, order.epoch = acknowledged, self._epoch
         self.link.prepare(call)
 
     def _on_reply(self, call: Call, response: pb.StreamResponse) -> None:
@@ -125,7 +129,7 @@ class Part:
                 warnings.warn(
                     f"{name_slots(self.slots)} would not survive the loss of a server: {error}", stacklevel=2
                 )
-            if log is not None and not log.exact and _SNAPSHOT_OPTIONS in self.link.info.capabilities:
+            if log is not None and not log.is_exact and _SNAPSHOT_OPTIONS in self.link.info.capabilities:
                 with suppress(GymwireError):
                     log.salvage = await self._save(pb.TakeSnapshotRequest.PURPOSE_SALVAGE)
             return None
@@ -149,7 +153,7 @@ class Part:
         request = pb.ClosePoolRequest(pool_id=self.pool.id, order=pb.Order(epoch=self._epoch))
         call = Call(pb.StreamRequest(close_pool=request), "close_pool")
         self.link.on_reply = None
-        self.link.pending.clear()
+        self.link.drop_pending()
         self.link.prepare(call)
         self.link.post(call)
         return call

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 from collections.abc import Sequence
 from typing import Any
 
+from gymwire._remote.call import Call
+from gymwire._remote.direct_port import DirectPort
 from gymwire._remote.failover import RETRY_SECONDS, TAKEN_OVER, Failover, fetch_kept
-from gymwire._remote.link import TICK_SECONDS, Call, Link
+from gymwire._remote.link import TICK_SECONDS, Link
 from gymwire._remote.migration import release
 from gymwire._remote.part import Part
 from gymwire._transport.io import Chore
@@ -63,9 +66,15 @@ class RemotePool(Failover):
         self._check_open()
         self._unseen = ()
         await self._upkeep()
-        while any(call.selections for _, call in calls) and not await self._name_sources(calls):
+        parts, has_selections = self.parts, False
+        for index, call in calls:
+            link = parts[index].link
+            if call.selections:
+                has_selections = True
+            elif call.name == "step" and link.direct and link.direct.wants_opening() and not link.pending:
+                await link.direct.open()
+        while has_selections and not await self._name_sources(calls):
             pass
-        parts = self.parts
         for index, call in calls:
             parts[index].prepare(call)
         try:
@@ -96,9 +105,15 @@ class RemotePool(Failover):
         if self._unseen and _is_repeat(self._unseen, calls):
             sent = self._unseen
         else:
+            for index, _ in calls:
+                # Otherwise a call that needs the front would take those of `send` there with it.
+                while (direct := self.parts[index].link.direct) is not None and direct.unanswered:
+                    await self.wait()
             await self.post(calls)
             sent = self._unseen = calls
-        for _, call in sent:
+        for index, call in sent:
+            if call.is_direct:
+                await self._wait_briefly(index, call)
             while call.response is None:
                 await self.wait()
         if sent is not calls:
@@ -109,11 +124,27 @@ class RemotePool(Failover):
             await self._upkeep()
         self._unseen = ()
 
+    async def _wait_briefly(self, index: int, call: Call) -> None:
+        """Waits for one server alone. Watching them all at each reply would cost the square of their number."""
+        link, deadline = self.parts[index].link, time.monotonic() + TICK_SECONDS
+        direct = link.direct
+        assert direct is not None
+        try:
+            while call.response is None and direct.in_order and direct.unanswered:
+                await self.io.wait(link.connections(), TICK_SECONDS, direct.is_quick)
+                if self.closed:
+                    self._check_open()
+                link.take_in()
+                if call.response is None and time.monotonic() > deadline:
+                    return
+        except Broken as error:
+            await self._reconnect_or_fail_over(index, error)
+
     async def wait(self, timeout: float = TICK_SECONDS) -> None:
-        """Takes in the next news from any server, and mends what has broken."""
+        """Takes in the next news from any server, and reconnects or fails over if need be."""
         parts = self.parts
         if not self.closed:
-            await self.io.wait([part.link.connection for part in parts], timeout)
+            await self.io.wait([each for part in parts for each in part.link.connections()], timeout)
         if self.closed:
             self._check_open()
         for index, part in enumerate(parts):
@@ -129,6 +160,10 @@ class RemotePool(Failover):
         return self._released and not self._tending and all(unused)
 
     async def look(self) -> Chore | None:
+        for part in self.parts:
+            direct = part.link.direct
+            if direct is not None and not self.closed and direct.port.claim_probe():
+                return functools.partial(self._probe, direct.port)
         if self._tending or not await self._lock.acquire(0):
             # Whoever has the pool may be busy with one server for longer than the others' leases.
             return self._renew_leases if any(part.link.is_overdue() for part in self.parts) else None
@@ -141,6 +176,9 @@ class RemotePool(Failover):
         finally:
             self._lock.release()
 
+    async def _probe(self, port: DirectPort) -> None:
+        await port.probe(self.io)
+
     async def _renew_leases(self) -> None:
         await self.io.together([part.link.renew_aside() for part in self.parts if part.link.is_overdue()])
 
@@ -149,7 +187,8 @@ class RemotePool(Failover):
         if part.taken_over:
             self.shut(TAKEN_OVER, free=False)
         try:
-            link.connection.poll()
+            for connection in link.connections():
+                connection.poll()
             link.take_in()
         except (Broken, GymwireError):
             return bool(link.snapshots) or not self._released

@@ -10,18 +10,22 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from gymwire._transport.endpoints import Endpoint, resolve
-from gymwire._transport.io import TEND_SECONDS, Connection, T, Tended
-from gymwire._transport.stream import Broken, GrpcStream
+from gymwire._transport.io import READ_BYTES, TEND_SECONDS, Connection, T, Tended
+from gymwire._transport.stream import Broken, Stream
 from gymwire.errors import Denied, InvalidRequest
+from gymwire.wire.frames import MAX_HANDSHAKE_BYTES, FrameReader, frame
 
 
 class _Protocol(Connection, asyncio.Protocol):
-    def __init__(self, stream: GrpcStream) -> None:
+    def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
         self.waiter: asyncio.Future[None] | None = None
 
     def connection_made(self, transport: Any) -> None:
         self._transport: asyncio.Transport = transport
+        if hasattr(transport, "max_size"):
+            # asyncio allocates this much for each read. Its own 256 KiB would be mapped and unmapped every time.
+            transport.max_size = READ_BYTES
 
     def data_received(self, data: bytes) -> None:
         self.heard = time.monotonic()
@@ -53,6 +57,20 @@ def _wake(waiter: asyncio.Future[None] | None) -> None:
         waiter.set_result(None)
 
 
+class _Alarm:
+    """One timer for many waits, which may end early. A timer for each would cost as much as a step."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, when: float) -> None:
+        self.loop, self.when = loop, when
+        self.waiters: list[asyncio.Future[None]] = []
+        loop.call_at(when, self._ring)
+
+    def _ring(self) -> None:
+        waiters, self.waiters, self.when = self.waiters, [], 0.0
+        for waiter in waiters:
+            _wake(waiter)
+
+
 class _Lock:
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
@@ -65,6 +83,8 @@ class _Lock:
             raise InvalidRequest("the environment belongs to the event loop in which it was made")
         if timeout is None or not self._lock.locked():
             return await self._lock.acquire()
+        if not timeout:
+            return False
         try:
             async with asyncio.timeout(timeout):
                 return await self._lock.acquire()
@@ -81,38 +101,59 @@ class AsyncIo:
     def __init__(self) -> None:
         # The event loop holds its tasks only weakly.
         self._tasks: set[asyncio.Task[None]] = set()
+        self._alarm: _Alarm | None = None
 
     async def resolve(self, address: str) -> list[Endpoint]:
         return await asyncio.to_thread(resolve, address)
 
-    async def connect(
-        self, endpoint: Endpoint, tls: ssl.SSLContext | None, stream: GrpcStream, timeout: float
+    async def connect(self, endpoint: Endpoint, timeout: float) -> socket.socket:
+        connected = endpoint.new_socket()
+        try:
+            connected.setblocking(False)
+            async with asyncio.timeout(timeout):
+                await asyncio.get_running_loop().sock_connect(connected, endpoint.target)
+        except BaseException:
+            connected.close()
+            raise
+        return connected
+
+    async def greet(self, endpoint: Endpoint, greeting: bytes, timeout: float) -> tuple[socket.socket, bytes]:
+        loop, reader = asyncio.get_running_loop(), FrameReader(MAX_HANDSHAKE_BYTES)
+        deadline = loop.time() + timeout
+        connected = await self.connect(endpoint, timeout)
+        try:
+            async with asyncio.timeout_at(deadline):
+                await loop.sock_sendall(connected, frame(greeting))
+                while (answer := reader.next_message()) is None:
+                    if not (data := await loop.sock_recv(connected, MAX_HANDSHAKE_BYTES)):
+                        raise ConnectionError("the connection was closed")
+                    reader.feed(data)
+        except BaseException:
+            connected.close()
+            raise
+        return connected, answer
+
+    async def adopt(
+        self, connected: socket.socket, name: str, tls: ssl.SSLContext | None, stream: Stream, timeout: float
     ) -> Connection:
         loop, protocol = asyncio.get_running_loop(), _Protocol(stream)
-        name = endpoint.name if tls else None
+        create = loop.create_unix_connection if connected.family == socket.AF_UNIX else loop.create_connection
         async with asyncio.timeout(timeout):
-            if endpoint.family == socket.AF_UNIX:
-                await loop.create_unix_connection(
-                    lambda: protocol, endpoint.target, ssl=tls, server_hostname=name
-                )
-            else:
-                await loop.create_connection(
-                    lambda: protocol, *endpoint.target[:2], ssl=tls, server_hostname=name
-                )
+            await create(lambda: protocol, sock=connected, ssl=tls, server_hostname=name if tls else None)
         return protocol
 
-    async def wait(self, connections: Sequence[_Protocol], timeout: float) -> None:
+    async def wait(self, connections: Sequence[_Protocol], timeout: float, is_near: bool = False) -> None:
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[None] = loop.create_future()
         for connection in connections:
             if connection.error is not None or connection.stream.inbox:
                 return
             connection.waiter = waiter
-        timer = loop.call_later(timeout, _wake, waiter)
-        try:
-            await waiter
-        finally:
-            timer.cancel()
+        now, alarm = loop.time(), self._alarm
+        if alarm is None or alarm.loop is not loop or not now + timeout / 2 < alarm.when <= now + timeout:
+            alarm = self._alarm = _Alarm(loop, now + timeout)
+        alarm.waiters.append(waiter)
+        await waiter
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

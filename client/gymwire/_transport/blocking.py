@@ -14,17 +14,18 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from gymwire._transport.endpoints import Endpoint, resolve
-from gymwire._transport.io import TEND_SECONDS, Connection, T, Tended, finish, this_thread
-from gymwire._transport.stream import Broken, GrpcStream
+from gymwire._transport.io import READ_BYTES, TEND_SECONDS, Connection, T, Tended, finish, this_thread
+from gymwire._transport.stream import Broken, FrameStream, Stream
 from gymwire.errors import Denied, GymwireError, InvalidRequest
+from gymwire.wire.frames import MAX_HANDSHAKE_BYTES, FrameReader, frame
+from gymwire.wire.polling import poll_briefly
 
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
-# Larger than a TLS record, so that nothing is left in the TLS layer where poll() cannot see it.
-_READ_BYTES = 120_000
+_READ_OR_WRITE = select.POLLIN | select.POLLOUT
 
 
 class _Socket(Connection):
-    def __init__(self, connected: socket.socket, stream: GrpcStream) -> None:
+    def __init__(self, connected: socket.socket, stream: Stream) -> None:
         super().__init__(stream)
         self.socket = connected
         self.unsent = bytearray()
@@ -44,15 +45,16 @@ class _Socket(Connection):
     def poll(self) -> None:
         if self.error is None:
             self._read()
-        if self.error is None:
+        # What was read may need an answer, or may have made room for more.
+        if self.error is None and (self.unsent or type(self.stream) is not FrameStream):
             self.flush()
 
     def _read(self) -> None:
         try:
-            while data := self.socket.recv(_READ_BYTES):
+            while data := self.socket.recv(READ_BYTES):
                 self.heard = time.monotonic()
                 self.stream.receive(data)
-                if len(data) < _READ_BYTES and type(self.socket) is socket.socket:
+                if len(data) < READ_BYTES and type(self.socket) is socket.socket:
                     return
             self.fail(Broken("the connection was closed"))
         except _NOT_NOW:
@@ -110,32 +112,55 @@ class BlockingIo:
     async def resolve(self, address: str) -> list[Endpoint]:
         return resolve(address)
 
-    async def connect(
-        self, endpoint: Endpoint, tls: ssl.SSLContext | None, stream: GrpcStream, timeout: float
-    ) -> Connection:
-        connected = socket.socket(endpoint.family)
+    async def connect(self, endpoint: Endpoint, timeout: float) -> socket.socket:
+        connected = endpoint.new_socket()
         try:
             connected.settimeout(timeout)
             connected.connect(endpoint.target)
-            if endpoint.family != socket.AF_UNIX:
-                connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        except BaseException:
+            connected.close()
+            raise
+        return connected
+
+    async def greet(self, endpoint: Endpoint, greeting: bytes, timeout: float) -> tuple[socket.socket, bytes]:
+        deadline, reader = time.monotonic() + timeout, FrameReader(MAX_HANDSHAKE_BYTES)
+        connected = await self.connect(endpoint, timeout)
+        try:
+            connected.sendall(frame(greeting))
+            while (answer := reader.next_message()) is None:
+                connected.settimeout(max(deadline - time.monotonic(), 1e-6))
+                if not (data := connected.recv(MAX_HANDSHAKE_BYTES)):
+                    raise ConnectionError("the connection was closed")
+                reader.feed(data)
+        except BaseException:
+            connected.close()
+            raise
+        return connected, answer
+
+    async def adopt(
+        self, connected: socket.socket, name: str, tls: ssl.SSLContext | None, stream: Stream, timeout: float
+    ) -> Connection:
+        try:
             if tls is not None:
-                connected = tls.wrap_socket(connected, server_hostname=endpoint.name)
+                connected.settimeout(timeout)
+                connected = tls.wrap_socket(connected, server_hostname=name)
             connected.setblocking(False)
         except BaseException:
             connected.close()
             raise
         return _Socket(connected, stream)
 
-    async def wait(self, connections: Sequence[_Socket], timeout: float) -> None:
-        poll = select.poll()
+    async def wait(self, connections: Sequence[_Socket], timeout: float, is_near: bool = False) -> None:
+        poll, by_descriptor = select.poll(), {}
         for connection in connections:
             if connection.error is not None or connection.stream.inbox:
                 return
-            poll.register(connection.socket, select.POLLIN | (select.POLLOUT if connection.unsent else 0))
-        if poll.poll(timeout * 1000):
-            for connection in connections:
-                connection.poll()
+            descriptor = connection.socket.fileno()
+            by_descriptor[descriptor] = connection
+            poll.register(descriptor, _READ_OR_WRITE if connection.unsent else select.POLLIN)
+        ready = poll_briefly(poll.poll, only_if_idle=True) if is_near else None
+        for descriptor, _ in ready or poll.poll(timeout * 1000):
+            by_descriptor[descriptor].poll()
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

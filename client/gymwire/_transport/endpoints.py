@@ -56,6 +56,12 @@ class Endpoint(NamedTuple):
     family: int
     target: Any
 
+    def new_socket(self) -> socket.socket:
+        created = socket.socket(self.family)
+        if self.family != socket.AF_UNIX:
+            created.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return created
+
     def __str__(self) -> str:
         if self.family == socket.AF_UNIX:
             return f"unix:{self.target}"

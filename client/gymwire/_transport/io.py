@@ -6,6 +6,7 @@ nothing that they await ever suspends, so `finish` runs one to its end as a plai
 
 from __future__ import annotations
 
+import socket
 import ssl
 import threading
 import time
@@ -13,22 +14,28 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Protocol, TypeVar
 
 from gymwire._transport.endpoints import Endpoint
-from gymwire._transport.stream import Broken, GrpcStream
+from gymwire._transport.stream import Broken, FrameStream, Stream
 from gymwire.errors import Denied, GymwireError
 
 T = TypeVar("T")
 # How often an idle pool looks for news from its servers.
 TEND_SECONDS = 0.25
+# Larger than a TLS record, so that nothing is left in the TLS layer where poll() cannot see it.
+READ_BYTES = 120_000
 Chore = Callable[[], Coroutine[Any, Any, None]]
 # Its `lock` is the last one that this thread asked for.
 this_thread = threading.local()
 
 
 class Connection:
-    def __init__(self, stream: GrpcStream) -> None:
+    def __init__(self, stream: Stream) -> None:
         self.stream = stream
         self.error: Broken | Denied | None = None
         self.heard = time.monotonic()
+
+    def send(self, message: bytes) -> None:
+        self.stream.send(message)
+        self.flush()
 
     def flush(self) -> None:
         """Starts writing what the stream has to send. Never waits."""
@@ -50,7 +57,7 @@ class Unopened(Connection):
     """Counts as broken from the start."""
 
     def __init__(self) -> None:
-        super().__init__(GrpcStream("localhost", False, None))
+        super().__init__(FrameStream())
         self.error = Broken("not connected yet")
 
     def flush(self) -> None:
@@ -94,13 +101,23 @@ class Io(Protocol):
 
     async def resolve(self, address: str) -> list[Endpoint]: ...
 
-    async def connect(
-        self, endpoint: Endpoint, tls: ssl.SSLContext | None, stream: GrpcStream, timeout: float
-    ) -> Connection:
+    async def connect(self, endpoint: Endpoint, timeout: float) -> socket.socket:
         """Raises OSError."""
 
-    async def wait(self, connections: Sequence[Any], timeout: float) -> None:
-        """Returns when one of the connections may have a message or an error, or after the timeout."""
+    async def greet(self, endpoint: Endpoint, greeting: bytes, timeout: float) -> tuple[socket.socket, bytes]:
+        """Connects, sends one frame, and reads a small one. Raises OSError or `FrameTooLarge`."""
+
+    async def adopt(
+        self, connected: socket.socket, name: str, tls: ssl.SSLContext | None, stream: Stream, timeout: float
+    ) -> Connection:
+        """Runs a stream over a socket, after any TLS handshake. Closes the socket if it raises OSError."""
+
+    async def wait(self, connections: Sequence[Any], timeout: float, is_near: bool = False) -> None:
+        """Returns when one of the connections may have a message or an error, and by the timeout at the latest.
+
+        Args:
+            is_near: A message is expected within `POLL_SECONDS`.
+        """
 
     async def sleep(self, seconds: float) -> None: ...
 

@@ -197,20 +197,30 @@ class Batch(_message.Message):
     def __init__(self, count: _Optional[int] = ..., first_slot: _Optional[int] = ..., slots: _Optional[_Iterable[int]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., agents: _Optional[_Iterable[_Union[AgentColumns, _Mapping]]] = ...) -> None: ...
 
 class Columns(_message.Message):
-    __slots__ = ("observations", "rewards", "terminated", "truncated", "infos", "native_infos")
+    __slots__ = ("observations", "rewards", "terminated", "truncated", "infos", "native_infos", "packed")
     OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     REWARDS_FIELD_NUMBER: _ClassVar[int]
     TERMINATED_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_FIELD_NUMBER: _ClassVar[int]
     INFOS_FIELD_NUMBER: _ClassVar[int]
     NATIVE_INFOS_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
     observations: _values_pb2.Value
     rewards: _values_pb2.Tensor
     terminated: _values_pb2.Tensor
     truncated: _values_pb2.Tensor
     infos: _containers.RepeatedCompositeFieldContainer[InfoColumn]
     native_infos: _values_pb2.Value
-    def __init__(self, observations: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., rewards: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., terminated: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., truncated: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., infos: _Optional[_Iterable[_Union[InfoColumn, _Mapping]]] = ..., native_infos: _Optional[_Union[_values_pb2.Value, _Mapping]] = ...) -> None: ...
+    packed: Packed
+    def __init__(self, observations: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., rewards: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., terminated: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., truncated: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., infos: _Optional[_Iterable[_Union[InfoColumn, _Mapping]]] = ..., native_infos: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., packed: _Optional[_Union[Packed, _Mapping]] = ...) -> None: ...
+
+class Packed(_message.Message):
+    __slots__ = ("layout", "data")
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    layout: bytes
+    data: bytes
+    def __init__(self, layout: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class AgentColumns(_message.Message):
     __slots__ = ("agent", "columns", "alive")
@@ -244,14 +254,16 @@ class InfoColumn(_message.Message):
     def __init__(self, key: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., rows: _Optional[_Iterable[int]] = ..., tensor: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., items: _Optional[_Union[_values_pb2.Values, _Mapping]] = ..., nested: _Optional[_Union[InfoColumn.Nested, _Mapping]] = ..., plain_scalars: bool = ...) -> None: ...
 
 class SlotResult(_message.Message):
-    __slots__ = ("slot", "timestep", "game")
+    __slots__ = ("slot", "timestep", "game", "packed")
     SLOT_FIELD_NUMBER: _ClassVar[int]
     TIMESTEP_FIELD_NUMBER: _ClassVar[int]
     GAME_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
     slot: int
     timestep: Timestep
     game: Game
-    def __init__(self, slot: _Optional[int] = ..., timestep: _Optional[_Union[Timestep, _Mapping]] = ..., game: _Optional[_Union[Game, _Mapping]] = ...) -> None: ...
+    packed: Packed
+    def __init__(self, slot: _Optional[int] = ..., timestep: _Optional[_Union[Timestep, _Mapping]] = ..., game: _Optional[_Union[Game, _Mapping]] = ..., packed: _Optional[_Union[Packed, _Mapping]] = ...) -> None: ...
 
 class Timestep(_message.Message):
     __slots__ = ("observation", "reward", "terminated", "truncated", "info", "typed_reward", "typed_terminated", "typed_truncated")

@@ -1,3 +1,4 @@
+from gymwire.v1 import direct_pb2 as _direct_pb2
 from gymwire.v1 import environments_pb2 as _environments_pb2
 from gymwire.v1 import errors_pb2 as _errors_pb2
 from gymwire.v1 import snapshots_pb2 as _snapshots_pb2
@@ -33,7 +34,7 @@ class Encoding(_message.Message):
     def __init__(self, plain_numbers: bool = ..., per_slot: bool = ..., shards: bool = ..., zstd: bool = ...) -> None: ...
 
 class Pool(_message.Message):
-    __slots__ = ("id", "description", "num_slots", "shard_sizes", "autoreset", "recovery", "epoch")
+    __slots__ = ("id", "description", "num_slots", "shard_sizes", "autoreset", "recovery", "epoch", "direct")
     ID_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     NUM_SLOTS_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +42,7 @@ class Pool(_message.Message):
     AUTORESET_FIELD_NUMBER: _ClassVar[int]
     RECOVERY_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
+    DIRECT_FIELD_NUMBER: _ClassVar[int]
     id: str
     description: _environments_pb2.Description
     num_slots: int
@@ -48,7 +50,8 @@ class Pool(_message.Message):
     autoreset: _environments_pb2.Autoreset
     recovery: bool
     epoch: int
-    def __init__(self, id: _Optional[str] = ..., description: _Optional[_Union[_environments_pb2.Description, _Mapping]] = ..., num_slots: _Optional[int] = ..., shard_sizes: _Optional[_Iterable[int]] = ..., autoreset: _Optional[_Union[_environments_pb2.Autoreset, str]] = ..., recovery: bool = ..., epoch: _Optional[int] = ...) -> None: ...
+    direct: _direct_pb2.DirectAccess
+    def __init__(self, id: _Optional[str] = ..., description: _Optional[_Union[_environments_pb2.Description, _Mapping]] = ..., num_slots: _Optional[int] = ..., shard_sizes: _Optional[_Iterable[int]] = ..., autoreset: _Optional[_Union[_environments_pb2.Autoreset, str]] = ..., recovery: bool = ..., epoch: _Optional[int] = ..., direct: _Optional[_Union[_direct_pb2.DirectAccess, _Mapping]] = ...) -> None: ...
 
 class StreamRequest(_message.Message):
     __slots__ = ("id", "release", "step", "reset", "observe", "render", "call", "take_snapshot", "restore", "fork", "rollout", "get_server_info", "list_environments", "describe_environment", "create_pool", "get_pool", "list_pools", "close_pool", "export_snapshot", "import_snapshot", "delete_snapshots", "open_seat", "take_over", "heartbeat")
@@ -103,7 +106,7 @@ class StreamRequest(_message.Message):
     def __init__(self, id: _Optional[int] = ..., release: _Optional[_Iterable[str]] = ..., step: _Optional[_Union[StepRequest, _Mapping]] = ..., reset: _Optional[_Union[ResetRequest, _Mapping]] = ..., observe: _Optional[_Union[ObserveRequest, _Mapping]] = ..., render: _Optional[_Union[RenderRequest, _Mapping]] = ..., call: _Optional[_Union[CallRequest, _Mapping]] = ..., take_snapshot: _Optional[_Union[TakeSnapshotRequest, _Mapping]] = ..., restore: _Optional[_Union[RestoreRequest, _Mapping]] = ..., fork: _Optional[_Union[ForkRequest, _Mapping]] = ..., rollout: _Optional[_Union[RolloutRequest, _Mapping]] = ..., get_server_info: _Optional[_Union[GetServerInfoRequest, _Mapping]] = ..., list_environments: _Optional[_Union[ListEnvironmentsRequest, _Mapping]] = ..., describe_environment: _Optional[_Union[DescribeEnvironmentRequest, _Mapping]] = ..., create_pool: _Optional[_Union[CreatePoolRequest, _Mapping]] = ..., get_pool: _Optional[_Union[GetPoolRequest, _Mapping]] = ..., list_pools: _Optional[_Union[ListPoolsRequest, _Mapping]] = ..., close_pool: _Optional[_Union[ClosePoolRequest, _Mapping]] = ..., export_snapshot: _Optional[_Union[ExportSnapshotRequest, _Mapping]] = ..., import_snapshot: _Optional[_Union[ImportSnapshotRequest, _Mapping]] = ..., delete_snapshots: _Optional[_Union[DeleteSnapshotsRequest, _Mapping]] = ..., open_seat: _Optional[_Union[OpenSeatRequest, _Mapping]] = ..., take_over: _Optional[_Union[TakeOverRequest, _Mapping]] = ..., heartbeat: _Optional[_Union[HeartbeatRequest, _Mapping]] = ...) -> None: ...
 
 class StreamResponse(_message.Message):
-    __slots__ = ("id", "error", "step", "reset", "observe", "render", "call", "take_snapshot", "restore", "fork", "rollout", "get_server_info", "list_environments", "describe_environment", "create_pool", "get_pool", "list_pools", "close_pool", "export_snapshot", "import_snapshot", "delete_snapshots", "open_seat", "take_over", "heartbeat", "draining", "warnings", "digest", "environment_seconds", "server_seconds", "unrepeatable")
+    __slots__ = ("id", "error", "step", "reset", "observe", "render", "call", "take_snapshot", "restore", "fork", "rollout", "get_server_info", "list_environments", "describe_environment", "create_pool", "get_pool", "list_pools", "close_pool", "export_snapshot", "import_snapshot", "delete_snapshots", "open_seat", "take_over", "heartbeat", "draining", "warnings", "digest", "environment_seconds", "server_seconds", "unrepeatable", "needs_check")
     ID_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -134,6 +137,7 @@ class StreamResponse(_message.Message):
     ENVIRONMENT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SERVER_SECONDS_FIELD_NUMBER: _ClassVar[int]
     UNREPEATABLE_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_CHECK_FIELD_NUMBER: _ClassVar[int]
     id: int
     error: _errors_pb2.Error
     step: StepResponse
@@ -164,14 +168,15 @@ class StreamResponse(_message.Message):
     environment_seconds: float
     server_seconds: float
     unrepeatable: bool
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_errors_pb2.Error, _Mapping]] = ..., step: _Optional[_Union[StepResponse, _Mapping]] = ..., reset: _Optional[_Union[ResetResponse, _Mapping]] = ..., observe: _Optional[_Union[ObserveResponse, _Mapping]] = ..., render: _Optional[_Union[RenderResponse, _Mapping]] = ..., call: _Optional[_Union[CallResponse, _Mapping]] = ..., take_snapshot: _Optional[_Union[TakeSnapshotResponse, _Mapping]] = ..., restore: _Optional[_Union[RestoreResponse, _Mapping]] = ..., fork: _Optional[_Union[ForkResponse, _Mapping]] = ..., rollout: _Optional[_Union[RolloutResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[GetServerInfoResponse, _Mapping]] = ..., list_environments: _Optional[_Union[ListEnvironmentsResponse, _Mapping]] = ..., describe_environment: _Optional[_Union[DescribeEnvironmentResponse, _Mapping]] = ..., create_pool: _Optional[_Union[CreatePoolResponse, _Mapping]] = ..., get_pool: _Optional[_Union[GetPoolResponse, _Mapping]] = ..., list_pools: _Optional[_Union[ListPoolsResponse, _Mapping]] = ..., close_pool: _Optional[_Union[ClosePoolResponse, _Mapping]] = ..., export_snapshot: _Optional[_Union[ExportSnapshotResponse, _Mapping]] = ..., import_snapshot: _Optional[_Union[ImportSnapshotResponse, _Mapping]] = ..., delete_snapshots: _Optional[_Union[DeleteSnapshotsResponse, _Mapping]] = ..., open_seat: _Optional[_Union[OpenSeatResponse, _Mapping]] = ..., take_over: _Optional[_Union[TakeOverResponse, _Mapping]] = ..., heartbeat: _Optional[_Union[HeartbeatResponse, _Mapping]] = ..., draining: bool = ..., warnings: _Optional[_Iterable[str]] = ..., digest: _Optional[int] = ..., environment_seconds: _Optional[float] = ..., server_seconds: _Optional[float] = ..., unrepeatable: bool = ...) -> None: ...
+    needs_check: bool
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_errors_pb2.Error, _Mapping]] = ..., step: _Optional[_Union[StepResponse, _Mapping]] = ..., reset: _Optional[_Union[ResetResponse, _Mapping]] = ..., observe: _Optional[_Union[ObserveResponse, _Mapping]] = ..., render: _Optional[_Union[RenderResponse, _Mapping]] = ..., call: _Optional[_Union[CallResponse, _Mapping]] = ..., take_snapshot: _Optional[_Union[TakeSnapshotResponse, _Mapping]] = ..., restore: _Optional[_Union[RestoreResponse, _Mapping]] = ..., fork: _Optional[_Union[ForkResponse, _Mapping]] = ..., rollout: _Optional[_Union[RolloutResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[GetServerInfoResponse, _Mapping]] = ..., list_environments: _Optional[_Union[ListEnvironmentsResponse, _Mapping]] = ..., describe_environment: _Optional[_Union[DescribeEnvironmentResponse, _Mapping]] = ..., create_pool: _Optional[_Union[CreatePoolResponse, _Mapping]] = ..., get_pool: _Optional[_Union[GetPoolResponse, _Mapping]] = ..., list_pools: _Optional[_Union[ListPoolsResponse, _Mapping]] = ..., close_pool: _Optional[_Union[ClosePoolResponse, _Mapping]] = ..., export_snapshot: _Optional[_Union[ExportSnapshotResponse, _Mapping]] = ..., import_snapshot: _Optional[_Union[ImportSnapshotResponse, _Mapping]] = ..., delete_snapshots: _Optional[_Union[DeleteSnapshotsResponse, _Mapping]] = ..., open_seat: _Optional[_Union[OpenSeatResponse, _Mapping]] = ..., take_over: _Optional[_Union[TakeOverResponse, _Mapping]] = ..., heartbeat: _Optional[_Union[HeartbeatResponse, _Mapping]] = ..., draining: bool = ..., warnings: _Optional[_Iterable[str]] = ..., digest: _Optional[int] = ..., environment_seconds: _Optional[float] = ..., server_seconds: _Optional[float] = ..., unrepeatable: bool = ..., needs_check: bool = ...) -> None: ...
 
 class GetServerInfoRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ("server_id", "version", "capabilities", "key_id", "limits", "lease_seconds", "draining", "workers", "used_slots", "free_slots", "steps")
+    __slots__ = ("server_id", "version", "capabilities", "key_id", "limits", "lease_seconds", "draining", "workers", "used_slots", "free_slots", "steps", "direct")
     class LimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -190,6 +195,7 @@ class GetServerInfoResponse(_message.Message):
     USED_SLOTS_FIELD_NUMBER: _ClassVar[int]
     FREE_SLOTS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
+    DIRECT_FIELD_NUMBER: _ClassVar[int]
     server_id: str
     version: str
     capabilities: _containers.RepeatedScalarFieldContainer[str]
@@ -201,7 +207,8 @@ class GetServerInfoResponse(_message.Message):
     used_slots: int
     free_slots: int
     steps: int
-    def __init__(self, server_id: _Optional[str] = ..., version: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ..., key_id: _Optional[str] = ..., limits: _Optional[_Mapping[str, float]] = ..., lease_seconds: _Optional[float] = ..., draining: bool = ..., workers: _Optional[int] = ..., used_slots: _Optional[int] = ..., free_slots: _Optional[int] = ..., steps: _Optional[int] = ...) -> None: ...
+    direct: _direct_pb2.DirectAccess
+    def __init__(self, server_id: _Optional[str] = ..., version: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ..., key_id: _Optional[str] = ..., limits: _Optional[_Mapping[str, float]] = ..., lease_seconds: _Optional[float] = ..., draining: bool = ..., workers: _Optional[int] = ..., used_slots: _Optional[int] = ..., free_slots: _Optional[int] = ..., steps: _Optional[int] = ..., direct: _Optional[_Union[_direct_pb2.DirectAccess, _Mapping]] = ...) -> None: ...
 
 class ListEnvironmentsRequest(_message.Message):
     __slots__ = ("filter",)
@@ -307,18 +314,20 @@ class ListPoolsRequest(_message.Message):
 class ListPoolsResponse(_message.Message):
     __slots__ = ("pools",)
     class Entry(_message.Message):
-        __slots__ = ("label", "environment_id", "num_slots", "steps", "idle_seconds")
+        __slots__ = ("label", "environment_id", "num_slots", "steps", "idle_seconds", "direct")
         LABEL_FIELD_NUMBER: _ClassVar[int]
         ENVIRONMENT_ID_FIELD_NUMBER: _ClassVar[int]
         NUM_SLOTS_FIELD_NUMBER: _ClassVar[int]
         STEPS_FIELD_NUMBER: _ClassVar[int]
         IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        DIRECT_FIELD_NUMBER: _ClassVar[int]
         label: str
         environment_id: str
         num_slots: int
         steps: int
         idle_seconds: float
-        def __init__(self, label: _Optional[str] = ..., environment_id: _Optional[str] = ..., num_slots: _Optional[int] = ..., steps: _Optional[int] = ..., idle_seconds: _Optional[float] = ...) -> None: ...
+        direct: bool
+        def __init__(self, label: _Optional[str] = ..., environment_id: _Optional[str] = ..., num_slots: _Optional[int] = ..., steps: _Optional[int] = ..., idle_seconds: _Optional[float] = ..., direct: bool = ...) -> None: ...
     POOLS_FIELD_NUMBER: _ClassVar[int]
     pools: _containers.RepeatedCompositeFieldContainer[ListPoolsResponse.Entry]
     def __init__(self, pools: _Optional[_Iterable[_Union[ListPoolsResponse.Entry, _Mapping]]] = ...) -> None: ...
@@ -360,7 +369,7 @@ class ResetResponse(_message.Message):
     def __init__(self, results: _Optional[_Union[_environments_pb2.Results, _Mapping]] = ...) -> None: ...
 
 class StepRequest(_message.Message):
-    __slots__ = ("pool_id", "order", "slots", "actions", "agent_actions", "slot_actions", "restore_first", "snapshot_after")
+    __slots__ = ("pool_id", "order", "slots", "actions", "agent_actions", "slot_actions", "restore_first", "snapshot_after", "packed_results", "own_rows")
     POOL_ID_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
@@ -369,6 +378,8 @@ class StepRequest(_message.Message):
     SLOT_ACTIONS_FIELD_NUMBER: _ClassVar[int]
     RESTORE_FIRST_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_AFTER_FIELD_NUMBER: _ClassVar[int]
+    PACKED_RESULTS_FIELD_NUMBER: _ClassVar[int]
+    OWN_ROWS_FIELD_NUMBER: _ClassVar[int]
     pool_id: str
     order: Order
     slots: _containers.RepeatedScalarFieldContainer[int]
@@ -377,7 +388,9 @@ class StepRequest(_message.Message):
     slot_actions: _containers.RepeatedCompositeFieldContainer[_environments_pb2.SlotAction]
     restore_first: _containers.RepeatedCompositeFieldContainer[_snapshots_pb2.SnapshotSource]
     snapshot_after: bool
-    def __init__(self, pool_id: _Optional[str] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., slots: _Optional[_Iterable[int]] = ..., actions: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., agent_actions: _Optional[_Iterable[_Union[_environments_pb2.AgentAction, _Mapping]]] = ..., slot_actions: _Optional[_Iterable[_Union[_environments_pb2.SlotAction, _Mapping]]] = ..., restore_first: _Optional[_Iterable[_Union[_snapshots_pb2.SnapshotSource, _Mapping]]] = ..., snapshot_after: bool = ...) -> None: ...
+    packed_results: bool
+    own_rows: bool
+    def __init__(self, pool_id: _Optional[str] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., slots: _Optional[_Iterable[int]] = ..., actions: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., agent_actions: _Optional[_Iterable[_Union[_environments_pb2.AgentAction, _Mapping]]] = ..., slot_actions: _Optional[_Iterable[_Union[_environments_pb2.SlotAction, _Mapping]]] = ..., restore_first: _Optional[_Iterable[_Union[_snapshots_pb2.SnapshotSource, _Mapping]]] = ..., snapshot_after: bool = ..., packed_results: bool = ..., own_rows: bool = ...) -> None: ...
 
 class StepResponse(_message.Message):
     __slots__ = ("results", "snapshot_id")

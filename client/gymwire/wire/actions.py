@@ -158,7 +158,8 @@ def _check_rows(space: AnySpace, rows: Array, namer: Namer) -> None:
         raise InvalidRequest(f"{namer(0)} must be made of {wanted} for {space}, but is {rows[0]!r:.80}")
     if isinstance(space, spaces.Discrete):
         low, high = int(space.start), int(space.start) + int(space.n) - 1
-        if low <= int(np.minimum.reduce(rows)) and int(np.maximum.reduce(rows)) <= high:
+        least, most = _extremes(rows)
+        if low <= least and most <= high:
             return
         outside = (rows < low) | (rows > high)
     elif isinstance(space, spaces.MultiDiscrete):
@@ -170,3 +171,11 @@ def _check_rows(space: AnySpace, rows: Array, namer: Namer) -> None:
     if outside.any():
         row = int(np.argwhere(outside)[0][0])
         raise InvalidRequest(f"{namer(row)} is {rows[row].tolist()!r:.80}, which is outside {space}")
+
+
+def _extremes(numbers: Array) -> tuple[int, int]:
+    # For a short array, starting NumPy's reductions takes longer than Python does for all of it.
+    if len(numbers) <= 128:
+        listed = numbers.tolist()
+        return min(listed), max(listed)
+    return int(numbers.min()), int(numbers.max())

@@ -13,7 +13,7 @@ from gymwire.wire.values import MAX_DEPTH, Encoder, decode
 
 _PLAIN = {int: np.int64, float: np.float64, bool: np.bool_}
 # Gymnasium keeps these whole, in an object array, whatever they are.
-_FINAL_OBS = "final_obs"
+FINAL_OBS = "final_obs"
 
 
 def encode_infos(columns: Any, infos: Sequence[dict[Any, Any]], encoder: Encoder) -> None:
@@ -38,10 +38,10 @@ def _encode_rows(
         encoder.info_key(column.key, key)
         if len(rows) < count:
             column.rows.extend(rows)
-        if (stacked := _stack(values)) is not None:
+        if (stacked := stack_alike(values)) is not None:
             column.plain_scalars = type(values[0]) in _PLAIN
             encode_tensor(column.tensor, stacked, encoder.compressor)
-        elif key != _FINAL_OBS and len(path) < MAX_DEPTH and all(isinstance(v, dict) for v in values):
+        elif key != FINAL_OBS and len(path) < MAX_DEPTH and all(isinstance(v, dict) for v in values):
             column.nested.SetInParent()
             _encode_rows(column.nested.columns, zip(rows, values, strict=True), count, encoder, (*path, key))
         else:
@@ -50,7 +50,7 @@ def _encode_rows(
                 encoder.info(column.items.items.add(), value, name, len(path))
 
 
-def _stack(values: list[Any]) -> Array | None:
+def stack_alike(values: Sequence[Any]) -> Array | None:
     """Stacks values that are alike. Others travel one by one, for only the client knows their cast."""
     first = values[0]
     kind = type(first)
@@ -112,7 +112,7 @@ def _assign_stacked(
     infos: dict[Any, Any], key: Any, stacked: Array, plain: bool, where: Any, total: int
 ) -> None:
     target = infos.get(key)
-    if target is None and key != _FINAL_OBS:
+    if target is None and key != FINAL_OBS:
         target = infos[key] = np.zeros((total, *stacked.shape[1:]), stacked.dtype)
     if (
         isinstance(target, np.ndarray)
@@ -137,9 +137,9 @@ def _assign_nested(
 def _assign(infos: dict[Any, Any], key: Any, value: Any, row: int, total: int) -> None:
     """Gymnasium's rule: the first value of a key decides its array, and later ones are cast."""
     if key not in infos:
-        if key != _FINAL_OBS and (type(value) in _PLAIN or isinstance(value, np.number)):
+        if key != FINAL_OBS and (type(value) in _PLAIN or isinstance(value, np.number)):
             infos[key] = np.zeros(total, type(value))
-        elif key != _FINAL_OBS and isinstance(value, np.ndarray):
+        elif key != FINAL_OBS and isinstance(value, np.ndarray):
             infos[key] = np.zeros((total, *value.shape), value.dtype)
         else:
             infos[key] = np.full(total, None, object)

@@ -236,6 +236,23 @@ def decode_tensor(tensor: pb.Tensor, budget: Budget | None = None, out: Array | 
     return out
 
 
+def encode_scalar(tensor: pb.Tensor, scalar: np.generic) -> None:
+    code = DTYPE_CODES.get(scalar.dtype)
+    if code is None:
+        raise EncodeError(f"an array of dtype {scalar.dtype} cannot be sent")
+    tensor.dtype, tensor.data = code, scalar.tobytes()
+
+
+def decode_scalar(tensor: pb.Tensor, budget: Budget | None = None) -> Any:
+    """Reads a tensor without axes as a NumPy scalar. Raises as `decode_tensor` does."""
+    if tensor.shape:
+        raise InvalidRequest(f"a scalar has no shape, but this one has {list(tensor.shape)}")
+    dtype, data = DTYPES.get(tensor.dtype), tensor.data
+    if dtype is not None and len(data) == dtype.itemsize:
+        return np.frombuffer(data, dtype)[0]
+    return decode_tensor(tensor, budget)[()]
+
+
 def _from_numbers(tensor: pb.Tensor, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
     if len(tensor.numbers) != math.prod(shape):
         raise InvalidRequest(

@@ -19,7 +19,9 @@ from gymwire.wire.tensors import (
     Budget,
     EncodeError,
     Shrinker,
+    decode_scalar,
     decode_tensor,
+    encode_scalar,
     encode_tensor,
 )
 
@@ -75,7 +77,7 @@ class Encoder:
         elif value is None:
             message.SetInParent()
         elif isinstance(value, np.number | np.bool_):
-            encode_tensor(message.scalar, np.asarray(value))
+            encode_scalar(message.scalar, value)
         else:
             self._uncommon(message, value, depth)
 
@@ -219,9 +221,7 @@ class Decoder:
         if kind is None:
             return None
         if kind == "scalar":
-            if message.scalar.shape:
-                raise InvalidRequest(f"a scalar has no shape, but this one has {list(message.scalar.shape)}")
-            return decode_tensor(message.scalar, self.budget)[()]
+            return decode_scalar(message.scalar, self.budget)
         if kind == "list":
             return self.values(message.list.items, self.deeper(depth))
         if kind == "tuple":

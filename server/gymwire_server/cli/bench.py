@@ -12,7 +12,8 @@ import click
 import numpy as np
 from rich.filesize import decimal
 
-from gymwire._remote.link import Call, Link
+from gymwire._remote.call import Call
+from gymwire._remote.link import Link
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire_server.cli.connection import connected, describe, make

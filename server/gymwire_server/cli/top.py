@@ -13,7 +13,8 @@ from rich.live import Live
 
 from gymwire import Denied, GymwireError, Unavailable
 from gymwire._remote import cluster
-from gymwire._remote.link import Access, Link
+from gymwire._remote.access import Access
+from gymwire._remote.link import Link
 from gymwire._transport.blocking import BLOCKING
 from gymwire._transport.io import finish
 from gymwire._transport.stream import Broken

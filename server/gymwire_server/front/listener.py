@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import errno
 import ipaddress
+import logging
 import os
 import socket
-import ssl
+from pathlib import Path
 from typing import Any
 
 import grpc
 
+from gymwire.wire.frames import UNIX_SUFFIX
 from gymwire_server.settings import Settings, SettingsError, read_text
+from gymwire_server.tls import server_context
+
+log = logging.getLogger("gymwire")
+_BACKLOG = 4096
 
 
 def new_server(settings: Settings) -> Any:
@@ -75,6 +82,49 @@ def listen(server: Any, host: str, port: int, credentials: Any = None) -> str:
     return host if unix else f"{host}:{port}"
 
 
+def direct_sockets(settings: Settings) -> list[socket.socket]:
+    """Listens for direct connections on the same addresses as for gRPC."""
+    if settings.host.startswith("unix:"):
+        return _direct_unix_socket(settings.host.removeprefix("unix:").removeprefix("//") + UNIX_SUFFIX)
+    addresses = list(dict.fromkeys((entry[0], entry[4]) for entry in _resolve(settings.host, 0)))
+    # gRPC takes either wildcard to mean both families.
+    is_wildcard = addresses[0][1][0] in ("0.0.0.0", "::")
+    is_dual = is_wildcard and socket.has_dualstack_ipv6()
+    if is_dual:
+        addresses = [(socket.AF_INET6, ("::", 0))]
+    listeners: list[socket.socket] = []
+    port = settings.direct_port
+    for family, (host, _, *scope) in addresses:
+        try:
+            listener = socket.create_server(
+                (host, port, *scope), family=family, backlog=_BACKLOG, dualstack_ipv6=is_dual
+            )
+        except OSError as error:
+            # A name such as localhost may also have an address that this machine cannot use.
+            if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                problem = os.strerror(error.errno or 0).lower()
+                raise SettingsError(f"cannot listen on {host}:{port} (direct_port): {problem}") from None
+        else:
+            listeners.append(listener)
+            port = listener.getsockname()[1]
+    return listeners
+
+
+def _direct_unix_socket(path: str) -> list[socket.socket]:
+    """This server already has the gRPC socket, so a file at this path was left by one that has gone."""
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        if Path(path).is_socket():
+            os.unlink(path)
+        listener.bind(path)
+        listener.listen(_BACKLOG)
+    except OSError as error:
+        listener.close()
+        log.warning("clients will use gRPC alone: cannot listen on %s: %s", path, error)
+        return []
+    return [listener]
+
+
 def _check_free(address: str, host: str, port: int) -> None:
     """gRPC does not say why it cannot listen, and would take a live server's Unix socket away."""
     if host.startswith("unix:"):
@@ -99,14 +149,7 @@ def tls_credentials(settings: Settings) -> Any:
         return None
     chain, key = read_text(settings.tls_cert), read_text(settings.tls_key)
     authority = read_text(settings.tls_client_ca) if settings.tls_client_ca else None
-    try:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
-        if authority is not None:
-            context.load_verify_locations(cadata=authority)
-    except (ssl.SSLError, ValueError, TypeError) as error:
-        raise SettingsError(
-            f"the TLS files must be PEM, with a key that matches the certificate: {error}"
-        ) from None
+    # gRPC would accept files that do not match, and then fail every handshake.
+    server_context(settings)
     roots = None if authority is None else authority.encode()
     return grpc.ssl_server_credentials([(key.encode(), chain.encode())], roots, roots is not None)

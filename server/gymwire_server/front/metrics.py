@@ -2,43 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+import threading
+from collections.abc import Callable, Iterator
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    disable_created_metrics,
-)
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
-_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+from gymwire.v1.errors_pb2 import REASON_ENVIRONMENT_FAILED, Reason
+from gymwire_server.shared_memory.counters import BUCKET_SECONDS, OPERATIONS, Counters
+
+_BOUNDS = [floatToGoString(bound) for bound in (*BUCKET_SECONDS, float("inf"))]  # type: ignore[no-untyped-call]
 
 
-class Metrics:
+class Metrics(Collector):
+    """
+    Attributes:
+        exported: If not, requests are not timed.
+        counters: What the front has counted, and what workers that have gone had.
+    """
+
     def __init__(self, exported: bool) -> None:
-        """Unless they are `exported`, the measurements of each request are not taken."""
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.exported = exported
+        self.counters = Counters()
+        self._of_workers: list[Counters] = []
+        # The exporter has its own thread, and must never see a worker's counts twice or not at all.
+        self._lock = threading.Lock()
         self.registry = registry = CollectorRegistry()
-        self.steps = 0
         ProcessCollector(registry=registry)
-        self._steps = Counter("gymwire_steps", "Environment steps, over all slots.", registry=registry)
-        self._errors = Counter("gymwire_errors", "Requests that failed.", ["reason"], registry=registry)
-        self._latency = Histogram(
-            "gymwire_request_seconds",
-            "From a request's arrival to its reply.",
-            ["operation"],
-            buckets=_SECONDS,
-            registry=registry,
-        )
-        self._queue = Histogram(
-            "gymwire_queue_seconds",
-            "From a step's arrival until a worker takes it up.",
-            buckets=_SECONDS,
-            registry=registry,
-        )
+        registry.register(self)
         self.restarts = Counter(
             "gymwire_worker_restarts", "Workers that died or were killed.", ["cause"], registry=registry
         )
@@ -48,21 +43,48 @@ class Metrics:
         for cause, outcome in (("crash", "exact"), ("timeout", "lost")):
             self.restarts.labels(cause)
             self.recoveries.labels(outcome)
-        self._latency.labels("step")
-        self._errors.labels("environment_failed")
 
     def gauge(self, name: str, text: str, read: Callable[[], float]) -> None:
         Gauge(f"gymwire_{name}", text, registry=self.registry).set_function(read)
 
-    def stepped(self, count: int, queued: float | None = None) -> None:
-        self.steps += count
-        if self.exported:
-            self._steps.inc(count)
-            if queued is not None:
-                self._queue.observe(max(queued, 0.0))
+    def add_worker(self, counters: Counters) -> None:
+        with self._lock:
+            self._of_workers.append(counters)
 
-    def answered(self, operation: str, seconds: float) -> None:
-        self._latency.labels(operation).observe(seconds)
+    def remove_worker(self, counters: Counters) -> None:
+        with self._lock:
+            self._of_workers.remove(counters)
+            self.counters.add(counters)
 
-    def failed(self, reason: str) -> None:
-        self._errors.labels(reason.removeprefix("REASON_").lower()).inc()
+    @property
+    def steps(self) -> int:
+        return self.counters.steps + sum(counters.steps for counters in self._of_workers)
+
+    def collect(self) -> Iterator[Metric]:
+        with self._lock:
+            total = Counters.total([self.counters, *self._of_workers])
+        yield CounterMetricFamily("gymwire_steps", "Environment steps, over all slots.", total.steps)
+        errors = CounterMetricFamily("gymwire_errors", "Requests that failed.", labels=["reason"])
+        for name, reason in Reason.items():
+            if total.errors(reason) or reason == REASON_ENVIRONMENT_FAILED:
+                errors.add_metric([name.removeprefix("REASON_").lower()], total.errors(reason))
+        yield errors
+        latency = HistogramMetricFamily(
+            "gymwire_request_seconds", "From a request's arrival to its reply.", labels=["operation"]
+        )
+        for operation in OPERATIONS:
+            counts, seconds = total.histogram(operation)
+            if any(counts) or operation == "step":
+                latency.add_metric([operation], _buckets(counts), seconds)
+        yield latency
+        counts, seconds = total.histogram(None)
+        yield HistogramMetricFamily(
+            "gymwire_queue_seconds",
+            "From a step's arrival until a worker takes it up.",
+            _buckets(counts),
+            seconds,
+        )
+
+
+def _buckets(counts: list[float]) -> list[tuple[str, float]]:
+    return list(zip(_BOUNDS, itertools.accumulate(counts), strict=True))

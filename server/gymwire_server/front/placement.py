@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 
 from gymwire.errors import Denied, InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.fanout import consecutive_ranges, even_sizes
 from gymwire.wire.snapshots import SNAPSHOT_METHODS
-from gymwire_server.front.shard import Shard
+from gymwire_server.front.shard_handle import ShardHandle
 from gymwire_server.front.workers import Workers
 from gymwire_server.policy import matches
 from gymwire_server.settings import Settings
 from gymwire_server.worker_protocol import ResolvedSpec, ShardPlan
 
-# A built-in steps fewer slots than this faster than a second worker wakes up.
+# With fewer slots than this for each, a second worker costs a built-in more time than it saves.
 _BATCHED_SLOTS_A_SHARD = 16_384
 _MAX_SHARDS = 1024
 
 
 def split_evenly(whole: range, parts: int) -> list[range]:
-    size, extra = divmod(len(whole), parts)
-    return _split(whole, [size + (index < extra) for index in range(parts)])
-
-
-def _split(whole: range, sizes: list[int]) -> list[range]:
-    return [whole[start:stop] for start, stop in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+    return consecutive_ranges(whole.start, even_sizes(len(whole), parts))
 
 
 def place(
@@ -35,7 +30,7 @@ def place(
     slot_arguments: list[dict[str, object]],
     settings: Settings,
     workers: Workers,
-) -> list[Shard]:
+) -> list[ShardHandle]:
     """Also notes in `request` whether the settings give its slots their own processes."""
     names = (request.spec.id, spec.id)
     request.process_per_slot |= any(matches(name, settings.process_per_slot) for name in names)
@@ -55,7 +50,7 @@ def place(
     alone = request.process_per_slot or workers.is_suspect(spec)
     if alone:
         workers.check_room(len(cuts))
-    turn_based = spec.kind == env_pb.KIND_TURN_BASED
+    turn_based = spec.traits.takes_turns
     plans = [
         ShardPlan(
             spec,
@@ -63,11 +58,11 @@ def place(
             slots,
             env_pb.AUTORESET_NONE if turn_based else request.autoreset or env_pb.AUTORESET_NEXT_STEP,
             slot_arguments[own.start - slots.start : own.stop - slots.start],
-            per_slot=(request.encoding.per_slot or turn_based) and not spec.native_vector,
+            per_slot=(request.encoding.per_slot or turn_based) and not spec.traits.is_indivisible,
             zstd=request.encoding.zstd,
             recovery=recovery,
             truncate_lost=request.truncate_lost,
-            lost="its server went away, and it could not be rebuilt exactly" * request.lost,
+            lost="its server went away, and it could not be rebuilt exactly" if request.lost else "",
             has_own_process=request.process_per_slot,
             global_seed=global_seed,
             core=None if alone else workers.core_of(index, len(cuts)),
@@ -75,7 +70,8 @@ def place(
         for index, own in enumerate(cuts)
     ]
     homes = [None] * len(plans) if alone else workers.shared(len(plans))
-    return [Shard(workers, plan, home) for plan, home in zip(plans, homes, strict=True)]
+    workers.table.check_room(len(plans))
+    return [ShardHandle(workers, plan, home) for plan, home in zip(plans, homes, strict=True)]
 
 
 def _snapshot_method(asked: str, names: tuple[str, str], settings: Settings) -> str:
@@ -91,7 +87,7 @@ def _snapshot_method(asked: str, names: tuple[str, str], settings: Settings) -> 
 
 
 def _cut(request: pb.CreatePoolRequest, spec: ResolvedSpec, slots: range, workers: int) -> list[range]:
-    if spec.native_vector:
+    if spec.traits.is_indivisible:
         return [slots]
     if request.process_per_slot:
         return split_evenly(slots, len(slots))
@@ -100,6 +96,6 @@ def _cut(request: pb.CreatePoolRequest, spec: ResolvedSpec, slots: range, worker
             raise InvalidRequest(
                 f"shard_sizes must be at most {_MAX_SHARDS} positive numbers that add up to {len(slots)}"
             )
-        return _split(slots, sizes)
+        return consecutive_ranges(slots.start, sizes)
     worthwhile = len(slots) // _BATCHED_SLOTS_A_SHARD if spec.batched else len(slots)
     return split_evenly(slots, max(1, min(workers, worthwhile)))

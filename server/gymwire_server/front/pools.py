@@ -11,12 +11,14 @@ from gymwire.errors import InvalidRequest, Unavailable, UnknownPool
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire_server.front.access import Account
-from gymwire_server.front.ledger import Ledger
+from gymwire_server.front.direct_listener import DirectListener
+from gymwire_server.front.lease import Lease
 from gymwire_server.front.placement import place
 from gymwire_server.front.pool import Pool
 from gymwire_server.front.seats import Seat, Table
 from gymwire_server.front.specs import SpecResolver
-from gymwire_server.front.store import Lease, States, Store
+from gymwire_server.front.states import States
+from gymwire_server.front.store import Store
 from gymwire_server.front.workers import Workers
 from gymwire_server.settings import Settings
 from gymwire_server.worker_protocol import request_decoder
@@ -26,9 +28,14 @@ _MAX_KEY_LENGTH = 128
 
 
 class Pools:
-    def __init__(self, settings: Settings, workers: Workers, specs: SpecResolver, store: Store) -> None:
+    def __init__(
+        self, settings: Settings, workers: Workers, specs: SpecResolver, store: Store, direct: DirectListener
+    ) -> None:
         self._settings, self._workers, self._specs, self._store = settings, workers, specs, store
+        self._direct = direct
         self._open: dict[str, Pool | Seat] = {}
+        self._tables: dict[str, Table] = {}
+        """By the id of a pool that has seats."""
         self._leases: dict[str, Lease] = {}
         """By the id of a pool, which may be closed while its snapshots live on."""
         self._creations: dict[tuple[Account, str], asyncio.Future[Pool]] = {}
@@ -48,7 +55,7 @@ class Pools:
         lease = self._leases.get(pool_id)
         if lease is None or lease.account is not account:
             lease = self.find(account, pool_id).lease
-        lease.renewed = time.monotonic()
+        lease.renew()
         return lease
 
     def owned(self, account: Account) -> list[Pool]:
@@ -81,13 +88,14 @@ class Pools:
         try:
             pool = await self._lay_out(account, request)
             opened = await asyncio.gather(*(shard.open() for shard in pool.shards), return_exceptions=True)
-            pool.description = _common_description(opened)
+            pool.set_description(_common_description(opened))
         except BaseException:
             account.give_back(max_pools=1, max_slots=count)
             if pool is not None:
                 self._close_soon(pool)
             raise
-        pool.lease.renewed = time.monotonic()
+        pool.lease.renew()
+        self._direct.routes[pool.direct.route] = pool.direct
         self._open[pool.id], self._leases[pool.id] = pool, pool.lease
         log.debug("opened pool %.6s: %d x %s for %s", pool.id, count, pool.description.id, account.name)
         return pool
@@ -103,7 +111,7 @@ class Pools:
             self._specs.arguments(request.spec, slot.arguments, decoder) for slot in request.slot_arguments
         ]
         spec = await self._specs.resolve(request.spec)
-        if own and spec.native_vector:
+        if own and spec.traits.is_indivisible:
             raise InvalidRequest("a native vector environment cannot have arguments for each slot")
         spec = dataclasses.replace(spec, batched=spec.batched and not own)
         shards = place(request, spec, own, self._settings, self._workers)
@@ -111,7 +119,7 @@ class Pools:
             request,
             shards,
             Lease(account),
-            Ledger(self._settings.max_unread_bytes),
+            self._settings,
             self._store,
             self._workers,
         )
@@ -134,10 +142,10 @@ class Pools:
             self.close(pool)
 
     async def fork(self, pool: Pool, request: pb.ForkRequest) -> Pool:
-        body, count, _ = await pool.save(pb.TakeSnapshotRequest(slots=request.slots))
+        saved = await pool.save(pb.TakeSnapshotRequest(slots=request.slots))
         wanted = pb.CreatePoolRequest()
         wanted.CopyFrom(pool.request)
-        wanted.num_slots, wanted.first_slot, wanted.key, wanted.lost = count, 0, "", False
+        wanted.num_slots, wanted.first_slot, wanted.key, wanted.lost = saved.slot_count, 0, "", False
         del wanted.shard_sizes[:]
         if request.slots and wanted.slot_arguments:
             del wanted.slot_arguments[:]
@@ -147,26 +155,29 @@ class Pools:
         forked = await self._create(pool.lease.account, wanted)
         try:
             with forked.lease:
-                await forked.fill(States(body, count))
+                await forked.fill(States(saved.body, saved.slot_count))
         except BaseException:
             self.close(forked)
             raise
         return forked
 
     async def open_seat(self, pool: Pool, request: pb.OpenSeatRequest) -> Seat:
-        table = pool.table or Table(pool)
+        table = self._tables.get(pool.id) or Table(pool)
         seat = Seat(table, request, self._settings)
         pool.lease.account.take(max_pools=1)
         table.seats.append(seat)
         self._open[seat.id] = seat
-        if pool.table is None:
-            pool.table = table
+        if not pool.has_seats:
+            self._tables[pool.id] = table
+            pool.set_seated(True)
             try:
                 await table.load()
             except Exception:
                 # Nobody has learnt this seat's id, so nobody else could free it.
                 self.close(seat)
-                pool.table = table if table.seats else None
+                if not table.seats and not pool.is_closed:
+                    del self._tables[pool.id]
+                    pool.set_seated(False)
                 raise
         return seat
 
@@ -178,8 +189,11 @@ class Pools:
             account.give_back(max_pools=1)
             holder.leave()
             return
-        for seat in list(holder.table.seats) if holder.table else ():
-            self.close(seat)
+        del self._direct.routes[holder.direct.route]
+        if (table := self._tables.pop(holder.id, None)) is not None:
+            for seat in list(table.seats):
+                self.close(seat)
+            table.close()
         account.give_back(max_pools=1, max_slots=len(holder.slots))
         self._creations.pop((account, holder.request.key), None)
         if not holder.lease.snapshot_ids and not holder.lease.busy:
@@ -188,6 +202,7 @@ class Pools:
 
     def _close_soon(self, pool: Pool) -> None:
         """An environment's close() may be slow or hang, and no client should wait for that."""
+        pool.shut()
         closing = asyncio.ensure_future(pool.close())
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)

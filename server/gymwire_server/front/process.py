@@ -11,24 +11,35 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from gymwire.errors import Unavailable
 from gymwire_server.settings import Settings
+from gymwire_server.shared_memory.counters import COUNTER_BYTES, Counters
+from gymwire_server.shared_memory.files import anonymous_file
 from gymwire_server.signing import Signer
 from gymwire_server.worker_protocol import (
     BEATS,
-    HEADER,
+    DIRECT,
     IDLE,
     IMPORTING,
+    IS_WATCHED,
     NO_SLOT,
     PULSE_BYTES,
+    SEQUENCE,
+    SHARD,
     SLOT,
+    STARTED,
     TICKET,
+    WATCH_ME,
+    Descriptors,
+    Handoff,
     Outcome,
-    frame,
+    Verb,
+    pipe_message,
+    take_pipe_message,
 )
 
 # Importing a simulator can take far longer than any of its steps.
@@ -60,12 +71,20 @@ class Death(NamedTuple):
 Answer = Outcome | Death
 
 
+class SharedFiles(NamedTuple):
+    """The descriptors that every worker gets."""
+
+    verdicts: int
+    shard_table: int
+    logs: int
+
+
 class WorkerProcess(asyncio.Protocol):
     def __init__(
         self,
         settings: Settings,
         signer: Signer,
-        verdicts: int,
+        shared: SharedFiles,
         on_death: Callable[[WorkerProcess, str], None],
     ) -> None:
         self._timeout = settings.step_timeout
@@ -73,6 +92,7 @@ class WorkerProcess(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._tickets = itertools.count(1)
         self._jobs: dict[int, asyncio.Future[Answer]] = {}
+        self._fatal_requests: dict[int, tuple[int, Death]] = {}
         self._buffer = bytearray()
         self._transport: asyncio.Transport | None = None
         self._watching = False
@@ -83,16 +103,20 @@ class WorkerProcess(asyncio.Protocol):
         self.ready: asyncio.Future[str] = self._loop.create_future()
         """Empty once the worker has started, or else why it could not."""
         hello = settings.model_copy(update={"token": None, "tenants": {}, "snapshot_key": None})
-        self._unsent = [*frame((hello, signer, [*sys.path, os.getcwd()]))]
-        self._spawn(verdicts)
+        self._unsent = [pipe_message((hello, signer, [*sys.path, os.getcwd()]))]
+        self._spawn(shared)
 
-    def _spawn(self, verdicts: int) -> None:
-        ours, theirs = socket.socketpair()
+    def _spawn(self, shared: SharedFiles) -> None:
+        pipe, their_pipe = socket.socketpair()
+        self._handoffs, their_handoffs = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._handoffs.setblocking(False)
+        # A crowd of actors may connect while the worker is busy.
+        self._handoffs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
         environment = {name: value for name, value in os.environ.items() if name not in _SECRET_VARIABLES}
-        with theirs, anonymous_file("pulse") as memory:
-            memory.truncate(PULSE_BYTES)
-            self._pulse = memoryview(mmap.mmap(memory.fileno(), PULSE_BYTES)).cast("q")
-            descriptors = (theirs.fileno(), memory.fileno(), verdicts)
+        with their_pipe, their_handoffs, anonymous_file("pulse", PULSE_BYTES + COUNTER_BYTES) as file:
+            memory = memoryview(mmap.mmap(file.fileno(), 0))
+            self._pulse, self.counters = memory[:PULSE_BYTES].cast("q"), Counters(memory[PULSE_BYTES:])
+            descriptors = Descriptors(their_pipe.fileno(), their_handoffs.fileno(), file.fileno(), *shared)
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "gymwire_server.worker", *map(str, (os.getpid(), *descriptors))],
                 pass_fds=descriptors,
@@ -101,30 +125,43 @@ class WorkerProcess(asyncio.Protocol):
                 stdout=sys.stderr,
                 start_new_session=True,
             )
-        self._connecting = asyncio.ensure_future(self._loop.create_unix_connection(lambda: self, sock=ours))
+        self._connecting = asyncio.ensure_future(self._loop.create_unix_connection(lambda: self, sock=pipe))
         self._watch_soon()
 
     @property
     def pid(self) -> int:
         return self._process.pid
 
-    def submit(self, verb: str, shard: int = 0, argument: Any = None) -> asyncio.Future[Answer]:
+    def submit(self, verb: Verb, shard: int = 0, argument: Any = None) -> asyncio.Future[Answer]:
         answer: asyncio.Future[Answer] = self._loop.create_future()
         if self.death is not None:
             answer.set_result(self.death)
             return answer
         ticket = next(self._tickets)
-        if not self._jobs:
+        if not self._jobs and self._pulse[TICKET] == IDLE:
             self._beats = -1
         self._jobs[ticket] = answer
-        header, payload = frame((ticket, verb, shard, argument))
+        message = pipe_message((ticket, verb.value, shard, argument))
         if self._transport is None:
-            self._unsent += (header, payload)
+            self._unsent.append(message)
         else:
-            self._transport.write(header + payload)
+            self._transport.write(message)
         if not self._watching:
             self._watch_soon()
         return answer
+
+    def hand_over(self, connected: socket.socket, handoff: Handoff) -> None:
+        try:
+            socket.send_fds(self._handoffs, [pickle.dumps(handoff)], [connected.fileno()])
+        except OSError:
+            raise Unavailable("the shard's worker takes no more connections just now") from None
+
+    def is_running_direct(self, shard: int) -> bool:
+        return self.death is None and self._pulse[TICKET] == DIRECT and self._pulse[SHARD] == shard
+
+    def take_fatal_request(self, shard: int) -> tuple[int, Death] | None:
+        """The sequence number of this shard's direct request, if that was running when the worker died."""
+        return self._fatal_requests.pop(shard, None)
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
@@ -132,15 +169,15 @@ class WorkerProcess(asyncio.Protocol):
         self._unsent = []
 
     def data_received(self, data: bytes) -> None:
-        buffer = self._buffer
-        buffer += data
-        while len(buffer) >= HEADER.size and len(buffer) >= (
-            end := HEADER.size + HEADER.unpack_from(buffer)[0]
-        ):
-            ticket, *fields = pickle.loads(buffer[HEADER.size : end])
-            del buffer[:end]
-            if ticket == 0 and not self.ready.done():
-                self.ready.set_result(fields[0])
+        self._buffer += data
+        while (message := take_pipe_message(self._buffer)) is not None:
+            ticket, *fields = message
+            if ticket == STARTED:
+                if not self.ready.done():
+                    self.ready.set_result(fields[0])
+            elif ticket == WATCH_ME:
+                if not self._watching:
+                    self._watch_soon()
             elif (answer := self._jobs.pop(ticket, None)) is not None and not answer.cancelled():
                 answer.set_result(Outcome._make(fields))
 
@@ -152,17 +189,26 @@ class WorkerProcess(asyncio.Protocol):
         self._loop.call_later(self._tick, self._watch)
 
     def _watch(self) -> None:
-        """Runs only while there are jobs, so an idle server stays asleep."""
+        """Runs only while the worker has work, so that an idle server stays asleep."""
         self._watching = False
-        if self.death is not None or (self.ready.done() and not self._jobs):
+        if self.death is not None:
             return
+        pulse = self._pulse
+        is_still, self._beats = pulse[BEATS] == self._beats, pulse[BEATS]
+        is_busy = bool(self._jobs) or pulse[TICKET] != IDLE or not self.ready.done()
         # Ticks are counted, not the clock, so that a pause of the whole machine is no timeout.
-        beats = self._pulse[BEATS]
-        self._beats, self._silence = beats, self._silence + self._tick if beats == self._beats else 0.0
-        importing = not self.ready.done() or (self._pulse[SLOT] == IMPORTING and self._pulse[TICKET] != IDLE)
+        self._silence = self._silence + self._tick if is_still and is_busy else 0.0
+        if is_still and not is_busy:
+            # One more look, in case the worker took up a request just before it could see this.
+            if pulse[IS_WATCHED]:
+                pulse[IS_WATCHED] = 0
+                self._watch_soon()
+            return
+        is_importing = not self.ready.done() or (pulse[SLOT] == IMPORTING and pulse[TICKET] != IDLE)
+        limit = max(self._timeout, _IMPORT_SECONDS) if is_importing else self._timeout
         if self._process.poll() is not None:
             self.kill("crash")
-        elif self._silence >= max(self._timeout, _IMPORT_SECONDS * importing):
+        elif self._silence >= limit:
             self.kill("timeout")
         else:
             self._watch_soon()
@@ -171,22 +217,26 @@ class WorkerProcess(asyncio.Protocol):
         """Ends the process and its children, and answers its jobs. With no `why`, it is just not needed."""
         if self.death is not None:
             return
-        running, slot = self._pulse[TICKET], self._pulse[SLOT]
+        pulse = self._pulse.tolist()
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
+        cause = "its worker was stopped"
+        if why:
+            # This also waits for it to be gone, so that it writes no more to its shards' logs.
+            cause = f"its worker {self._exit_text()}"
         if why == "timeout":
             cause = f"it passed the step timeout of {self._timeout:g} s (step_timeout)"
-        else:
-            cause = f"its worker {self._exit_text()}" if why else "its worker was stopped"
         if not self.ready.done():
             self.ready.set_result(f"a worker could not start: {cause}")
         self.death = Death(self.ready.result() or cause)
+        guilty = Death(cause, guilty=True, slot=pulse[SLOT], timed_out=why == "timeout")
+        if pulse[TICKET] == DIRECT:
+            self._fatal_requests[pulse[SHARD]] = pulse[SEQUENCE], guilty
         for ticket, answer in self._jobs.items():
             if not answer.cancelled():
-                answer.set_result(
-                    Death(cause, True, slot, why == "timeout") if ticket == running else self.death
-                )
+                answer.set_result(guilty if ticket == pulse[TICKET] else self.death)
         self._jobs.clear()
+        self._handoffs.close()
         if self._transport is not None:
             self._transport.abort()
         self._loop.run_in_executor(None, self._process.wait)
@@ -198,9 +248,3 @@ class WorkerProcess(asyncio.Protocol):
             code = self._process.wait(0.05)
             return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
         return "died"
-
-
-def anonymous_file(name: str) -> Any:
-    if sys.platform == "linux":
-        return open(os.memfd_create(f"gymwire-{name}"), "r+b")
-    return tempfile.TemporaryFile()

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 
 import numpy as np
 
-from gymwire.errors import AtCapacity, InvalidRequest
+from gymwire.errors import AtCapacity, InvalidRequest, UnknownPool
+from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.values_pb2 import Value
-from gymwire.wire.tensors import decode_tensor, encode_tensor
+from gymwire.wire.tensors import Array, decode_tensor, encode_tensor
+from gymwire_server.front.dispatch import Turn, new_task, run_all
 from gymwire_server.front.placement import split_evenly
-from gymwire_server.front.pool import Pool, Turn
-from gymwire_server.front.shard import body_of
+from gymwire_server.front.pool import Pool
+from gymwire_server.front.shard_handle import ShardHandle, body_of
 from gymwire_server.settings import Settings
-from gymwire_server.worker_protocol import Task
 
 
 async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -> bytes:
@@ -24,7 +26,7 @@ async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -
             f"{count} sequences of {horizon} steps pass max_rollout_steps ({settings.max_rollout_steps})",
             "max_rollout_steps",
         )
-    if pool.plan.spec.native_vector:
+    if pool.plan.spec.traits.is_indivisible:
         raise InvalidRequest("a native vector environment cannot roll out: make an ordinary pool for that")
     if len(request.seeds) not in (0, count):
         raise InvalidRequest(f"expected {count} seeds, one for each sequence, but got {len(request.seeds)}")
@@ -32,21 +34,39 @@ async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -
     del request.sources[:]
     raw = pb.StreamRequest(rollout=request).SerializeToString()
     shares = split_evenly(range(count), min(count, pool.workers.count))
-    alone = pool.request.process_per_slot or pool.workers.is_suspect(pool.plan.spec)
-    new = [pool.add_scout(alone) for _ in range(len(shares) - len(pool.scouts))]
-    scouts = pool.scouts[: len(shares)]
-    async with Turn(scouts):
+    new = [_add_shard(pool) for _ in range(len(shares) - len(pool.rollout_shards))]
+    shards = pool.rollout_shards[: len(shares)]
+    async with Turn(shards):
         # One that fails to open is tried again, and reported, when it is given its task.
-        await asyncio.gather(*(scout.open() for scout in new), return_exceptions=True)
-        outcomes = await pool.run(
-            scouts, [Task(raw, states.part(share), share) for share in shares], journaled=False
-        )
+        await asyncio.gather(*(shard.open() for shard in new), return_exceptions=True)
+        outcomes = await run_all(shards, [new_task(raw, states.part(share), share) for share in shares])
     parts = [pb.StreamResponse.FromString(body_of(outcome)) for outcome in outcomes]
     reply = _join(parts, horizon if request.HasField("actions") else 0)
     if request.end_states:
         reply.rollout.snapshot_id = pool.store.keep(pool.lease, b"".join(o.states for o in outcomes), count)
-    pool.workers.metrics.stepped(int(decode_tensor(reply.rollout.lengths).sum()))
-    return pool.finished(reply)
+    pool.workers.metrics.counters.stepped(int(decode_tensor(reply.rollout.lengths).sum()))
+    return pool.encode(reply)
+
+
+def _add_shard(pool: Pool) -> ShardHandle:
+    """One more environment like the pool's first, on the next worker."""
+    if pool.is_closed:
+        raise UnknownPool("the pool is closed")
+    workers, index = pool.workers, len(pool.rollout_shards)
+    is_alone = pool.request.process_per_slot or workers.is_suspect(pool.plan.spec)
+    plan = dataclasses.replace(
+        pool.plan,
+        slots=range(1),
+        pool_slots=range(1),
+        slot_arguments=pool.plan.slot_arguments[:1],
+        autoreset=env_pb.AUTORESET_NONE,
+        per_slot=True,
+        lost="",
+        core=None if is_alone else workers.core_of(index, workers.count),
+    )
+    shard = ShardHandle(workers, plan, None if is_alone else workers.shared(workers.count)[index])
+    pool.rollout_shards.append(shard)
+    return shard
 
 
 def _size_of(request: pb.RolloutRequest) -> tuple[int, int]:
@@ -80,13 +100,17 @@ def _join(parts: list[pb.StreamResponse], horizon: int) -> pb.StreamResponse:
     horizon = max(horizon, *(rollout.rewards.shape[1] for rollout in rollouts))
     for name in ("rewards", "terminated", "truncated"):
         arrays = [decode_tensor(getattr(rollout, name)) for rollout in rollouts]
-        padding = [
-            [(0, (horizon - array.shape[1]) * (axis == 1)) for axis in range(array.ndim)] for array in arrays
-        ]
-        encode_tensor(getattr(joined, name), np.concatenate(list(map(np.pad, arrays, padding))))
+        encode_tensor(getattr(joined, name), np.concatenate([_padded(array, horizon) for array in arrays]))
     encode_tensor(joined.lengths, np.concatenate([decode_tensor(rollout.lengths) for rollout in rollouts]))
     joined.agents.extend(rollouts[0].agents)
     for rollout in rollouts:
         for name in ("observations", "infos", "actions"):
             getattr(joined, name).extend(getattr(rollout, name))
     return reply
+
+
+def _padded(array: Array, horizon: int) -> Array:
+    """Lengthens the step axis with zeros."""
+    padding = [(0, 0)] * array.ndim
+    padding[1] = (0, horizon - array.shape[1])
+    return np.pad(array, padding)

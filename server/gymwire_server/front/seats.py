@@ -15,10 +15,11 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.values_pb2 import Value
 from gymwire.wire.status import decode_error
 from gymwire.wire.values import decode
+from gymwire_server.front.dispatch import Turn, new_task, raise_refusals, run_all
 from gymwire_server.front.ledger import Ledger
-from gymwire_server.front.pool import Pool, Turn
+from gymwire_server.front.pool import Pool
 from gymwire_server.settings import Settings
-from gymwire_server.worker_protocol import Task, request_decoder
+from gymwire_server.worker_protocol import Verb, request_decoder
 
 _DEFAULT_TIMEOUT = 60.0
 
@@ -27,12 +28,12 @@ class Table:
     """The game, and what its seats have asked of it."""
 
     def __init__(self, pool: Pool) -> None:
-        if pool.plan.spec.kind == env_pb.KIND_SINGLE_AGENT or len(pool.slots) != 1 or not pool.plan.per_slot:
+        if not pool.plan.spec.traits.has_agents or len(pool.slots) != 1 or not pool.plan.per_slot:
             raise InvalidRequest("seats need a pool of one multi-agent game, with per-slot results")
         if pool.plan.autoreset != env_pb.AUTORESET_NONE:
             raise InvalidRequest("seats need a pool with AUTORESET_NONE")
         self.pool = pool
-        self.turn_based = pool.plan.spec.kind == env_pb.KIND_TURN_BASED
+        self.turn_based = pool.plan.spec.traits.takes_turns
         self.seats: list[Seat] = []
         self.game = env_pb.Game()
         self.live: list[Any] = []
@@ -55,7 +56,7 @@ class Table:
             if name == "step":
                 reply = await self.pool.advance(envelope.step, raw)
             else:
-                reply = await self.pool.simple(getattr(envelope, name), raw, journaled=name == "reset")
+                reply = await self.pool.forward(raw, self.pool.shards)
             response = pb.StreamResponse.FromString(reply)
             if response.HasField("error"):
                 raise decode_error(response.error)
@@ -73,7 +74,8 @@ class Table:
     def _show(self, game: env_pb.Game, new_episode: bool) -> None:
         self.game, self.live, self.failure = game, [decode(agent) for agent in game.live], None
         self.seen = {*self.live} if new_episode else {*self.seen, *self.live}
-        self.episode += new_episode and bool(self.live)
+        if new_episode and self.live:
+            self.episode += 1
         self.moves += 1
 
     def _fail(self, error: GymwireError) -> None:
@@ -117,7 +119,7 @@ class Table:
 
 
 class Seat:
-    """Answers a pool's requests for some of its agents. What it has no method for is denied."""
+    """Answers a pool's requests for some of its agents."""
 
     def __init__(self, table: Table, request: pb.OpenSeatRequest, settings: Settings) -> None:
         self._table, self._pool, self._settings = table, table.pool, settings
@@ -141,7 +143,8 @@ class Seat:
         decoder.expect(len(messages))
         return [decoder.key(message) for message in messages]
 
-    def message(self) -> pb.Pool:
+    def message(self, direct_port: int | None = None) -> pb.Pool:
+        """A seat has no direct path: the front must see each move, to show each seat only its own part."""
         message = self._pool.message()
         message.id, message.epoch, message.recovery = self.id, self.ledger.epoch, False
         description = message.description
@@ -161,7 +164,7 @@ class Seat:
         game.CopyFrom(self._table.game)
         for entries in (game.agents, game.live, game.newcomers):
             self._keep_own(entries)
-        return self._pool.finished(response)
+        return self._pool.encode(response)
 
     async def reset(self, request: pb.ResetRequest, raw: bytes) -> bytes:
         table = self._table
@@ -224,7 +227,7 @@ class Seat:
         # Only the actions will be played, so nothing else in the request may steer their check.
         own = pb.StreamRequest(step=pb.StepRequest(slot_actions=[env_pb.SlotAction(agents=entries)]))
         async with Turn(pool.shards):
-            await pool.check_all(pool.shards, [Task(own.SerializeToString())], "check_form")
+            raise_refusals(await run_all(pool.shards, [new_task(own.SerializeToString())], Verb.CHECK_FORM))
         if missing := [agent for agent in self.agents if agent in table.live and agent not in given]:
             raise InvalidRequest(f"no action for agent {missing[0]!r}, which is alive")
         if table.moving or not table.actions.keys().isdisjoint(given):
@@ -272,6 +275,9 @@ class Seat:
         ):
             raise Denied("a seat sees only its own agents: it cannot read the game's state or attributes")
         return await self._pool.call(request, raw)
+
+    def take_over(self, key: str) -> None:
+        self.ledger.take_over(key)
 
     def leave(self) -> None:
         self._table.seats.remove(self)

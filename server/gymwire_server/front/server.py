@@ -75,6 +75,7 @@ class _Server:
                 self._tasks[-1].add_done_callback(lambda _: self._stop.set())
             await self._stop.wait()
         finally:
+            self._service.direct.stop()
             await asyncio.gather(*(server.stop(0.1) for server in self._servers))
             await self._service.pools.close_all(timeout=2)
             self._service.workers.stop()
@@ -106,6 +107,10 @@ class _Server:
             log.info("health checks on %s", listener.listen(servers[1], side_host, settings.health_port))
         if settings.metrics_port is not None:
             self._export_metrics(side_host.strip("[]"), settings.metrics_port)
+        if settings.direct:
+            self._service.direct.start(listener.direct_sockets(settings))
+            if self._service.direct.port:
+                log.info("direct connections on port %d", self._service.direct.port)
         for name in (*_READINESS, "liveness"):
             await self._health.set(name, _SERVING)
         await self._service.workers.start()

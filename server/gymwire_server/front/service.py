@@ -14,10 +14,10 @@ from google.protobuf.message import DecodeError
 
 from gymwire.errors import Denied, GymwireError, InvalidRequest, UnknownPool
 from gymwire.v1 import service_pb2 as pb
-from gymwire.v1.errors_pb2 import Reason
 from gymwire.wire.status import encode_error
 from gymwire.wire.tensors import to_plain_numbers
 from gymwire_server.front.access import Account, Gate
+from gymwire_server.front.direct_listener import DirectListener
 from gymwire_server.front.ledger import Backlog, backlogs
 from gymwire_server.front.metrics import Metrics
 from gymwire_server.front.pool import Pool
@@ -43,7 +43,8 @@ _NUMBERED = {
     "rollout",
     "open_seat",
 }
-_CAPABILITIES = ("zstd", "shards", "snapshots", "rollouts", "seats", "snapshot_options")
+_NEEDS_CHECK = pb.StreamResponse(needs_check=True).SerializeToString()
+_CAPABILITIES = ("zstd", "shards", "snapshots", "rollouts", "seats", "snapshot_options", "packed_results")
 
 
 class Service:
@@ -55,7 +56,8 @@ class Service:
         self.workers = Workers(settings, signer, self.metrics)
         self.specs = SpecResolver(settings, self.workers)
         self._store = Store(settings, self.specs)
-        self.pools = Pools(settings, self.workers, self.specs, self._store)
+        self.direct = DirectListener()
+        self.pools = Pools(settings, self.workers, self.specs, self._store, self.direct)
         server, gauge = self.gate.server, self.metrics.gauge
         gauge("pools", "Open pools and seats.", lambda: server.used["max_pools"])
         gauge("slots_used", "Slots in open pools.", lambda: server.used["max_slots"])
@@ -86,13 +88,13 @@ class Service:
             elif name is None:
                 raise InvalidRequest("the request has no operation that this server knows")
             else:
-                response = await getattr(self, f"_{name}")(account, getattr(envelope, name))
+                response = await self._answer_unnumbered(account, getattr(envelope, name))
                 body = pb.StreamResponse(**{name: response}).SerializeToString()
         except Exception as error:
             body = self._failure(error)
         seconds = perf_counter() - arrived
         if self.metrics.exported:
-            self.metrics.answered(name or "unknown", seconds)
+            self.metrics.counters.answered(name or "unknown", seconds)
         tail = pb.StreamResponse(
             id=envelope.id, draining=self.pools.draining.is_set(), server_seconds=seconds
         )
@@ -103,7 +105,7 @@ class Service:
             log.error("a request met a fault in the server", exc_info=error)
             error = GymwireError(f"a fault in the server: {type(error).__name__}: {error}")
         message = encode_error(error)
-        self.metrics.failed(Reason.Name(message.reason))
+        self.metrics.counters.failed(message.reason)
         return pb.StreamResponse(error=message).SerializeToString()
 
     async def _once(
@@ -117,33 +119,89 @@ class Service:
             # A seat's request may carry the other seats' moves, which must not fail for its sake.
             if type(holder) is Pool:
                 backlogs.set((*unread, holder.ledger.backlog) if sequence else unread)
+                if sequence:
+                    holder.direct.fence(sequence)
             try:
                 body = await self._operate(holder, name, request, raw)
             except Exception as error:
                 body = self._failure(error)
+            if type(holder) is Pool and holder.needs_check:
+                body += _NEEDS_CHECK
             holder.ledger.settle(sequence, reply, body)
             return body
 
     def _operate(self, holder: Pool | Seat, name: str, request: Any, raw: bytes) -> Awaitable[bytes]:
-        if (operation := getattr(holder, name, None)) is not None:
-            return operation(request, raw)  # type: ignore[no-any-return]
+        match name:
+            case "step":
+                return holder.step(request, raw)
+            case "reset":
+                return holder.reset(request, raw)
+            case "observe":
+                return holder.observe(request, raw)
+            case "call":
+                return holder.call(request, raw)
         if isinstance(holder, Seat):
             raise Denied(f"a seat sees only its own agents, so it cannot {name.replace('_', ' ')}")
-        return (
-            roll_out(holder, request, self.settings)
-            if name == "rollout"
-            else self._derive(holder, name, request)
-        )
+        match name:
+            case "render":
+                return holder.render(request, raw)
+            case "take_snapshot":
+                return holder.take_snapshot(request)
+            case "restore":
+                return holder.restore(request)
+            case "rollout":
+                return roll_out(holder, request, self.settings)
+            case "fork":
+                return self._fork(holder, request)
+            case _:
+                return self._open_seat(holder, request)
 
-    async def _derive(self, pool: Pool, name: str, request: Any) -> bytes:
-        response = pb.StreamResponse()
-        if name == "fork":
-            response.fork.pool.CopyFrom((await self.pools.fork(pool, request)).message())
-        else:
-            response.open_seat.seat.CopyFrom((await self.pools.open_seat(pool, request)).message())
-        return response.SerializeToString()
+    async def _fork(self, pool: Pool, request: pb.ForkRequest) -> bytes:
+        forked = await self.pools.fork(pool, request)
+        return pb.StreamResponse(
+            fork=pb.ForkResponse(pool=forked.message(self.direct.port))
+        ).SerializeToString()
 
-    async def _get_server_info(self, account: Account, _: Any) -> pb.GetServerInfoResponse:
+    async def _open_seat(self, pool: Pool, request: pb.OpenSeatRequest) -> bytes:
+        seat = await self.pools.open_seat(pool, request)
+        return pb.StreamResponse(open_seat=pb.OpenSeatResponse(seat=seat.message())).SerializeToString()
+
+    async def _answer_unnumbered(self, account: Account, request: Any) -> Any:
+        """These are harmless to repeat."""
+        match request:
+            case pb.HeartbeatRequest():
+                if request.pool_id:
+                    self.pools.lease(account, request.pool_id)
+                return pb.HeartbeatResponse(draining=self.pools.draining.is_set())
+            case pb.GetServerInfoRequest():
+                return self._get_server_info(account)
+            case pb.ListEnvironmentsRequest():
+                return await self._list_environments(request)
+            case pb.DescribeEnvironmentRequest():
+                return await self._describe_environment(account, request)
+            case pb.CreatePoolRequest():
+                pool = await self.pools.create(account, request)
+                return pb.CreatePoolResponse(pool=pool.message(self.direct.port))
+            case pb.GetPoolRequest():
+                self.pools.lease(account, request.pool_id)
+                holder = self.pools.find(account, request.pool_id)
+                return pb.GetPoolResponse(pool=holder.message(self.direct.port))
+            case pb.ListPoolsRequest():
+                return self._list_pools(account)
+            case pb.ClosePoolRequest():
+                return self._close_pool(account, request)
+            case pb.TakeOverRequest():
+                return self._take_over(account, request)
+            case pb.ExportSnapshotRequest():
+                return await self._store.export_chunk(account, request)
+            case pb.ImportSnapshotRequest():
+                with (lease := self.pools.lease(account, request.pool_id)):
+                    return await self._store.import_chunk(lease, request)
+            case _:
+                self._store.delete(account, request.snapshot_ids)
+                return pb.DeleteSnapshotsResponse()
+
+    def _get_server_info(self, account: Account) -> pb.GetServerInfoResponse:
         limits = {
             name: value for name, value in self.settings if name.startswith("max_") or name == "step_timeout"
         }
@@ -159,11 +217,10 @@ class Service:
             used_slots=self.gate.server.used["max_slots"],
             free_slots=min(account.free("max_slots"), 2**32 - 1) if account.free("max_pools") else 0,
             steps=self.metrics.steps,
+            direct=self.direct.message(),
         )
 
-    async def _list_environments(
-        self, _: Account, request: pb.ListEnvironmentsRequest
-    ) -> pb.ListEnvironmentsResponse:
+    async def _list_environments(self, request: pb.ListEnvironmentsRequest) -> pb.ListEnvironmentsResponse:
         response, wanted = pb.ListEnvironmentsResponse(), request.filter.lower()
         for env_id, kinds in sorted((await self.specs.listing()).items()):
             if wanted in env_id.lower():
@@ -176,14 +233,7 @@ class Service:
             to_plain_numbers(description)
         return pb.DescribeEnvironmentResponse(description=description)
 
-    async def _create_pool(self, account: Account, request: pb.CreatePoolRequest) -> pb.CreatePoolResponse:
-        return pb.CreatePoolResponse(pool=(await self.pools.create(account, request)).message())
-
-    async def _get_pool(self, account: Account, request: pb.GetPoolRequest) -> pb.GetPoolResponse:
-        self.pools.lease(account, request.pool_id)
-        return pb.GetPoolResponse(pool=self.pools.find(account, request.pool_id).message())
-
-    async def _list_pools(self, account: Account, _: Any) -> pb.ListPoolsResponse:
+    def _list_pools(self, account: Account) -> pb.ListPoolsResponse:
         response = pb.ListPoolsResponse()
         for pool in self.pools.owned(account):
             response.pools.add(
@@ -192,10 +242,11 @@ class Service:
                 num_slots=len(pool.slots),
                 steps=pool.steps,
                 idle_seconds=pool.lease.idle_seconds(),
+                direct=pool.is_stepped_directly,
             )
         return response
 
-    async def _close_pool(self, account: Account, request: pb.ClosePoolRequest) -> pb.ClosePoolResponse:
+    def _close_pool(self, account: Account, request: pb.ClosePoolRequest) -> pb.ClosePoolResponse:
         try:
             holder = self.pools.find(account, request.pool_id)
         except UnknownPool:
@@ -204,24 +255,8 @@ class Service:
         self.pools.close(holder)
         return pb.ClosePoolResponse()
 
-    async def _take_over(self, account: Account, request: pb.TakeOverRequest) -> pb.TakeOverResponse:
+    def _take_over(self, account: Account, request: pb.TakeOverRequest) -> pb.TakeOverResponse:
         holder = self.pools.find(account, request.pool_id)
         with holder.lease:
-            holder.ledger.take_over(request.key[:128])
-        return pb.TakeOverResponse(pool=holder.message())
-
-    async def _heartbeat(self, account: Account, request: pb.HeartbeatRequest) -> pb.HeartbeatResponse:
-        if request.pool_id:
-            self.pools.lease(account, request.pool_id)
-        return pb.HeartbeatResponse(draining=self.pools.draining.is_set())
-
-    async def _export_snapshot(self, account: Account, request: pb.ExportSnapshotRequest) -> Any:
-        return await self._store.export_chunk(account, request)
-
-    async def _import_snapshot(self, account: Account, request: pb.ImportSnapshotRequest) -> Any:
-        with (lease := self.pools.lease(account, request.pool_id)):
-            return await self._store.import_chunk(lease, request)
-
-    async def _delete_snapshots(self, account: Account, request: pb.DeleteSnapshotsRequest) -> Any:
-        self._store.delete(account, request.snapshot_ids)
-        return pb.DeleteSnapshotsResponse()
+            holder.take_over(request.key[:128])
+        return pb.TakeOverResponse(pool=holder.message(self.direct.port))

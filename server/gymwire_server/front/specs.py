@@ -13,7 +13,7 @@ from gymwire.wire.values import Decoder
 from gymwire_server.front.workers import Workers
 from gymwire_server.policy import Policy
 from gymwire_server.settings import Settings, SettingsError
-from gymwire_server.worker_protocol import ADAPTERS, ResolvedSpec, request_decoder
+from gymwire_server.worker_protocol import ADAPTERS, ResolvedSpec, Verb, request_decoder
 
 _MAX_ID_LENGTH = 200
 _MAX_WRAPPERS = 64
@@ -81,7 +81,7 @@ class SpecResolver:
         return arguments
 
     async def resolve(self, asked: pb.EnvironmentSpec) -> ResolvedSpec:
-        spec: ResolvedSpec = await self._workers.ask("resolve", self.check(asked))
+        spec: ResolvedSpec = await self._workers.ask(Verb.RESOLVE, self.check(asked))
         if asked.id not in self._settings.presets:
             self._policy.check_environment(spec.id)
         return spec
@@ -95,7 +95,7 @@ class SpecResolver:
                 raise SettingsError(f"preset {name!r}: {error}") from None
 
     async def listing(self) -> dict[str, list[int]]:
-        registered: dict[str, list[int]] = await self._workers.ask("list")
+        registered: dict[str, list[int]] = await self._workers.ask(Verb.LIST)
         served = {env_id: kinds for env_id, kinds in registered.items() if self._policy.serves(env_id)}
         return served | {
             name: registered.get(preset.id, []) for name, preset in self._settings.presets.items()

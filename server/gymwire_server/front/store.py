@@ -1,45 +1,27 @@
-"""Kept snapshots, and the leases that keep them and pools alive."""
+"""Kept snapshots, with their uploads and downloads."""
 
 from __future__ import annotations
 
 import asyncio
 import itertools
 import secrets
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from gymwire.errors import AtCapacity, InvalidRequest, SnapshotError
 from gymwire.v1 import service_pb2 as pb
-from gymwire.v1.snapshots_pb2 import Block, Snapshot, SnapshotSource
+from gymwire.v1.snapshots_pb2 import SnapshotSource
 from gymwire.wire import snapshots
 from gymwire_server.front.access import Account
+from gymwire_server.front.lease import Lease
 from gymwire_server.front.specs import SpecResolver
+from gymwire_server.front.states import States
 from gymwire_server.settings import Settings
 
 T = TypeVar("T")
 CHUNK_BYTES = 1 << 20
 _ENTRY_BYTES = 400
-
-
-@dataclass(eq=False)
-class Lease:
-    account: Account
-    renewed: float = field(default_factory=time.monotonic)
-    busy: int = 0
-    """Requests under way. While there are any, the lease does not end."""
-    snapshot_ids: set[str] = field(default_factory=set)
-
-    def idle_seconds(self) -> float:
-        return 0.0 if self.busy else time.monotonic() - self.renewed
-
-    def __enter__(self) -> None:
-        self.busy += 1
-
-    def __exit__(self, *_: object) -> None:
-        self.busy -= 1
-        self.renewed = time.monotonic()
 
 
 @dataclass
@@ -51,25 +33,6 @@ class _Kept:
     count: int = 0
     file: bytes | bytearray = b""
     """Only during an upload or a download."""
-
-
-class States:
-    """The states that a request names, ready to be dealt out to shards."""
-
-    def __init__(self, body: bytes, count: int) -> None:
-        self._body, self.count = body, count
-        self._parsed: Snapshot | None = None
-
-    def blocks(self, indexes: Sequence[int]) -> list[Block]:
-        if self._parsed is None:
-            self._parsed = Snapshot.FromString(self._body)
-        return snapshots.select(self._parsed, indexes)
-
-    def part(self, positions: range) -> bytes:
-        """The states for these positions; or the one state, which fills any number."""
-        if self.count in (1, len(positions)):
-            return self._body
-        return snapshots.join(self.blocks(positions)).SerializeToString()
 
 
 async def off_loop(size: int, function: Callable[..., T], *arguments: Any) -> T:
@@ -106,7 +69,7 @@ class Store:
             raise SnapshotError(
                 "the snapshot's handle has expired: it was freed, its lease ended, or it is on another server"
             )
-        kept.lease.renewed = time.monotonic()
+        kept.lease.renew()
         return kept
 
     async def gather(self, account: Account, sources: Sequence[SnapshotSource], wanted: int) -> States:

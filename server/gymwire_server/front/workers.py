@@ -15,13 +15,18 @@ from gymwire.errors import AtCapacity, Unavailable
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.status import decode_error
 from gymwire_server.front.metrics import Metrics
-from gymwire_server.front.process import Death, WorkerProcess, anonymous_file
+from gymwire_server.front.process import Death, SharedFiles, WorkerProcess
 from gymwire_server.settings import Settings, SettingsError
+from gymwire_server.shared_memory.files import anonymous_file
+from gymwire_server.shared_memory.shard_table import ROW_BYTES, ShardTable
 from gymwire_server.signing import Signer
-from gymwire_server.worker_protocol import ResolvedSpec
+from gymwire_server.worker_protocol import ResolvedSpec, Verb
 
 log = logging.getLogger("gymwire")
 _MAX_SUSPECTS = 4096
+# Each slot may be a shard of its own, and rollouts take some more. Unused rows take no memory.
+_ROLLOUT_SHARDS = 1 << 16
+_MAX_SHARDS = 1 << 20
 # For each shared worker, the replacements that may start before a request needs one.
 _MAX_UNASKED_RESTARTS = 3
 
@@ -53,6 +58,10 @@ class Workers:
         self._unasked_restarts = 0
         self._verdicts = anonymous_file("verdicts")
         """Where workers share what their trials found. It outlives each of them."""
+        rows = min(settings.max_slots + _ROLLOUT_SHARDS, _MAX_SHARDS)
+        self._table_file = anonymous_file("shards", rows * ROW_BYTES)
+        self.table = ShardTable(self._table_file.fileno())
+        self.logs = anonymous_file("logs")
 
     async def start(self) -> None:
         self._shared = [self._spawn() for _ in range(self.count)]
@@ -73,13 +82,17 @@ class Workers:
     def _spawn(self) -> WorkerProcess:
         if self._stopping:
             raise Unavailable("the server is stopping")
+        shared = SharedFiles(self._verdicts.fileno(), self._table_file.fileno(), self.logs.fileno())
         try:
-            return WorkerProcess(self._settings, self._signer, self._verdicts.fileno(), self._on_death)
+            worker = WorkerProcess(self._settings, self._signer, shared, self._on_death)
         except OSError as error:
             raise Unavailable(f"the server cannot start a worker: {error}") from None
+        self.metrics.add_worker(worker.counters)
+        return worker
 
     def _on_death(self, worker: WorkerProcess, why: str) -> None:
         self._private.discard(worker)
+        self.metrics.remove_worker(worker.counters)
         # While the server starts, a failure is reported as its own.
         if why and worker.death and self._started:
             log.warning("worker %d is gone: %s", worker.pid, worker.death.cause)
@@ -133,7 +146,7 @@ class Workers:
     def is_suspect(self, spec: ResolvedSpec) -> bool:
         return spec.asked in self._suspects
 
-    async def ask(self, verb: str, argument: Any = None) -> Any:
+    async def ask(self, verb: Verb, argument: Any = None) -> Any:
         """Runs a job that needs no shard, on whichever shared worker answers first."""
         for _ in range(3):
             asked = [worker.submit(verb, 0, argument) for worker in self.shared(min(2, self.count))]

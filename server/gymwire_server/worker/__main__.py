@@ -1,4 +1,4 @@
-"""Starts a worker. The front passes its own id, and the descriptors of a socket, the pulse and the verdicts."""
+"""Starts a worker. The front passes its own process id, and then the `Descriptors`."""
 
 from __future__ import annotations
 
@@ -13,22 +13,28 @@ from contextlib import suppress
 from gymwire_server.worker.lifetime import die_with
 
 
-def main(parent: int, socket_descriptor: int, pulse_descriptor: int, verdicts_descriptor: int) -> None:
+def main(parent: int, *numbers: int) -> None:
+    # Before the slow imports, during which the front may die.
     die_with(parent)
     from gymwire_server.logs import configure_logging
     from gymwire_server.policy import Policy
+    from gymwire_server.shared_memory.counters import Counters
+    from gymwire_server.shared_memory.shard_table import ShardTable
     from gymwire_server.trial.runner import Trials
     from gymwire_server.trial.verdicts import Verdicts
     from gymwire_server.worker.factory import Context
-    from gymwire_server.worker.loop import Pipe, Worker
+    from gymwire_server.worker.jobs import Jobs
+    from gymwire_server.worker.loop import Worker
+    from gymwire_server.worker.pipe import Pipe
     from gymwire_server.worker.pulse import Pulse
-    from gymwire_server.worker_protocol import PULSE_BYTES
+    from gymwire_server.worker_protocol import PULSE_BYTES, STARTED, Descriptors
 
-    # An environment's child process must not hold the socket open after a crash.
-    os.set_inheritable(socket_descriptor, False)
-    os.set_inheritable(verdicts_descriptor, False)
-    pipe = Pipe(socket.socket(fileno=socket_descriptor))
-    pulse = Pulse(mmap.mmap(pulse_descriptor, PULSE_BYTES))
+    descriptors = Descriptors(*numbers)
+    for descriptor in descriptors:
+        # An environment's child process must not hold a socket open after a crash.
+        os.set_inheritable(descriptor, False)
+    pipe = Pipe(socket.socket(fileno=descriptors.pipe))
+    memory = memoryview(mmap.mmap(descriptors.pulse_and_counters, 0))
     with suppress(EOFError, ConnectionError):
         settings, signer, path = pipe.receive()
         configure_logging(settings)
@@ -37,13 +43,17 @@ def main(parent: int, socket_descriptor: int, pulse_descriptor: int, verdicts_de
             try:
                 importlib.import_module(module)
             except BaseException as error:
-                pipe.send((0, f"cannot import {module!r}: {type(error).__name__}: {error}"))
+                pipe.send((STARTED, f"cannot import {module!r}: {type(error).__name__}: {error}"))
                 return
+        trials = Trials(settings, signer, Verdicts(descriptors.verdicts))
+        context = Context(settings, Policy(settings), signer, Pulse(memory[:PULSE_BYTES]), trials)
+        table, counters = ShardTable(descriptors.shard_table), Counters(memory[PULSE_BYTES:])
+        jobs = Jobs(context, table, descriptors.logs, counters)
+        worker = Worker(pipe, socket.socket(fileno=descriptors.handoffs), context, jobs)
         # What is loaded by now lives as long as the process, so the collector need not visit it.
         gc.freeze()
-        pipe.send((0, ""))
-        trials = Trials(settings, signer, Verdicts(verdicts_descriptor))
-        Worker(pipe, Context(settings, Policy(settings), signer, pulse, trials)).serve()
+        pipe.send((STARTED, ""))
+        worker.serve()
 
 
 if __name__ == "__main__":

@@ -106,6 +106,9 @@ class BatchedHost:
             return True
         return bool(np.count_nonzero(self._marks) or np.count_nonzero(batch.needs_reset))
 
+    def needs_review(self) -> bool:
+        return False
+
     def review(self) -> Work[Trouble | None]:
         yield from ()
         return None

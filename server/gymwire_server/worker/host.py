@@ -94,6 +94,9 @@ class Host(Protocol):
     def needs_check(self) -> bool:
         """Whether a step might be refused here that another shard would accept."""
 
+    def needs_review(self) -> bool:
+        """False if `review` would do nothing, and find nothing."""
+
     def review(self) -> Work[Trouble | None]:
         """Runs after each request. Says why the slots could not be rebuilt, if they could not."""
 

@@ -103,12 +103,24 @@ class ListHost:
             can_step.add(pb.PHASE_DONE)
         return not {slot.phase for slot in self._slots} <= can_step
 
+    def needs_review(self) -> bool:
+        knowledge = self.factory.knowledge
+        if knowledge.declared == "none":
+            return True
+        if knowledge.is_tested and not knowledge.needs_history and not self.plan.slot_arguments:
+            return False
+        for slot in self._slots:
+            recorder, footprint = slot.recorder, slot.footprint
+            if recorder.is_over_limit or recorder.overflowed or slot.unrepeatable:
+                return True
+            if footprint is not None and footprint.needs_review:
+                return True
+        return False
+
     def review(self) -> Work[Trouble | None]:
         knowledge, trouble = self.factory.knowledge, None
         if knowledge.declared == "none":
             return Trouble(knowledge.declared_by, unrepeatable=True, was_asked_for=True)
-        if knowledge.is_tested and not knowledge.needs_history and not self.plan.slot_arguments:
-            return None
         for row, slot in enumerate(self._slots):
             if slot.recorder.is_over_limit or (slot.footprint is not None and slot.footprint.needs_review):
                 yield from self._saver.review(slot, self.plan.slots[row])
@@ -149,6 +161,11 @@ class ListHost:
         mid_episode = self._advance if self._autoreset == env_pb.AUTORESET_SAME_STEP else Slot.step
         work = self._each(rows, self._split(rows, actions), self._advance, mid_episode)
         return self._guarded(rows, work) if self._guard.is_needed else work
+
+    def slot_to_step_alone(self) -> Slot | None:
+        """The first slot, if `step` would do no more to it than call `Slot.step`."""
+        slot = self._slots[0]
+        return slot if slot.phase == _RUNNING and not self._guard.is_needed else None
 
     def _guarded(self, rows: Rows, work: Work[Report]) -> Work[Report]:
         slots, first = [self._slots[row] for row in rows], self.plan.slots[rows[0]]

@@ -1,177 +1,207 @@
-"""A worker's main loop: it reads jobs from the front, and gives each a turn until it is done."""
+"""A worker's main loop: it reads requests from the front and from clients, and gives each a turn."""
 
 from __future__ import annotations
 
-import logging
-import os
-import pickle
-import select
+import selectors
 import socket
 from collections import deque
-from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from time import perf_counter
 
-from gymwire.errors import GymwireError, InvalidRequest, UnknownPool
-from gymwire.wire.status import encode_error, slot_error
+from gymwire.errors import UnknownPool
+from gymwire.v1.errors_pb2 import Error
+from gymwire.v1.service_pb2 import StreamResponse
 from gymwire_server.snapshot_methods.global_random import clear_global_random
-from gymwire_server.worker import catalog
-from gymwire_server.worker.describe import describe
+from gymwire_server.worker.direct_connection import DirectConnection
+from gymwire_server.worker.direct_port import DirectPort
 from gymwire_server.worker.factory import Context
-from gymwire_server.worker.host import failure_of
+from gymwire_server.worker.jobs import Jobs
+from gymwire_server.worker.pipe import Pipe
 from gymwire_server.worker.pulse import Work
-from gymwire_server.worker.shard import Shard
-from gymwire_server.worker_protocol import HEADER, IMPORTING, Outcome, ResolvedSpec, ShardPlan, Task, frame
+from gymwire_server.worker.shard_server import HangUp, refusal_for
+from gymwire_server.worker.single_step import SingleStep
+from gymwire_server.worker.waiting import Events, Waiter
+from gymwire_server.worker_protocol import WATCH_ME, Outcome, Verb
 
-log = logging.getLogger("gymwire")
-
-
-class Pipe:
-    """Whole messages to and from the front."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        self._socket = connection
-        self._buffer = bytearray()
-        self._poll = select.poll()
-        self._poll.register(connection, select.POLLIN)
-
-    def send(self, message: Any) -> None:
-        header, payload = frame(message)
-        self._socket.sendall(header + payload)
-
-    def has_news(self, seconds: float = 0) -> bool:
-        return bool(self._buffer or self._poll.poll(seconds * 1000))
-
-    def wait_on_core(self, core: int) -> None:
-        """Workers that are woken together often land on one core, and take turns while another idles.
-
-        The worker is held only while it sleeps, so an environment's own threads still get every core.
-        """
-        if self._buffer:
-            return
-        # The process may have lost that core since.
-        with suppress(OSError):
-            usable = os.sched_getaffinity(0)
-            os.sched_setaffinity(0, (core,))
-            self._poll.poll()
-            os.sched_setaffinity(0, usable)
-
-    def receive(self) -> Any:
-        """Raises EOFError when the front has gone."""
-        buffer = self._buffer
-        while len(buffer) < HEADER.size or len(buffer) < (end := HEADER.size + HEADER.unpack_from(buffer)[0]):
-            # A recv() that waits is also woken, in vain, whenever the front reads a reply.
-            self._poll.poll()
-            if not (chunk := self._socket.recv(1 << 18)):
-                raise EOFError
-            buffer += chunk
-        message = pickle.loads(buffer[HEADER.size : end])
-        del buffer[:end]
-        return message
+# How often to look for connections that are late with their credentials, while there are any.
+_HANDSHAKE_CHECK_SECONDS = 0.25
 
 
-class _Job(NamedTuple):
-    ticket: int
-    shard: int
+@dataclass(slots=True)
+class _Job:
     work: Work[Outcome]
+    shard: int
+    """0 for a job that needs no shard, or must not wait for it."""
+    ticket: int
+    """What the reply is to carry: the front's ticket, or the id of a direct request."""
+    connection: DirectConnection | None = None
+    sequence: int = 0
+    arrived: float = 0.0
 
 
 class Worker:
-    def __init__(self, pipe: Pipe, context: Context) -> None:
-        self._pipe, self._context = pipe, context
-        self._shards: dict[int, Shard] = {}
-        self._waiting: deque[_Job] = deque()
+    def __init__(self, pipe: Pipe, handoffs: socket.socket, context: Context, jobs: Jobs) -> None:
+        self._pipe, self._pulse, self._jobs = pipe, context.pulse, jobs
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(pipe.socket, selectors.EVENT_READ, pipe)
+        self._port = DirectPort(handoffs, self._selector, context.settings)
+        self._waiter = Waiter(self._selector)
+        self._last_shard = 0
+        self._runnable: deque[_Job] = deque()
+        self._queues: dict[int, deque[_Job]] = {}
+        """For each shard that has a runnable job, the jobs that wait for that one."""
         context.pulse.rest = self._rest
+        context.pulse.ask_to_be_watched = lambda: pipe.send((WATCH_ME,))
+        jobs.before_close = self._cancel_jobs
+
+    def serve(self) -> None:
+        """Runs until the front has gone, and then raises EOFError."""
+        runnable, port = self._runnable, self._port
+        self._take_front_jobs()
+        while True:
+            if runnable:
+                self._read(self._selector.select(0))
+            else:
+                self._read(self._waiter.wait(_HANDSHAKE_CHECK_SECONDS if port.unproven else None))
+            if port.unproven:
+                port.check_credentials()
+            for _ in range(len(runnable)):
+                self._advance(runnable.popleft())
 
     def _rest(self, seconds: float) -> None:
         # The other jobs may be waiting too, so even then the worker must not spin.
-        self._pipe.has_news(0.001 if self._waiting else seconds)
+        self._selector.select(0.001 if self._runnable else seconds)
 
-    def serve(self) -> None:
-        """The front sends a shard one job at a time, so jobs can take turns in any order."""
-        waiting = self._waiting
-        while True:
-            if not waiting or self._pipe.has_news():
-                ticket, verb, shard, argument = self._pipe.receive()
-                waiting.append(_Job(ticket, shard, self._start(verb, shard, argument)))
-            job = waiting.popleft()
-            if (outcome := self._advance(job.ticket, job.work)) is None:
-                waiting.append(job)
+    def _read(self, events: Events) -> None:
+        for key, mask in events:
+            source = key.data
+            if type(source) is DirectConnection:
+                if mask & selectors.EVENT_READ:
+                    source.read()
+                else:
+                    source.write()
+                if source.single_step is None or not self._step_single(source, source.single_step):
+                    self._take_direct_request(source)
+            elif source is self._pipe:
+                self._pipe.read()
+                self._take_front_jobs()
             else:
-                self._pipe.send((job.ticket, *outcome))
-                if not waiting and (done := self._shards.get(job.shard)) and done.host.plan.core is not None:
-                    self._pipe.wait_on_core(done.host.plan.core)
+                self._port.accept(self._jobs.shards)
 
-    def _advance(self, ticket: int, work: Work[Outcome]) -> Outcome | None:
-        self._context.pulse.begin(ticket)
-        clear_global_random()
+    def _take_front_jobs(self) -> None:
+        while (message := self._pipe.next_message()) is not None:
+            ticket, code, shard, argument = message
+            verb = Verb(code)
+            work = self._jobs.work_for(verb, shard, argument)
+            self._enqueue(_Job(work, 0 if verb is Verb.CLOSE else shard, ticket))
+
+    def _step_single(self, connection: DirectConnection, single_step: SingleStep) -> bool:
+        """Takes the shortcut, if it applies to what the connection has just read."""
+        shard = connection.handoff.shard
+        if not connection.has_one_request() or shard in self._queues:
+            return False
+        self._switch_to(shard)
         try:
-            next(work)
-        except StopIteration as done:
-            return done.value  # type: ignore[no-any-return]
-        except GymwireError as error:
-            return Outcome(refusal=encode_error(error).SerializeToString())
-        except (Exception, SystemExit) as error:
-            log.debug("a job raised", exc_info=True)
-            failure = failure_of(max(0, self._context.pulse.slot), error)
-            return Outcome(refusal=encode_error(slot_error([failure])).SerializeToString())
+            reply = single_step.run(connection.inbox[0], connection.handoff)
         finally:
-            self._context.pulse.end()
-        return None
+            self._pulse.end()
+        if reply is None:
+            return False
+        connection.inbox.clear()
+        if isinstance(reply, bytes):
+            connection.send(reply)
+            self._waiter.core, self._waiter.may_poll = None, True
+        else:
+            connection.is_busy = True
+            job = _Job(reply.work, shard, reply.request_id, connection, reply.sequence, reply.started)
+            # At once, for the result may lie in a buffer that another instance also writes to.
+            self._queues[shard] = deque()
+            self._advance(job)
+        self._port.update(connection)
+        return True
 
-    def _start(self, verb: str, shard: int, argument: Any) -> Work[Outcome]:
-        if shard and shard not in self._shards and verb not in ("open", "close"):
-            return _refuse_closed()
-        if verb == "run":
-            return self._shards[shard].run(Task(*argument))
-        if verb in ("check", "check_form"):
-            return getattr(self._shards[shard], verb)(Task(*argument))  # type: ignore[no-any-return]
-        return getattr(self, f"_{verb}")(shard, argument)  # type: ignore[no-any-return]
+    def _take_direct_request(self, connection: DirectConnection) -> None:
+        if (request := connection.next_request()) is not None:
+            raw, envelope, operation = request
+            handoff, arrived = connection.handoff, perf_counter()
+            work = self._jobs.shards[handoff.shard].run_direct(raw, envelope, operation, handoff, arrived)
+            sequence = getattr(envelope, operation).order.sequence
+            connection.is_busy = True
+            self._enqueue(_Job(work, handoff.shard, envelope.id, connection, sequence, arrived))
+        self._port.update(connection)
 
-    def _list(self, _shard: int, _: None) -> Work[Outcome]:
-        yield from self._context.pulse.enter(IMPORTING)
-        return Outcome(catalog.list_environments())
+    def _enqueue(self, job: _Job) -> None:
+        """A shard runs one job at a time, in the order of their arrival."""
+        if job.shard in self._queues:
+            self._queues[job.shard].append(job)
+            return
+        if job.shard:
+            self._queues[job.shard] = deque()
+        self._runnable.append(job)
 
-    def _resolve(self, _shard: int, spec: ResolvedSpec) -> Work[Outcome]:
-        yield from self._context.pulse.enter(IMPORTING)
+    def _switch_to(self, shard: int) -> None:
+        """Between two direct requests to one shard, no other code has run. 0 stands for any other job."""
+        if not shard or shard != self._last_shard:
+            clear_global_random()
+            self._last_shard = shard
+
+    def _advance(self, job: _Job) -> None:
+        """Runs a job until it is done, or gives way."""
+        if job.connection is None:
+            self._pulse.begin(job.ticket)
+        else:
+            self._pulse.begin_direct(job.shard, job.sequence)
+        self._switch_to(0 if job.connection is None else job.shard)
+        outcome: Outcome | HangUp
         try:
-            return Outcome(catalog.resolve(spec))
-        except GymwireError:
-            raise
-        except Exception as error:
-            raise InvalidRequest(f"cannot load {spec.id}: {type(error).__name__}: {error}") from None
+            next(job.work)
+        except StopIteration as done:
+            outcome = done.value
+        except HangUp as hang_up:
+            outcome = hang_up
+        except (Exception, SystemExit) as error:
+            outcome = refusal_for(error, self._pulse.slot)
+        else:
+            self._runnable.append(job)
+            return
+        finally:
+            self._pulse.end()
+        self._finish(job, outcome)
 
-    def _open(self, number: int, plan: ShardPlan) -> Work[Outcome]:
-        shard = self._shards[number] = Shard(self._context, plan)
-        yield from shard.build()
-        return Outcome(describe(shard.host).SerializeToString(), needs_check=True)
+    def _finish(self, job: _Job, outcome: Outcome | HangUp) -> None:
+        connection = job.connection
+        if connection is None:
+            assert isinstance(outcome, Outcome)
+            self._pipe.send((job.ticket, *outcome))
+        elif isinstance(outcome, HangUp):
+            connection.hang_up(outcome.reason)
+        elif not connection.is_closed:
+            # Encoded messages that are joined are read as one.
+            rest = StreamResponse(id=job.ticket, server_seconds=perf_counter() - job.arrived)
+            if outcome.refusal:
+                rest.error.CopyFrom(Error.FromString(outcome.refusal))
+            connection.send(outcome.body + rest.SerializeToString())
+        if job.shard:
+            if queue := self._queues[job.shard]:
+                self._runnable.append(queue.popleft())
+            else:
+                del self._queues[job.shard]
+        if connection is not None:
+            connection.is_busy = False
+            self._take_direct_request(connection)
+        server = self._jobs.shards.get(job.shard)
+        self._waiter.core = None if server is None else server.plan.core
+        # For a pool with several shards, the front needs a core more than this worker's polling helps it.
+        is_only_shard = server is not None and server.plan.slots == server.plan.pool_slots
+        self._waiter.may_poll = connection is not None or is_only_shard
 
-    def _describe(self, number: int, _: None) -> Work[Outcome]:
-        """Describes a throw-away shard after a reset and a trial."""
-        host = self._shards[number].host
-        if failures := (yield from host.reset(range(1), [0], None)).failures:
-            raise slot_error(failures)
-        yield from host.finish_trial()
-        return Outcome(describe(host).SerializeToString())
-
-    def _load(self, number: int, checkpoint: bytes) -> Work[Outcome]:
-        return self._shards[number].load(checkpoint)
-
-    def _replay(self, number: int, entries: list[tuple[Any, int]]) -> Work[Outcome]:
-        """Runs journal entries again. The body tells whether each gave its digest."""
-        for task, digest in entries:
-            if (yield from self._shards[number].run(Task(*task), replaying=True)).digest != digest:
-                return Outcome(False)
-        return Outcome(True, needs_check=True)
-
-    def _close(self, number: int, _: None) -> Work[Outcome]:
-        if (shard := self._shards.pop(number, None)) is not None:
-            # Work that was under way must not go on in closed environments.
-            for index, job in enumerate(list(self._waiting)):
-                if job.shard == number:
-                    job.work.close()
-                    self._waiting[index] = job._replace(work=_refuse_closed())
-            yield from shard.host.close()
-        return Outcome()
+    def _cancel_jobs(self, shard: int) -> None:
+        """Work that was under way must not go on in closed environments."""
+        self._port.close_shard(shard)
+        for job in (*self._runnable, *self._queues.get(shard, ())):
+            if job.shard == shard:
+                job.work.close()
+                job.work = _refuse_closed()
 
 
 def _refuse_closed() -> Work[Outcome]:

@@ -6,7 +6,17 @@ from collections.abc import Callable, Generator
 from time import perf_counter, sleep
 from typing import Any, TypeVar
 
-from gymwire_server.worker_protocol import BEATS, IDLE, NO_SLOT, SLOT, TICKET
+from gymwire_server.worker_protocol import (
+    BEATS,
+    DIRECT,
+    IDLE,
+    IS_WATCHED,
+    NO_SLOT,
+    SEQUENCE,
+    SHARD,
+    SLOT,
+    TICKET,
+)
 
 T = TypeVar("T")
 # Work that yields now and then, so that other pools get their turn.
@@ -21,6 +31,7 @@ class Pulse:
         self._slice_end = 0.0
         self.rest: Callable[[float], object] = sleep
         """Sleeps for at most so many seconds. The worker's own returns as soon as other work can go on."""
+        self.ask_to_be_watched: Callable[[], object] = lambda: None
 
     @property
     def slot(self) -> int:
@@ -30,6 +41,17 @@ class Pulse:
         self._cells[TICKET] = ticket
         self._slice_end = perf_counter() + _SLICE_SECONDS
         self.beat(NO_SLOT)
+
+    def begin_direct(self, shard: int, sequence: int, slot: int = NO_SLOT) -> None:
+        cells = self._cells
+        cells[SHARD], cells[SEQUENCE], cells[TICKET] = shard, sequence % 2**63, DIRECT
+        self._slice_end = perf_counter() + _SLICE_SECONDS
+        cells[SLOT] = slot
+        cells[BEATS] = self._beats = self._beats + 1
+        # The front watches a worker only while it has work, and it knows nothing of direct requests.
+        if not cells[IS_WATCHED]:
+            cells[IS_WATCHED] = 1
+            self.ask_to_be_watched()
 
     def end(self) -> None:
         self._cells[TICKET] = IDLE

@@ -23,11 +23,11 @@ class Reporter:
             f"{subject} is a {type_name}, which cannot be sent: an Untransferable stands in its place"
         )
 
-    def write(self, message: pb.Results, report: Report) -> int:
+    def write(self, message: pb.Results, report: Report, may_pack: bool = False) -> int:
         """Encodes the results and gives their digest. A slot whose result cannot be encoded fails."""
         message.SetInParent()
         try:
-            return self._write(message, report)
+            return self._write(message, report, may_pack)
         except Exception:
             message.Clear()
         # Encode each slot alone, to find those at fault.
@@ -42,7 +42,7 @@ class Reporter:
                 self._host.fail([row])
         return self._write(message, Report(list(kept), list(kept.values())))
 
-    def _write(self, message: pb.Results, report: Report) -> int:
+    def _write(self, message: pb.Results, report: Report, may_pack: bool = False) -> int:
         rows, plan, hasher = report.rows, self._plan, Hasher()
         if not rows:
             return 0
@@ -50,10 +50,10 @@ class Reporter:
             for row, result in zip(rows, self._host.listed(report), strict=True):
                 slot_message = message.slots.add(slot=plan.slots[row])
                 if result is not None:
-                    self._writer.write_slot(slot_message, row, result, hasher)
+                    self._writer.write_slot(slot_message, row, result, hasher, may_pack)
         else:
             batch = message.batches.add()
             is_whole = len(rows) == len(plan.slots) or plan.spec.traits.is_indivisible
             set_slots(batch, plan.slots if is_whole else [plan.slots[row] for row in rows])
-            self._writer.write_batch(batch, report.results, hasher)
+            self._writer.write_batch(batch, report.results, hasher, may_pack)
         return hasher.intdigest()

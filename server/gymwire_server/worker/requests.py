@@ -1,13 +1,13 @@
-"""Reads a shard's own part of a request. Every shard gets the whole request, so the front need not split it."""
+"""Reads a shard's own part of a request, which may also address the slots of other shards."""
 
 from __future__ import annotations
 
-import bisect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gymwire.errors import InvalidRequest
 from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.fanout import positions_in
 from gymwire.wire.values import Decoder
 from gymwire_server.worker.host import Actions, Host, Rows, Stacked, pick_actions
 from gymwire_server.worker_protocol import ShardPlan
@@ -33,7 +33,8 @@ def share_of(plan: ShardPlan, slots: Sequence[int]) -> Share:
         return Share(range(len(own)), slice(start, start + len(own)), plan.pool_slots)
     # Slicing turns protobuf's container into a list, which is faster to index.
     slots = slots[:]
-    positions = slice(bisect.bisect_left(slots, own.start), bisect.bisect_left(slots, own.stop))
+    found = positions_in(slots, own)
+    positions = slice(found.start, found.stop)
     return Share([slot - own.start for slot in slots[positions]], positions, slots)
 
 

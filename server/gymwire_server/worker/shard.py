@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -22,28 +21,34 @@ from gymwire.v1.snapshots_pb2 import (
 from gymwire.wire.status import slot_error
 from gymwire_server.worker import calls
 from gymwire_server.worker.batched_host import BatchedHost
-from gymwire_server.worker.checkpoints import Checkpoints, Update
 from gymwire_server.worker.factory import Context
 from gymwire_server.worker.host import Host, Report, Rows, Stacked, failure_of, pick_actions, refuse_unready
 from gymwire_server.worker.list_host import ListHost
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.reporter import Reporter
-from gymwire_server.worker.requests import read_actions, read_seeds, share_of
+from gymwire_server.worker.requests import Share, read_actions, read_seeds, share_of
 from gymwire_server.worker.rollout import Rollout
 from gymwire_server.worker.saving import ANY_USE
 from gymwire_server.worker.verifying import verify_snapshot
-from gymwire_server.worker_protocol import NO_SLOT, Outcome, ShardPlan, Task, request_decoder
+from gymwire_server.worker_protocol import NO_SLOT, ShardPlan, Task, request_decoder
 
 
-@dataclass(slots=True)
 class Reply:
-    response: pb.StreamResponse = field(default_factory=pb.StreamResponse)
-    failures: list[SlotFailure] | None = None
-    digest: int = 0
-    seconds: float = 0.0
-    states: bytes = b""
-    is_for_upkeep: bool = False
-    """The client asked for its own needs, and will show no warning that comes with this reply."""
+    """
+    Attributes:
+        states: The encoded `Snapshot` that the request asked for.
+        steps: How many slots it stepped.
+        needs_checkpoint: Running the request again would not give the same state.
+        is_for_upkeep: The client asked for its own needs, and will show no warning that comes with it.
+    """
+
+    failures: Sequence[SlotFailure] = ()
+    states = b""
+    steps = 0
+    needs_checkpoint = is_for_upkeep = changed_nothing = False
+
+    def __init__(self) -> None:
+        self.response = pb.StreamResponse()
 
 
 # Each request is first checked, which changes nothing and gives the work that carries it out.
@@ -55,77 +60,92 @@ def new_host(context: Context, plan: ShardPlan) -> Host:
 
 
 class Shard:
+    """
+    Attributes:
+        needs_check: Some slot is in a phase in which it would refuse a step.
+        always_needs_check: It can refuse actions that fit their space, and it has sibling shards.
+    """
+
     def __init__(self, context: Context, plan: ShardPlan) -> None:
         self._context, self._plan = context, plan
         self.host = new_host(context, plan)
-        self._everyone = share_of(plan, ()).rows
+        self._whole_pool = share_of(plan, ())
+        self.all_rows = self._whole_pool.rows
+        self._own_rows = Share(self.all_rows, slice(None), plan.slots)
         self._checked: tuple[Task, Ready] | None = None
-        self._needs_check = True
-        self._checkpoints = Checkpoints(self.host, self._everyone)
-        self._blocked = [PHASE_LOST] * (not plan.truncate_lost) + [PHASE_UNSPECIFIED, PHASE_FAILED]
-        self._blocked += [PHASE_DONE] * (plan.autoreset == env_pb.AUTORESET_DISABLED)
+        self.needs_check = True
+        self.always_needs_check = plan.spec.batched and plan.slots != plan.pool_slots
+        self.has_checkpoint = False
+        self._lost_phases = [] if plan.truncate_lost else [PHASE_LOST]
+        self._blocked_phases = [*self._lost_phases, PHASE_UNSPECIFIED, PHASE_FAILED]
+        if plan.autoreset == env_pb.AUTORESET_DISABLED:
+            self._blocked_phases.append(PHASE_DONE)
 
     def build(self) -> Work[None]:
         yield from self.host.build()
         self._reporter = Reporter(self.host)
 
-    def check(self, task: Task) -> Work[Outcome]:
+    def check(self, envelope: pb.StreamRequest, operation: str, task: Task) -> Work[None]:
         """The first half of a request that must happen on all shards or on none."""
         self._checked = None
-        self._checked = task, (yield from self._prepare(task))
-        return Outcome(needs_check=self._needs_check)
+        self._checked = task, (yield from self._prepare(envelope, operation, task))
 
-    def check_form(self, task: Task) -> Work[Outcome]:
+    def check_form(self, task: Task) -> Work[None]:
         """Checks only what holds of a step in any state, and allows agents to be missing."""
         request = pb.StreamRequest.FromString(task.request).step
-        share = share_of(self._plan, request.slots)
+        share = self._share_of_step(request)
         actions = read_actions(request, self.host, share, request_decoder(self._context.settings))
         if not isinstance(actions, Stacked):
             for row, action in zip(share.rows, actions, strict=True):
                 yield from self._context.pulse.enter(self._plan.slots[row])
                 self.host.factory.driver.check(self.host.env(row), None, action, "")
-        return Outcome(needs_check=self._needs_check)
 
-    def run(self, task: Task, replaying: bool = False) -> Work[Outcome]:
-        started = perf_counter()
+    def run(self, envelope: pb.StreamRequest, operation: str, task: Task) -> Work[Reply]:
+        """Raises if the request is refused, and then nothing has changed."""
         checked, self._checked = self._checked, None
-        ready = checked[1] if checked and checked[0] == task else (yield from self._prepare(task))
+        if checked is not None and checked[0] == task:
+            ready = checked[1]
+        elif operation == "step":
+            ready = self._step(envelope.step, task)
+        else:
+            ready = yield from self._prepare(envelope, operation, task)
         reply = Reply()
         yield from ready(reply)
-        self._needs_check = self.host.needs_check()
-        update = Update()
-        if self._plan.recovery and not replaying:
-            update = yield from self._checkpoints.after(task, perf_counter() - started)
-        if self._checkpoints.unrepeatable:
-            reply.response.unrepeatable = True
-        if (warnings := self.host.warnings.unsent) and not reply.is_for_upkeep:
-            reply.response.warnings.extend(warnings)
-            warnings.clear()
-        return Outcome(
-            body=reply.response.SerializeToString(),
-            failures=reply.failures,
-            needs_check=self._needs_check,
-            digest=reply.digest,
-            seconds=reply.seconds,
-            states=reply.states,
-            checkpoint=update.checkpoint,
-            unrecoverable=update.unrecoverable,
-            started=started,
-        )
+        self.needs_check = self.host.needs_check()
+        return reply
 
-    def load(self, checkpoint: bytes) -> Work[Outcome]:
-        blocks = Snapshot.FromString(checkpoint).blocks[:]
-        (yield from self.host.stage(self._everyone, blocks, [None] * len(self._everyone)))()
-        self._checkpoints.has_one = True
-        return Outcome(needs_check=True)
+    def load(self, snapshot: bytes) -> Work[None]:
+        blocks = Snapshot.FromString(snapshot).blocks[:]
+        commit = yield from self.host.stage(self.all_rows, blocks, [None] * len(self.all_rows))
+        commit()
+        self.has_checkpoint = True
 
-    def _prepare(self, task: Task) -> Work[Ready]:
-        envelope = pb.StreamRequest.FromString(task.request)
-        name = envelope.WhichOneof("request")
-        request = getattr(envelope, name)
-        if name == "restore":
-            return (yield from self._restore(request, task))
-        return _PREPARERS[name](self, request, task)
+    def _prepare(self, envelope: pb.StreamRequest, operation: str, task: Task) -> Work[Ready]:
+        match operation:
+            case "step":
+                return self._step(envelope.step, task)
+            case "reset":
+                return self._reset(envelope.reset, task)
+            case "restore":
+                return (yield from self._restore(envelope.restore, task))
+            case "observe":
+                return self._observe(envelope.observe, task)
+            case "render":
+                return self._render(envelope.render, task)
+            case "call":
+                return self._call(envelope.call, task)
+            case "take_snapshot":
+                return self._take_snapshot(envelope.take_snapshot, task)
+            case "rollout":
+                return self._rollout(envelope.rollout, task)
+        raise InvalidRequest(f"a worker cannot {operation}")
+
+    def _share_of_step(self, request: pb.StepRequest) -> Share:
+        if not request.slots:
+            return self._own_rows if request.own_rows else self._whole_pool
+        if request.own_rows:
+            raise InvalidRequest("a step cannot have both own_rows and slots")
+        return share_of(self._plan, request.slots)
 
     def _skipping(self, rows: Rows, task: Task) -> list[int]:
         """Fails the rows that crashed or hung on this task, and gives the positions of the others."""
@@ -134,10 +154,10 @@ class Shard:
         return [index for index, row in enumerate(rows) if row not in skipped]
 
     def _step(self, request: pb.StepRequest, task: Task) -> Ready:
-        host, share = self.host, share_of(self._plan, request.slots)
+        host, share = self.host, self._share_of_step(request)
         actions = read_actions(request, host, share, request_decoder(self._context.settings))
-        if self._needs_check:
-            refuse_unready(self._plan, share.rows, host.phases(share.rows), self._blocked)
+        if self.needs_check:
+            refuse_unready(self._plan, share.rows, host.phases(share.rows), self._blocked_phases)
         host.check_step(share.rows, actions)
 
         def step(reply: Reply) -> Work[None]:
@@ -146,10 +166,23 @@ class Shard:
                 kept = self._skipping(rows, task)
                 rows, own = [rows[index] for index in kept], pick_actions(host, actions, kept)
             report = (yield from host.step(rows, own)) if rows else Report([], [])
-            reply.seconds = perf_counter() - started
-            self._report(reply, reply.response.step.results, report, task)
+            response = reply.response
+            response.environment_seconds = perf_counter() - started
+            reply.steps = len(share.rows) * host.factory.count
+            self._report(reply, response.step.results, report, task, request.packed_results)
 
         return step
+
+    def reply_to_single_step(self, result: Any, seconds: float) -> Reply:
+        """For a pool of one whose slot has just stepped, and gave this result or raised it."""
+        report, reply = Report(self.all_rows, [result]), Reply()
+        if isinstance(result, BaseException):
+            self.host.fail(self.all_rows)
+            report = Report([], [], [failure_of(self._plan.slots.start, result)])
+        reply.steps, reply.response.environment_seconds = 1, seconds
+        self._report(reply, reply.response.step.results, report, Task(b""), may_pack=True)
+        self.needs_check = self.host.needs_check()
+        return reply
 
     def _reset(self, request: pb.ResetRequest, task: Task) -> Ready:
         share, decoder = share_of(self._plan, request.slots), request_decoder(self._context.settings)
@@ -162,12 +195,11 @@ class Shard:
         def reset(reply: Reply) -> Work[None]:
             kept = self._skipping(share.rows, task)
             rows, own = [share.rows[index] for index in kept], [seeds[index] for index in kept]
+            reply.needs_checkpoint = bool(task.skip)
             # What a new environment drew from the OS's entropy cannot be replayed.
-            if not self._checkpoints.has_one or (None in own and self._needs_check):
-                self._checkpoints.is_urgent = not {PHASE_UNSPECIFIED, PHASE_LOST}.isdisjoint(
-                    self.host.phases(rows)
-                )
-            self._checkpoints.is_urgent |= bool(task.skip)
+            if not self.has_checkpoint or (None in own and self.needs_check):
+                phases = self.host.phases(rows)
+                reply.needs_checkpoint |= PHASE_UNSPECIFIED in phases or PHASE_LOST in phases
             report = (yield from self.host.reset(rows, own, options)) if rows else Report([], [])
             self._report(reply, reply.response.reset.results, self._widened(report, request.report_all), task)
 
@@ -197,16 +229,19 @@ class Shard:
 
     def _widened(self, report: Report, everyone: bool) -> Report:
         """Adds the last observations of the rows that a request left alone."""
-        if not everyone or len(report.rows) == len(self._everyone):
+        if not everyone or len(report.rows) == len(self.all_rows):
             return report
-        view, failed = (
-            self.host.factory.driver.view,
-            {f.slot - self._plan.slots.start for f in report.failures},
-        )
+        view = self.host.factory.driver.view
+        failed = {failure.slot - self._plan.slots.start for failure in report.failures}
         own = dict(zip(report.rows, self.host.listed(report), strict=True))
-        rows = [row for row in self._everyone if row not in failed]
+        rows = [row for row in self.all_rows if row not in failed]
         lasts = zip(rows, self.host.listed(self.host.observe(rows)), strict=True)
-        results = [own.get(row) or (last and view(last, infos=False)) for row, last in lasts]
+        results: list[Any] = []
+        for row, last in lasts:
+            if row in own:
+                results.append(own[row])
+            else:
+                results.append(None if last is None else view(last, infos=False))
         return Report(rows, results, report.failures)
 
     def _observe(self, request: pb.ObserveRequest, task: Task) -> Ready:
@@ -219,9 +254,11 @@ class Shard:
 
         return observe
 
-    def _report(self, reply: Reply, results: env_pb.Results, report: Report, task: Task) -> None:
+    def _report(
+        self, reply: Reply, results: env_pb.Results, report: Report, task: Task, may_pack: bool = False
+    ) -> None:
         self._context.pulse.beat(NO_SLOT)
-        reply.digest = self._reporter.write(results, report)
+        reply.response.digest = self._reporter.write(results, report, may_pack)
         if report.failures or task.skip:
             reply.failures = sorted([*task.skip, *report.failures])
 
@@ -240,6 +277,7 @@ class Shard:
         def use_space(reply: Reply) -> Work[None]:
             if task.skip:
                 raise slot_error(task.skip)
+            reply.changed_nothing = True
             yield from self._context.pulse.enter(self._plan.slots.start)
             try:
                 self._reporter.encoder.value(
@@ -254,18 +292,16 @@ class Shard:
 
     def _run_calls(self, reply: Reply, planned: list[calls.Call], values: Any, task: Task) -> Work[None]:
         rows = [row for row, _, _ in planned]
-        refuse_unready(
-            self._plan, rows, self.host.phases(rows), [PHASE_LOST] * (not self._plan.truncate_lost)
+        refuse_unready(self._plan, rows, self.host.phases(rows), self._lost_phases)
+        reply.failures = yield from calls.run_calls(
+            planned, self.host, values, self._reporter.encoder, task.skip
         )
-        reply.failures = (
-            yield from calls.run_calls(planned, self.host, values, self._reporter.encoder, task.skip)
-        ) or None
 
     def _take_snapshot(self, request: pb.TakeSnapshotRequest, task: Task) -> Ready:
         rows = share_of(self._plan, request.slots).rows
         if task.skip:
             raise SnapshotError(f"taking the snapshot failed: {slot_error(task.skip)}")
-        if self._needs_check and not request.include_failed:
+        if self.needs_check and not request.include_failed:
             try:
                 refuse_unready(self._plan, rows, self.host.phases(rows), [PHASE_LOST, PHASE_FAILED])
             except InvalidRequest as error:
@@ -296,14 +332,3 @@ class Shard:
             reply.states = ends.SerializeToString()
 
         return play
-
-
-_PREPARERS: dict[str, Callable[[Shard, Any, Task], Ready]] = {
-    "step": Shard._step,
-    "reset": Shard._reset,
-    "observe": Shard._observe,
-    "render": Shard._render,
-    "call": Shard._call,
-    "take_snapshot": Shard._take_snapshot,
-    "rollout": Shard._rollout,
-}

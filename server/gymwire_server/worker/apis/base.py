@@ -123,13 +123,15 @@ class Api:
 
 
 class ResultWriter:
-    """Encodes the results of one shard."""
+    """Encodes the results of one shard. With `may_pack`, their reader also knows the packed form."""
 
-    def write_slot(self, message: pb.SlotResult, row: int, result: Any, hasher: Hasher) -> None:
+    def write_slot(
+        self, message: pb.SlotResult, row: int, result: Any, hasher: Hasher, may_pack: bool
+    ) -> None:
         """Encodes one slot's result in its own types, and feeds it to `hasher`."""
         raise NotImplementedError
 
-    def write_batch(self, message: pb.Batch, results: Any, hasher: Hasher) -> None:
+    def write_batch(self, message: pb.Batch, results: Any, hasher: Hasher, may_pack: bool) -> None:
         """Encodes the `results` of a `Report` as arrays, and feeds those to `hasher`.
 
         In a list of results, None stands for a slot that has never been reset.

@@ -101,14 +101,16 @@ class GameWriter(ResultWriter):
         self._env_of = env_of
         self._encoder = encoder
 
-    def write_slot(self, message: pb.SlotResult, row: int, result: Game, hasher: Hasher) -> None:
+    def write_slot(
+        self, message: pb.SlotResult, row: int, result: Game, hasher: Hasher, may_pack: bool
+    ) -> None:
         feed(hasher, self._driver.digest_fields(result))
         encode_game(message.game, result, self._encoder)
         for agent in result.live:
             if agent not in self._spaces:
                 _describe_agent(message.game.newcomers.add(), self._env_of(row), agent)
 
-    def write_batch(self, message: pb.Batch, results: Any, hasher: Hasher) -> None:
+    def write_batch(self, message: pb.Batch, results: Any, hasher: Hasher, may_pack: bool) -> None:
         if isinstance(results, dict):
             encode_agents(message, results, self._encoder)
             for columns in results.values():

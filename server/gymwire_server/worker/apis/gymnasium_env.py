@@ -13,6 +13,7 @@ from gymwire.v1.service_pb2 import StepRequest
 from gymwire.wire.actions import check_action, check_batch, split_batch, take_rows
 from gymwire.wire.batches import Columns, stack
 from gymwire.wire.infos import encode_infos
+from gymwire.wire.packed import ColumnPacker, pack_timestep
 from gymwire.wire.spaces import AnySpace, SpaceCodec
 from gymwire.wire.timesteps import Timestep, encode_timestep
 from gymwire.wire.values import ENCODER, Decoder, Encoder
@@ -79,22 +80,38 @@ class GymnasiumWriter(ResultWriter):
     def __init__(self, observation_space: AnySpace, encoder: Encoder) -> None:
         self._space = observation_space
         self._encoder = encoder
+        self._packer = ColumnPacker()
 
-    def write_slot(self, message: pb.SlotResult, row: int, result: Timestep, hasher: Hasher) -> None:
+    def write_slot(
+        self, message: pb.SlotResult, row: int, result: Timestep, hasher: Hasher, may_pack: bool
+    ) -> None:
         feed(hasher, GymnasiumApi.driver.digest_fields(result))
-        encode_timestep(message.timestep, result, self._encoder)
+        if not (may_pack and pack_timestep(message, result)):
+            encode_timestep(message.timestep, result, self._encoder)
 
-    def write_batch(self, message: pb.Batch, results: Any, hasher: Hasher) -> None:
+    def write_batch(self, message: pb.Batch, results: Any, hasher: Hasher, may_pack: bool) -> None:
+        infos: Sequence[Any]
         if isinstance(results, Columns):
-            write_columns(message.columns, results, self._encoder, hasher)
+            columns, infos = results, ()
         else:
-            write_timesteps(message.columns, self._space, results, self._encoder, hasher)
+            columns, infos = stack_timesteps(self._space, results)
+        feed_columns(hasher, columns)
+        if not (may_pack and not columns.infos and self._packer.pack(message.columns, columns, infos)):
+            columns.encode(message.columns, self._encoder)
+            encode_infos(message.columns.infos, infos, self._encoder)
 
 
 def write_timesteps(
     message: pb.Columns, space: AnySpace, timesteps: list[Any], encoder: Encoder, hasher: Hasher
 ) -> None:
     """Stacks one agent's timesteps into columns, and encodes those."""
+    columns, infos = stack_timesteps(space, timesteps)
+    write_columns(message, columns, encoder, hasher)
+    encode_infos(message.infos, infos, encoder)
+
+
+def stack_timesteps(space: AnySpace, timesteps: list[Any]) -> tuple[Columns, Sequence[Any]]:
+    """Gives the columns, and beside them one info for each row."""
     filled = [timestep or _NO_TIMESTEP for timestep in timesteps]
     observations, rewards, terminated, truncated, infos = zip(*filled, strict=True)
     columns = Columns(stack(space, observations, NO_OBSERVATION))
@@ -103,8 +120,7 @@ def write_timesteps(
         columns.rewards = np.fromiter(rewards, np.float64, count)
         columns.terminated = np.fromiter(terminated, np.bool_, count)
         columns.truncated = np.fromiter(truncated, np.bool_, count)
-    write_columns(message, columns, encoder, hasher)
-    encode_infos(message.infos, infos, encoder)
+    return columns, infos
 
 
 def write_columns(message: pb.Columns, columns: Columns, encoder: Encoder, hasher: Hasher) -> None:

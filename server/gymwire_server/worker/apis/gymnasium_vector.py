@@ -46,7 +46,7 @@ class NativeVectorWriter(ResultWriter):
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
 
-    def write_batch(self, message: pb.Batch, results: Any, hasher: Hasher) -> None:
+    def write_batch(self, message: pb.Batch, results: Any, hasher: Hasher, may_pack: bool) -> None:
         result = results[0] or Timestep(None, None, None, None, {})
         columns = Columns(result.observation)
         if result.reward is not None:

@@ -1,0 +1,34 @@
+"""One request to one server."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.status import decode_error
+
+
+class Call:
+    """A request, and in time its reply.
+
+    Attributes:
+        name: The operation.
+        selections: The snapshot slots that it restores, which another server would have to be sent.
+        is_checked: The actions of a game have been checked against the agents that are alive.
+        is_direct: It was last sent straight to the workers.
+    """
+
+    encoded = b""
+    sequence = reply_bytes = 0
+    is_checked = is_direct = False
+    response: pb.StreamResponse | None = None
+
+    def __init__(self, request: pb.StreamRequest, name: str, selections: Sequence[Any] = ()) -> None:
+        self.request, self.name, self.selections = request, name, selections
+
+    def result(self) -> Any:
+        assert self.response is not None
+        if self.response.HasField("error"):
+            raise decode_error(self.response.error)
+        return getattr(self.response, self.name)

@@ -1,0 +1,168 @@
+"""A step's results as `Packed` messages. Whatever has no fixed layout is left to the general codec."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gymwire.v1 import environments_pb2 as pb
+from gymwire.wire.batches import Columns, join_columns
+from gymwire.wire.infos import FINAL_OBS, stack_alike
+from gymwire.wire.layouts import MAX_ARRAY_BYTES, Layout, NotFixed, flatten, read_layout
+from gymwire.wire.tensors import DTYPE_CODES, Array, encode_tensor
+from gymwire.wire.values import ENCODER
+
+
+def pack_timestep(message: pb.SlotResult, timestep: tuple[Any, ...]) -> bool:
+    """Writes one slot's five results. Gives False, and writes nothing, if they have no fixed layout."""
+    try:
+        layout, leaves = flatten(timestep)
+        data = layout.row.pack(*leaves)
+    except (NotFixed, struct.error):
+        return False
+    packed = message.packed
+    packed.layout, packed.data = layout.encoded, data
+    return True
+
+
+def unpack_timestep(message: pb.Packed) -> tuple[Any, ...]:
+    layout = read_layout(message.layout)
+    leaves = list(layout.row.unpack(message.data))
+    for index, leaf in layout.numpy_leaves:
+        leaves[index] = leaf.from_bytes(leaves[index])
+    timestep: tuple[Any, ...] = layout.build(iter(leaves))
+    return timestep
+
+
+class ColumnPacker:
+    """Packs the steps of one shard, whose observations always have the same structure."""
+
+    def __init__(self) -> None:
+        self._signature: list[Any] = []
+        self._layout = b""
+
+    def pack(self, message: pb.Columns, columns: Columns, infos: Sequence[Any]) -> bool:
+        """Gives False, and writes nothing, unless all rows have one fixed layout.
+
+        Args:
+            columns: The observations, rewards and flags. Its own `infos` are not read.
+            infos: One for each row, or none at all.
+        """
+        parts = (columns.observations, columns.rewards, columns.terminated, columns.truncated)
+        arrays: list[Array] = []
+        try:
+            _collect_arrays(parts, arrays)
+            info = _stack_infos(infos, arrays) if any(infos) else {}
+            signature = [*info, *map(type, info.values())]
+            for array in arrays:
+                if array.nbytes >= MAX_ARRAY_BYTES:
+                    return False
+                signature += (array.dtype, array.shape[1:])
+            if signature != self._signature:
+                self._layout = flatten((*_first_row(parts), _checked_info(info)))[0].encoded
+                self._signature = signature
+        except NotFixed:
+            return False
+        packed = message.packed
+        packed.layout, packed.data = self._layout, b"".join([array.tobytes() for array in arrays])
+        return True
+
+
+def _collect_arrays(parts: Iterable[Any], arrays: list[Array]) -> None:
+    """In the order of a row's leaves."""
+    for part in parts:
+        kind = type(part)
+        if kind is np.ndarray:
+            arrays.append(part)
+        elif kind is tuple:
+            _collect_arrays(part, arrays)
+        elif kind is dict:
+            _collect_arrays(part.values(), arrays)
+        else:
+            raise NotFixed
+
+
+def _first_row(batch: Any) -> Any:
+    if isinstance(batch, tuple):
+        return tuple(map(_first_row, batch))
+    if isinstance(batch, dict):
+        return {key: _first_row(part) for key, part in batch.items()}
+    if batch.dtype not in DTYPE_CODES:
+        raise NotFixed
+    return batch[0]
+
+
+def _stack_infos(infos: Sequence[Any], arrays: list[Array]) -> dict[Any, Any]:
+    """Appends a column for each key, and gives the first info."""
+    if set(map(type, infos)) != {dict} or len(set(map(tuple, infos))) > 1:
+        raise NotFixed
+    for values in zip(*map(dict.values, infos), strict=True):
+        column = stack_alike(values)
+        if column is None:
+            raise NotFixed
+        arrays.append(column)
+    first: dict[Any, Any] = infos[0]
+    return first
+
+
+def _checked_info(info: dict[Any, Any]) -> dict[Any, Any]:
+    # Gymnasium treats `final_obs` specially, and a key such as "_x" would collide with the mask of "x".
+    if FINAL_OBS in info or any(f"_{key}" in info for key in info):
+        raise NotFixed
+    return info
+
+
+def join_shards(batches: Sequence[pb.Batch]) -> Columns:
+    """Joins the shards of a single agent's results, in whichever form each came."""
+    shards = [batch.columns for batch in batches]
+    packed = [shard.packed for shard in shards]
+    layouts = {message.layout for message in packed}
+    if len(layouts) == 1 and (encoded := layouts.pop()):
+        columns = _unpack_columns(read_layout(encoded), [message.data for message in packed])
+        if columns.infos:
+            columns.infos = _with_masks(columns.infos)
+        return columns
+    for shard in shards:
+        if shard.HasField("packed"):
+            _rewrite_as_general(shard)
+    return join_columns(shards, [batch.count for batch in batches])
+
+
+def _unpack_columns(layout: Layout, shards: list[bytes]) -> Columns:
+    counts = [len(data) // layout.row.size for data in shards]
+    total, arrays, start = sum(counts), [], 0
+    for leaf in layout.leaves:
+        # In a shard of n rows, this leaf's column is n times as far in, and as long, as it is in one row.
+        end = start + leaf.size
+        column = b"".join(
+            [data[start * rows : end * rows] for data, rows in zip(shards, counts, strict=True)]
+        )
+        arrays.append(np.ndarray((total, *leaf.shape), leaf.dtype, column).copy())
+        start = end
+    return Columns(*layout.build(iter(arrays)))
+
+
+def _with_masks(columns: dict[Any, Array]) -> dict[Any, Array]:
+    """Gymnasium's vector infos, for keys that every row has."""
+    infos = {}
+    everyone = np.ones(len(next(iter(columns.values()))), np.bool_)
+    for key, column in columns.items():
+        infos[key] = column
+        infos[f"_{key}"] = everyone.copy()
+    return infos
+
+
+def _rewrite_as_general(message: pb.Columns) -> None:
+    layout = read_layout(message.packed.layout)
+    columns = _unpack_columns(layout, [message.packed.data])
+    infos, columns.infos = columns.infos, {}
+    message.Clear()
+    columns.encode(message, ENCODER)
+    info_leaves = layout.leaves[len(layout.leaves) - len(infos) :]
+    for (key, array), leaf in zip(infos.items(), info_leaves, strict=True):
+        column = message.infos.add(plain_scalars=leaf.is_plain)
+        column.key.text = key
+        encode_tensor(column.tensor, array)

@@ -1,0 +1,298 @@
+"""The front's side of a shard: sends it tasks, and rebuilds it from its log when its worker dies."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import itertools
+import logging
+import socket
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from gymwire.errors import AtCapacity, GymwireError, SlotFailure, Unavailable, UnknownPool
+from gymwire.v1.errors_pb2 import Error
+from gymwire.wire.log import Log
+from gymwire.wire.status import LOST, decode_error, encode_error, slot_error
+from gymwire_server.front import blame
+from gymwire_server.front.ledger import refuse_if_backlogged
+from gymwire_server.front.process import Answer, Death, WorkerProcess
+from gymwire_server.front.workers import Workers
+from gymwire_server.shared_memory.shard_log import Checkpoint, ShardLog
+from gymwire_server.shared_memory.shard_table import GRANT, HAS_CHANGED, LAST_DIRECT_USE, NEEDS_CHECK
+from gymwire_server.worker_protocol import Handoff, Outcome, ShardPlan, Task, Verb
+
+log = logging.getLogger("gymwire")
+_numbers = itertools.count(1)
+# Deaths that another pool caused do not count against a shard, but even those must end.
+_MAX_ATTEMPTS = 12
+_REPLAY_BATCH = 4096
+
+
+class _WorkerDied(Exception):
+    def __init__(self, death: Death) -> None:
+        self.death = death
+
+
+class ShardHandle:
+    """
+    Attributes:
+        row: Its row of the shard table.
+        turn: Done when the last of the front's requests to this shard is.
+    """
+
+    def __init__(self, workers: Workers, plan: ShardPlan, worker: WorkerProcess | None) -> None:
+        """With no `worker`, the shard gets a process of its own."""
+        self._workers, self.plan = workers, plan
+        self._is_alone = worker is None
+        self._index = workers.table.allocate()
+        try:
+            self._worker = worker or workers.private()
+        except GymwireError:
+            workers.table.free(self._index)
+            raise
+        self._worker.slots += len(plan.slots)
+        self.row = workers.table.row(self._index)
+        self._log = ShardLog(workers.logs.fileno(), self._index, self.row)
+        self._number = 0
+        """Names the shard to its worker. Each rebuild gets a new one."""
+        self._is_open = self._is_closed = False
+        self._fatal_request: tuple[int, Death] | None = None
+        """The sequence number of a direct request that ended its worker, until the client repeats it."""
+        self.turn: asyncio.Future[None] | None = None
+
+    @property
+    def is_healthy(self) -> bool:
+        return self._is_open and self._worker.death is None
+
+    @property
+    def needs_check(self) -> bool:
+        return bool(self.row[NEEDS_CHECK])
+
+    def last_direct_use(self) -> float:
+        if self._worker.is_running_direct(self._number):
+            return time.monotonic()
+        return self.row[LAST_DIRECT_USE] / 1e9
+
+    def hand_over(self, connected: socket.socket, key: bytes, epoch: int) -> None:
+        """Passes a client's socket to the worker. Raises `Unavailable` if that cannot take it now."""
+        if not self.is_healthy:
+            raise Unavailable("the shard's worker is being replaced")
+        self._worker.hand_over(connected, Handoff(self._number, key, epoch, self.row[GRANT]))
+
+    async def open(self) -> bytes:
+        """Builds the environments, and gives their encoded description."""
+        crashes = 0
+        for _ in range(_MAX_ATTEMPTS):
+            self._find_worker()
+            answer = await self._worker.submit(Verb.OPEN, self._number, (self.plan, self._index))
+            if isinstance(answer, Outcome):
+                self._is_open = not (answer.refusal or self._is_closed)
+                description: bytes = body_of(answer)
+                return description
+            if answer.guilty:
+                crashes += 1
+                if self._is_at_fault(answer, crashes):
+                    slot = answer.slot if answer.slot in self.plan.slots else self.plan.slots.start
+                    raise slot_error([blame.failure(slot, answer, "while it was being built, ")])
+            elif self._worker.ready.result():
+                break
+        assert isinstance(answer, Death)
+        raise Unavailable(f"no worker stayed up: {answer.cause}")
+
+    def _find_worker(self) -> None:
+        """Makes sure of a live worker that holds nothing of this shard."""
+        self._check_not_closed()
+        if self._worker.death is None:
+            if self._number:
+                self._worker.submit(Verb.CLOSE, self._number)
+        else:
+            try:
+                is_alone = self._is_alone or self._workers.is_suspect(self.plan.spec)
+                self._worker = self._workers.private() if is_alone else self._workers.shared()[0]
+            except AtCapacity:
+                if self._is_alone:
+                    raise
+                self._worker = self._workers.shared()[0]
+            self._worker.slots += len(self.plan.slots)
+        self._number = next(_numbers)
+
+    def _check_not_closed(self) -> None:
+        if self._is_closed:
+            raise UnknownPool("the pool is closed")
+
+    def _is_at_fault(self, death: Death, crashes: int) -> bool:
+        """Notes that the shard's own job ended its worker. One crash may have been a kill from outside."""
+        self._is_alone = self._is_alone or self._workers.has_room()
+        if death.timed_out or crashes > 1:
+            self._workers.suspect(self.plan.spec)
+            return True
+        return False
+
+    def begin(self, verb: Verb, task: Task) -> asyncio.Future[Answer] | None:
+        """Starts a task at once, if the shard is in good health. Pass the result to `finish`."""
+        refuse_if_backlogged()
+        if self.is_healthy and self._fatal_request is None:
+            return self._worker.submit(verb, self._number, tuple(task))
+        return None
+
+    async def finish(self, begun: asyncio.Future[Answer] | None, verb: Verb, task: Task) -> Outcome:
+        answer = await begun if begun is not None else None
+        if type(answer) is Outcome:
+            return answer
+        try:
+            return await self._retry(verb, task, answer)  # type: ignore[arg-type]
+        except GymwireError as error:
+            return Outcome(refusal=encode_error(self._abandon(error)).SerializeToString())
+
+    async def _retry(self, verb: Verb, task: Task, death: Death | None) -> Outcome:
+        if fatal := self._worker.take_fatal_request(self._number):
+            self._fatal_request = fatal
+            self._is_at_fault(fatal[1], crashes=1)
+        if verb is Verb.RUN:
+            death = self._take_earlier_death(task) or death
+        crashes = 0
+        for _ in range(_MAX_ATTEMPTS):
+            death = death or self._worker.death or Death("its worker died")
+            cause = death.cause
+            if death.guilty:
+                crashes += 1
+                if death.slot >= 0:
+                    cause = f"in slot {death.slot}, {cause}"
+                if self._is_at_fault(death, crashes):
+                    task = task._replace(skip=blame.culprits(self.plan, task, death))
+            if not self.is_healthy:
+                await self._recover(cause)
+            answer = await self._worker.submit(verb, self._number, tuple(task))
+            if isinstance(answer, Outcome):
+                return answer
+            death = answer
+        raise Unavailable(f"no worker stayed up: {cause}")
+
+    def _take_earlier_death(self, task: Task) -> Death | None:
+        """The death that this request caused when it first came, on the direct path."""
+        if self._fatal_request is None:
+            return None
+        (fatal_sequence, death), sequence = self._fatal_request, blame.sequence_of(task)
+        if 0 < sequence < fatal_sequence:
+            return None
+        self._fatal_request = None
+        return death if sequence == fatal_sequence else None
+
+    def _abandon(self, error: GymwireError) -> GymwireError:
+        """The request has run on the other shards, so this one must never come back a step behind."""
+        if self._is_closed:
+            return error
+        self._lose(f"it could not be rebuilt: {error}")
+        return slot_error([SlotFailure(slot, LOST, self.plan.lost) for slot in self.plan.slots])
+
+    def _lose(self, cause: str) -> None:
+        log.warning("slots of %s are lost: %s", self.plan.spec.id, cause)
+        self.plan = dataclasses.replace(self.plan, lost=cause)
+        self._log.clear()
+        self._is_open = False
+        self.row[HAS_CHANGED], self.row[NEEDS_CHECK] = 0, 1
+        self._workers.metrics.recoveries.labels("lost").inc()
+
+    async def _recover(self, cause: str) -> None:
+        """Rebuilds the slots exactly if it can, and else as lost."""
+        self._check_not_closed()
+        self._is_open = False
+        shard_log = self._log.read()
+        checkpoint, salvage = shard_log.checkpoint, b""
+        if self.row[HAS_CHANGED] and not self.plan.recovery:
+            problem = "recovery is off"
+        elif self.row[HAS_CHANGED] and checkpoint is not None and checkpoint.unrecoverable:
+            problem, salvage = checkpoint.unrecoverable, checkpoint.snapshot
+        else:
+            problem = await self._rebuild(shard_log)
+        self._check_not_closed()
+        if not problem:
+            self._is_open = True
+            log.info("rebuilt %d slots of %s exactly", len(self.plan.slots), self.plan.spec.id)
+            self._workers.metrics.recoveries.labels("exact").inc()
+            return
+        self._lose(f"{cause}, and {problem}")
+        await self.open()
+        if salvage:
+            await self._load_salvage(Checkpoint(salvage))
+
+    async def _rebuild(self, shard_log: Log[Checkpoint, Task]) -> str:
+        """Says what went wrong, if anything did."""
+        crashes, problem = 0, ""
+        for _ in range(_MAX_ATTEMPTS):
+            await self.open()
+            self._is_open = False
+            try:
+                await shard_log.replay(self._load, self._run_again, _REPLAY_BATCH)
+            except GymwireError as error:
+                return str(error)
+            except _WorkerDied as died:
+                problem = f"replaying it failed: {died.death.cause}"
+                if died.death.guilty:
+                    # A replay gets one more try than a request does, since giving up loses the slots.
+                    if self._is_at_fault(died.death, crashes):
+                        break
+                    crashes += 1
+            else:
+                return ""
+        return problem
+
+    async def _load_salvage(self, salvage: Checkpoint) -> None:
+        """Gives lost slots their wrappers' statistics, generators and assigned attributes."""
+        self._is_open = False
+        try:
+            await self._load(salvage)
+        except (GymwireError, _WorkerDied):
+            await self.open()
+            return
+        if not self._is_closed:
+            self._log.restart(salvage)
+            self._is_open = True
+
+    async def _load(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.snapshot:
+            await self._ask(Verb.LOAD, checkpoint)
+
+    async def _run_again(self, tasks: Sequence[Task]) -> Sequence[int]:
+        digests: list[int] = await self._ask(Verb.REPLAY, tasks)
+        return digests
+
+    async def _ask(self, verb: Verb, argument: Any = None) -> Any:
+        answer = await self._worker.submit(verb, self._number, argument)
+        if isinstance(answer, Death):
+            raise _WorkerDied(answer)
+        return body_of(answer)
+
+    async def describe_after_reset(self) -> bytes:
+        try:
+            description: bytes = await self._ask(Verb.DESCRIBE)
+        except _WorkerDied as died:
+            if died.death.guilty:
+                self._is_at_fault(died.death, crashes=1)
+            raise slot_error([blame.failure(0, died.death, "in its first reset, ")]) from None
+        return description
+
+    async def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed, self._is_open = True, False
+        # The row will soon be another shard's.
+        shared_row, self.row = self.row, memoryview(bytearray(self.row)).cast("Q")
+        shared_row[GRANT] = 0
+        try:
+            answer = await self._worker.submit(Verb.CLOSE, self._number)
+            if isinstance(answer, Death) and answer.guilty:
+                self._workers.suspect(self.plan.spec)
+        finally:
+            self._workers.release(self._worker, len(self.plan.slots))
+            self._log.clear()
+            self._workers.table.free(self._index)
+
+
+def body_of(outcome: Outcome) -> Any:
+    """Raises if the job was refused."""
+    if outcome.refusal:
+        raise decode_error(Error.FromString(outcome.refusal))
+    return outcome.body

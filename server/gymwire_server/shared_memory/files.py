@@ -1,0 +1,29 @@
+"""Files that have no name, and live in memory where the system allows."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import tempfile
+from typing import IO
+
+_KEEP_SIZE, _PUNCH_HOLE = 0x1, 0x2
+_LIBC = ctypes.CDLL(None)
+
+
+def anonymous_file(name: str, size: int = 0) -> IO[bytes]:
+    """Its `size` bytes are zero, and take no memory until they are written."""
+    file: IO[bytes]
+    if sys.platform == "linux":
+        file = open(os.memfd_create(f"gymwire-{name}"), "r+b")  # noqa: SIM115
+    else:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    file.truncate(size)
+    return file
+
+
+def free_range(descriptor: int, start: int, size: int) -> None:
+    """Gives the memory of part of a file back. Only Linux can; elsewhere that part waits to be reused."""
+    if sys.platform == "linux":
+        _LIBC.fallocate(descriptor, _KEEP_SIZE | _PUNCH_HOLE, ctypes.c_int64(start), ctypes.c_int64(size))

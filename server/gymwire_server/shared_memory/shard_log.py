@@ -1,0 +1,90 @@
+"""Stores a shard's log where the front can read it after the shard's worker has died.
+
+All logs lie far apart in one sparse file, so that a shard needs no file descriptor of its own. A log
+has two halves. A checkpoint is written into the unused one, and then one cell switches to it, so the
+log is whole at whatever moment the worker is killed.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+from typing import Any, NamedTuple
+
+from gymwire.wire.log import Log
+from gymwire_server.shared_memory.files import free_range
+from gymwire_server.shared_memory.shard_table import LOG_HALF, LOG_IS_BROKEN, LOG_SIZES
+from gymwire_server.worker_protocol import Task
+
+_HALF_BYTES = 1 << 36
+
+
+class Checkpoint(NamedTuple):
+    snapshot: bytes
+    """An encoded `Snapshot` of the shard."""
+    replies: bytes = b""
+    """The replies that their callers may still ask for again, as the worker pickled them."""
+    unrecoverable: str = ""
+    """Why the log is given up, if it is. The snapshot then holds only what lost slots keep."""
+
+
+class ShardLog:
+    """The shard's worker writes it. The front touches it only while no worker has the shard."""
+
+    def __init__(self, descriptor: int, index: int, row: memoryview) -> None:
+        self._descriptor, self._row = descriptor, row
+        self._starts = (2 * index * _HALF_BYTES, (2 * index + 1) * _HALF_BYTES)
+
+    def append(self, task: tuple[Any, ...], digest: int) -> None:
+        """`task` has the fields of a `Task`, or the first of them."""
+        self._write(self._row[LOG_HALF], pickle.dumps((tuple(task), digest)))
+
+    def restart(self, checkpoint: Checkpoint) -> None:
+        old = self._row[LOG_HALF]
+        self._row[LOG_SIZES + 1 - old] = 0
+        if self._write(1 - old, pickle.dumps(checkpoint)):
+            self._row[LOG_HALF] = 1 - old
+            self._row[LOG_IS_BROKEN] = 0
+            self._empty(old)
+
+    def clear(self) -> None:
+        self._empty(0)
+        self._empty(1)
+        self._row[LOG_IS_BROKEN] = 0
+
+    def _empty(self, half: int) -> None:
+        self._row[LOG_SIZES + half] = 0
+        free_range(self._descriptor, self._starts[half], _HALF_BYTES)
+
+    def _write(self, half: int, record: bytes) -> bool:
+        size = self._row[LOG_SIZES + half]
+        offset = self._starts[half] + size
+        try:
+            written = os.pwrite(self._descriptor, record, offset)
+            while written < len(record):
+                written += os.pwrite(self._descriptor, memoryview(record)[written:], offset + written)
+        except OSError:
+            # The request has run, and its reply must still go out.
+            self._row[LOG_IS_BROKEN] = 1
+            return False
+        self._row[LOG_SIZES + half] = size + written
+        return True
+
+    def read(self) -> Log[Checkpoint, Task]:
+        if self._row[LOG_IS_BROKEN]:
+            return Log(Checkpoint(b"", unrecoverable="there was no memory left for its log"))
+        half = self._row[LOG_HALF]
+        size, records = self._row[LOG_SIZES + half], io.BytesIO()
+        while (done := records.tell()) < size:
+            records.write(os.pread(self._descriptor, size - done, self._starts[half] + done))
+        records.seek(0)
+        log: Log[Checkpoint, Task] = Log()
+        while records.tell() < size:
+            record = pickle.load(records)
+            if isinstance(record, Checkpoint):
+                log.checkpoint = record
+            else:
+                fields, digest = record
+                log.entries.append((Task(*fields), digest))
+        return log

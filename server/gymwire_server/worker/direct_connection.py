@@ -1,0 +1,142 @@
+"""A client's direct connection to one shard. Nothing here ever waits, so no client can hold a worker up."""
+
+from __future__ import annotations
+
+import hmac
+import selectors
+import socket
+import ssl
+import time
+from collections import deque
+from contextlib import suppress
+
+from google.protobuf.message import DecodeError
+
+from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, Unauthenticated
+from gymwire.v1.direct_pb2 import Credentials
+from gymwire.v1.service_pb2 import StreamRequest, StreamResponse
+from gymwire.wire.frames import HANDSHAKE_SECONDS, MAX_HANDSHAKE_BYTES, FrameReader, FrameTooLarge, frame
+from gymwire.wire.status import encode_error
+from gymwire_server.worker.shard_server import DIRECT_OPERATIONS
+from gymwire_server.worker.single_step import SingleStep
+from gymwire_server.worker_protocol import Handoff
+
+_NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+# Larger than a TLS record, so that nothing is left in the TLS layer where the selector cannot see it.
+_READ_BYTES = 120_000
+
+
+class DirectConnection:
+    """
+    Attributes:
+        deadline: When it must have shown its credentials, by `time.monotonic`; None once it has.
+        is_busy: One of its requests is being run. The next waits for that, and for its reply to be taken.
+    """
+
+    def __init__(
+        self, connected: socket.socket, handoff: Handoff, tls: ssl.SSLContext | None, max_message_bytes: int
+    ) -> None:
+        connected.setblocking(False)
+        if tls is not None:
+            connected = tls.wrap_socket(connected, server_side=True, do_handshake_on_connect=False)
+        self.socket, self.handoff = connected, handoff
+        self.deadline: float | None = time.monotonic() + HANDSHAKE_SECONDS
+        self.is_busy = self.is_closed = False
+        self.single_step: SingleStep | None = None
+        self.events = selectors.EVENT_READ
+        self._max_message_bytes = max_message_bytes
+        self._reader = FrameReader(MAX_HANDSHAKE_BYTES)
+        self.inbox: deque[bytes] = deque()
+        self._unsent = memoryview(b"")
+
+    def wanted_events(self) -> int:
+        """A client that sends faster than it reads is made to wait."""
+        if self._unsent:
+            return selectors.EVENT_WRITE
+        return 0 if self.inbox else selectors.EVENT_READ
+
+    def read(self) -> None:
+        """The first reads also carry out the TLS handshake."""
+        try:
+            data = self.socket.recv(_READ_BYTES)
+            if not data:
+                self.is_closed = True
+            elif self.deadline is None:
+                self._reader.read_into(self.inbox, data)
+            else:
+                self._read_credentials(data)
+        except _NOT_NOW:
+            pass
+        except OSError:
+            self.is_closed = True
+        except FrameTooLarge as error:
+            if self.deadline is None:
+                self.hang_up(AtCapacity(f"{error} (max_message_bytes)", "max_message_bytes"))
+            else:
+                self.hang_up(Unauthenticated("the credentials are wrong"))
+
+    def _read_credentials(self, data: bytes) -> None:
+        self._reader.feed(data)
+        if (message := self._reader.next_message()) is None:
+            return
+        with suppress(DecodeError):
+            if hmac.compare_digest(Credentials.FromString(message).key, self.handoff.key):
+                self.deadline, self._reader.max_bytes = None, self._max_message_bytes
+                self._reader.read_into(self.inbox, b"")
+                return
+        self.hang_up(Unauthenticated("the credentials are wrong"))
+
+    def has_one_request(self) -> bool:
+        """Whether exactly one request is waiting, and it may start now."""
+        return len(self.inbox) == 1 and not (self._unsent or self.is_busy or self.is_closed)
+
+    def next_request(self) -> tuple[bytes, StreamRequest, str] | None:
+        """The next request, as it came and parsed, and its operation; or None if none may start now."""
+        if not self.inbox or self._unsent or self.is_busy or self.is_closed:
+            return None
+        raw = self.inbox.popleft()
+        try:
+            envelope = StreamRequest.FromString(raw)
+        except DecodeError:
+            self.hang_up(InvalidRequest("the request is not valid protobuf, or is nested far past max_depth"))
+            return None
+        operation = envelope.WhichOneof("request")
+        if operation not in DIRECT_OPERATIONS or not envelope.id:
+            self.hang_up(
+                InvalidRequest("the direct path takes only steps and resets, with an id other than 0")
+            )
+            return None
+        return raw, envelope, operation
+
+    def send(self, reply: bytes) -> None:
+        framed = frame(reply)
+        try:
+            sent = self.socket.send(framed)
+        except OSError:
+            # `write` meets the same error, and knows what it means.
+            sent = 0
+        if sent < len(framed):
+            self._unsent = memoryview(framed)[sent:]
+            self.write()
+
+    def write(self) -> None:
+        try:
+            while self._unsent:
+                self._unsent = self._unsent[self.socket.send(self._unsent) :]
+        except _NOT_NOW:
+            pass
+        except OSError:
+            self.is_closed = True
+
+    def hang_up(self, reason: GymwireError) -> None:
+        """Gives the reason if the socket takes it at once."""
+        if not self._unsent and not self.is_closed:
+            self.send(StreamResponse(error=encode_error(reason)).SerializeToString())
+        self.is_closed = True
+
+    def close(self) -> None:
+        self.is_closed = True
+        # An environment's child process may have inherited the socket.
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        self.socket.close()

@@ -1,0 +1,233 @@
+"""Runs each request to a shard exactly once, whichever path it came by, and writes the shard's log."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, TakenOver, Unavailable
+from gymwire.v1 import service_pb2 as pb
+from gymwire.v1.errors_pb2 import Error
+from gymwire.wire.fanout import check_slots
+from gymwire.wire.status import encode_error, slot_error
+from gymwire_server.shared_memory.counters import Counters
+from gymwire_server.shared_memory.shard_log import Checkpoint, ShardLog
+from gymwire_server.shared_memory.shard_table import (
+    FENCE,
+    GRANT,
+    HAS_CHANGED,
+    LAST_DIRECT_USE,
+    LAST_STEP_WAS_DIRECT,
+    NEEDS_CHECK,
+    STEPS,
+)
+from gymwire_server.worker.checkpoints import Checkpoints
+from gymwire_server.worker.factory import Context
+from gymwire_server.worker.host import failure_of
+from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.replies import Replies
+from gymwire_server.worker.shard import Reply, Shard
+from gymwire_server.worker_protocol import Handoff, Outcome, ShardPlan, Task
+
+log = logging.getLogger("gymwire")
+# These may come by either path, so their sequence numbers are kept here. The front keeps those of the rest.
+DIRECT_OPERATIONS = ("step", "reset")
+_CHANGING_OPERATIONS = frozenset(("step", "reset", "restore", "render", "call"))
+
+
+class HangUp(Exception):
+    """A direct connection must end, without its request having run."""
+
+    def __init__(self, reason: GymwireError) -> None:
+        self.reason = reason
+
+
+def refusal_for(error: BaseException, slot: int) -> Outcome:
+    """The outcome of a job that raised. Errors other than gymwire's own are the environment's."""
+    if not isinstance(error, GymwireError):
+        log.debug("a job raised", exc_info=error)
+        error = slot_error([failure_of(max(0, slot), error)])
+    return Outcome(refusal=encode_error(error).SerializeToString())
+
+
+class ShardServer:
+    def __init__(
+        self, context: Context, plan: ShardPlan, row: memoryview, shard_log: ShardLog, counters: Counters
+    ) -> None:
+        self.shard = Shard(context, plan)
+        self.plan = plan
+        self._context, self.row, self._log, self._counters = context, row, shard_log, counters
+        self.replies = Replies()
+        self.checkpoints = Checkpoints(self.shard.host, self.shard.all_rows)
+        self._max_reply_bytes = context.settings.max_unread_bytes
+        self._is_measured = context.settings.metrics_port is not None
+        row[NEEDS_CHECK] = 1
+
+    def load(self, checkpoint: Checkpoint) -> Work[Outcome]:
+        yield from self.shard.load(checkpoint.snapshot)
+        if checkpoint.replies:
+            self.replies = Replies.load(checkpoint.replies)
+        return Outcome()
+
+    def replay(self, tasks: Sequence[Task]) -> Work[Outcome]:
+        """Runs tasks from the log again, which also brings back their replies. Gives their digests."""
+        digests = []
+        for task in tasks:
+            envelope = pb.StreamRequest.FromString(task.request)
+            operation = envelope.WhichOneof("request")
+            sequence = self._sequence_of(envelope, operation)
+            reply = yield from self.shard.run(envelope, operation, task)
+            self.replies.keep(sequence, task.serial, self._outcome(reply, started=0.0))
+            digests.append(reply.response.digest)
+        return Outcome(digests)
+
+    def check(self, task: Task) -> Work[Outcome]:
+        envelope = pb.StreamRequest.FromString(task.request)
+        operation = envelope.WhichOneof("request")
+        if self.replies.find(self._sequence_of(envelope, operation), serial=0) is not None:
+            return Outcome(has_run=True)
+        yield from self.shard.check(envelope, operation, task)
+        return Outcome()
+
+    def run(self, task: Task) -> Work[Outcome]:
+        """For a task from the front."""
+        envelope = pb.StreamRequest.FromString(task.request)
+        operation = envelope.WhichOneof("request")
+        sequence = self._sequence_of(envelope, operation)
+        if (stored := self.replies.find(sequence, task.serial)) is not None:
+            return stored
+        return (yield from self._run_new(envelope, operation, task, sequence))
+
+    def run_direct(
+        self, raw: bytes, envelope: pb.StreamRequest, operation: str, handoff: Handoff, arrived: float
+    ) -> Work[Outcome]:
+        """Makes the checks that the front makes of a gRPC request, and runs it. Raises `HangUp`."""
+        row, request = self.row, getattr(envelope, operation)
+        order = request.order
+        if row[GRANT] != handoff.grant or order.epoch != handoff.epoch:
+            raise HangUp(TakenOver("the pool was closed, taken over or given seats"))
+        sequence = self.replies.sequence_of(order)
+        outcome = self.replies.find(sequence, serial=0)
+        if outcome is not None:
+            return outcome
+        if 0 < sequence <= row[FENCE]:
+            raise HangUp(Unavailable(f"request {sequence}, or a later one, has come over gRPC"))
+        if self.replies.bytes > self._max_reply_bytes:
+            problem = f"unacknowledged replies have passed max_unread_bytes ({self._max_reply_bytes})"
+            raise HangUp(AtCapacity(problem, "max_unread_bytes"))
+        row[LAST_DIRECT_USE] = time.monotonic_ns()
+        outcome = yield from self._run_new(envelope, operation, Task(raw), sequence)
+        row[LAST_DIRECT_USE] = time.monotonic_ns()
+        if self._is_measured:
+            self._measure(request.slots, operation, outcome, arrived)
+        return outcome
+
+    def _sequence_of(self, envelope: pb.StreamRequest, operation: str) -> int:
+        if operation not in DIRECT_OPERATIONS:
+            return 0
+        return self.replies.sequence_of(getattr(envelope, operation).order)
+
+    def _run_new(
+        self, envelope: pb.StreamRequest, operation: str, task: Task, sequence: int
+    ) -> Work[Outcome]:
+        started = perf_counter()
+        try:
+            if not task.serial:
+                self._check_direct(envelope, operation)
+            reply = yield from self.shard.run(envelope, operation, task)
+        except (Exception, SystemExit) as error:
+            refused = refusal_for(error, self._context.pulse.slot)
+            self.replies.keep(sequence, 0, refused)
+            return refused
+        return (yield from self._record(reply, operation, task, sequence, started))
+
+    def _record(
+        self, reply: Reply, operation: str, task: Task, sequence: int, started: float
+    ) -> Work[Outcome]:
+        """The reply goes out only after this, so a caller never sees what a recovery would forget."""
+        checkpoint = None
+        if self.plan.recovery:
+            size, seconds = len(task.request) + len(task.states), perf_counter() - started
+            checkpoint = yield from self.checkpoints.after(operation, size, seconds, reply.needs_checkpoint)
+        outcome = self._outcome(reply, started)
+        is_change = operation in _CHANGING_OPERATIONS and not reply.changed_nothing
+        if is_change:
+            self.row[HAS_CHANGED] = 1
+            self.replies.keep(sequence, task.serial, outcome)
+        if checkpoint is not None:
+            self.shard.has_checkpoint |= not checkpoint.unrecoverable
+            self._log.restart(checkpoint._replace(replies=self.replies.save()))
+        elif is_change and self.plan.recovery and self.checkpoints.has_log:
+            self._log.append(task, reply.response.digest)
+        if operation == "step":
+            self._count_steps(reply.steps, is_direct=not task.serial)
+        return outcome
+
+    def _count_steps(self, steps: int, is_direct: bool) -> None:
+        self.row[STEPS] += steps
+        self.row[LAST_STEP_WAS_DIRECT] = is_direct
+        self._counters.stepped(steps)
+
+    def keep_single_step(self, raw: bytes, sequence: int, body: bytes, digest: int, seconds: float) -> None:
+        """`_record` for a step that `SingleStep` has answered, and that needs no checkpoint."""
+        self.replies.keep(sequence, 0, Outcome(body))
+        if self.plan.recovery:
+            self.checkpoints.schedule.add(len(raw), seconds)
+            self._log.append((raw,), digest)
+        self._count_steps(1, is_direct=True)
+        self.row[LAST_DIRECT_USE] = time.monotonic_ns()
+        if self._is_measured:
+            self._counters.answered("step", seconds)
+            self._counters.queued(0.0)
+
+    def finish_single_step(
+        self, raw: bytes, sequence: int, result: Any, started: float, seconds: float
+    ) -> Work[Outcome]:
+        """The rest of a step that `SingleStep` has run. `result` may be the exception that it raised."""
+        reply = self.shard.reply_to_single_step(result, seconds)
+        outcome = yield from self._record(reply, "step", Task(raw), sequence, started)
+        self.row[LAST_DIRECT_USE] = time.monotonic_ns()
+        if self._is_measured:
+            self._measure((), "step", outcome, started)
+        return outcome
+
+    def _check_direct(self, envelope: pb.StreamRequest, operation: str) -> None:
+        request = getattr(envelope, operation)
+        if request.slots:
+            check_slots(request.slots, self.plan.pool_slots, self.plan.spec.traits.is_indivisible)
+        if operation == "step" and (request.restore_first or request.snapshot_after):
+            raise InvalidRequest("the front keeps the snapshots, so a step that uses them must go over gRPC")
+
+    def _outcome(self, reply: Reply, started: float) -> Outcome:
+        response, warnings = reply.response, self.shard.host.warnings.unsent
+        self.row[NEEDS_CHECK] = needs_check = self.shard.needs_check or self.shard.always_needs_check
+        if needs_check:
+            response.needs_check = True
+        if self.checkpoints.unrepeatable:
+            response.unrepeatable = True
+        if warnings and not reply.is_for_upkeep:
+            response.warnings.extend(warnings)
+            warnings.clear()
+        if reply.failures:
+            response.error.CopyFrom(encode_error(slot_error(reply.failures)))
+        return Outcome(
+            response.SerializeToString(),
+            has_failures=bool(reply.failures),
+            states=reply.states,
+            started=started,
+        )
+
+    def _measure(self, slots: Sequence[int], operation: str, outcome: Outcome, arrived: float) -> None:
+        if outcome.refusal:
+            self._counters.failed(Error.FromString(outcome.refusal).reason)
+        elif outcome.has_failures:
+            self._counters.failed(pb.StreamResponse.FromString(outcome.body).error.reason)
+        # A request to several shards counts once, on the one that has its first slot.
+        first_slot = slots[0] if slots else self.plan.pool_slots.start
+        if first_slot in self.plan.slots:
+            self._counters.answered(operation, perf_counter() - arrived)
+            if operation == "step" and not outcome.refusal:
+                self._counters.queued(outcome.started - arrived)
