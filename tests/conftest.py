@@ -13,11 +13,22 @@ settings.register_profile("quick", max_examples=60, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    # Not "auto" by default, under which a broken direct path would go unnoticed.
+    parser.addoption("--transport", choices=["direct", "grpc", "auto"], default="direct")
+
+
+@pytest.fixture(scope="session")
+def transport(request):
+    return request.config.getoption("transport")
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_environment(tmp_path_factory):
+def _own_environment(tmp_path_factory, transport):
     """Tests neither read the user's settings nor write the user's snapshot key."""
     for name in [name for name in os.environ if name.startswith("GYMWIRE_")]:
         del os.environ[name]
+    os.environ["GYMWIRE_TRANSPORT"] = transport
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 

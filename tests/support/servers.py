@@ -1,17 +1,21 @@
 """Real `gymwire serve` processes for tests."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 ROOT = Path(__file__).parents[2]
 SNAPSHOT_KEY = "a key for tests"
+# By the address of its server, for proxies.
+DIRECT_PORTS = {}
 
 
 class ServerProcess:
@@ -22,6 +26,7 @@ class ServerProcess:
         variables = {
             f"GYMWIRE_{name.upper()}": str(value) for name, value in settings.items() if value is not None
         }
+        self._frozen = []
         self._log = tempfile.NamedTemporaryFile("a+")  # noqa: SIM115
         self.process = subprocess.Popen(
             [sys.executable, "-m", "gymwire_server", "serve", *map(str, flags)],
@@ -34,6 +39,8 @@ class ServerProcess:
         line = self.process.stdout.readline()
         assert line.startswith("listening on "), self.log()
         self.address = line.split()[-1]
+        announced = re.search(r"direct connections on port (\d+)", self.log())
+        self.direct_port = DIRECT_PORTS[self.address] = int(announced[1]) if announced else None
 
     @property
     def port(self):
@@ -45,13 +52,24 @@ class ServerProcess:
     def workers(self):
         return [child for child in psutil.Process(self.process.pid).children() if is_running(child)]
 
+    def freeze(self):
+        """Stops the front and its workers, as a frozen machine would. `stop` lets them go on."""
+        self._frozen = self.workers()
+        for process in (self.process, *self._frozen):
+            process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        for process in (self.process, *self._frozen):
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(signal.SIGCONT)
+
     def kill(self):
         self.process.kill()
         self.process.wait()
 
     def stop(self):
         if self.process.poll() is None:
-            self.process.send_signal(signal.SIGCONT)
+            self.thaw()
             self.process.send_signal(signal.SIGINT)
             try:
                 self.process.wait(10)
