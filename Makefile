@@ -4,7 +4,7 @@ PINS := requirements/dev.txt
 STUBS := client/gymwire/v1
 PYTEST := -m pytest -q
 
-.PHONY: demo test lint protos check-protos test-slow test-languages test-deploy test-trainers test-third-party test-versions test-install fuzz bench
+.PHONY: demo test lint protos check-protos test-slow test-grpc test-languages test-deploy test-trainers test-third-party test-versions test-install fuzz bench
 
 
 # $(call venv,FOLDER,PYTHON,PIP ARGUMENTS) sets up a virtual environment, and marks it as done.
@@ -56,9 +56,14 @@ check-protos: protos
 test-slow: .venv/done
 	$(BIN)/python $(PYTEST) -m slow -n 2 --dist loadfile
 
+# The other targets step directly. This runs the suites of the three promises again, over gRPC alone.
+test-grpc: .venv/done
+	$(BIN)/python $(PYTEST) --transport grpc -m "slow or not slow" -n 2 --dist loadfile \
+		$(addprefix tests/,client snapshots faults cluster chaos access limits) --ignore tests/snapshots/test_matrix.py
+
 # These two need the programs that .ci/install-languages and .ci/install-deploy put in place.
 test-languages test-deploy: test-%: .venv/done
-	$(BIN)/python $(PYTEST) -m $*
+	$(BIN)/python $(PYTEST) -m $* --transport auto
 
 test-trainers: .venv-trainers/done
 	.venv-trainers/bin/python $(PYTEST) -m trainers tests/ecosystem tests/examples

@@ -1,11 +1,12 @@
 """Runs the benchmarks and prints their tables."""
 
 import argparse
+import os
 import re
 import sys
 from pathlib import Path
 
-from benchmarks import features, replays, scale, simulators, throughput
+from benchmarks import crowds, features, replays, scale, simulators, since_release, throughput
 from benchmarks.harness import FULL, QUICK
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -14,7 +15,9 @@ DOCS = Path(__file__).parents[1] / "docs"
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument(
-        "--suite", action="append", choices=["throughput", "features", "replays", "simulators", "scale"]
+        "--suite",
+        action="append",
+        choices=["throughput", "features", "since-release", "replays", "simulators", "crowds", "scale"],
     )
     parser.add_argument("--work", default="", help="only the throughput rows whose label has this text")
     mode = parser.add_mutually_exclusive_group()
@@ -25,6 +28,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.write and options.work:
         parser.error("--write needs every row")
+    # Under "auto", a direct port that cannot be reached would pass for a slow one.
+    os.environ["GYMWIRE_TRANSPORT"] = "direct"
     effort, chart = (
         QUICK if options.quick else FULL,
         DOCS / "images/throughput.png" if options.write else None,
@@ -32,8 +37,10 @@ def main() -> None:
     suites = {
         "throughput": lambda: throughput.measure(effort, chart, options.work),
         "features": lambda: features.measure(effort),
+        "since-release": lambda: since_release.measure(effort),
         "replays": lambda: replays.measure(effort),
         "simulators": lambda: simulators.measure(effort),
+        "crowds": lambda: crowds.measure(effort),
         "scale": lambda: scale.measure(effort),
     }
     for name in options.suite or suites:

@@ -2,6 +2,7 @@
 
 import itertools
 import queue
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any
 import grpc
 import gymnasium
 import numpy as np
+import psutil
 
 import gymwire
 from benchmarks.harness import Step, gymwire_server, peer
@@ -24,7 +26,8 @@ class Work:
     env_id: str
     count: int
     label: str
-    targets: dict[str, float] = field(default_factory=dict)
+    direct_targets: dict[str, float] = field(default_factory=dict)
+    grpc_targets: dict[str, float] = field(default_factory=dict)
     native: bool = False
 
 
@@ -55,7 +58,11 @@ def stepping_one(env: Any, actions: Iterator[Any]) -> Step:
 
 
 def ours(work: Work, stack: ExitStack, route: Route = str, **arguments: Any) -> Step:
-    address = route(stack.enter_context(gymwire_server()).address)
+    """By the transport that GYMWIRE_TRANSPORT names."""
+    return stepping_at(route(stack.enter_context(gymwire_server()).address), work, stack, **arguments)
+
+
+def stepping_at(address: str, work: Work, stack: ExitStack, **arguments: Any) -> Step:
     if work.count == 1:
         env = stack.enter_context(gymwire.make(work.env_id, address=address, **arguments))
         return stepping_one(env, cycle_actions(env.action_space))
@@ -63,6 +70,21 @@ def ours(work: Work, stack: ExitStack, route: Route = str, **arguments: Any) -> 
     envs = gymwire.make_vec(work.env_id, work.count, address=address, vectorization_mode=mode, **arguments)
     stack.enter_context(envs).reset(seed=0)
     return _stepping(envs, cycle_actions(envs.action_space))
+
+
+def slow_route(stack: ExitStack) -> Route:
+    """A link of 5 ms and 100 Mbit/s, which all of the server's ports share."""
+
+    def route(address: str) -> str:
+        port = int(address.rpartition(":")[2])
+        ports_of_children = [
+            {own.laddr.port for own in child.net_connections("tcp") if own.status == psutil.CONN_LISTEN}
+            for child in psutil.Process().children()
+        ]
+        others = next(ports for ports in ports_of_children if port in ports) - {port}
+        return stack.enter_context(peer("slow_link", 0.005, 100e6, port, *others)).address
+
+    return route
 
 
 def dm_env_rpc(work: Work, stack: ExitStack, route: Route = str) -> Step:
@@ -113,6 +135,27 @@ def envpool(work: Work, stack: ExitStack) -> Step:
     stack.enter_context(closing(envs)).reset()
     cast = [np.asarray(batch, envs.action_space.dtype) for batch in itertools.islice(_actions(work), 64)]
     return _stepping(envs, itertools.cycle(cast))
+
+
+def bare_workers(work: Work, stack: ExitStack) -> Step:
+    """The most that two worker processes could give: raw bytes over TCP, with no checks, infos or log."""
+    half, actions, connections = work.count // 2, _actions(work), []
+    for _ in range(2):
+        host, port = stack.enter_context(peer("bare_worker", work.env_id, half)).address.split(":")
+        connections.append(stack.enter_context(socket.create_connection((host, int(port)))))
+        connections[-1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    size = int.from_bytes(connections[0].recv(4, socket.MSG_WAITALL))
+    connections[1].recv(4, socket.MSG_WAITALL)
+
+    def step() -> Any:
+        batch, results = next(actions), np.empty((2, size), np.uint8)
+        connections[0].sendall(batch[:half].tobytes())
+        connections[1].sendall(batch[half:].tobytes())
+        for connection, buffer in zip(connections, results, strict=True):
+            connection.recv_into(buffer, size, socket.MSG_WAITALL)
+        return results
+
+    return step
 
 
 def echo(stack: ExitStack) -> Step:

@@ -15,7 +15,6 @@ from benchmarks.harness import (
     calls_a_second,
     gymwire_server,
     interleave,
-    peer,
     ratio,
     ratio_row,
     table,
@@ -43,16 +42,19 @@ gymnasium.register("Sleeper-v0", Sleeper)
 
 
 def _snapshot_cost(address: str, env_id: str, target: float, effort: Effort) -> list[Row]:
-    with gymwire.make(env_id, address=address) as env, gymwire.make(env_id, address=address) as stepped:
+    client = gymwire.Client(address, transport="grpc")
+    with client.make(env_id) as env, client.make(env_id) as stepped:
         env.reset(seed=0)
         env.step(env.action_space.sample())
         step = contenders.stepping_one(stepped, contenders.cycle_actions(stepped.action_space))
         rates = interleave({"step": step, "both": lambda: env.restore(env.snapshot(keep="server"))}, effort)
         size = len(env.snapshot().to_bytes()) / 1000
     cost = ratio_row(
-        f"{env_id}: snapshot and restore by handle, in steps", ratio(*rates.values()), target, True
+        f"{env_id}: snapshot and restore by handle, in steps over gRPC", ratio(*rates.values()), target, True
     )
-    return [cost] + [ratio_row(f"{env_id}: an exported snapshot, in KB", size, 64, True)] * (target == 8)
+    if env_id not in ("Ant-v5", "ALE/Breakout-v5"):
+        return [cost]
+    return [cost, ratio_row(f"{env_id}: an exported snapshot, in KB", size, 64, True)]
 
 
 def _rollout_gain(address: str, effort: Effort) -> Row:
@@ -94,10 +96,7 @@ def _async_gain(effort: Effort) -> Row:
 
 def _slow_link_gain(effort: Effort) -> Row:
     with ExitStack() as stack:
-
-        def route(address: str) -> str:
-            return stack.enter_context(peer("slow_link", address, 0.005, 100e6)).address
-
+        route = contenders.slow_route(stack)
         steps = {
             "ours": contenders.ours(WORK[3], stack, route),
             "theirs": contenders.dm_env_rpc(WORK[3], stack, route),

@@ -1,18 +1,26 @@
 """Starts servers, and times contenders in turn."""
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 Step = Callable[[], object]
+
+
+class Timed(NamedTuple):
+    """A contender that times itself: given some seconds, it gives its calls a second."""
+
+    rate: Callable[[float], float]
 
 
 @dataclass(frozen=True)
@@ -34,8 +42,18 @@ class Server(NamedTuple):
         return [self.process, *self.process.children()]
 
     def megabytes(self) -> float:
-        """The resident memory of the server and its workers."""
-        return sum(process.memory_info().rss for process in self.family()) / 1e6
+        """The resident memory of the server and its workers, and the logs, which no process maps."""
+        total = sum(process.memory_info().rss for process in self.family())
+        for descriptor in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with suppress(OSError):
+                if "gymwire-logs" in str(descriptor.readlink()):
+                    total += 512 * descriptor.stat().st_blocks
+        return total / 1e6
+
+
+def raise_descriptor_limit() -> None:
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 @contextmanager
@@ -63,7 +81,9 @@ def peer(name: str, *arguments: object) -> AbstractContextManager[Server]:
     return running("benchmarks.peer_servers", name, *arguments)
 
 
-def calls_a_second(step: Step, seconds: float) -> float:
+def calls_a_second(step: Step | Timed, seconds: float) -> float:
+    if isinstance(step, Timed):
+        return step.rate(seconds)
     started, calls = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - started) < seconds:
         step()
@@ -71,7 +91,7 @@ def calls_a_second(step: Step, seconds: float) -> float:
     return calls / elapsed
 
 
-def interleave(contenders: Mapping[str, Step], effort: Effort) -> dict[str, list[float]]:
+def interleave(contenders: Mapping[str, Step | Timed], effort: Effort) -> dict[str, list[float]]:
     """Each round times every contender, starting with another, so that all meet the same noise."""
     names = list(contenders)
     rates: dict[str, list[float]] = {name: [] for name in names}

@@ -1,6 +1,8 @@
 """The servers that gymwire is compared with, and a slow link. Each prints its address and serves until killed."""
 
 import asyncio
+import select
+import socket
 import sys
 import time
 from collections.abc import Iterator
@@ -8,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import grpc
+import numpy as np
 
 UNLIMITED = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
 
@@ -66,37 +69,67 @@ def echo() -> None:
     )
 
 
-def slow_link(target: str, round_trip_seconds: str, bits_a_second: str) -> None:
-    """A TCP proxy. Each direction adds half the round trip, and carries no more than the rate."""
+def bare_worker(env_id: str, count: str) -> None:
+    from gymwire.wire.polling import poll_briefly
 
-    async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    envs = sync_vector_env(env_id, int(count))
+    observations, _ = envs.reset(seed=0)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        print(f"listening on 127.0.0.1:{listener.getsockname()[1]}", flush=True)
+        connection = listener.accept()[0]
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # A reward takes eight bytes, and each flag one.
+    connection.sendall((observations.nbytes + 10 * int(count)).to_bytes(4))
+    poll, space = select.poll(), envs.action_space
+    poll.register(connection, select.POLLIN)
+    while poll_briefly(poll.poll, only_if_idle=False) or poll.poll():
+        if not (data := connection.recv(1 << 16)):
+            return
+        results = envs.step(np.frombuffer(data, space.dtype).reshape(space.shape))
+        connection.sendall(b"".join(results[:4]))
+
+
+def slow_link(round_trip_seconds: str, bits_a_second: str, *ports: str) -> None:
+    """A TCP proxy on 127.0.0.2 for these ports of 127.0.0.1.
+
+    Each direction adds half the round trip, and carries no more than the rate over all connections.
+    """
+    free_at = {"up": 0.0, "down": 0.0}
+
+    async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, direction: str) -> None:
         in_flight: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue()
 
         async def deliver() -> None:
-            while True:
-                due, data = await in_flight.get()
-                await asyncio.sleep(due - time.monotonic())
-                writer.write(data)
+            while (entry := await in_flight.get())[1]:
+                await asyncio.sleep(entry[0] - time.monotonic())
+                writer.write(entry[1])
 
-        delivering, free_at = asyncio.create_task(deliver()), 0.0
+        delivering = asyncio.create_task(deliver())
         while data := await reader.read(1 << 16):
-            free_at = max(free_at, time.monotonic()) + len(data) * 8 / float(bits_a_second)
-            in_flight.put_nowait((free_at + float(round_trip_seconds) / 2, data))
-        delivering.cancel()
+            sending = len(data) * 8 / float(bits_a_second)
+            free_at[direction] = max(free_at[direction], time.monotonic()) + sending
+            in_flight.put_nowait((free_at[direction] + float(round_trip_seconds) / 2, data))
+        in_flight.put_nowait((0, b""))
+        await delivering
         writer.close()
 
     async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        far_reader, far_writer = await asyncio.open_connection(*target.split(":"))
-        await asyncio.gather(carry(reader, far_writer), carry(far_reader, writer), return_exceptions=True)
+        far_reader, far_writer = await asyncio.open_connection(
+            "127.0.0.1", writer.get_extra_info("sockname")[1]
+        )
+        both = carry(reader, far_writer, "up"), carry(far_reader, writer, "down")
+        await asyncio.gather(*both, return_exceptions=True)
 
     async def serve() -> None:
-        server = await asyncio.start_server(accept, "127.0.0.1", 0)
-        print(f"listening on 127.0.0.1:{server.sockets[0].getsockname()[1]}", flush=True)
-        await server.serve_forever()
+        servers = [await asyncio.start_server(accept, "127.0.0.2", int(port)) for port in ports]
+        print(f"listening on 127.0.0.2:{ports[0]}", flush=True)
+        await servers[0].serve_forever()
 
     asyncio.run(serve())
 
 
 if __name__ == "__main__":
-    servers: dict[str, Any] = {server.__name__: server for server in (dm_env_rpc, rlmesh, echo, slow_link)}
+    servers: dict[str, Any] = {
+        server.__name__: server for server in (dm_env_rpc, rlmesh, echo, bare_worker, slow_link)
+    }
     servers[sys.argv[1]](*sys.argv[2:])

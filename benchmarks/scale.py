@@ -1,10 +1,6 @@
-"""Many actors, many slots, and long runs. An error in any of them ends the benchmark."""
+"""Many slots, long runs and an idle server. An error in any of them ends the benchmark."""
 
-import asyncio
 import itertools
-import resource
-import subprocess
-import sys
 import time
 
 import psutil
@@ -13,59 +9,6 @@ import gymwire
 from benchmarks.harness import Effort, Server, Step, gymwire_server, table, verdict
 
 Row = list[str]
-_PROBE = """
-import sys, time, select, grpc
-from grpc_health.v1 import health_pb2, health_pb2_grpc
-check = health_pb2_grpc.HealthStub(grpc.insecure_channel(sys.argv[1], [("grpc.enable_http_proxy", 0)])).Check
-check(health_pb2.HealthCheckRequest(), timeout=30)
-print("ready", flush=True)
-worst = 0
-while not select.select([sys.stdin], [], [], 0.2)[0]:
-    started = time.monotonic()
-    check(health_pb2.HealthCheckRequest(), timeout=30)
-    worst = max(worst, time.monotonic() - started)
-print(worst)
-"""
-
-
-async def _act(env: gymwire.aio.AsyncEnv, until: float) -> int:
-    calls, over = 0, True
-    while time.monotonic() < until:
-        over = await env.reset() is None if over else any((await env.step(calls % 2))[2:4])
-        calls += 1
-    return calls
-
-
-async def _crowd(server: Server, count: int, seconds: float) -> list[Row]:
-    async with await gymwire.aio.connect(server.address) as client:
-        envs = await asyncio.gather(*(client.make("CartPole-v1") for _ in range(count)))
-        await asyncio.gather(*(env.reset() for env in envs))
-        alone = await _act(envs[0], time.monotonic() + seconds / 2) / (seconds / 2)
-        command = [sys.executable, "-c", _PROBE, server.address]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as probe:
-            assert probe.stdout is not None
-            await asyncio.to_thread(probe.stdout.readline)
-            started = time.monotonic()
-            calls = await asyncio.gather(*(_act(env, started + seconds) for env in envs))
-            gain = sum(calls) / (time.monotonic() - started) / alone
-            health = float(probe.communicate("stop\n")[0])
-        memory, fairness, who = server.megabytes(), min(calls) * count / sum(calls), f"{count:,} actors"
-    return [
-        [f"{who}: total rate, over one actor's", f"{gain:.2f}", "at least 1", verdict(gain >= 1)],
-        [
-            f"{who}: the slowest one's rate, over the mean",
-            f"{fairness:.2f}",
-            "none starved",
-            verdict(fairness > 0.5),
-        ],
-        [f"{who}: the slowest health check", f"{health:.2f} s", "under 1 s", verdict(health < 1)],
-        [
-            f"{who}: memory of the server and its workers",
-            f"{memory:.0f} MB",
-            "under 1 GB",
-            verdict(memory < 1000),
-        ],
-    ]
 
 
 def _growth(sizes: list[int]) -> list[Row]:
@@ -136,7 +79,8 @@ def _long_runs(server: Server, scale: float) -> list[Row]:
 def _idleness(server: Server, seconds: float) -> Row:
     with gymwire.make_vec("CartPole-v1", 8, address=server.address) as pool:
         pool.reset()
-        time.sleep(1)
+        pool.step(pool.action_space.sample())
+        time.sleep(2)
         before = sum(sum(process.cpu_times()[:2]) for process in server.family())
         time.sleep(seconds)
         share = (sum(sum(process.cpu_times()[:2]) for process in server.family()) - before) / seconds
@@ -149,12 +93,8 @@ def _idleness(server: Server, seconds: float) -> Row:
 
 
 def measure(effort: Effort) -> str:
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     seconds = 2.5 * effort.rounds * effort.seconds
-    with gymwire_server() as server:
-        rows = asyncio.run(_crowd(server, int(1000 * effort.scale), seconds))
-    rows += _growth([int(size * effort.scale) for size in (400, 4000, 40_000)])
+    rows = _growth([int(size * effort.scale) for size in (400, 4000, 40_000)])
     with gymwire_server() as server:
         rows += [*_long_runs(server, effort.scale), _idleness(server, seconds)]
     return table(["what", "measured", "target", ""], rows)

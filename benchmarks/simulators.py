@@ -21,9 +21,8 @@ MAX_MUJOCO_STEPS, MAX_FIRST_SECONDS = 8, 5
 def _row(simulator: Simulator, effort: Effort) -> list[str]:
     is_mujoco = simulator.method == "adapter"
     with gymwire_server("--import", simulator.module) as server:
-        env, stepped = (
-            gymwire.make(simulator.id, address=server.address, **simulator.arguments) for _ in range(2)
-        )
+        client = gymwire.Client(server.address, transport="grpc")
+        env, stepped = (client.make(simulator.id, **simulator.arguments) for _ in range(2))
         actions = contenders.cycle_actions(env.action_space)
         step, advance = contenders.stepping_one(stepped, actions), contenders.stepping_one(env, actions)
         started = time.perf_counter()
@@ -67,7 +66,7 @@ def measure(effort: Effort) -> str:
                 check=True,
             )
         rows += [line.split("\t") for line in done.stdout.splitlines()]
-    header = ["environment", "method", "file, KB", "first snapshot, s", "a restore, in steps", ""]
+    header = ["environment", "method", "file, KB", "first snapshot, s", "a restore, in steps over gRPC", ""]
     return table(header, rows)
 
 

@@ -19,16 +19,17 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session")
-def transport(request):
-    return request.config.getoption("transport")
+def step_path(request):
+    """The path that steps take in this run."""
+    return "grpc" if request.config.getoption("transport") == "grpc" else "direct"
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_environment(tmp_path_factory, transport):
+def _own_environment(tmp_path_factory, request):
     """Tests neither read the user's settings nor write the user's snapshot key."""
     for name in [name for name in os.environ if name.startswith("GYMWIRE_")]:
         del os.environ[name]
-    os.environ["GYMWIRE_TRANSPORT"] = transport
+    os.environ["GYMWIRE_TRANSPORT"] = request.config.getoption("transport")
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 

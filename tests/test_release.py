@@ -4,10 +4,13 @@ import os
 import subprocess
 import sys
 
+import gymnasium
 import pytest
 
 import gymwire
+from tests.faults.support import Twins
 from tests.snapshots.support import play, start_server, started
+from tests.support.proxy import Proxy
 from tests.support.release import unpack_release
 from tests.support.servers import ROOT
 
@@ -50,7 +53,7 @@ def old(release_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", release_path)
         server = start_server()
-    with server, gymwire.connect(server.address) as client:
+    with server, gymwire.connect(server.address, transport="auto") as client:
         yield client
 
 
@@ -73,6 +76,32 @@ def test_its_server_is_not_asked_for_what_it_would_ignore(old):
         old.make("CartPole-v1", pool=gymwire.PoolOptions(global_seed=1))
     with pytest.raises(gymwire.InvalidRequest, match="too old"):
         started(old.make("CartPole-v1")).snapshot(verify=True)
+
+
+def test_todays_client_steps_its_server_over_grpc(old):
+    for run in (
+        Twins(old.make_vec("HalfCheetah-v5", 4), gymnasium.make_vec("HalfCheetah-v5", 4, "sync")),
+        Twins(old.make("HalfCheetah-v5"), gymnasium.make("HalfCheetah-v5")),
+    ):
+        assert gymwire.transport_of(run.run(20).remote) == "grpc"
+    with pytest.raises(gymwire.Unavailable, match="too old"):
+        gymwire.connect(old._inner._access.addresses, transport="direct")
+
+
+def test_a_run_fails_over_from_its_server_to_todays_and_on(old, new_server):
+    """A replay must give the digests of the first run, whether its results were packed or not."""
+    with (
+        start_server() as next_server,
+        Proxy(*old._inner._access.addresses) as proxy,
+        gymwire.connect(proxy.address, transport="auto") as client,
+    ):
+        runs = [
+            Twins(client.make_vec("Pendulum-v1", 4), gymnasium.make_vec("Pendulum-v1", 4, "sync")).run(40),
+            Twins(client.make("CartPole-v1"), gymnasium.make("CartPole-v1")).run(40),
+        ]
+        for server in (new_server, next_server):
+            proxy.lead_to(server.address)
+            assert [gymwire.transport_of(run.run(40).remote) for run in runs] == ["direct"] * 2
 
 
 def test_its_client_uses_todays_server_and_tickets(release_path, new_server):

@@ -5,7 +5,7 @@ from importlib import metadata as _metadata
 import gymnasium as _gymnasium
 
 from gymwire import aio
-from gymwire._client import Client, connect
+from gymwire._client import Client, connect, transport_of
 from gymwire._embedded import Server, serve
 from gymwire._envs.blocking import (
     RemoteAECEnv,
@@ -66,6 +66,7 @@ __all__ = [
     "make_parallel_vec",
     "make_vec",
     "serve",
+    "transport_of",
 ]
 
 # This id is for tools that can only call `gymnasium.make`. Gymnasium's checking wrappers are turned off,

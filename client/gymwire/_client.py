@@ -7,7 +7,7 @@ import functools
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, get_args
 
 from gymnasium.vector import AutoresetMode
 
@@ -15,8 +15,9 @@ from gymwire._embedded import implicit_server, local_server
 from gymwire._envs import blocking
 from gymwire._envs.base import PoolSpec, Remote
 from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv
+from gymwire._envs.parallel_vector import AsyncParallelVectorEnv
 from gymwire._envs.single import AsyncEnv
-from gymwire._envs.vector import AsyncParallelVectorEnv, AsyncVectorEnv
+from gymwire._envs.vector import AsyncVectorEnv
 from gymwire._options import (
     EnvKwargs,
     PoolOptions,
@@ -263,6 +264,17 @@ class AsyncClient:
             for link in links:
                 link.close()
 
+    async def _transport_in_reach(self) -> str:
+        """The path that steps to the first server would take."""
+        links = await cluster.survey(self._io, self._access)
+        try:
+            await links[0].check_transport()
+            port = links[0].direct_port()
+            return "direct" if port is not None and await port.probe(self._io, port.timeout) else "grpc"
+        finally:
+            for link in links:
+                link.close()
+
     async def _ask(self, name: str, request: Any, first: bool = False) -> list[tuple[str, Any]]:
         """Asks each server, or only the first that answers. Gives their addresses and replies."""
         links, replies, problem = await cluster.survey(self._io, self._access), [], None
@@ -313,6 +325,24 @@ def _read_transport(transport: Any) -> Transport:
         if transport == name:
             return name
     raise InvalidRequest(f"{source} must be 'auto', 'direct' or 'grpc', but is {transport!r}")
+
+
+def transport_of(env: Any) -> Literal["direct", "grpc", "mixed"]:
+    """The path that an environment's last step took: "mixed" if its servers differ, and "grpc" before any.
+
+    Args:
+        env: From any of gymwire's `make` functions, blocking or not. It may be inside wrappers.
+
+    Raises:
+        InvalidRequest: It is not a gymwire environment.
+    """
+    remote = env if isinstance(env, Remote) else getattr(getattr(env, "unwrapped", env), "_inner", None)
+    if not isinstance(remote, Remote):
+        raise InvalidRequest(f"expected an environment that gymwire made, but got a {type(env).__name__}")
+    paths = {part.link.last_was_direct for part in remote._pool.parts}
+    if len(paths) > 1:
+        return "mixed"
+    return "direct" if paths.pop() else "grpc"
 
 
 def kind_name(kind: int) -> str:

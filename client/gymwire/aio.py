@@ -6,8 +6,9 @@ from typing import Any
 
 from gymwire._client import DEFAULT_TIMEOUT, Address, AsyncClient, TlsOption
 from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv
+from gymwire._envs.parallel_vector import AsyncParallelVectorEnv
 from gymwire._envs.single import AsyncEnv
-from gymwire._envs.vector import AsyncParallelVectorEnv, AsyncVectorEnv
+from gymwire._envs.vector import AsyncVectorEnv
 from gymwire._remote.access import Transport
 from gymwire._snapshot import export
 

@@ -53,7 +53,7 @@ def test_tokens_are_never_logged_or_shown(server):
         shown += [str(caught.value), str(stream.ask(get_server_info={})), server.log()]
     assert "opened pool" in server.log()
     assert not [text for text in shown if "8f3a" in text]
-    assert not [name for worker in server.workers() for name in worker.environ() if "GYMWIRE_T" in name]
+    assert not [text for worker in server.workers() for text in worker.environ().values() if "8f3a" in text]
 
 
 @pytest.mark.parametrize("stranger", ["bob", "default"])

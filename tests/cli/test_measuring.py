@@ -14,13 +14,20 @@ from tests.cli.support import COMMAND
     ("env_id", "slots"),
     [("CartPole-v1", 16), ("gymwire/Signaling-v0", 16), ("classic/tictactoe", 1)],
 )
-def test_bench_takes_every_kind(ask, env_id, slots):
+def test_bench_takes_every_kind(ask, step_path, env_id, slots):
     report = ask("bench", env_id, "--seconds", 0.2, "--json").json()
-    assert report["num_envs"] == slots
+    assert (report["num_envs"], report["transport"]) == (slots, step_path)
     assert report["steps_per_second"] == pytest.approx(slots * report["calls"] / report["seconds"])
     assert 0 < report["p50_seconds"] <= report["p99_seconds"]
     assert min(report["seconds_per_call"].values()) > 0
     assert sum(report["seconds_per_call"].values()) == pytest.approx(report["seconds"] / report["calls"])
+
+
+@pytest.mark.parametrize(("asked", "used"), [("auto", "direct"), ("grpc", "grpc")])
+def test_describe_and_bench_name_the_transport(ask, monkeypatch, asked, used):
+    monkeypatch.setenv("GYMWIRE_TRANSPORT", asked)
+    for command in (["describe", "CartPole-v1"], ["bench", "CartPole-v1", "--seconds", 0.01]):
+        assert ["transport", used] in [line.split() for line in ask(*command).out.splitlines()]
 
 
 def test_bench_gives_sleep_to_the_environment(ask):
@@ -35,7 +42,7 @@ def test_bench_counts_the_bytes(ask):
     assert "network and client" in ask("bench", "CartPole-v1", "--seconds", 0.01).out
 
 
-def test_top_tells_busy_from_idle(ask, cli_server):
+def test_top_tells_busy_from_idle(ask, cli_server, step_path):
     done = threading.Event()
 
     def work():
@@ -55,6 +62,7 @@ def test_top_tells_busy_from_idle(ask, cli_server):
             done.set()
             thread.join()
     pools = {pool["environment"]: pool for pool in server["pools"]}
+    assert pools["MountainCar-v0"]["transport"] == step_path
     assert (server["state"], server["workers"]) == ("serving", 2)
     assert server["steps_per_second"] > 0 and pools["Acrobot-v1"]["steps_per_second"] > 0
     assert [pools["MountainCar-v0"][key] for key in ("slots", "steps", "steps_per_second")] == [2, 2, 0]

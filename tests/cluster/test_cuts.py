@@ -30,7 +30,7 @@ def test_a_cut_create_makes_one_pool(proxy, trio, moment):
 
 
 @at_any_moment
-def test_each_operation_runs_once(proxy, moment):
+def test_each_operation_runs_once(proxy, moment, step_path):
     with Pair(proxy.address, TALLY, 4, pool=NO_FAILOVER) as pair:
         operations = [("reset",), ("step", pair.actions()), ("call", "add", 5), ("set_attr", "steps", 70)]
         for cuts, operation in enumerate(operations, 1):
@@ -38,6 +38,8 @@ def test_each_operation_runs_once(proxy, moment):
             pair.both(*operation)
             pair.step(2)
             assert proxy.cuts == cuts
+        # Only the step went directly. The reset came before any step had opened that path.
+        assert proxy.direct_cuts == (step_path == "direct")
 
 
 @at_any_moment

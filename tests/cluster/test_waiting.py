@@ -34,11 +34,11 @@ print(env.step(2)[0].tolist(), flush=True)
 
 @contextmanager
 def frozen(server):
-    server.process.send_signal(signal.SIGSTOP)
+    server.freeze()
     try:
         yield
     finally:
-        server.process.send_signal(signal.SIGCONT)
+        server.thaw()
 
 
 def interrupt(seconds, work):

@@ -12,6 +12,7 @@ GUIDES = {
     "value": ["gymwire.wire", "gymwire_server.policy"],
     "space": ["gymwire.wire"],
     "snapshot": ["gymwire.wire", "gymwire_envs", "gymwire_server.snapshot_methods", "gymwire_server.worker"],
+    "direct": ["gymwire.wire", "gymwire_server.worker", "gymwire_server.front.direct_listener"],
     "maze": ["gymwire_envs"],
 }
 NAMES = tuple(GUIDES)

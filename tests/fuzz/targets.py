@@ -12,21 +12,26 @@ from gymnasium import spaces
 
 from gymwire import GymwireError
 from gymwire.v1 import environments_pb2, service_pb2, snapshots_pb2, values_pb2
+from gymwire.v1.direct_pb2 import Greeting
 from gymwire.wire import snapshots
+from gymwire.wire.frames import MAX_HANDSHAKE_BYTES, FrameReader, frame
 from gymwire.wire.spaces import SpaceCodec
 from gymwire.wire.tensors import Compressor
 from gymwire.wire.values import Encoder, encode
 from gymwire_envs.gridmaze.maze import Maze
+from gymwire_server.front.direct_listener import read_greeting
 from gymwire_server.policy import Policy
 from gymwire_server.settings import Settings
 from gymwire_server.signing import Signer
 from gymwire_server.worker import catalog
 from gymwire_server.worker.factory import Context
 from gymwire_server.worker.pulse import Pulse
+from gymwire_server.worker.replies import Replies
 from gymwire_server.worker.shard import Shard
 from gymwire_server.worker_protocol import PULSE_BYTES, ResolvedSpec, ShardPlan, Task, request_decoder
 from tests.faults.envs import WALK
 from tests.fuzz.mutations import mutate, mutate_bytes
+from tests.support.in_process_worker import CREDENTIALS, InProcessWorker
 from tests.support.servers import ROOT
 
 SETTINGS = Settings(max_tensor_bytes=1 << 20, max_decompressed_bytes=4 << 20)
@@ -132,6 +137,41 @@ def snapshot_seeds():
     return [*bodies, snapshots.pack(bodies[0])]
 
 
+@functools.cache
+def _worker(count):
+    return InProcessWorker(SETTINGS, "CartPole-v1" if count == 1 else "gymwire/TMaze-v0", count)
+
+
+def fuzz_direct(data):
+    """The bytes are tried as a greeting, as credentials, as frames, and as the content of one frame."""
+    with suppress(GymwireError):
+        read_greeting(FrameReader(MAX_HANDSHAKE_BYTES), data)
+    reset = frame(service_pb2.StreamRequest(id=1, reset={"seed": 0}).SerializeToString())
+    one_frame = [CREDENTIALS, reset, frame(data)]
+    for count, parts in [(1, [data]), (1, [CREDENTIALS, data]), (1, one_frame), (3, one_frame)]:
+        worker = _worker(count)
+        worker.connect()
+        worker.server.replies = Replies()
+        for part in parts:
+            for reply in worker.exchange(part):
+                # An exception in the worker's own code would be passed off as the environment's.
+                assert all("gymnasium/" in own.traceback for own in reply.error.failures), reply.error
+        worker.disconnect()
+
+
+def direct_seeds():
+    order = {"sequence": 1}
+    requests = [
+        {"step": {"order": order, "packed_results": True, "slot_actions": [{"action": encode(np.int64(1))}]}},
+        {"step": {"order": order, "packed_results": True, "own_rows": True, "actions": encode(np.arange(3))}},
+        {"step": {"slots": [0, 2], "actions": encode([0, 1])}},
+        {"reset": {"order": order, "slots": [0], "seeds": [encode(2**70)], "options": encode({})}},
+    ]
+    bodies = [service_pb2.StreamRequest(id=1, **request).SerializeToString() for request in requests]
+    greeting = Greeting(route=bytes(16)).SerializeToString()
+    return [*bodies, b"".join(map(frame, bodies)), CREDENTIALS, frame(greeting)]
+
+
 def fuzz_maze(data):
     try:
         maze = Maze.parse(data.decode(errors="replace"))
@@ -164,5 +204,6 @@ TARGETS = {
     "value": Target(fuzz_value, value_seeds, values_pb2.Value),
     "space": Target(fuzz_space, space_seeds, values_pb2.Space),
     "snapshot": Target(fuzz_snapshot, snapshot_seeds, snapshots_pb2.Snapshot),
+    "direct": Target(fuzz_direct, direct_seeds, service_pb2.StreamRequest),
     "maze": Target(fuzz_maze, maze_seeds, None),
 }

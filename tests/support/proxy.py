@@ -31,7 +31,11 @@ class Proxy:
         self.targets = list(targets)
         self.cuts = self.direct_cuts = self.connections = self.direct_connections = 0
         self._traps, self._sockets = [], set()
-        self._guard, self._flowing, self._direct_flowing = threading.Lock(), threading.Event(), threading.Event()
+        self._guard, self._flowing, self._direct_flowing = (
+            threading.Lock(),
+            threading.Event(),
+            threading.Event(),
+        )
         self.flow()
         self.host = host or f"127.0.1.{next(_numbers) % 250 + 1}"
         self.carries_direct = direct

@@ -1,46 +1,35 @@
-"""What every kind of remote environment does alike."""
+"""What every kind of remote environment does alike: it opens a pool, sends it calls, and lets it go."""
 
 from __future__ import annotations
 
-import bisect
-import dataclasses
-import itertools
-import sys
-import traceback
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
-
-import numpy as np
+from typing import Any, Self
 
 from gymwire._embedded import local_server
-from gymwire._envs.rollout import Rollout, fill_rollout, read_rollout
-from gymwire._envs.seeds import checked_seeds, fill_seeds
+from gymwire._envs.reporting import callers_level, joined_error
+from gymwire._envs.seeds import fill_seeds
 from gymwire._envs.window import Window
 from gymwire._options import PoolOptions
 from gymwire._remote.access import Access
 from gymwire._remote.call import Call
 from gymwire._remote.opening import create_parts, write_ticket
-from gymwire._remote.part import INLINE_BYTES, require_snapshot_options
 from gymwire._remote.pool import Addressed, RemotePool
-from gymwire._remote.snapshot_data import Selection, SnapshotData, take
-from gymwire._snapshot import Snapshot, export, joined
+from gymwire._remote.snapshot_data import Selection, take
 from gymwire._transport.io import Io, finish
-from gymwire.errors import EnvError, EnvLost, GymwireError, InvalidRequest, SlotFailure, SnapshotError
+from gymwire.errors import EnvError, EnvLost, InvalidRequest
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.values_pb2 import Space
+from gymwire.wire.fanout import positions_in
 from gymwire.wire.spaces import AnySpace, SpaceCodec, SpacePath
-from gymwire.wire.status import decode_error, decode_failures, slot_error
 from gymwire.wire.values import DECODER, ENCODER, decode
 
 # Writes one part's request. It is told where that part's slots are among those addressed.
 Fill = Callable[[Any, slice], None]
 Slots = Sequence[int] | None
 Seed = int | Sequence[int | None] | None
-Keep = Literal["client", "server"]
-Snapshots = Snapshot | Iterable[Snapshot]
 
 
 @dataclass(frozen=True)
@@ -105,21 +94,20 @@ class Remote:
         self, name: str, slots: Slots, fill: Fill | None, selections: Sequence[Selection] = ()
     ) -> list[Addressed]:
         """One call for each part that has some of the slots, which are in ascending order."""
-        calls, shared = [], sum(len(selection.indexes) for selection in selections) == 1
+        calls = []
+        is_one_for_all = bool(selections) and sum(len(selection.indexes) for selection in selections) == 1
         for index, part in enumerate(self._pool.parts):
-            call = Call(pb.StreamRequest(), name)
-            message, positions = getattr(call.request, name), slice(part.slots.start, part.slots.stop)
+            own = part.slots if slots is None else positions_in(slots, part.slots)
+            if not own:
+                continue
+            call, positions = Call(pb.StreamRequest(), name), slice(own.start, own.stop)
+            message = getattr(call.request, name)
             if slots is not None:
-                positions = slice(
-                    bisect.bisect_left(slots, positions.start), bisect.bisect_left(slots, positions.stop)
-                )
-                if positions.start == positions.stop:
-                    continue
                 message.slots.extend(slots[positions])
             if fill is not None:
                 fill(message, positions)
             if selections:
-                call.selections = selections if shared else take(selections, positions)
+                call.selections = selections if is_one_for_all else take(selections, positions)
             calls.append((index, call))
         return calls
 
@@ -130,34 +118,21 @@ class Remote:
 
     def _results(self, calls: Sequence[Call]) -> list[Any]:
         """The message that each call got. Raises if any failed."""
-        results, errors = [], []
+        results, has_error = [], False
         for call in calls:
             response = call.response
             assert response is not None
             if response.warnings:
                 self._warn(response.warnings)
             if response.HasField("error"):
-                errors.append(response.error)
+                has_error = True
             results.append(getattr(response, call.name))
-        if not errors:
+        if not has_error:
             return results
-        failures = [failure for error in errors for failure in decode_failures(error)]
-        if refusal := next((error for error in errors if not error.failures), None):
-            if len(calls) == 1 or not any(call.response and call.response.HasField("step") for call in calls):
-                raise decode_error(refusal)
-            failures = sorted([*failures, *self._left_behind(calls)])
-        error = slot_error(failures)
-        if error.failures[0].traceback:
-            error.add_note(f"On the server:\n{error.failures[0].traceback}")
-        self._add_partial_results(error, results)
+        error = joined_error(calls, [part.slots for part in self._pool.parts])
+        if isinstance(error, EnvError | EnvLost):
+            self._add_partial_results(error, results)
         raise error
-
-    def _left_behind(self, calls: Sequence[Call]) -> Iterator[SlotFailure]:
-        """The slots of the servers that refused a step of the whole pool, which other servers took."""
-        for part, call in zip(self._pool.parts, calls, strict=True):
-            if call.response and call.response.HasField("error") and not call.response.error.failures:
-                refusal = decode_error(call.response.error)
-                yield from (SlotFailure(slot, type(refusal).__name__, str(refusal)) for slot in part.slots)
 
     def _add_partial_results(self, error: EnvError | EnvLost, messages: list[Any]) -> None:
         """A pool of one has none."""
@@ -166,7 +141,7 @@ class Remote:
         for text in texts:
             if text not in self._warned:
                 self._warned.add(text)
-                warnings.warn(text, stacklevel=_callers_level())
+                warnings.warn(text, stacklevel=callers_level())
 
     async def _reset(self, slots: Slots, seed: Any, options: Any) -> list[Any]:
         def fill(message: pb.ResetRequest, positions: slice) -> None:
@@ -177,28 +152,6 @@ class Remote:
 
         return await self._shown(await self._run(self._with_the_rest(self._address("reset", slots, fill))))
 
-    async def _restore(self, slots: Slots, given: Snapshot, seed: Any) -> list[Any]:
-        def fill(message: pb.RestoreRequest, positions: slice) -> None:
-            fill_seeds(message, seed, slots, self._pool.size, positions)
-            message.report_all = slots is not None
-
-        count = self._pool.size if slots is None else len(slots)
-        if len(given) not in (1, count):
-            raise SnapshotError(
-                f"wrong slot count: the snapshot has {len(given)} slots, where {count} (or one for all) fit"
-            )
-        calls = self._address("restore", slots, fill, given._selections)
-        # Each server restores all or nothing. Across several, that takes a way back.
-        before = await self._snapshot(slots, "server", include_failed=True) if len(calls) > 1 else None
-        try:
-            return await self._shown(await self._run(self._with_the_rest(calls)))
-        except GymwireError:
-            if before is not None and any(
-                call.response and not call.response.HasField("error") for _, call in calls
-            ):
-                await self._run(self._address("restore", slots, None, before._selections))
-            raise
-
     def _with_the_rest(self, calls: list[Addressed]) -> list[Addressed]:
         """Asks the parts that a request leaves alone for their last observations."""
         own = dict(calls)
@@ -206,67 +159,6 @@ class Remote:
             (index, own.get(index) or Call(pb.StreamRequest(), "observe"))
             for index in range(len(self._pool.parts))
         ]
-
-    async def _snapshot(
-        self, slots: Slots, keep: Keep, include_failed: bool = False, verify: bool = False
-    ) -> Snapshot:
-        if keep not in ("client", "server"):
-            raise InvalidRequest(f"keep must be 'client' or 'server', but is {keep!r}")
-
-        def fill(message: pb.TakeSnapshotRequest, _: slice) -> None:
-            message.inline_bytes, message.include_failed = INLINE_BYTES * (keep == "client"), include_failed
-            message.verify = bool(verify)
-
-        for part in self._pool.parts if verify else ():
-            require_snapshot_options(part.link, "verify=True")
-        calls = self._address("take_snapshot", slots, fill)
-        selections = await self._run_keeping(
-            calls,
-            lambda index, call: len(call.request.take_snapshot.slots) or len(self._pool.parts[index].slots),
-        )
-        snapshot = Snapshot(selections)
-        if keep == "client":
-            await export(snapshot)
-            for data, _ in selections:
-                for link in list(data.kept):
-                    data.forget(link)
-        return snapshot
-
-    async def _run_keeping(
-        self, calls: list[Addressed], count: Callable[[int, Call], int]
-    ) -> list[Selection]:
-        """Runs calls that give snapshots. Handles are noted before a drain can move the pool."""
-        selections = []
-        async with self._pool:
-            await self._pool.run(calls)
-            for index, call in calls:
-                message = getattr(call.response, call.name)
-                data = SnapshotData(count(index, call), getattr(message, "file", b""))
-                if message.snapshot_id:
-                    data.keep_at(self._pool.parts[index].link, message.snapshot_id)
-                selections.append(Selection(data, range(data.count)))
-        self._results([call for _, call in calls])
-        return selections
-
-    async def _fork(self, slots: Slots, seed: Seed) -> Self:
-        snapshot = await self._snapshot(slots and sorted(slots), "server")
-        request = pb.CreatePoolRequest()
-        request.CopyFrom(self._pool_spec.request)
-        if slots is not None:
-            snapshot = in_order(snapshot, slots)
-            request.num_slots = len(slots)
-            if own := self._pool_spec.request.slot_arguments:
-                del request.slot_arguments[:]
-                request.slot_arguments.extend(own[slot] for slot in slots)
-        forked = await self._open(
-            self._pool.io, self._pool.access, dataclasses.replace(self._pool_spec, request=request)
-        )
-        try:
-            await forked.restore(snapshot, seed=seed)  # type: ignore[attr-defined]
-        except BaseException:
-            await forked.close()
-            raise
-        return forked
 
     async def _catch_up(self) -> None:
         """Learns what the pool's last holder knew. Lost slots are left for the next step to report."""
@@ -304,47 +196,6 @@ class Remote:
             )
             await self._pool.io.sleep(pause)
         return results
-
-    async def rollout(
-        self,
-        snapshot: Snapshots,
-        actions: Any = None,
-        *,
-        count: int | None = None,
-        max_steps: int = 1000,
-        policy_seed: int | None = None,
-        seeds: Seed = None,
-        observations: bool = False,
-        infos: bool = False,
-        end_states: bool = False,
-    ) -> Rollout:
-        """Plays K sequences in one request, each until its episode ends. This environment does not move.
-
-        Args:
-            snapshot: Where all sequences start, or where each does.
-            actions: `actions[k][h]`, as an array or as lists. Without it, the moves are random legal ones.
-            count: For random moves: K. By default, the number of slots in the snapshot.
-            max_steps: For random moves: the most steps in a sequence.
-            policy_seed: For random moves: makes them repeatable.
-            seeds: Gives each sequence its own future: `seeds + k`, or `seeds[k]`.
-            observations: Report the observation after each step.
-            infos: Report the info of each step.
-            end_states: Keep each sequence's last state on the server.
-        """
-        start = joined(snapshot)
-        call = Call(pb.StreamRequest(), "rollout", start._selections)
-        request = call.request.rollout
-        request.observations, request.infos, request.end_states = observations, infos, end_states
-        size = fill_rollout(request, actions, len(start) if count is None else count, max_steps, policy_seed)
-        if seeds is not None:
-            ENCODER.values(
-                request.seeds,
-                checked_seeds(
-                    [int(seeds) + k for k in range(size)] if isinstance(seeds, int | np.integer) else seeds
-                ),
-            )
-        ends = await self._run_keeping([(0, call)], lambda *_: size)
-        return read_rollout(call.result(), request, Snapshot(ends) if end_states else None)
 
     async def detach(self) -> str:
         """Lets go of the environment without ending it, and gives a ticket for `gymwire.attach`.
@@ -385,17 +236,3 @@ class Remote:
 
     def __reduce__(self) -> Any:
         raise InvalidRequest("a live environment cannot be pickled: send detach()'s ticket, or a snapshot()")
-
-
-def _callers_level() -> int:
-    """The `stacklevel` of the first frame outside this package, which is the user's."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return 1 + sum(1 for _ in itertools.takewhile(lambda name: name.startswith("gymwire."), modules))
-
-
-def in_order(snapshot: Snapshot, slots: Sequence[int]) -> Snapshot:
-    """Reorders a snapshot of these slots from ascending order into theirs."""
-    if list(slots) == sorted(slots):
-        return snapshot
-    own = dict(zip(sorted(slots), snapshot, strict=True))
-    return joined(own[slot] for slot in slots)

@@ -15,8 +15,10 @@ from pettingzoo import AECEnv, ParallelEnv
 
 from gymwire._envs.base import PoolSpec, Remote, Seed
 from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv, OneGame
+from gymwire._envs.parallel_vector import AsyncParallelVectorEnv
 from gymwire._envs.single import AsyncEnv, OneSlot
-from gymwire._envs.vector import AsyncParallelVectorEnv, AsyncVectorEnv, EnvIds, ManySlots
+from gymwire._envs.snapshotting import Snapshotting
+from gymwire._envs.vector import AsyncVectorEnv, EnvIds, ManySlots
 from gymwire._options import fill_arguments
 from gymwire._remote.access import Access
 from gymwire._transport.blocking import BLOCKING
@@ -50,7 +52,7 @@ class _Facade:
             {name: getattr(inner, name) for name in self._COPIED if hasattr(inner, name)}, _inner=inner
         )
 
-    rollout = blocking(Remote.rollout)
+    rollout = blocking(Snapshotting.rollout)
     detach = blocking(Remote.detach)
 
     def close(self) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from gymwire._envs.base import Keep, PoolSpec, Remote, Snapshots
+from gymwire._envs.base import PoolSpec
+from gymwire._envs.snapshotting import Keep, Snapshots, Snapshotting
 from gymwire._remote.call import Call
 from gymwire._remote.pool import RemotePool
 from gymwire._snapshot import Snapshot, joined
@@ -16,7 +17,7 @@ from gymwire.wire.timesteps import decode_timestep
 from gymwire.wire.values import ENCODER
 
 
-class OneSlot(Remote):
+class OneSlot(Snapshotting):
     def _write_action(self, message: env_pb.SlotAction, action: Any) -> None:
         ENCODER.value(message.action, action)
 

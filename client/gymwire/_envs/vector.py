@@ -5,16 +5,16 @@ from __future__ import annotations
 import bisect
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from gymwire._envs.base import Keep, PoolSpec, Remote, Seed, Slots, Snapshots, in_order
-from gymwire._envs.games import Roster, write_agent_actions
+from gymwire._envs.base import PoolSpec, Seed, Slots
 from gymwire._envs.seeds import checked_seeds, is_seed_list
+from gymwire._envs.snapshotting import Keep, Snapshots, Snapshotting, in_order
 from gymwire._options import AUTORESET
 from gymwire._remote.call import Call
 from gymwire._remote.pool import Addressed, RemotePool
@@ -23,9 +23,8 @@ from gymwire.errors import EnvError, EnvLost, InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.actions import check_batch, take_rows, to_numpy
-from gymwire.wire.batches import Columns, join_agents, slots_of
+from gymwire.wire.batches import Columns, slots_of
 from gymwire.wire.packed import join_shards
-from gymwire.wire.spaces import AnySpace
 from gymwire.wire.status import name_slots
 from gymwire.wire.tensors import narrow
 from gymwire.wire.values import Encoder
@@ -35,7 +34,7 @@ EnvIds = Sequence[int] | np.ndarray[Any, Any] | None
 _ACTION_ENCODER = Encoder(narrow)
 
 
-class ManySlots(Remote):
+class ManySlots(Snapshotting):
     def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
         super().__init__(pool, pool_spec)
         self.num_envs = pool.size
@@ -88,8 +87,12 @@ class ManySlots(Remote):
         if self._unready is not None:
             self._unready -= set(range(self.num_envs) if slots is None else slots)
         for batch in _batches([message for message in messages if isinstance(message, pb.ObserveResponse)]):
-            for columns in [batch.columns, *(agent.columns for agent in batch.agents)][bool(batch.agents) :]:
-                del columns.infos[:]
+            # A slot that was left alone reports its last observation, but no info.
+            if batch.agents:
+                for agent in batch.agents:
+                    del agent.columns.infos[:]
+            else:
+                del batch.columns.infos[:]
         return self._read(_batches(messages))
 
     async def step(self, actions: Any) -> Any:
@@ -170,9 +173,9 @@ class ManySlots(Remote):
                 key=lambda call: call.request.step.slots[0],
             )
             # A refused request has no results to carry, so it is reported by itself.
-            ready = [call for call in ready if call.response and not call.response.HasField("step")][
-                :1
-            ] or ready
+            refused = [call for call in ready if call.response and not call.response.HasField("step")]
+            if refused:
+                ready = refused[:1]
             self._sent = [call for call in self._sent if call not in ready]
             self._busy.difference_update(slot for call in ready for slot in call.request.step.slots)
         batches = _batches(self._results(ready))
@@ -294,7 +297,7 @@ def _batches(messages: list[Any]) -> list[env_pb.Batch]:
     return [batch for message in messages for batch in message.results.batches]
 
 
-def _as_tuple(columns: Columns) -> tuple[Any, ...]:
+def as_tuple(columns: Columns) -> tuple[Any, ...]:
     if columns.rewards is None:
         return columns.observations, columns.infos
     return columns.observations, columns.rewards, columns.terminated, columns.truncated, columns.infos
@@ -325,86 +328,7 @@ class AsyncVectorEnv(ManySlots):
         _ACTION_ENCODER.value(message.actions, actions)
 
     def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
-        return _as_tuple(join_shards(batches))
+        return as_tuple(join_shards(batches))
 
     def _finished(self, results: tuple[Any, ...], slots: Sequence[int]) -> Any:
         return results[2] | results[3]
-
-
-class AsyncParallelVectorEnv(ManySlots, Roster):
-    """Many parallel games, stepped at once. Each result maps an agent to a batch, with one row for each game.
-
-    Attributes:
-        alive: For each agent, the games in which it acts next. Its other rows are ignored in actions,
-            and are zero in results unless it has just finished.
-    """
-
-    def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
-        super().__init__(pool, pool_spec)
-        self.alive = {agent: np.zeros(self.num_envs, bool) for agent in self.possible_agents}
-        self._batched = {
-            agent: (batch_space(space, self.num_envs), batch_space(self.action_spaces[agent], self.num_envs))
-            for agent, space in self.observation_spaces.items()
-        }
-
-    def single_observation_space(self, agent: Any) -> AnySpace:
-        return self.observation_spaces[self._known(agent)]
-
-    def single_action_space(self, agent: Any) -> AnySpace:
-        return self.action_spaces[self._known(agent)]
-
-    def observation_space(self, agent: Any) -> AnySpace:
-        return self._batched[self._known(agent)][0]
-
-    def action_space(self, agent: Any) -> AnySpace:
-        return self._batched[self._known(agent)][1]
-
-    def _check_actions(self, actions: Any, slots: Sequence[int]) -> None:
-        if not isinstance(actions, Mapping):
-            raise InvalidRequest(
-                f"the actions must be a dict from agent to batch, but are a {type(actions).__name__}"
-            )
-        for agent in dict.fromkeys([*map(self._known, actions), *self.alive]):
-            self._check_agent(agent, actions, slots)
-
-    def _fits_live_agents(self, actions: Any) -> bool:
-        part = self._pool.parts[0]
-        # Otherwise the server checks them anyway, before any shard steps.
-        if part.link.direct is None or len(part.pool.shard_sizes) == 1:
-            return False
-        try:
-            self._check_actions(to_numpy(actions), range(self.num_envs))
-        except InvalidRequest:
-            return False
-        return True
-
-    def _check_agent(self, agent: Any, actions: Mapping[Any, Any], slots: Sequence[int]) -> None:
-        space, rows = self.action_spaces[agent], np.flatnonzero(self.alive[agent][slots])
-        if agent in actions:
-            check_batch(space, actions[agent], len(slots), str, values=False)
-            own = take_rows(space, actions[agent], rows)
-            check_batch(
-                space, own, len(rows), lambda row: f"the action of {agent!r} in slot {slots[rows[row]]}"
-            )
-        elif len(rows):
-            raise InvalidRequest(f"no action for agent {agent!r}, which is alive in slot {slots[rows[0]]}")
-
-    def _take_actions(self, actions: Any, rows: Any) -> Any:
-        return {agent: take_rows(self.action_spaces[agent], batch, rows) for agent, batch in actions.items()}
-
-    def _write_actions(self, message: pb.StepRequest, actions: Any) -> None:
-        write_agent_actions(message.agent_actions, actions)
-
-    def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
-        agents = join_agents(batches)
-        whole = sum(batch.count for batch in batches) == self.num_envs and len(batches) == 1
-        rows: Any = slice(None) if whole else slots_of(batches)
-        # New arrays, for users keep the masks of earlier steps.
-        self.alive = {agent: mask.copy() for agent, mask in self.alive.items()}
-        for agent, columns in agents.items():
-            self.alive[agent][rows] = columns.alive
-        parts = zip(*map(_as_tuple, agents.values()), strict=True)
-        return tuple(dict(zip(agents, part, strict=True)) for part in parts)
-
-    def _finished(self, results: tuple[Any, ...], slots: Sequence[int]) -> Any:
-        return ~np.any([mask[slots] for mask in self.alive.values()], axis=0)

@@ -147,7 +147,9 @@ class Link:
         if direct is not None and direct.is_open and call.sequence:
             # Calls must not overtake each other, so all that are unanswered take the same path.
             if len(self.pending) == direct.unanswered + 1 and direct.post(call):
-                call.is_direct = self.last_was_direct = True
+                call.is_direct = True
+                if call.name == "step":
+                    self.last_was_direct = True
                 return
             if direct.unanswered:
                 direct.close()

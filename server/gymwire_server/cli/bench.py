@@ -12,6 +12,7 @@ import click
 import numpy as np
 from rich.filesize import decimal
 
+from gymwire import transport_of
 from gymwire._remote.call import Call
 from gymwire._remote.link import Link
 from gymwire.v1 import environments_pb2 as env_pb
@@ -104,7 +105,12 @@ def run(
         steps, meter = (_pool_steps if slots > 1 else _single_steps)(env, kind, seed), _Meter(env)
         _measure(meter, steps, min(seconds * _WARM_UP_SHARE, 1), "warming up")
         samples = _measure(meter, steps, seconds, f"stepping {slots} x {description.id}")
-    report = {"id": description.id, "num_envs": slots, **_summary(samples, slots)}
+    report = {
+        "id": description.id,
+        "num_envs": slots,
+        "transport": transport_of(env),
+        **_summary(samples, slots),
+    }
     if as_json:
         show_json(report)
     else:
@@ -135,6 +141,7 @@ def _show(report: dict[str, Any]) -> None:
     slots, size = report["num_envs"], report["bytes_per_step"]
     rows = {
         "work": f"{slots} x {report['id']}, {count(report['calls'], 'call')} in {report['seconds']:.1f} s",
+        "transport": report["transport"],
         "steps a second": f"{report['steps_per_second']:,.{0 if report['steps_per_second'] >= 10 else 2}f}",
         "p50 of a call": _milliseconds(report["p50_seconds"]),
         "p99 of a call": _milliseconds(report["p99_seconds"]),

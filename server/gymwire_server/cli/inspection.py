@@ -13,6 +13,7 @@ from gymnasium import spaces
 from gymwire import Snapshot
 from gymwire._client import kind_name
 from gymwire._snapshot import method_name
+from gymwire._transport.io import finish
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1.values_pb2 import Space
 from gymwire.wire.spaces import AnySpace, SpaceCodec
@@ -40,6 +41,7 @@ def list_environments(servers: Servers, containing: str, as_json: bool) -> None:
 def describe_environment(servers: Servers, environment: Environment, as_json: bool) -> None:
     with connected(servers) as client:
         found = _described(describe(client, environment, reset=True))
+        found["transport"] = finish(client._inner._transport_in_reach())
     if as_json:
         show_json(found)
         return
@@ -58,10 +60,13 @@ def describe_environment(servers: Servers, environment: Environment, as_json: bo
         "basis": found["snapshot_basis"],
         "note": "; ".join(found["snapshot_notes"]),
         "versions": _versions(found["versions"]),
+        "transport": found["transport"],
     }
     show(facts(rows.items()))
     if agents := found.get("agents"):
-        headings = ["agent", "observation space", "action space", "vocabulary"][: 3 + ("delivery" in found)]
+        headings = ["agent", "observation space", "action space"]
+        if "delivery" in found:
+            headings.append("vocabulary")
         cells = (
             (a["agent"], a["observation_space"]["text"], a["action_space"]["text"], a.get("vocabulary_sizes"))
             for a in agents

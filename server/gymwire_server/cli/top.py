@@ -26,7 +26,7 @@ from gymwire_server.cli.terminal import count, out, show, show_json, table, text
 
 Row = dict[str, Any]
 _SERVER_HEADINGS = ["server", "state", "workers", "pools", "slots", "free", "steps", "steps/s"]
-_POOL_HEADINGS = ["pool", "server", "environment", "slots", "steps", "steps/s", "idle"]
+_POOL_HEADINGS = ["pool", "server", "environment", "slots", "steps", "steps/s", "idle", "transport"]
 # The title, two rows of headings, two gaps and the count of pools that do not fit.
 _OTHER_LINES = 6
 
@@ -77,6 +77,7 @@ class _Watch:
                     "environment": pool.environment_id,
                     "slots": pool.num_slots,
                     "idle_seconds": pool.idle_seconds,
+                    "transport": _transport(pool),
                     **self._progress(info.server_id, pool.label, pool.steps),
                 }
                 for pool in pools
@@ -87,7 +88,15 @@ class _Watch:
         """The rate is unknown at the first sight of a server or a pool."""
         now, earlier = time.monotonic(), self._earlier.get((server_id, label))
         self._counts[server_id, label] = now, steps
-        return {"steps": steps, "steps_per_second": earlier and (steps - earlier[1]) / (now - earlier[0])}
+        rate = None if earlier is None else (steps - earlier[1]) / (now - earlier[0])
+        return {"steps": steps, "steps_per_second": rate}
+
+
+def _transport(pool: pb.ListPoolsResponse.Entry) -> str | None:
+    """The path of its last step, if it has taken one."""
+    if not pool.steps:
+        return None
+    return "direct" if pool.direct else "grpc"
 
 
 def _numbers(*values: float | None) -> list[str]:
@@ -115,6 +124,7 @@ def _screen(servers: list[Row], title: str, height: int | None = None) -> Group:
             pool["environment"],
             *_numbers(pool["slots"], pool["steps"], pool["steps_per_second"]),
             f"{pool['idle_seconds']:.0f} s",
+            pool["transport"] or "-",
         ]
         for server, pool in pools[:room]
     ]
@@ -126,7 +136,7 @@ def _screen(servers: list[Row], title: str, height: int | None = None) -> Group:
         table(_SERVER_HEADINGS, server_rows, numeric=_SERVER_HEADINGS[2:]),
         *problems,
         "",
-        table(_POOL_HEADINGS, pool_rows, numeric=_POOL_HEADINGS[3:]) if pools else text("no pools", "dim"),
+        table(_POOL_HEADINGS, pool_rows, numeric=_POOL_HEADINGS[3:-1]) if pools else text("no pools", "dim"),
         *([text(f"and {len(pools) - room:,} slower", "dim")] if len(pools) > room else []),
     )
 

@@ -134,7 +134,7 @@ class Pool:
 
     async def advance(self, request: pb.StepRequest, raw: bytes) -> bytes:
         """A step, which may also be a seat's move."""
-        arrived, shards, extra = perf_counter(), self._addressed(request.slots), b""
+        arrived, shards, extra = perf_counter(), self._addressed(request.slots), None
         tasks = self._step_tasks(request, raw, len(shards))
         async with Turn(shards):
             if request.restore_first:
@@ -153,7 +153,7 @@ class Pool:
                 extra = await self._snapshot_after(request, shards)
         if self.workers.metrics.exported:
             self.workers.metrics.counters.queued(max(outcomes[0].started - arrived, 0.0))
-        return self._join(outcomes, shards, keep_shards=request.packed_results) + extra
+        return self._join(outcomes, shards, request.packed_results, extra)
 
     def _step_tasks(self, request: pb.StepRequest, raw: bytes, count: int) -> list[Task]:
         if request.own_rows:
@@ -171,7 +171,7 @@ class Pool:
             return True
         return any(shard.needs_check for shard in shards)
 
-    async def _snapshot_after(self, request: pb.StepRequest, shards: list[ShardHandle]) -> bytes:
+    async def _snapshot_after(self, request: pb.StepRequest, shards: list[ShardHandle]) -> pb.StreamResponse:
         """The step has happened, so its results must go out even if the snapshot is refused."""
         reply = pb.StreamResponse()
         try:
@@ -179,7 +179,7 @@ class Pool:
             reply.step.snapshot_id = self.store.keep(self.lease, saved.body, saved.slot_count)
         except GymwireError as error:
             reply.error.CopyFrom(encode_error(SnapshotError(f"the step happened, but {error}")))
-        return reply.SerializeToString()
+        return reply
 
     async def reset(self, request: pb.ResetRequest, raw: bytes) -> bytes:
         self._check_not_seated()
@@ -254,13 +254,21 @@ class Pool:
             slot_count=len(request.slots) or len(self.slots),
         )
 
-    def _join(self, outcomes: list[Outcome], shards: list[ShardHandle], keep_shards: bool = False) -> bytes:
-        if len(outcomes) == 1 and not self.request.encoding.plain_numbers:
+    def _join(
+        self,
+        outcomes: list[Outcome],
+        shards: list[ShardHandle],
+        keep_shards: bool = False,
+        extra: pb.StreamResponse | None = None,
+    ) -> bytes:
+        if len(outcomes) == 1 and extra is None and not self.request.encoding.plain_numbers:
             body: bytes = body_of(outcomes[0])
             return body
         joined = fanout.join_responses(list(map(_response_of, outcomes)), [own.plan.slots for own in shards])
         if fanout.is_refusal(joined):
             raise decode_error(joined.error)
+        if extra is not None:
+            joined.MergeFrom(extra)
         return self.encode(joined, keep_shards)
 
     def encode(self, response: pb.StreamResponse, keep_shards: bool = False) -> bytes:

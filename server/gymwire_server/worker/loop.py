@@ -56,17 +56,22 @@ class Worker:
 
     def serve(self) -> None:
         """Runs until the front has gone, and then raises EOFError."""
-        runnable, port = self._runnable, self._port
         self._take_front_jobs()
         while True:
-            if runnable:
-                self._read(self._selector.select(0))
+            if self._runnable:
+                self.take_turn(self._selector.select(0))
             else:
-                self._read(self._waiter.wait(_HANDSHAKE_CHECK_SECONDS if port.unproven else None))
-            if port.unproven:
-                port.check_credentials()
-            for _ in range(len(runnable)):
-                self._advance(runnable.popleft())
+                self.take_turn(self._waiter.wait(_HANDSHAKE_CHECK_SECONDS if self._port.unproven else None))
+
+    def take_turn(self, events: Events) -> bool:
+        """Reads from the sockets that are ready, and advances each job once. False if there was nothing to do."""
+        self._read(events)
+        if self._port.unproven:
+            self._port.check_credentials()
+        count = len(self._runnable)
+        for _ in range(count):
+            self._advance(self._runnable.popleft())
+        return bool(events or count)
 
     def _rest(self, seconds: float) -> None:
         # The other jobs may be waiting too, so even then the worker must not spin.

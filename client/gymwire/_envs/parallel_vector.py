@@ -1,0 +1,99 @@
+"""Pools of many parallel games."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector.utils import batch_space
+
+from gymwire._envs.base import PoolSpec
+from gymwire._envs.games import Roster, write_agent_actions
+from gymwire._envs.vector import ManySlots, as_tuple
+from gymwire._remote.pool import RemotePool
+from gymwire.errors import InvalidRequest
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.actions import check_batch, take_rows, to_numpy
+from gymwire.wire.batches import join_agents, slots_of
+from gymwire.wire.spaces import AnySpace
+
+
+class AsyncParallelVectorEnv(ManySlots, Roster):
+    """Many parallel games, stepped at once. Each result maps an agent to a batch, with one row for each game.
+
+    Attributes:
+        alive: For each agent, the games in which it acts next. Its other rows are ignored in actions,
+            and are zero in results unless it has just finished.
+    """
+
+    def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
+        super().__init__(pool, pool_spec)
+        self.alive = {agent: np.zeros(self.num_envs, bool) for agent in self.possible_agents}
+        self._batched = {
+            agent: (batch_space(space, self.num_envs), batch_space(self.action_spaces[agent], self.num_envs))
+            for agent, space in self.observation_spaces.items()
+        }
+
+    def single_observation_space(self, agent: Any) -> AnySpace:
+        return self.observation_spaces[self._known(agent)]
+
+    def single_action_space(self, agent: Any) -> AnySpace:
+        return self.action_spaces[self._known(agent)]
+
+    def observation_space(self, agent: Any) -> AnySpace:
+        return self._batched[self._known(agent)][0]
+
+    def action_space(self, agent: Any) -> AnySpace:
+        return self._batched[self._known(agent)][1]
+
+    def _check_actions(self, actions: Any, slots: Sequence[int]) -> None:
+        if not isinstance(actions, Mapping):
+            raise InvalidRequest(
+                f"the actions must be a dict from agent to batch, but are a {type(actions).__name__}"
+            )
+        for agent in dict.fromkeys([*map(self._known, actions), *self.alive]):
+            self._check_agent(agent, actions, slots)
+
+    def _fits_live_agents(self, actions: Any) -> bool:
+        part = self._pool.parts[0]
+        # Otherwise the server checks them anyway, before any shard steps.
+        if part.link.direct is None or len(part.pool.shard_sizes) == 1:
+            return False
+        try:
+            self._check_actions(to_numpy(actions), range(self.num_envs))
+        except InvalidRequest:
+            return False
+        return True
+
+    def _check_agent(self, agent: Any, actions: Mapping[Any, Any], slots: Sequence[int]) -> None:
+        space, rows = self.action_spaces[agent], np.flatnonzero(self.alive[agent][slots])
+        if agent in actions:
+            check_batch(space, actions[agent], len(slots), str, values=False)
+            own = take_rows(space, actions[agent], rows)
+            check_batch(
+                space, own, len(rows), lambda row: f"the action of {agent!r} in slot {slots[rows[row]]}"
+            )
+        elif len(rows):
+            raise InvalidRequest(f"no action for agent {agent!r}, which is alive in slot {slots[rows[0]]}")
+
+    def _take_actions(self, actions: Any, rows: Any) -> Any:
+        return {agent: take_rows(self.action_spaces[agent], batch, rows) for agent, batch in actions.items()}
+
+    def _write_actions(self, message: pb.StepRequest, actions: Any) -> None:
+        write_agent_actions(message.agent_actions, actions)
+
+    def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
+        agents = join_agents(batches)
+        whole = sum(batch.count for batch in batches) == self.num_envs and len(batches) == 1
+        rows: Any = slice(None) if whole else slots_of(batches)
+        # New arrays, for users keep the masks of earlier steps.
+        self.alive = {agent: mask.copy() for agent, mask in self.alive.items()}
+        for agent, columns in agents.items():
+            self.alive[agent][rows] = columns.alive
+        parts = zip(*map(as_tuple, agents.values()), strict=True)
+        return tuple(dict(zip(agents, part, strict=True)) for part in parts)
+
+    def _finished(self, results: tuple[Any, ...], slots: Sequence[int]) -> Any:
+        return ~np.any([mask[slots] for mask in self.alive.values()], axis=0)

@@ -1,0 +1,159 @@
+"""Snapshots, restores, forks and rollouts, for every kind of remote environment."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from gymwire._envs.base import Remote, Seed, Slots
+from gymwire._envs.rollout import Rollout, fill_rollout, read_rollout
+from gymwire._envs.seeds import checked_seeds, fill_seeds
+from gymwire._remote.call import Call
+from gymwire._remote.part import INLINE_BYTES, require_snapshot_options
+from gymwire._remote.pool import Addressed
+from gymwire._remote.snapshot_data import Selection, SnapshotData
+from gymwire._snapshot import Snapshot, export, joined
+from gymwire.errors import GymwireError, InvalidRequest, SnapshotError
+from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.values import ENCODER
+
+Keep = Literal["client", "server"]
+Snapshots = Snapshot | Iterable[Snapshot]
+
+
+class Snapshotting(Remote):
+    async def _restore(self, slots: Slots, given: Snapshot, seed: Any) -> list[Any]:
+        def fill(message: pb.RestoreRequest, positions: slice) -> None:
+            fill_seeds(message, seed, slots, self._pool.size, positions)
+            message.report_all = slots is not None
+
+        count = self._pool.size if slots is None else len(slots)
+        if len(given) not in (1, count):
+            raise SnapshotError(
+                f"wrong slot count: the snapshot has {len(given)} slots, where {count} (or one for all) fit"
+            )
+        calls = self._address("restore", slots, fill, given._selections)
+        # Each server restores all or nothing. Across several, that takes a way back.
+        before = await self._snapshot(slots, "server", include_failed=True) if len(calls) > 1 else None
+        try:
+            return await self._shown(await self._run(self._with_the_rest(calls)))
+        except GymwireError:
+            if before is not None and any(
+                call.response and not call.response.HasField("error") for _, call in calls
+            ):
+                await self._run(self._address("restore", slots, None, before._selections))
+            raise
+
+    async def _snapshot(
+        self, slots: Slots, keep: Keep, include_failed: bool = False, verify: bool = False
+    ) -> Snapshot:
+        if keep not in ("client", "server"):
+            raise InvalidRequest(f"keep must be 'client' or 'server', but is {keep!r}")
+
+        def fill(message: pb.TakeSnapshotRequest, _: slice) -> None:
+            message.inline_bytes = INLINE_BYTES if keep == "client" else 0
+            message.include_failed, message.verify = include_failed, bool(verify)
+
+        if verify:
+            for part in self._pool.parts:
+                require_snapshot_options(part.link, "verify=True")
+        calls = self._address("take_snapshot", slots, fill)
+        selections = await self._run_keeping(
+            calls,
+            lambda index, call: len(call.request.take_snapshot.slots) or len(self._pool.parts[index].slots),
+        )
+        snapshot = Snapshot(selections)
+        if keep == "client":
+            await export(snapshot)
+            for data, _ in selections:
+                for link in list(data.kept):
+                    data.forget(link)
+        return snapshot
+
+    async def _run_keeping(
+        self, calls: list[Addressed], count: Callable[[int, Call], int]
+    ) -> list[Selection]:
+        """Runs calls that give snapshots. Handles are noted before a drain can move the pool."""
+        selections = []
+        async with self._pool:
+            await self._pool.run(calls)
+            for index, call in calls:
+                message = getattr(call.response, call.name)
+                data = SnapshotData(count(index, call), getattr(message, "file", b""))
+                if message.snapshot_id:
+                    data.keep_at(self._pool.parts[index].link, message.snapshot_id)
+                selections.append(Selection(data, range(data.count)))
+        self._results([call for _, call in calls])
+        return selections
+
+    async def _fork(self, slots: Slots, seed: Seed) -> Self:
+        snapshot = await self._snapshot(None if slots is None else sorted(slots), "server")
+        request = pb.CreatePoolRequest()
+        request.CopyFrom(self._pool_spec.request)
+        if slots is not None:
+            snapshot = in_order(snapshot, slots)
+            request.num_slots = len(slots)
+            if own := self._pool_spec.request.slot_arguments:
+                del request.slot_arguments[:]
+                request.slot_arguments.extend(own[slot] for slot in slots)
+        forked = await self._open(
+            self._pool.io, self._pool.access, dataclasses.replace(self._pool_spec, request=request)
+        )
+        try:
+            await forked.restore(snapshot, seed=seed)  # type: ignore[attr-defined]
+        except BaseException:
+            await forked.close()
+            raise
+        return forked
+
+    async def rollout(
+        self,
+        snapshot: Snapshots,
+        actions: Any = None,
+        *,
+        count: int | None = None,
+        max_steps: int = 1000,
+        policy_seed: int | None = None,
+        seeds: Seed = None,
+        observations: bool = False,
+        infos: bool = False,
+        end_states: bool = False,
+    ) -> Rollout:
+        """Plays K sequences in one request, each until its episode ends. This environment does not move.
+
+        Args:
+            snapshot: Where all sequences start, or where each does.
+            actions: `actions[k][h]`, as an array or as lists. Without it, the moves are random legal ones.
+            count: For random moves: K. By default, the number of slots in the snapshot.
+            max_steps: For random moves: the most steps in a sequence.
+            policy_seed: For random moves: makes them repeatable.
+            seeds: Gives each sequence its own future: `seeds + k`, or `seeds[k]`.
+            observations: Report the observation after each step.
+            infos: Report the info of each step.
+            end_states: Keep each sequence's last state on the server.
+        """
+        start = joined(snapshot)
+        call = Call(pb.StreamRequest(), "rollout", start._selections)
+        request = call.request.rollout
+        request.observations, request.infos, request.end_states = observations, infos, end_states
+        size = fill_rollout(request, actions, len(start) if count is None else count, max_steps, policy_seed)
+        if seeds is not None:
+            ENCODER.values(
+                request.seeds,
+                checked_seeds(
+                    [int(seeds) + k for k in range(size)] if isinstance(seeds, int | np.integer) else seeds
+                ),
+            )
+        ends = await self._run_keeping([(0, call)], lambda *_: size)
+        return read_rollout(call.result(), request, Snapshot(ends) if end_states else None)
+
+
+def in_order(snapshot: Snapshot, slots: Sequence[int]) -> Snapshot:
+    """Reorders a snapshot of these slots from ascending order into theirs."""
+    if list(slots) == sorted(slots):
+        return snapshot
+    own = dict(zip(sorted(slots), snapshot, strict=True))
+    return joined(own[slot] for slot in slots)
