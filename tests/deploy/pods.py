@@ -1,13 +1,12 @@
 """Does a kubelet's part for one pod, with a process in place of the container."""
 
 import os
-import random
 import re
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.deploy.programs import DEPLOY, running
+from tests.deploy.programs import DEPLOY, own_loopback_address, running
 from tests.deploy.support import health
 from tests.support.servers import eventually
 
@@ -24,7 +23,7 @@ class Pod:
         self._namespace, self._spec = namespace, manifest["spec"]
         [self.container] = self._spec["containers"]
         self._root = folder / manifest["metadata"]["name"]
-        self.ip = "127." + ".".join(str(random.SystemRandom().randint(1, 254)) for _ in range(3))
+        self.ip = own_loopback_address()
         self.log = self._root.with_suffix(".log")
 
     def address(self, name):

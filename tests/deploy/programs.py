@@ -1,6 +1,7 @@
 """The outside programs that `.ci/install-deploy` installs."""
 
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -55,6 +56,11 @@ def running(command, log, **options):
                     member.kill()
         process.wait()
         print(f"--- {log.name}\n{log.read_text()[-3000:]}")
+
+
+def own_loopback_address():
+    """On an address of its own, a server can use the deployment's fixed ports as they are."""
+    return "127." + ".".join(str(random.SystemRandom().randint(2, 254)) for _ in range(3))
 
 
 def free_port():

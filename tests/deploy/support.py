@@ -1,7 +1,10 @@
 """Checks that several deployment tests share."""
 
+import io
 import json
 import re
+import subprocess
+import tarfile
 import urllib.request
 
 import grpc
@@ -10,11 +13,39 @@ import numpy as np
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
+from gymwire.v1 import service_pb2, service_pb2_grpc
 from tests.deploy.programs import DEPLOY
 from tests.support.equality import assert_same
+from tests.support.release import RELEASE
+from tests.support.servers import ROOT
 
 CHART = DEPLOY / "helm" / "gymwire"
 DASHBOARD = CHART / "dashboards" / "gymwire.json"
+
+
+def released_chart(folder):
+    """Unpacks the last release's chart, and gives its path."""
+    command = ["git", "archive", RELEASE, "deploy/helm"]
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    return folder / CHART.relative_to(ROOT)
+
+
+def stepped_directly(address, token, credentials=None, name=None):
+    """The server's word, for each of its pools, on whether the last step came over the direct path."""
+    options = [("grpc.enable_http_proxy", 0)]
+    if credentials is None:
+        channel = grpc.insecure_channel(address, options)
+    else:
+        channel = grpc.secure_channel(
+            address, credentials, [*options, ("grpc.ssl_target_name_override", name)]
+        )
+    with channel:
+        reply = service_pb2_grpc.GymwireServiceStub(channel).ListPools(
+            service_pb2.ListPoolsRequest(), metadata=[("authorization", f"Bearer {token}")], timeout=20
+        )
+    return [pool.direct for pool in reply.pools]
 
 
 def fetch(url):

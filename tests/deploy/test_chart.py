@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tomllib
 
 import pytest
@@ -10,16 +11,20 @@ import yaml
 from gymwire_server.front.listener import check_exposure
 from gymwire_server.settings import Settings, load_settings
 from tests.deploy.programs import DEPLOY, attempt, run
-from tests.deploy.support import CHART
+from tests.deploy.support import CHART, released_chart
 from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.deploy
 TEMPLATE = ("helm", "template", "test", CHART, "--kube-version=1.30.0", "--values=-")
 
 
+def documents_of(values, chart=CHART):
+    command = [chart if word == CHART else word for word in TEMPLATE]
+    return [document for document in yaml.safe_load_all(run(*command, stdin=json.dumps(values))) if document]
+
+
 def render(**values):
-    documents = yaml.safe_load_all(run(*TEMPLATE, stdin=json.dumps(values)))
-    return {document["kind"]: document for document in documents if document}
+    return {document["kind"]: document for document in documents_of(values)}
 
 
 def pod_of(**values):
@@ -69,6 +74,7 @@ def test_settings_arrive_unchanged():
         "allow_envs": ["CartPole-*", "a,b"],
         "builtin_wrappers": [],
         "log_level": "debug",
+        "snapshot_method": {"my/*": "full_replay"},
     }
     settings = settings_of(pod_of(settings=given))
     assert {name: getattr(settings, name) for name in given} == given
@@ -83,10 +89,75 @@ def test_the_chart_can_set_every_setting():
         tls={"existingSecret": "a", "requireClientCertificates": True},
         settings={"log_format": None, "max_slots": None, "max_snapshot_bytes": None},
     )
-    own = {name.removeprefix("GYMWIRE_").lower() for name in variables_of(pod)}
+    own = {name.removeprefix("GYMWIRE_").lower() for name in variables_of(pod)} - {"direct_port"}
     rest = set(Settings.model_fields) - own - {"presets", "snapshot_key_file"}
     assert set(schema["properties"]["settings"]["propertyNames"]["enum"]) == rest
     assert set(schema["properties"]) - {"global"} == set(yaml.safe_load((CHART / "values.yaml").read_text()))
+
+
+def opened_ports(values, chart=CHART):
+    """The port numbers of the server, and of each object that leads to it. Checks that they agree."""
+    documents = documents_of({"externalService": {"enabled": True}} | values, chart)
+    [pod] = [own["spec"]["template"]["spec"] for own in documents if own["kind"] == "Deployment"]
+    settings, [container] = settings_of(pod), pod["containers"]
+    named = {port["name"]: port["containerPort"] for port in container["ports"]}
+    listening = {"grpc": settings.port, "health": settings.health_port, "metrics": settings.metrics_port}
+    assert named == listening | ({"direct": settings.direct_port} if settings.direct else {})
+    probes = {container[f"{kind}Probe"]["grpc"]["port"] for kind in ("startup", "readiness", "liveness")}
+    assert probes == {settings.health_port}
+    opened = {"pod": named}
+    for document in documents:
+        if document["kind"] == "Service":
+            ports = document["spec"]["ports"]
+            assert all(port["port"] == named[port["targetPort"]] for port in ports)
+            opened["external" if "type" in document["spec"] else "headless"] = {
+                port["port"] for port in ports
+            }
+        elif document["kind"] == "NetworkPolicy":
+            opened["policy"] = {named[port["port"]] for port in document["spec"]["ingress"][0]["ports"]}
+    return opened
+
+
+@pytest.mark.parametrize(
+    ("values", "port"),
+    [({}, 50052), ({"directPort": 6000}, 6000), ({"settings": {"direct": True, "direct_port": 7000}}, 7000)],
+)
+def test_the_direct_port_has_one_number_everywhere(values, port):
+    assert opened_ports(values) == {
+        "pod": {"grpc": 50051, "direct": port, "health": 50053, "metrics": 9464},
+        "headless": {50051, port, 9464},
+        "external": {50051, port},
+        "policy": {50051, port},
+    }
+
+
+def test_with_direct_off_its_port_is_closed_everywhere():
+    assert opened_ports({"settings": {"direct": False}}) == {
+        "pod": {"grpc": 50051, "health": 50053, "metrics": 9464},
+        "headless": {50051, 9464},
+        "external": {50051},
+        "policy": {50051},
+    }
+
+
+def test_a_node_port_service_carries_grpc_alone():
+    assert opened_ports({"externalService": {"enabled": True, "type": "NodePort"}})["external"] == {50051}
+
+
+def test_the_last_release_s_values_render(tmp_path):
+    old = released_chart(tmp_path) / "values.yaml"
+    expected = {"grpc": 50051, "direct": 50052, "health": 50053, "metrics": 9464}
+    assert (
+        opened_ports(yaml.safe_load(old.read_text()) | {"externalService": {"enabled": True}})["pod"]
+        == expected
+    )
+
+    # With --reuse-values they take the place of the defaults, so there is no directPort at all.
+    chart = shutil.copytree(CHART, tmp_path / "reused")
+    shutil.copy(old, chart)
+    assert opened_ports({}, chart)["pod"] == expected
+    moved = opened_ports({"ports": {"grpc": 50052, "health": 50053}}, chart)["pod"]
+    assert moved == {"grpc": 50052, "direct": 50053, "health": 50054, "metrics": 9464}
 
 
 @pytest.mark.parametrize("delay", [0, 7])
@@ -147,6 +218,11 @@ def test_the_values_in_the_docs_render():
         ({"settings": {"patience": 5}}, "patience"),
         ({"ports": {"grpc": 80}}, "grpc"),
         ({"ports": {"health": 50051}}, "must differ"),
+        ({"directPort": 50051}, "must differ"),
+        ({"directPort": 0}, "directPort"),
+        ({"settings": {"direct_port": 0}}, "direct_port"),
+        ({"settings": {"direct": "no"}}, "direct"),
+        ({"settings": {"snapshot_method": {"my/*": "guess"}}}, "snapshot_method"),
         ({"maxSurge": 0}, "maxSurge"),
         ({"token": {"enabled": False}}, "anyone could use"),
         ({"tls": {"requireClientCertificates": True}}, "needs tls.existingSecret"),

@@ -6,14 +6,17 @@ import re
 import signal
 from contextlib import ExitStack
 
+import grpc
+import psutil
 import pytest
 
 import gymwire
 from tests.deploy.cluster import Cluster, Namespace
 from tests.deploy.pods import Pod
-from tests.deploy.programs import DEPLOY
-from tests.deploy.support import Twins, scrape
+from tests.deploy.programs import DEPLOY, own_loopback_address
+from tests.deploy.support import CHART, Twins, released_chart, scrape, stepped_directly
 from tests.support.equality import assert_same
+from tests.support.proxy import Proxy
 from tests.support.servers import eventually
 
 pytestmark = [pytest.mark.deploy, pytest.mark.timeout(600)]
@@ -35,6 +38,7 @@ def test_install_upgrade_and_reinstall_keep_the_secrets(cluster):
     namespace = Namespace(cluster, "plain")
     notes = namespace.release("install")
     assert "GYMWIRE_ADDRESS=gymwire.plain.svc:50051" in notes
+    assert "port-forward deployment/gymwire 50051 50052\n" in notes
     namespace.pods(2)
     secrets = [namespace.secret(name) for name in SECRETS]
     token, key = secrets[0]["token"], secrets[1]["snapshot-key"]
@@ -56,6 +60,76 @@ def test_install_upgrade_and_reinstall_keep_the_secrets(cluster):
     namespace.run("helm", "uninstall", "gymwire")
     namespace.release("install")
     assert [namespace.secret(name) for name in SECRETS] == secrets
+
+
+def test_an_upgrade_that_reuses_the_last_release_s_values_opens_the_direct_port(cluster, tmp_path):
+    namespace = Namespace(cluster, "reused")
+    flags = ["--set=replicas=1,settings.workers=1,externalService.enabled=true"]
+    namespace.run("helm", "install", "gymwire", released_chart(tmp_path), *flags)
+    [old] = namespace.pods(1)
+    namespace.run("helm", "upgrade", "gymwire", CHART, "--reuse-values")
+    for service in namespace.list("services"):
+        assert (50052, "direct") in [(port["port"], port["targetPort"]) for port in service["spec"]["ports"]]
+
+    [new] = [pod for pod in namespace.pods(2) if pod["metadata"]["name"] != old["metadata"]["name"]]
+    token = namespace.secret("gymwire-token")["token"]
+    with Pod(namespace, new, tmp_path).started() as pod:
+        assert pod.probe("readiness") == "SERVING"
+        with gymwire.connect(pod.address("grpc"), token=token, timeout=60, transport="direct") as client:
+            twins = Twins(client)
+            twins.step()
+            assert stepped_directly(pod.address("grpc"), token) == [True]
+
+
+def test_with_direct_off_a_pod_listens_on_no_direct_port(cluster, tmp_path):
+    namespace = Namespace(cluster, "indirect")
+    notes = namespace.release("install", replicas=1, settings={"direct": False, "workers": 1})
+    assert "50052" not in notes
+    token = namespace.secret("gymwire-token")["token"]
+    with Pod(namespace, namespace.pods(1)[0], tmp_path).started() as pod:
+        [front] = psutil.Process(pod.process.pid).children()
+        assert {own.laddr.port for own in front.net_connections() if own.status == "LISTEN"} == {
+            50051,
+            50053,
+            9464,
+        }
+        with gymwire.connect(pod.address("grpc"), token=token, timeout=60, transport="auto") as client:
+            twins = Twins(client)
+            twins.step()
+            assert stepped_directly(pod.address("grpc"), token) == [False]
+
+
+def test_behind_a_balancer_a_client_steps_directly_only_where_it_reaches_its_own_pod(cluster, tmp_path):
+    namespace = Namespace(cluster, "balanced")
+    namespace.release("install", settings={"workers": 1}, externalService={"enabled": True})
+    ports = {
+        port["targetPort"]: port["port"]
+        for port in namespace.get("service", "gymwire-external")["spec"]["ports"]
+    }
+    token = namespace.secret("gymwire-token")["token"]
+    with ExitStack() as stack:
+        own, other = (
+            stack.enter_context(Pod(namespace, pod, tmp_path).started()) for pod in namespace.pods(2)
+        )
+        host = own_loopback_address()
+        front, direct = (
+            stack.enter_context(Proxy(pod.address(name), host=host, port=ports[name], direct=False))
+            for name, pod in (("grpc", own), ("direct", other))
+        )
+        with pytest.raises(gymwire.Unavailable, match="direct port"):
+            gymwire.connect(front.address, token=token, timeout=2, transport="direct").make("CartPole-v1")
+
+        twins = Twins(
+            stack.enter_context(gymwire.connect(front.address, token=token, timeout=60, transport="auto"))
+        )
+        twins.step()
+        assert direct.connections and stepped_directly(own.address("grpc"), token) == [False]
+
+        direct.targets = [own.address("direct")]
+        eventually(lambda: twins.step(1) or stepped_directly(own.address("grpc"), token) == [True], 60)
+        direct.lead_to(other.address("direct"))
+        twins.step()
+        assert stepped_directly(own.address("grpc"), token) == [False]
 
 
 def test_a_pod_from_the_template_is_admitted_and_a_looser_one_is_not(cluster):
@@ -165,7 +239,11 @@ def test_the_pods_serve_and_hand_their_slots_over_at_an_upgrade(cluster, tmp_pat
     namespace.release("install", **values)
     manifests = namespace.pods(2)
     token = namespace.secret("gymwire-token")["token"]
-    tls = gymwire.Tls(authority.cert, *authority.issue("actor"), server_name=name)
+    actor_cert, actor_key = authority.issue("actor")
+    tls = gymwire.Tls(authority.cert, actor_cert, actor_key, server_name=name)
+    credentials = grpc.ssl_channel_credentials(
+        *(path.read_bytes() for path in (authority.cert, actor_key, actor_cert))
+    )
 
     with ExitStack() as stack:
         old = [stack.enter_context(Pod(namespace, manifest, tmp_path).started()) for manifest in manifests]
@@ -190,10 +268,15 @@ def test_the_pods_serve_and_hand_their_slots_over_at_an_upgrade(cluster, tmp_pat
         [surge] = [pod for pod in namespace.pods(3) if pod["metadata"]["name"] not in known]
         new = Pod(namespace, surge, tmp_path)
         addresses = [pod.address("grpc") for pod in (*old, new)]
-        client = stack.enter_context(gymwire.connect(addresses, token=token, tls=tls, timeout=60))
+        client = stack.enter_context(
+            gymwire.connect(addresses, token=token, tls=tls, timeout=60, transport="direct")
+        )
         twins = Twins(client)
         twins.step()
         assert [scrape(pod.address("metrics"))["gymwire_slots_used"] for pod in old] == [4, 4]
+        assert [stepped_directly(pod.address("grpc"), token, credentials, name) for pod in old] == [
+            [True]
+        ] * 2
 
         stack.enter_context(new.started())
         for pod in old:
@@ -205,6 +288,7 @@ def test_the_pods_serve_and_hand_their_slots_over_at_an_upgrade(cluster, tmp_pat
                 assert line.startswith("listening on ") or json.loads(line)["level"] != "error"
         twins.step()
         assert scrape(new.address("metrics"))["gymwire_slots_used"] == 8
+        assert set(stepped_directly(new.address("grpc"), token, credentials, name)) == {True}
 
         env = client.make("short")
         env.restore(snapshot)

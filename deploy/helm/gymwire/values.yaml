@@ -44,8 +44,12 @@ tmpSize: 1Gi
 host: 0.0.0.0
 ports:
   grpc: 50051
-  health: 50052
+  # Only the probes use it. If the direct port has the same number, this one takes the next free one.
+  health: 50053
   metrics: 9464
+# Where clients step the workers directly. The server tells them this number, so whatever stands in
+# between must keep it. settings.direct: false closes the port.
+directPort: 50052
 
 # The token and the snapshot key are made at install and kept, unless you name Secrets of your own.
 token:
@@ -85,7 +89,8 @@ autoscaling:
   enabled: false
   minReplicas: 2
   maxReplicas: 8
-  # Percent of the CPU request; 0 leaves CPU out.
+  # Percent of the CPU request; 0 leaves CPU out. A worker that polls for a quick client's next step
+  # counts as a full core, so prefer targetSlots for cheap environments.
   targetCpuPercent: 70
   # Occupied slots a pod; 0 leaves them out. Needs gymwire_slots_used in the custom metrics API.
   targetSlots: 0
@@ -99,13 +104,14 @@ autoscaling:
 # A second Service, RELEASE-gymwire-external, for clients that cannot reach pods.
 externalService:
   enabled: false
+  # NodePort would change the direct port's number, so it carries gRPC alone.
   type: LoadBalancer
   annotations: {}
   loadBalancerSourceRanges: []
 
 networkPolicy:
   enabled: true
-  # Who may reach the gRPC port. An empty list is nobody.
+  # Who may reach the gRPC port and the direct port. An empty list is nobody.
   clients:
     - podSelector: {}
   # Who may reach the metrics port.

@@ -1,6 +1,8 @@
 {{/* The server's settings, as GYMWIRE_* variables. */}}
 {{- define "gymwire.env" -}}
-{{- $settings := dict "host" .Values.host "port" .Values.ports.grpc "health_port" .Values.ports.health "metrics_port" .Values.ports.metrics "drain_seconds" .Values.drain.seconds -}}
+{{- $ports := include "gymwire.ports" . | fromYaml -}}
+{{- $settings := dict "host" .Values.host "port" $ports.grpc "health_port" $ports.health "metrics_port" $ports.metrics "drain_seconds" .Values.drain.seconds -}}
+{{- with $ports.direct }}{{ $_ := set $settings "direct_port" . }}{{ end -}}
 {{- with .Values.imports }}{{ $_ := set $settings "imports" . }}{{ end -}}
 {{- with .Values.allowWrappers }}{{ $_ := set $settings "allow_wrappers" . }}{{ end -}}
 {{- if .Values.config }}{{ $_ := set $settings "config" "/etc/gymwire/config/gymwire.toml" }}{{ end -}}

@@ -30,6 +30,30 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version }}
 {{- .Values.snapshotKey.existingSecret | default (printf "%s-snapshot-key" (include "gymwire.name" .)) -}}
 {{- end -}}
 
+{{/* The first port from 50052 up that is not in this list. */}}
+{{- define "gymwire.freePort" -}}
+{{- $taken := toStrings . -}}
+{{- $free := list -}}
+{{- range untilStep 50052 50056 1 }}{{ if not (has (toString .) $taken) }}{{ $free = append $free . }}{{ end }}{{ end -}}
+{{- first $free -}}
+{{- end -}}
+
+{{/*
+The container's ports by name, as YAML. There is no "direct" if that is turned off.
+Values that an upgrade reuses may have no directPort, and may have the health port on its number.
+*/}}
+{{- define "gymwire.ports" -}}
+{{- $ports := deepCopy .Values.ports -}}
+{{- if dig "direct" true (.Values.settings | default dict) -}}
+{{- $direct := int (coalesce (.Values.settings).direct_port .Values.directPort (include "gymwire.freePort" (list $ports.grpc $ports.metrics))) -}}
+{{- $_ := set $ports "direct" $direct -}}
+{{- if eq (int $ports.health) $direct -}}
+{{- $_ := set $ports "health" (int (include "gymwire.freePort" (values $ports))) -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $ports -}}
+{{- end -}}
+
 {{/* Refuses values that the schema lets through one by one, but that cannot work together. */}}
 {{- define "gymwire.check" -}}
 {{- with .Values -}}
@@ -39,8 +63,9 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version }}
 {{- if not (or .token.enabled .tenants.existingSecret .tls.requireClientCertificates .settings.insecure) -}}
 {{- fail "anyone could use these servers: set token.enabled, tenants.existingSecret or tls.requireClientCertificates, or else settings.insecure" -}}
 {{- end -}}
-{{- if lt (values .ports | toStrings | uniq | len) 3 -}}
-{{- fail "the three ports must differ" -}}
+{{- $ports := include "gymwire.ports" $ | fromYaml -}}
+{{- if lt (values $ports | toStrings | uniq | len) (len $ports) -}}
+{{- fail "ports.grpc, ports.health, ports.metrics and directPort must differ" -}}
 {{- end -}}
 {{- if .autoscaling.enabled -}}
 {{- if not (or .autoscaling.targetCpuPercent .autoscaling.targetSlots) -}}

@@ -1,4 +1,5 @@
 {{- include "gymwire.check" . -}}
+{{- $ports := include "gymwire.ports" . | fromYaml -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -61,23 +62,23 @@ spec:
           envFrom: {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
-            {{- range $name, $port := .Values.ports }}
+            {{- range $name, $port := $ports }}
             - {name: {{ $name }}, containerPort: {{ int $port }}}
             {{- end }}
           # The kubelet sends neither TLS nor a token, so it asks on the health port.
           startupProbe:
-            grpc: {port: {{ int .Values.ports.health }}, service: liveness}
+            grpc: {port: {{ int $ports.health }}, service: liveness}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: {{ div (add1 .Values.startupSeconds) 2 }}
           readinessProbe:
-            grpc: {port: {{ int .Values.ports.health }}}
+            grpc: {port: {{ int $ports.health }}}
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 2
           # Patient, because a restart costs every slot in the pod and busy workers can throttle it.
           livenessProbe:
-            grpc: {port: {{ int .Values.ports.health }}, service: liveness}
+            grpc: {port: {{ int $ports.health }}, service: liveness}
             periodSeconds: 10
             timeoutSeconds: 10
             failureThreshold: 6

@@ -16,4 +16,10 @@ spec:
   selector: {{- include "gymwire.selector" . | nindent 4 }}
   ports:
     - {name: gymwire, appProtocol: tcp, port: {{ int .Values.ports.grpc }}, targetPort: grpc}
+    {{- /* Clients dial the number that the server tells them, which a node port would not be. */}}
+    {{- if ne .Values.externalService.type "NodePort" }}
+    {{- with (include "gymwire.ports" . | fromYaml).direct }}
+    - {name: direct, appProtocol: tcp, port: {{ int . }}, targetPort: direct}
+    {{- end }}
+    {{- end }}
 {{- end }}

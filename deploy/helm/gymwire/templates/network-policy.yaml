@@ -13,7 +13,11 @@ spec:
   {{- /* A rule with no peers would admit everyone, so it is left out. */}}
   ingress:
     {{- with .Values.networkPolicy.clients }}
-    - ports: [{port: grpc}]
+    - ports:
+        - {port: grpc}
+        {{- if (include "gymwire.ports" $ | fromYaml).direct }}
+        - {port: direct}
+        {{- end }}
       from: {{- toYaml . | nindent 8 }}
     {{- end }}
     {{- with .Values.networkPolicy.scrapers }}

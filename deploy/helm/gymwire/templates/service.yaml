@@ -12,4 +12,7 @@ spec:
   ports:
     # Declared as TCP, so that a service mesh does not spread one client's calls over the pods.
     - {name: gymwire, appProtocol: tcp, port: {{ int .Values.ports.grpc }}, targetPort: grpc}
+    {{- with (include "gymwire.ports" . | fromYaml).direct }}
+    - {name: direct, appProtocol: tcp, port: {{ int . }}, targetPort: direct}
+    {{- end }}
     - {name: metrics, appProtocol: http, port: {{ int .Values.ports.metrics }}, targetPort: metrics}
