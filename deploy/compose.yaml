@@ -4,10 +4,10 @@ name: gymwire
 x-server: &server
   image: gymwire:0.1.0
   pull_policy: never
-  environment:
+  environment: &settings
     GYMWIRE_TOKEN: ${GYMWIRE_TOKEN:?choose a token for the clients}
     GYMWIRE_SNAPSHOT_KEY: ${GYMWIRE_SNAPSHOT_KEY:?choose a key, and keep it for as long as your snapshots}
-    GYMWIRE_HEALTH_PORT: "50052"
+    GYMWIRE_HEALTH_PORT: "50053"
     GYMWIRE_METRICS_PORT: "9464"
     GYMWIRE_LOG_FORMAT: json
     GYMWIRE_DRAIN_SECONDS: "25"
@@ -39,6 +39,7 @@ x-server: &server
       # One name with a record for each server, for clients in this network.
       aliases: [gymwire]
 
+# A server tells its clients the number of its direct port, so each is published under its own.
 services:
   server-a:
     <<: *server
@@ -48,13 +49,19 @@ services:
       args:
         EXTRAS: ${EXTRAS:-render}
     pull_policy: build
-    ports: ["127.0.0.1:50061:50051"]
+    environment:
+      <<: *settings
+      GYMWIRE_DIRECT_PORT: "50071"
+    ports: ["127.0.0.1:50061:50051", "127.0.0.1:50071:50071"]
 
   server-b:
     <<: *server
     # server-a builds the image that both run.
     depends_on: [server-a]
-    ports: ["127.0.0.1:50062:50051"]
+    environment:
+      <<: *settings
+      GYMWIRE_DIRECT_PORT: "50072"
+    ports: ["127.0.0.1:50062:50051", "127.0.0.1:50072:50072"]
 
   prometheus:
     image: prom/prometheus:v3.5.0

@@ -11,8 +11,8 @@ import yaml
 
 import gymwire
 from gymwire_server.settings import load_settings
-from tests.deploy.programs import DEPLOY, attempt, find, free_port, run, running
-from tests.deploy.support import Twins, dashboard_queries, fetch, metrics_address
+from tests.deploy.programs import DEPLOY, attempt, find, free_port, own_loopback_address, run, running
+from tests.deploy.support import Twins, dashboard_queries, fetch, metrics_address, stepped_directly
 from tests.support.servers import ROOT, ServerProcess, eventually
 
 pytestmark = [pytest.mark.deploy, pytest.mark.timeout(300)]
@@ -29,20 +29,20 @@ def services():
 @pytest.fixture(scope="module")
 def servers(services):
     with ExitStack() as stack:
-        started = []
+        # They share one address, as their published ports do.
+        started, host = [], own_loopback_address()
         for name in SERVERS:
             variables = services[name]["environment"].items()
             settings = {variable.removeprefix("GYMWIRE_").lower(): value for variable, value in variables}
-            health_port = free_port()
-            settings |= {"workers": 1, "health_port": health_port, "metrics_port": 0}
+            settings |= {"host": host, "workers": 1, "health_port": 0, "metrics_port": 0}
             started.append(stack.enter_context(ServerProcess(**settings)))
-            started[-1].health_port = health_port
         yield started
 
 
 @pytest.fixture
 def twins(servers):
-    with gymwire.connect([server.address for server in servers], token="a token", timeout=60) as client:
+    addresses = [server.address for server in servers]
+    with gymwire.connect(addresses, token="a token", timeout=60, transport="direct") as client:
         yield Twins(client)
 
 
@@ -66,14 +66,26 @@ def test_the_parts_fit_together(services):
     assert {port["host_ip"] for service in services.values() for port in service["ports"]} == {"127.0.0.1"}
 
 
-def test_the_health_check_tells_a_server_from_none(services, servers):
+def test_each_direct_port_is_published_under_its_own_number(services, servers, twins):
+    twins.step()
+    for name, server in zip(SERVERS, servers, strict=True):
+        published = {int(port["published"]): port["target"] for port in services[name]["ports"]}
+        assert published[server.direct_port] == server.direct_port
+        assert stepped_directly(server.address, "a token") == [True]
+    everything = [port["published"] for service in services.values() for port in service["ports"]]
+    assert len(set(everything)) == len(everything)
+
+
+def test_the_health_check_tells_a_server_from_none(services):
     _, program, *arguments = services["server-a"]["healthcheck"]["test"]
 
     def check(port):
         program_path = os.path.join(os.path.dirname(sys.executable), program)
         return attempt(program_path, *arguments, variables={"GYMWIRE_HEALTH_PORT": str(port)}).returncode
 
-    assert check(servers[0].health_port) == 0
+    port = free_port()
+    with ServerProcess(workers=1, health_port=port, token="a token"):
+        assert check(port) == 0
     assert check(free_port()) != 0
 
 

@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 import gymwire
-from tests.deploy.programs import DEPLOY, TOOLS, attempt, find, run, running
-from tests.deploy.support import Twins
+from tests.deploy.programs import DEPLOY, TOOLS, attempt, find, own_loopback_address, run, running
+from tests.deploy.support import Twins, stepped_directly
 from tests.support.equality import assert_same
 from tests.support.servers import ROOT, eventually
 
@@ -46,13 +46,13 @@ class Buildah:
     @contextmanager
     def serve(self, image, container):
         config, log = self.config(image), self.folder / f"{container}.log"
-        settings = {"host": "127.0.0.1", "port": 0, "token": "secret", "workers": 1}
+        settings = {"host": own_loopback_address(), "token": "secret", "workers": 1}
         command = self.command(container, *config["Entrypoint"], *config["Cmd"], **settings)
         with running([find("buildah"), *command], log) as process:
             eventually(lambda: "listening on" in log.read_text() or process.poll() is not None, 120)
             address = re.search(r"listening on (\S+)", log.read_text())[1]
-            with gymwire.connect(address, token="secret", timeout=60) as client:
-                yield process, client
+            with gymwire.connect(address, token="secret", timeout=60, transport="direct") as client:
+                yield process, client, address
 
 
 @pytest.fixture(scope="module")
@@ -80,9 +80,10 @@ def container(buildah):
 
 
 def test_the_image_serves_as_a_plain_user_and_ends_on_sigterm(buildah, container):
-    with buildah.serve("localhost/gymwire", container) as (process, client):
+    with buildah.serve("localhost/gymwire", container) as (process, client, address):
         twins = Twins(client)
         twins.step()
+        assert stepped_directly(address, "secret") == [True]
         twins.remote.restore(twins.remote.snapshot())
         twins.step()
         with client.make("CartPole-v1", render_mode="rgb_array") as env:
@@ -91,6 +92,13 @@ def test_the_image_serves_as_a_plain_user_and_ends_on_sigterm(buildah, container
         twins.remote.close()
 
         [init] = [child for child in psutil.Process(process.pid).children(True) if child.name() == "tini"]
+        [front] = init.children()
+        listening = {f"{own.laddr.port}/tcp" for own in front.net_connections() if own.status == "LISTEN"}
+        assert (
+            listening
+            == set(buildah.config("localhost/gymwire")["ExposedPorts"])
+            == {"50051/tcp", "50052/tcp"}
+        )
         assert {member.uids().effective for member in [init, *init.children(True)]} == {USER}
         init.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0
@@ -128,7 +136,7 @@ def test_own_environments_go_on_top(buildah):
     assert buildah.config("localhost/my-envs")["User"] == f"{USER}:{USER}"
     local = runpy.run_path(folder / "my_envs.py")["Corridor"](length=40)
     container = buildah("from", "--pull-never", "localhost/my-envs")
-    with buildah.serve("localhost/my-envs", container) as (_, client):
+    with buildah.serve("localhost/my-envs", container) as (_, client, _):
         env = client.make("my/Corridor-v0", length=40)
         assert_same(env.reset(seed=3), local.reset(seed=3))
         for _ in range(30):
