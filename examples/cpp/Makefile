@@ -8,7 +8,7 @@ COMPILE = $(CXX) -std=c++17 $(CXXFLAGS) -isystem $(BUILD) $(shell pkg-config --c
 $(BUILD)/client: $(BUILD)/main.o $(STUBS)
 	$(CXX) $^ $(shell pkg-config --libs grpc++ protobuf) -o $@
 
-$(BUILD)/main.o: main.cc $(BUILD)/generated
+$(BUILD)/main.o: main.cc direct.h $(BUILD)/generated
 	$(COMPILE) -Wall -Wextra $< -o $@
 
 $(STUBS): $(BUILD)/generated

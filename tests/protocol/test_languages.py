@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import gymnasium
@@ -12,7 +13,11 @@ import numpy as np
 import pytest
 
 import gymwire
-from tests.protocol.cutter import Cutter
+from gymwire.v1.direct_pb2 import Credentials, Greeting, Welcome
+from gymwire.v1.service_pb2 import StreamRequest, StreamResponse
+from gymwire.wire.frames import frame
+from tests.protocol.cutter import Cutter, DirectTap
+from tests.support.proxy import Proxy
 from tests.support.servers import ROOT, ServerProcess
 
 pytestmark = [pytest.mark.languages, pytest.mark.timeout(900)]
@@ -92,6 +97,91 @@ def test_typescript_survives_a_cut_before_and_after_every_request(typescript, ho
     assert len(cutter.lost_requests) == len(cutter.lost_replies) == len(cutter.arrivals)
     lost = {reply.WhichOneof("response") for reply in cutter.lost_replies}
     assert lost >= {"create_pool", "reset", "step", "take_snapshot", "restore", "close_pool", None}
+
+
+@pytest.fixture
+def run_tapped(cpp, host, foreign, trajectory):
+    """Runs the C++ example through a `DirectTap`, checks that nothing changes, and gives its stderr."""
+
+    def counted(address):
+        before = foreign.GetServerInfo()
+        result = run(*cpp, address)
+        assert parse(result.stdout) == trajectory
+        after = foreign.GetServerInfo()
+        assert after.used_slots == before.used_slots
+        return after.steps - before.steps, result.stderr
+
+    def run_tapped(tap):
+        with Proxy(host.address, direct=False) as proxy, DirectTap(proxy.host, host.direct_port, tap):
+            steps, complaints = counted(proxy.address)
+        assert counted(host.address) == (steps, "")
+        return complaints
+
+    return run_tapped
+
+
+def test_cpp_steps_directly_and_gets_packed_results(run_tapped, foreign):
+    listed, packed = set(), Counter()
+
+    def watch(shard, message, framed):
+        if isinstance(message, StreamResponse) and message.HasField("step"):
+            listed.update((pool.environment_id, pool.direct) for pool in foreign.ListPools().pools)
+            packed[shard] += sum(batch.columns.HasField("packed") for batch in message.step.results.batches)
+        return framed
+
+    assert run_tapped(watch) == ""
+    assert listed == {("CartPole-v1", True), ("gymwire/SignalingTurns-v0", True)}
+    # All 70 steps but the one after the refusal.
+    assert packed == {0: 69, 1: 69}
+
+
+# Of the CartPoles' requests, 1 is the reset, 20 is a step, and 54 is the step that is refused.
+@pytest.mark.parametrize("request_id", [1, 20, 54])
+@pytest.mark.parametrize("shard", [0, 1])
+@pytest.mark.parametrize("kind", [StreamRequest, StreamResponse])
+@pytest.mark.parametrize("passing", [0, 9])
+def test_a_cut_of_a_direct_connection_changes_nothing_for_cpp(run_tapped, request_id, shard, kind, passing):
+    cuts = []
+
+    def cut(own_shard, message, framed):
+        if isinstance(message, kind) and (own_shard, message.id) == (shard, request_id) and not cuts:
+            cuts.append(message)
+            return framed[:passing]
+        return framed
+
+    assert run_tapped(cut) == "a direct connection ended: going on over gRPC\n"
+
+
+def test_cpp_goes_on_over_grpc_when_a_worker_hangs_up(run_tapped):
+    def spoil_key(_, message, framed):
+        is_key = isinstance(message, Credentials)
+        return frame(Credentials(key=bytes(len(message.key))).SerializeToString()) if is_key else framed
+
+    assert run_tapped(spoil_key).count("a direct connection ended") == 2
+
+
+def test_cpp_sends_no_key_after_a_wrong_proof(run_tapped):
+    seen = set()
+
+    def spoil_proof(_, message, framed):
+        seen.add(type(message))
+        is_proof = isinstance(message, Welcome)
+        return frame(Welcome(proof=bytes(len(message.proof))).SerializeToString()) if is_proof else framed
+
+    assert run_tapped(spoil_proof).count("cannot reach the direct port") == 2
+    assert seen == {Greeting, Welcome}
+
+
+def test_cpp_uses_grpc_where_the_direct_port_is_closed_silent_or_off(cpp, host, trajectory):
+    with Proxy(host.address, direct=False) as proxy:
+        closed = run(*cpp, proxy.address)
+        with socket.create_server((proxy.host, host.direct_port)):
+            silent = run(*cpp, proxy.address)
+    with ServerProcess(workers=1, direct=False) as server:
+        off = run(*cpp, server.address)
+    assert parse(closed.stdout) == parse(silent.stdout) == parse(off.stdout) == trajectory
+    assert closed.stderr == silent.stderr == "cannot reach the direct port: going on over gRPC\n" * 2
+    assert off.stderr == ""
 
 
 def test_an_example_sends_its_token_and_reports_a_wrong_one(example, trajectory):
