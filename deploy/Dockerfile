@@ -26,11 +26,11 @@ ENV PATH=/opt/gymwire/bin:/usr/local/bin:/usr/bin:/bin \
     PYTHONUNBUFFERED=1 \
     GRPC_VERBOSITY=ERROR \
     GYMWIRE_HOST=0.0.0.0 \
-    GYMWIRE_DIRECT_PORT=50052
+    GYMWIRE_DIRECT_PORT=50053
 # A number, because Kubernetes cannot tell whether a name is root.
 USER 10001:10001
 # gRPC, and the direct port. The server tells clients the second number, so publish it unchanged.
-EXPOSE 50051 50052
+EXPOSE 50051 50053
 # tini hands SIGTERM on, and reaps whatever a killed worker's environments leave behind.
 ENTRYPOINT ["tini", "-s", "--", "gymwire"]
 CMD ["serve"]

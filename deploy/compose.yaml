@@ -7,7 +7,7 @@ x-server: &server
   environment: &settings
     GYMWIRE_TOKEN: ${GYMWIRE_TOKEN:?choose a token for the clients}
     GYMWIRE_SNAPSHOT_KEY: ${GYMWIRE_SNAPSHOT_KEY:?choose a key, and keep it for as long as your snapshots}
-    GYMWIRE_HEALTH_PORT: "50053"
+    GYMWIRE_HEALTH_PORT: "50052"
     GYMWIRE_METRICS_PORT: "9464"
     GYMWIRE_LOG_FORMAT: json
     GYMWIRE_DRAIN_SECONDS: "25"

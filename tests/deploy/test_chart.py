@@ -120,11 +120,11 @@ def opened_ports(values, chart=CHART):
 
 @pytest.mark.parametrize(
     ("values", "port"),
-    [({}, 50052), ({"directPort": 6000}, 6000), ({"settings": {"direct": True, "direct_port": 7000}}, 7000)],
+    [({}, 50053), ({"directPort": 6000}, 6000), ({"settings": {"direct": True, "direct_port": 7000}}, 7000)],
 )
 def test_the_direct_port_has_one_number_everywhere(values, port):
     assert opened_ports(values) == {
-        "pod": {"grpc": 50051, "direct": port, "health": 50053, "metrics": 9464},
+        "pod": {"grpc": 50051, "direct": port, "health": 50052, "metrics": 9464},
         "headless": {50051, port, 9464},
         "external": {50051, port},
         "policy": {50051, port},
@@ -133,7 +133,7 @@ def test_the_direct_port_has_one_number_everywhere(values, port):
 
 def test_with_direct_off_its_port_is_closed_everywhere():
     assert opened_ports({"settings": {"direct": False}}) == {
-        "pod": {"grpc": 50051, "health": 50053, "metrics": 9464},
+        "pod": {"grpc": 50051, "health": 50052, "metrics": 9464},
         "headless": {50051, 9464},
         "external": {50051},
         "policy": {50051},
@@ -146,7 +146,7 @@ def test_a_node_port_service_carries_grpc_alone():
 
 def test_the_last_release_s_values_render(tmp_path):
     old = released_chart(tmp_path) / "values.yaml"
-    expected = {"grpc": 50051, "direct": 50052, "health": 50053, "metrics": 9464}
+    expected = {"grpc": 50051, "direct": 50053, "health": 50052, "metrics": 9464}
     assert (
         opened_ports(yaml.safe_load(old.read_text()) | {"externalService": {"enabled": True}})["pod"]
         == expected
@@ -156,8 +156,8 @@ def test_the_last_release_s_values_render(tmp_path):
     chart = shutil.copytree(CHART, tmp_path / "reused")
     shutil.copy(old, chart)
     assert opened_ports({}, chart)["pod"] == expected
-    moved = opened_ports({"ports": {"grpc": 50052, "health": 50053}}, chart)["pod"]
-    assert moved == {"grpc": 50052, "direct": 50053, "health": 50054, "metrics": 9464}
+    moved = opened_ports({"ports": {"health": 50053}}, chart)["pod"]
+    assert moved == {"grpc": 50051, "direct": 50054, "health": 50053, "metrics": 9464}
 
 
 @pytest.mark.parametrize("delay", [0, 7])

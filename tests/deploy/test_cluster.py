@@ -38,7 +38,7 @@ def test_install_upgrade_and_reinstall_keep_the_secrets(cluster):
     namespace = Namespace(cluster, "plain")
     notes = namespace.release("install")
     assert "GYMWIRE_ADDRESS=gymwire.plain.svc:50051" in notes
-    assert "port-forward deployment/gymwire 50051 50052\n" in notes
+    assert "port-forward deployment/gymwire 50051 50053\n" in notes
     namespace.pods(2)
     secrets = [namespace.secret(name) for name in SECRETS]
     token, key = secrets[0]["token"], secrets[1]["snapshot-key"]
@@ -69,7 +69,7 @@ def test_an_upgrade_that_reuses_the_last_release_s_values_opens_the_direct_port(
     [old] = namespace.pods(1)
     namespace.run("helm", "upgrade", "gymwire", CHART, "--reuse-values")
     for service in namespace.list("services"):
-        assert (50052, "direct") in [(port["port"], port["targetPort"]) for port in service["spec"]["ports"]]
+        assert (50053, "direct") in [(port["port"], port["targetPort"]) for port in service["spec"]["ports"]]
 
     [new] = [pod for pod in namespace.pods(2) if pod["metadata"]["name"] != old["metadata"]["name"]]
     token = namespace.secret("gymwire-token")["token"]
@@ -84,13 +84,13 @@ def test_an_upgrade_that_reuses_the_last_release_s_values_opens_the_direct_port(
 def test_with_direct_off_a_pod_listens_on_no_direct_port(cluster, tmp_path):
     namespace = Namespace(cluster, "indirect")
     notes = namespace.release("install", replicas=1, settings={"direct": False, "workers": 1})
-    assert "50052" not in notes
+    assert "50053" not in notes
     token = namespace.secret("gymwire-token")["token"]
     with Pod(namespace, namespace.pods(1)[0], tmp_path).started() as pod:
         [front] = psutil.Process(pod.process.pid).children()
         assert {own.laddr.port for own in front.net_connections() if own.status == "LISTEN"} == {
             50051,
-            50053,
+            50052,
             9464,
         }
         with gymwire.connect(pod.address("grpc"), token=token, timeout=60, transport="auto") as client:

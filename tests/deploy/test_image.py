@@ -97,7 +97,7 @@ def test_the_image_serves_as_a_plain_user_and_ends_on_sigterm(buildah, container
         assert (
             listening
             == set(buildah.config("localhost/gymwire")["ExposedPorts"])
-            == {"50051/tcp", "50052/tcp"}
+            == {"50051/tcp", "50053/tcp"}
         )
         assert {member.uids().effective for member in [init, *init.children(True)]} == {USER}
         init.send_signal(signal.SIGTERM)

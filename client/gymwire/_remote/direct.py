@@ -21,7 +21,7 @@ from gymwire._transport.stream import Broken, FrameStream
 from gymwire.errors import GymwireError, Unavailable
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.direct_pb2 import Credentials
-from gymwire.wire.fanout import MIN_BYTES_TO_SPLIT, consecutive_ranges, is_refusal, join_responses, split_step
+from gymwire.wire.fanout import MIN_BYTES_TO_SPLIT, consecutive_ranges, join_responses, split_step
 from gymwire.wire.polling import POLL_SECONDS
 from gymwire.wire.spaces import AnySpace, SpaceCodec
 from gymwire.wire.tensors import Budget
@@ -219,9 +219,8 @@ class DirectPath:
             self.is_quick = time.monotonic() - self._sent_at < POLL_SECONDS
             return sent.responses[0]
         is_whole = len(sent.responses) == len(self._shards)
-        has_refusal = any(map(is_refusal, sent.responses))
         response = join_responses(sent.responses, self._shards)
-        self.needs_check = response.needs_check or has_refusal or (self.needs_check and not is_whole)
+        self.needs_check = response.needs_check or (self.needs_check and not is_whole)
         return response
 
 

@@ -44,12 +44,12 @@ tmpSize: 1Gi
 host: 0.0.0.0
 ports:
   grpc: 50051
-  # Only the probes use it. If the direct port has the same number, this one takes the next free one.
-  health: 50053
+  # Only the probes use it.
+  health: 50052
   metrics: 9464
 # Where clients step the workers directly. The server tells them this number, so whatever stands in
 # between must keep it. settings.direct: false closes the port.
-directPort: 50052
+directPort: 50053
 
 # The token and the snapshot key are made at install and kept, unless you name Secrets of your own.
 token:

@@ -261,12 +261,14 @@ class Pool:
         keep_shards: bool = False,
         extra: pb.StreamResponse | None = None,
     ) -> bytes:
-        if len(outcomes) == 1 and extra is None and not self.request.encoding.plain_numbers:
+        if len(self.shards) == 1 and extra is None and not self.request.encoding.plain_numbers:
             body: bytes = body_of(outcomes[0])
             return body
         joined = fanout.join_responses(list(map(_response_of, outcomes)), [own.plan.slots for own in shards])
         if fanout.is_refusal(joined):
             raise decode_error(joined.error)
+        # The service sets it for the whole pool.
+        joined.needs_check = False
         if extra is not None:
             joined.MergeFrom(extra)
         return self.encode(joined, keep_shards)

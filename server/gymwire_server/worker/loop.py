@@ -185,6 +185,8 @@ class Worker:
             rest = StreamResponse(id=job.ticket, server_seconds=perf_counter() - job.arrived)
             if outcome.refusal:
                 rest.error.CopyFrom(Error.FromString(outcome.refusal))
+                # A refusal is rare, and often comes from a slot that the next step would trip over too.
+                rest.needs_check = True
             connection.send(outcome.body + rest.SerializeToString())
         if job.shard:
             if queue := self._queues[job.shard]:

@@ -198,8 +198,10 @@ class ShardServer:
         request = getattr(envelope, operation)
         if request.slots:
             check_slots(request.slots, self.plan.pool_slots, self.plan.spec.traits.is_indivisible)
-        if operation == "step" and (request.restore_first or request.snapshot_after):
-            raise InvalidRequest("the front keeps the snapshots, so a step that uses them must go over gRPC")
+        if envelope.release or (operation == "step" and (request.restore_first or request.snapshot_after)):
+            raise InvalidRequest(
+                "the front keeps the snapshots, so a request that names them must go over gRPC"
+            )
 
     def _outcome(self, reply: Reply, started: float) -> Outcome:
         response, warnings = reply.response, self.shard.host.warnings.unsent
@@ -221,13 +223,13 @@ class ShardServer:
         )
 
     def _measure(self, slots: Sequence[int], operation: str, outcome: Outcome, arrived: float) -> None:
-        if outcome.refusal:
-            self._counters.failed(Error.FromString(outcome.refusal).reason)
-        elif outcome.has_failures:
+        if outcome.has_failures:
             self._counters.failed(pb.StreamResponse.FromString(outcome.body).error.reason)
         # A request to several shards counts once, on the one that has its first slot.
         first_slot = slots[0] if slots else self.plan.pool_slots.start
         if first_slot in self.plan.slots:
             self._counters.answered(operation, perf_counter() - arrived)
-            if operation == "step" and not outcome.refusal:
+            if outcome.refusal:
+                self._counters.failed(Error.FromString(outcome.refusal).reason)
+            elif operation == "step":
                 self._counters.queued(outcome.started - arrived)

@@ -67,6 +67,7 @@ class SingleStep:
         if (
             len(given) != 1
             or not (request_id and request.packed_results)
+            or envelope.release
             or request.slots
             or request.restore_first
             or request.snapshot_after

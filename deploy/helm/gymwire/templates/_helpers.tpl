@@ -30,26 +30,23 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version }}
 {{- .Values.snapshotKey.existingSecret | default (printf "%s-snapshot-key" (include "gymwire.name" .)) -}}
 {{- end -}}
 
-{{/* The first port from 50052 up that is not in this list. */}}
+{{/* The first port from 50053 up that is not in this list. */}}
 {{- define "gymwire.freePort" -}}
 {{- $taken := toStrings . -}}
 {{- $free := list -}}
-{{- range untilStep 50052 50056 1 }}{{ if not (has (toString .) $taken) }}{{ $free = append $free . }}{{ end }}{{ end -}}
+{{- range untilStep 50053 50057 1 }}{{ if not (has (toString .) $taken) }}{{ $free = append $free . }}{{ end }}{{ end -}}
 {{- first $free -}}
 {{- end -}}
 
 {{/*
 The container's ports by name, as YAML. There is no "direct" if that is turned off.
-Values that an upgrade reuses may have no directPort, and may have the health port on its number.
+Values that an upgrade reuses may have no directPort.
 */}}
 {{- define "gymwire.ports" -}}
 {{- $ports := deepCopy .Values.ports -}}
 {{- if dig "direct" true (.Values.settings | default dict) -}}
-{{- $direct := int (coalesce (.Values.settings).direct_port .Values.directPort (include "gymwire.freePort" (list $ports.grpc $ports.metrics))) -}}
+{{- $direct := int (coalesce (.Values.settings).direct_port .Values.directPort (include "gymwire.freePort" (values $ports))) -}}
 {{- $_ := set $ports "direct" $direct -}}
-{{- if eq (int $ports.health) $direct -}}
-{{- $_ := set $ports "health" (int (include "gymwire.freePort" (values $ports))) -}}
-{{- end -}}
 {{- end -}}
 {{- toYaml $ports -}}
 {{- end -}}
