@@ -180,7 +180,7 @@ class Settings(_Strict):
     max_snapshot_bytes: Size = 2048 * MIB
     """The room for all kept snapshots. When it is full, new ones are refused."""
     max_unread_bytes: Size = 512 * MIB
-    """The room for replies that one pool has not acknowledged, or one stream has not read."""
+    """The room for replies that a stream has not read, or a pool (directly: a shard) has not acknowledged."""
     max_journal_bytes: Size = 256 * MIB
     """The room for operations kept for replay, for one pool on one worker."""
     max_replay_seconds: Seconds = 600

@@ -21,9 +21,9 @@ HEADER = struct.Struct("<Q")
 
 # A worker's pulse is a few int64s in shared memory. From them the front tells that an environment
 # hangs, and after a crash which one it was.
-TICKET, SLOT, BEATS, SHARD, SEQUENCE, IS_WATCHED = range(6)
-PULSE_BYTES = 48
-# The front's jobs have tickets from 1. With a direct request, SHARD and SEQUENCE say which it is.
+TICKET, SLOT, BEATS, SHARD, EPOCH, SEQUENCE, IS_WATCHED = range(7)
+PULSE_BYTES = 56
+# The front's jobs have tickets from 1. With a direct request, SHARD, EPOCH and SEQUENCE say which it is.
 IDLE, DIRECT = 0, -1
 # Messages from a worker that answer no job, in place of a ticket: it has started, or it needs watching.
 STARTED, WATCH_ME = 0, -1
@@ -123,6 +123,8 @@ class Verb(enum.Enum):
     """A `Task`. Refuses it, or gets it ready to run."""
     RUN = enum.auto()
     """A `Task`."""
+    PROGRESS = enum.auto()
+    """An empty `Task`. Gives the shard's `Progress`."""
     CLOSE = enum.auto()
     """None."""
 
@@ -141,6 +143,10 @@ class Task(NamedTuple):
     serial: int = 0
     """Numbers the front's tasks, so that one that it repeats after a worker's death runs only once."""
 
+    @property
+    def is_direct(self) -> bool:
+        return not self.serial
+
 
 class Outcome(NamedTuple):
     body: Any = b""
@@ -155,6 +161,16 @@ class Outcome(NamedTuple):
     """From a check: the step has already run here, and is only being asked for again."""
     started: float = 0.0
     """When the worker took the task up, by `perf_counter`, which all processes share."""
+
+
+class Progress(NamedTuple):
+    """How far a shard has come. A request is named by its epoch and its sequence number."""
+
+    last_request: tuple[int, int]
+    last_whole_step: tuple[int, int]
+    """The last step of all of the pool's slots that came directly."""
+    request: bytes
+    """That step, if it has the actions of all shards."""
 
 
 class Handoff(NamedTuple):

@@ -19,7 +19,8 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.status import decode_error
 from gymwire.wire.values import decode, encode
 from tests.access.test_listening import certify
-from tests.faults.support import bystander
+from tests.faults.envs import CURSED, WALK, Fuses
+from tests.faults.support import bystander, start_server
 from tests.support.raw_direct import RawDirect, framed
 from tests.support.raw_stream import RawStream, spec
 from tests.support.servers import ServerProcess, eventually
@@ -282,3 +283,29 @@ def test_closed_pools_leave_no_descriptors_and_no_log_memory(server, client):
 def _is_logs(path):
     with suppress(OSError):
         return "gymwire-logs" in str(path.readlink())
+
+
+@pytest.mark.parametrize("own_rows", [False, True])
+def test_a_takeover_leaves_no_shard_a_step_behind_in_silence(stream, own_rows):
+    pool = create(stream, 2)
+    with RawDirect.to_shard(pool.direct, 1) as connection:
+        connection.ask(step=step(1, [0] if own_rows else [0, 0], own_rows=own_rows))
+    for _ in range(2):
+        order = {"epoch": stream.ask(take_over={"pool_id": pool.id}).pool.epoch}
+    counts = stream.ask(call={"pool_id": pool.id, "name": "steps", "order": order}).values
+    assert list(map(decode, counts)) == [0 if own_rows else 1, 1]
+    if own_rows:
+        with pytest.raises(InvalidRequest, match="slot 0: failed"):
+            stream.ask(step={**step(0, [0, 0], pool_id=pool.id), "order": order})
+
+
+def test_the_last_holders_crash_is_not_blamed_on_the_next_ones_request(tmp_path):
+    with start_server(step_timeout=1) as server, RawStream(server.address) as stream:
+        pool = stream.ask(create_pool={"spec": spec(WALK, fuses=str(tmp_path))}).pool
+        stream.ask(reset={"pool_id": pool.id, "seed": 0})
+        Fuses(tmp_path).arm("cursed", "hang")
+        with RawDirect.to_shard(pool.direct) as connection:
+            connection.send(pb.StreamRequest(id=1, step=step(1, [CURSED])))
+            connection.rest()
+        order = {"epoch": stream.ask(take_over={"pool_id": pool.id}).pool.epoch, "sequence": 1}
+        assert stream.ask(step={**step(1, pool_id=pool.id), "order": order}).results.batches

@@ -15,7 +15,7 @@ import pytest
 import gymwire
 from gymwire import transport_of
 from gymwire.v1 import direct_pb2
-from tests.cluster.support import TALLY, Pair
+from tests.cluster.support import TALLY, Pair, program
 from tests.faults.envs import CURSED, WALK, Fuses
 from tests.faults.support import Twins, kill
 from tests.support.equality import assert_same
@@ -264,3 +264,54 @@ def test_a_step_that_hangs_is_noticed_by_a_front_that_had_gone_to_sleep(tmp_path
             env.step(CURSED)
         assert fuses.blown() == 1
         client.close()
+
+
+def test_one_stalled_shard_is_noticed_while_the_others_go_on(server):
+    options = gymwire.PoolOptions(failover=False)
+    with (
+        pair(server.address, count=2, timeout=1, pool=options) as both,
+        socket.create_server(("127.0.0.1", 0)) as deaf,
+    ):
+        both.step()
+        connection = both.remote._inner._pool.parts[0].link.direct._channels[1].connection
+        connection.socket.close()
+        connection.socket = socket.create_connection(deaf.getsockname())
+        connection.socket.setblocking(False)
+        both.remote.send([0, 0])
+
+        def has_stepped():
+            ready = both.remote.recv()[-1].tolist()
+            both.remote.send([0] * len(ready), ready)
+            return 1 in ready
+
+        eventually(has_stepped)
+
+
+def test_games_stay_level_when_agents_join_in_a_step_that_was_cancelled(server):
+    async def play():
+        async with await gymwire.aio.connect(server.address, transport="direct") as client:
+            games, first = await client.make_parallel_vec("test/Comings-v0", 2), {0: [0, 0], "steady": [0, 0]}
+            await games.reset(seed=[0, 1])
+            await games._pool.parts[0].link.direct.open()
+            stepping = asyncio.ensure_future(games.step(first))
+            await asyncio.sleep(0)
+            stepping.cancel()
+            with pytest.raises(gymwire.InvalidRequest, match="late"):
+                await games.step({0: [1, 1], "steady": [1, 1]})
+            assert await games.get_attr("time") == (1, 2)
+
+    asyncio.run(play())
+
+
+def test_auto_leaves_a_program_most_of_its_descriptors(server):
+    source = """
+import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+envs = []
+for _ in range(36):
+    envs.append(gymwire.Client(sys.argv[1], transport="auto").make("CartPole-v1"))
+    envs[-1].reset(), envs[-1].step(0)
+print(sum(gymwire.transport_of(env) == "direct" for env in envs))
+"""
+    with program(source, server.address) as child:
+        assert child.stdout.read() == "16\n"

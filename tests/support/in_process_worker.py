@@ -45,8 +45,8 @@ class InProcessWorker(ExitStack):
         self.socket, theirs = socket.socketpair()
         self.socket.setblocking(False)
         self._reader = FrameReader()
-        self._worker._port._add(theirs, Handoff(1, b"key", epoch=0, grant=0), self._jobs.shards)
-        return self._worker._port.unproven[-1]
+        self._worker._connections._add(theirs, Handoff(1, b"key", epoch=0, grant=0), self._jobs.shards)
+        return self._worker._connections.unproven[-1]
 
     def exchange(self, data):
         """Sends bytes, lets the worker do all that it can, and gives its replies."""

@@ -158,3 +158,10 @@ def test_an_info_that_contains_itself_is_left_to_the_general_codec():
     info["again"] = info
     timestep = Timestep(0, 0.0, False, False, info)
     assert not one_slot(GymnasiumWriter(SPACES[3], ENCODER), timestep, may_pack=True)[0]
+
+
+@pytest.mark.parametrize("value", [[1.0], (1.0,) * 1000, dict.fromkeys(map(str, range(1000)), 1)])
+def test_lists_and_large_structures_get_no_layout(value):
+    """Their sizes tend to vary, and each size would be compiled and cached on both sides."""
+    timestep = Timestep(0, 0.0, False, False, {"trace": value})
+    assert not one_slot(GymnasiumWriter(SPACES[3], ENCODER), timestep, may_pack=True)[0]

@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 from gymwire._envs.base import PoolSpec
 from gymwire._envs.games import Roster, write_agent_actions
 from gymwire._envs.vector import ManySlots, as_tuple
-from gymwire._remote.pool import RemotePool
+from gymwire._remote.pool import Addressed, RemotePool
 from gymwire.errors import InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
@@ -59,13 +59,18 @@ class AsyncParallelVectorEnv(ManySlots, Roster):
     def _fits_live_agents(self, actions: Any) -> bool:
         part = self._pool.parts[0]
         # Otherwise the server checks them anyway, before any shard steps.
-        if part.link.direct is None or len(part.pool.shard_sizes) == 1:
+        if not self._knows_live_agents or part.link.direct is None or len(part.pool.shard_sizes) == 1:
             return False
         try:
             self._check_actions(to_numpy(actions), range(self.num_envs))
         except InvalidRequest:
             return False
         return True
+
+    async def _run(self, calls: list[Addressed]) -> list[Any]:
+        if calls[0][1].name in ("step", "reset", "restore", "observe"):
+            self._knows_live_agents = False
+        return await super()._run(calls)
 
     def _check_agent(self, agent: Any, actions: Mapping[Any, Any], slots: Sequence[int]) -> None:
         space, rows = self.action_spaces[agent], np.flatnonzero(self.alive[agent][slots])
@@ -86,8 +91,9 @@ class AsyncParallelVectorEnv(ManySlots, Roster):
 
     def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
         agents = join_agents(batches)
-        whole = sum(batch.count for batch in batches) == self.num_envs and len(batches) == 1
-        rows: Any = slice(None) if whole else slots_of(batches)
+        is_whole = sum(batch.count for batch in batches) == self.num_envs
+        self._knows_live_agents |= is_whole
+        rows: Any = slice(None) if is_whole else slots_of(batches)
         # New arrays, for users keep the masks of earlier steps.
         self.alive = {agent: mask.copy() for agent, mask in self.alive.items()}
         for agent, columns in agents.items():

@@ -35,6 +35,9 @@ _ACTION_ENCODER = Encoder(narrow)
 
 
 class ManySlots(Snapshotting):
+    _knows_live_agents = False
+    """For a pool of games: no request has moved them without its results being read."""
+
     def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
         super().__init__(pool, pool_spec)
         self.num_envs = pool.size
@@ -109,7 +112,7 @@ class ManySlots(Snapshotting):
                 "step", None, lambda m, rows: self._write_actions(m, self._take_actions(actions, rows))
             )
             for _, call in calls:
-                call.is_checked = True
+                call.is_checked = self._knows_live_agents
         messages = await self._run(calls)
         if self._window is not None:
             await self._shown(messages)

@@ -7,6 +7,7 @@ unanswered calls over gRPC, where the front deals with the fault.
 from __future__ import annotations
 
 import bisect
+import resource
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -45,11 +46,12 @@ class _Sent:
 class _Channel:
     """The connection to one shard. Its replies come in the order of its requests."""
 
-    __slots__ = ("connection", "expected")
+    __slots__ = ("connection", "expected", "waiting_since")
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.expected: deque[tuple[_Sent, int]] = deque()
+        self.waiting_since = 0.0
 
 
 class DirectPath:
@@ -60,6 +62,9 @@ class DirectPath:
         in_order: Nothing is gained by waiting for any reply but the next.
         is_quick: The last reply came so soon that it is better to poll for the next than to sleep.
     """
+
+    _open_sockets = 0
+    """In the whole process."""
 
     def __init__(
         self, io: Io, access: Access, port: DirectPort, pool: pb.Pool, first_slot: int, limits: Budget
@@ -81,12 +86,20 @@ class DirectPath:
     def wants_opening(self) -> bool:
         if self.is_open or time.monotonic() < self._next_try:
             return False
-        return not self.port.problem or self._access.transport == "direct"
+        if self._access.transport == "direct":
+            return True
+        # A program that needs most of its descriptors must not run out because of this shortcut.
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        has_room = (
+            limit == resource.RLIM_INFINITY or DirectPath._open_sockets + len(self._shards) <= limit // 4
+        )
+        return has_room and not self.port.problem
 
     async def open(self) -> None:
         """On a failure it stays closed. If the user allows no other path, that raises in the end."""
         results = await self._io.together([self._connect(shard) for shard in range(len(self._shards))])
         self._channels = [_Channel(result) for result in results if isinstance(result, Connection)]
+        DirectPath._open_sockets += len(self._channels)
         errors = [result for result in results if isinstance(result, BaseException)]
         if not errors:
             self.is_open, self._failing_since = True, None
@@ -116,6 +129,7 @@ class DirectPath:
     def close(self) -> None:
         for channel in self._channels:
             channel.connection.close()
+        DirectPath._open_sockets -= len(self._channels)
         self._channels, self._awaited = [], deque()
         self.is_open, self.unanswered = False, 0
 
@@ -137,6 +151,7 @@ class DirectPath:
         for position, (channel, request) in enumerate(requests):
             if not channel.expected:
                 awaited.append(channel)
+                channel.waiting_since = self._sent_at
             channel.expected.append((sent, position))
             channel.connection.send(request)
             self.bytes_moved += len(request)
@@ -154,6 +169,7 @@ class DirectPath:
         if step.slots:
             first, last = (bisect.bisect_right(self._ends, step.slots[end]) for end in (0, -1))
             return ((channels[first], call.encoded),) if first == last else None
+        # Only the front can make sure that all shards take it or none, as in its `Pool._may_disagree`.
         if self.needs_check or not (self._action_space is not None or call.is_checked):
             return None
         if len(call.encoded) < MIN_BYTES_TO_SPLIT:
@@ -206,7 +222,7 @@ class DirectPath:
         if connection.error is not None:
             raise Broken(str(connection.error))
         # A slow step looks just like a connection that drops everything. The front can tell them apart.
-        if time.monotonic() - max(connection.heard, self._sent_at) > self._access.silence:
+        if time.monotonic() - max(connection.heard, channel.waiting_since) > self._access.silence:
             raise Broken("the reply is late")
         return False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hmac
 import socket
 import time
@@ -53,6 +54,8 @@ class DirectPort:
         try:
             connected, answer = await io.greet(self.endpoint, greeting, timeout)
         except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                raise Broken(describe_failure(error)) from None
             raise self._unreachable(describe_failure(error)) from None
         except FrameTooLarge:
             raise self._unreachable("another program answers there") from None

@@ -11,10 +11,9 @@ from gymwire._remote.call import Call
 from gymwire._remote.snapshot_data import Selection, SnapshotData
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.checkpoint_schedule import CheckpointSchedule
-from gymwire.wire.log import Log
+from gymwire.wire.log import LOGGED_OPERATIONS, Log
 from gymwire.wire.status import CRASHED, LOST, TIMED_OUT
 
-_CHANGING = frozenset(("step", "reset", "restore", "render", "call"))
 # Restoring a handle invalidates the log until the next checkpoint, and tree search does so constantly.
 # So such checkpoints are at least this far apart, and take at most this share of the time.
 _GAP_SECONDS, _GAP_SHARE = 1.0, 0.01
@@ -62,7 +61,7 @@ class FailoverLog(Log[SnapshotData, LoggedCall]):
                     # The step may have been refused after its restore had run.
                     self.interrupt(urgent=True)
                 return
-        if call.name not in _CHANGING:
+        if call.name not in LOGGED_OPERATIONS:
             return
         if self.entries and self.entries[-1][0][0] is call.encoded:
             # Ctrl-C came just after this reply was recorded, so it was asked for again.

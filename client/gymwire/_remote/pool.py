@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gymwire._remote.call import Call
+from gymwire._remote.direct import DirectPath
 from gymwire._remote.direct_port import DirectPort
 from gymwire._remote.failover import RETRY_SECONDS, TAKEN_OVER, Failover, fetch_kept
 from gymwire._remote.link import TICK_SECONDS, Link
@@ -66,13 +67,15 @@ class RemotePool(Failover):
         self._check_open()
         self._unseen = ()
         await self._upkeep()
-        parts, has_selections = self.parts, False
+        parts, has_selections, closed_paths = self.parts, False, []
         for index, call in calls:
             link = parts[index].link
             if call.selections:
                 has_selections = True
             elif call.name == "step" and link.direct and link.direct.wants_opening() and not link.pending:
-                await link.direct.open()
+                closed_paths.append(link.direct)
+        if closed_paths:
+            await self._open_direct_paths(closed_paths)
         while has_selections and not await self._name_sources(calls):
             pass
         for index, call in calls:
@@ -85,6 +88,12 @@ class RemotePool(Failover):
             for index, call in calls:
                 parts[index].link.pending[call.request.id] = call
             raise
+
+    async def _open_direct_paths(self, paths: list[DirectPath]) -> None:
+        """All at once, so that ports which never answer cost one wait and not one each."""
+        for result in await self.io.together([path.open() for path in dict.fromkeys(paths)]):
+            if result is not None:
+                raise result
 
     async def _name_sources(self, calls: Sequence[Addressed]) -> bool:
         for index, call in calls:
@@ -106,7 +115,7 @@ class RemotePool(Failover):
             sent = self._unseen
         else:
             for index, _ in calls:
-                # Otherwise a call that needs the front would take those of `send` there with it.
+                # If this call needs gRPC, direct steps from `send` would have to be repeated there first.
                 while (direct := self.parts[index].link.direct) is not None and direct.unanswered:
                     await self.wait()
             await self.post(calls)

@@ -10,10 +10,10 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from gymwire._transport.endpoints import Endpoint, resolve
-from gymwire._transport.io import READ_BYTES, TEND_SECONDS, Connection, T, Tended
+from gymwire._transport.io import TEND_SECONDS, Connection, T, Tended
 from gymwire._transport.stream import Broken, Stream
 from gymwire.errors import Denied, InvalidRequest
-from gymwire.wire.frames import MAX_HANDSHAKE_BYTES, FrameReader, frame
+from gymwire.wire.frames import MAX_HANDSHAKE_BYTES, READ_BYTES, FrameReader, frame
 
 
 class _Protocol(Connection, asyncio.Protocol):

@@ -14,13 +14,12 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from gymwire._transport.endpoints import Endpoint, resolve
-from gymwire._transport.io import READ_BYTES, TEND_SECONDS, Connection, T, Tended, finish, this_thread
+from gymwire._transport.io import TEND_SECONDS, Connection, T, Tended, finish, this_thread
 from gymwire._transport.stream import Broken, FrameStream, Stream
 from gymwire.errors import Denied, GymwireError, InvalidRequest
-from gymwire.wire.frames import MAX_HANDSHAKE_BYTES, FrameReader, frame
+from gymwire.wire.frames import MAX_HANDSHAKE_BYTES, NOT_NOW, READ_BYTES, FrameReader, frame
 from gymwire.wire.polling import poll_briefly
 
-_NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _READ_OR_WRITE = select.POLLIN | select.POLLOUT
 
 
@@ -35,7 +34,7 @@ class _Socket(Connection):
             self.unsent += self.stream.outgoing()
             while self.unsent:
                 del self.unsent[: self.socket.send(self.unsent)]
-        except _NOT_NOW:
+        except NOT_NOW:
             pass
         except (OSError, Broken) as error:
             # The server may have said why before it hung up.
@@ -57,7 +56,7 @@ class _Socket(Connection):
                 if len(data) < READ_BYTES and type(self.socket) is socket.socket:
                     return
             self.fail(Broken("the connection was closed"))
-        except _NOT_NOW:
+        except NOT_NOW:
             pass
         except (OSError, Broken, Denied) as error:
             self.fail(error)

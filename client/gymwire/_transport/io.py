@@ -20,8 +20,6 @@ from gymwire.errors import Denied, GymwireError
 T = TypeVar("T")
 # How often an idle pool looks for news from its servers.
 TEND_SECONDS = 0.25
-# Larger than a TLS record, so that nothing is left in the TLS layer where poll() cannot see it.
-READ_BYTES = 120_000
 Chore = Callable[[], Coroutine[Any, Any, None]]
 # Its `lock` is the last one that this thread asked for.
 this_thread = threading.local()

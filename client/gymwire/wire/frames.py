@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ssl
 import struct
 from collections import deque
 
@@ -10,6 +11,11 @@ LENGTH = struct.Struct(">I")
 MAX_HANDSHAKE_BYTES = 256
 HANDSHAKE_SECONDS = 2.0
 MAX_FRAME_BYTES = 2**31 - 1
+# For each read from a socket. It is larger than a TLS record, so that nothing is left in the TLS layer
+# where polling cannot see it.
+READ_BYTES = 120_000
+# What a socket that never waits raises when it would have to.
+NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 # Added to the path of a server's Unix socket to get that of its direct socket.
 UNIX_SUFFIX = ".direct"
 

@@ -24,14 +24,16 @@ _NUMPY_SCALARS = frozenset(dtype.type for dtype in DTYPE_CODES)
 # Larger arrays may be worth compressing, and the general codec's own cost no longer matters.
 MAX_ARRAY_BYTES = 16 * 1024
 _MAX_DEPTH = 8
-_MAX_CACHED = 1024
+# These bound what an environment costs whose infos have another layout at every step.
+_MAX_PARTS = 256
+_MAX_CACHED = 128
 
-# Takes leaves from an iterator, and puts them back into their dicts, tuples and lists.
+# Takes leaves from an iterator, and puts them back into their dicts and tuples.
 Builder = Callable[[Iterator[Any]], Any]
 
 
 class NotFixed(Exception):
-    """A value has no fixed layout, so it needs the general codec."""
+    """A value has no fixed layout, so it needs the general codec. A list never has one: its length tends to vary."""
 
 
 class Leaf:
@@ -81,10 +83,9 @@ class Layout:
             if not entries:
                 return lambda _: {}
             return lambda leaves: {key: build(leaves) for key, build in entries}
-        if kind in ("tuple", "list"):
-            builders = [self._compile(item) for item in getattr(message, kind).items]
-            sequence = tuple if kind == "tuple" else list
-            return lambda leaves: sequence([build(leaves) for build in builders])
+        if kind == "tuple":
+            builders = [self._compile(item) for item in message.tuple.items]
+            return lambda leaves: tuple([build(leaves) for build in builders])
         if kind == "tensor":
             self.leaves.append(Leaf(np.ndarray, DTYPES[message.tensor.dtype], tuple(message.tensor.shape)))
         elif kind == "scalar":
@@ -122,7 +123,7 @@ def flatten(value: tuple[Any, ...]) -> tuple[Layout, list[Any]]:
 
 def _walk(items: Any, signature: list[Any], leaves: list[Any], depth: int) -> None:
     """Two values get equal signatures only if their keys, types, dtypes and shapes are all the same."""
-    if depth > _MAX_DEPTH:
+    if depth > _MAX_DEPTH or len(signature) + len(items) > _MAX_PARTS:
         raise NotFixed
     for item in items:
         kind = type(item)
@@ -144,7 +145,7 @@ def _walk(items: Any, signature: list[Any], leaves: list[Any], depth: int) -> No
                 _walk(item.values(), signature, leaves, depth + 1)
         elif kind in _NUMPY_SCALARS:
             leaves.append(item.tobytes())
-        elif kind is tuple or kind is list:
+        elif kind is tuple:
             signature.append(len(item))
             _walk(item, signature, leaves, depth + 1)
         elif item is not None:
@@ -167,11 +168,10 @@ def _write_template(message: Value, value: Any) -> None:
             except ValueError:
                 raise NotFixed from None
             _write_template(entry.value, item)
-    elif kind is tuple or kind is list:
-        items = message.tuple if kind is tuple else message.list
-        items.SetInParent()
+    elif kind is tuple:
+        message.tuple.SetInParent()
         for item in value:
-            _write_template(items.items.add(), item)
+            _write_template(message.tuple.items.add(), item)
     elif value is None:
         message.SetInParent()
     else:

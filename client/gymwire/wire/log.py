@@ -12,6 +12,9 @@ from typing import Generic, TypeVar
 
 from gymwire.errors import SnapshotError
 
+# The requests that can change an environment. Even drawing one may.
+LOGGED_OPERATIONS = frozenset(("step", "reset", "restore", "render", "call"))
+
 Checkpoint = TypeVar("Checkpoint")
 Request = TypeVar("Request")
 

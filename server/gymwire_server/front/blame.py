@@ -33,10 +33,10 @@ def failure(slot: int, death: Death, context: str = "") -> SlotFailure:
     return SlotFailure(slot, TIMED_OUT if death.timed_out else CRASHED, context + death.cause)
 
 
-def sequence_of(task: Task) -> int:
-    """As the pulse holds it."""
-    sequence: int = _request_of(task).order.sequence
-    return sequence % 2**63
+def order_of(task: Task) -> tuple[int, int]:
+    """Its epoch and sequence number, as the pulse holds them."""
+    order = _request_of(task).order
+    return order.epoch, order.sequence % 2**63
 
 
 def _request_of(task: Task) -> Any:

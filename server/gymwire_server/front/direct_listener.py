@@ -15,7 +15,7 @@ from gymwire.errors import GymwireError, InvalidRequest, UnknownPool
 from gymwire.v1 import direct_pb2
 from gymwire.wire.frames import HANDSHAKE_SECONDS, MAX_HANDSHAKE_BYTES, FrameReader, FrameTooLarge, frame
 from gymwire.wire.status import encode_error
-from gymwire_server.front.direct_access import DirectAccess
+from gymwire_server.front.direct_grant import DirectGrant
 
 log = logging.getLogger("gymwire")
 # Past this many connections that have yet to greet, the oldest is dropped.
@@ -32,7 +32,7 @@ class DirectListener:
 
     def __init__(self) -> None:
         self.port: int | None = None
-        self.routes: dict[bytes, DirectAccess] = {}
+        self.routes: dict[bytes, DirectGrant] = {}
         self._own_route, self._own_proof = secrets.token_bytes(16), secrets.token_bytes(16)
         self._listeners: list[socket.socket] = []
         self._waiting: dict[socket.socket, asyncio.TimerHandle] = {}

@@ -18,13 +18,14 @@ from gymwire.wire.spaces import AnySpace, SpaceCodec
 from gymwire.wire.status import decode_error, encode_error
 from gymwire.wire.tensors import to_plain_numbers
 from gymwire.wire.values import DECODER
-from gymwire_server.front.direct_access import DirectAccess
+from gymwire_server.front.direct_grant import DirectGrant
 from gymwire_server.front.dispatch import Turn, new_task, raise_refusals, run_all
 from gymwire_server.front.lease import Lease
 from gymwire_server.front.ledger import Ledger
 from gymwire_server.front.shard_handle import ShardHandle, body_of
 from gymwire_server.front.states import States
 from gymwire_server.front.store import Store, off_loop
+from gymwire_server.front.takeover import finish_last_step
 from gymwire_server.front.workers import Workers
 from gymwire_server.settings import Settings
 from gymwire_server.shared_memory.shard_table import LAST_STEP_WAS_DIRECT, STEPS
@@ -59,7 +60,7 @@ class Pool:
         self.request, self.shards, self.lease = request, shards, lease
         self.store, self.workers, self._settings = store, workers, settings
         self.ledger = Ledger(settings.max_unread_bytes)
-        self.direct = DirectAccess(shards)
+        self.direct = DirectGrant(shards)
         self.plan = shards[0].plan
         self.slots = self.plan.pool_slots
         self.description = env_pb.Description()
@@ -102,18 +103,17 @@ class Pool:
             to_plain_numbers(message)
         return message
 
-    def take_over(self, key: str) -> None:
+    async def take_over(self, key: str) -> None:
         epoch = self.ledger.epoch
         self.ledger.take_over(key)
-        if self.ledger.epoch != epoch and not self.has_seats:
-            self.direct.grant(self.ledger.epoch)
+        if self.ledger.epoch != epoch:
+            self.direct.renew(self.ledger.epoch)
+        if len(self.shards) > 1 and any(shard.last_direct_use() for shard in self.shards):
+            await finish_last_step(self.shards)
 
     def set_seated(self, has_seats: bool) -> None:
         self.has_seats = has_seats
-        if has_seats:
-            self.direct.revoke()
-        else:
-            self.direct.grant(self.ledger.epoch)
+        self.direct.set_suspended(has_seats)
 
     def _check_not_seated(self) -> None:
         if self.has_seats:
@@ -165,7 +165,7 @@ class Pool:
         return [new_task(raw)] * count
 
     def _may_disagree(self, request: pb.StepRequest, shards: list[ShardHandle]) -> bool:
-        """Whether one shard might refuse this step while another takes it."""
+        """Whether one shard might refuse this step while another takes it. A client asks this in `DirectPath`."""
         # Which actions a game accepts depends on its state, and each shard reads only its own slot_actions.
         if self.plan.spec.traits.has_agents or request.slot_actions:
             return True
@@ -287,7 +287,7 @@ class Pool:
     def shut(self) -> None:
         """Ends all use of the pool at once. `close` then closes its environments."""
         self.is_closed = True
-        self.direct.revoke()
+        self.direct.set_suspended(True)
         self.lease.last_direct_use = None
         self.lease.renew()
 

@@ -23,6 +23,7 @@ from gymwire_server.signing import Signer
 from gymwire_server.worker_protocol import (
     BEATS,
     DIRECT,
+    EPOCH,
     IDLE,
     IMPORTING,
     IS_WATCHED,
@@ -71,6 +72,14 @@ class Death(NamedTuple):
 Answer = Outcome | Death
 
 
+class FatalRequest(NamedTuple):
+    """A direct request that was running when its worker died."""
+
+    epoch: int
+    sequence: int
+    death: Death
+
+
 class SharedFiles(NamedTuple):
     """The descriptors that every worker gets."""
 
@@ -92,7 +101,7 @@ class WorkerProcess(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._tickets = itertools.count(1)
         self._jobs: dict[int, asyncio.Future[Answer]] = {}
-        self._fatal_requests: dict[int, tuple[int, Death]] = {}
+        self._fatal_requests: dict[int, FatalRequest] = {}
         self._buffer = bytearray()
         self._transport: asyncio.Transport | None = None
         self._watching = False
@@ -159,8 +168,8 @@ class WorkerProcess(asyncio.Protocol):
     def is_running_direct(self, shard: int) -> bool:
         return self.death is None and self._pulse[TICKET] == DIRECT and self._pulse[SHARD] == shard
 
-    def take_fatal_request(self, shard: int) -> tuple[int, Death] | None:
-        """The sequence number of this shard's direct request, if that was running when the worker died."""
+    def take_fatal_request(self, shard: int) -> FatalRequest | None:
+        """This shard's direct request, if that was running when the worker died."""
         return self._fatal_requests.pop(shard, None)
 
     def connection_made(self, transport: Any) -> None:
@@ -231,7 +240,7 @@ class WorkerProcess(asyncio.Protocol):
         self.death = Death(self.ready.result() or cause)
         guilty = Death(cause, guilty=True, slot=pulse[SLOT], timed_out=why == "timeout")
         if pulse[TICKET] == DIRECT:
-            self._fatal_requests[pulse[SHARD]] = pulse[SEQUENCE], guilty
+            self._fatal_requests[pulse[SHARD]] = FatalRequest(pulse[EPOCH], pulse[SEQUENCE], guilty)
         for ticket, answer in self._jobs.items():
             if not answer.cancelled():
                 answer.set_result(guilty if ticket == pulse[TICKET] else self.death)

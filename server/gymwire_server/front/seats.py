@@ -276,7 +276,7 @@ class Seat:
             raise Denied("a seat sees only its own agents: it cannot read the game's state or attributes")
         return await self._pool.call(request, raw)
 
-    def take_over(self, key: str) -> None:
+    async def take_over(self, key: str) -> None:
         self.ledger.take_over(key)
 
     def leave(self) -> None:

@@ -191,7 +191,7 @@ class Service:
             case pb.ClosePoolRequest():
                 return self._close_pool(account, request)
             case pb.TakeOverRequest():
-                return self._take_over(account, request)
+                return await self._take_over(account, request)
             case pb.ExportSnapshotRequest():
                 return await self._store.export_chunk(account, request)
             case pb.ImportSnapshotRequest():
@@ -255,8 +255,8 @@ class Service:
         self.pools.close(holder)
         return pb.ClosePoolResponse()
 
-    def _take_over(self, account: Account, request: pb.TakeOverRequest) -> pb.TakeOverResponse:
+    async def _take_over(self, account: Account, request: pb.TakeOverRequest) -> pb.TakeOverResponse:
         holder = self.pools.find(account, request.pool_id)
         with holder.lease:
-            holder.take_over(request.key[:128])
+            await holder.take_over(request.key[:128])
         return pb.TakeOverResponse(pool=holder.message(self.direct.port))

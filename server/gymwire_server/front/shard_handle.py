@@ -17,7 +17,7 @@ from gymwire.wire.log import Log
 from gymwire.wire.status import LOST, decode_error, encode_error, slot_error
 from gymwire_server.front import blame
 from gymwire_server.front.ledger import refuse_if_backlogged
-from gymwire_server.front.process import Answer, Death, WorkerProcess
+from gymwire_server.front.process import Answer, Death, FatalRequest, WorkerProcess
 from gymwire_server.front.workers import Workers
 from gymwire_server.shared_memory.shard_log import Checkpoint, ShardLog
 from gymwire_server.shared_memory.shard_table import GRANT, HAS_CHANGED, LAST_DIRECT_USE, NEEDS_CHECK
@@ -58,8 +58,8 @@ class ShardHandle:
         self._number = 0
         """Names the shard to its worker. Each rebuild gets a new one."""
         self._is_open = self._is_closed = False
-        self._fatal_request: tuple[int, Death] | None = None
-        """The sequence number of a direct request that ended its worker, until the client repeats it."""
+        self._fatal_request: FatalRequest | None = None
+        """Kept until the client repeats it, or goes on to a later request."""
         self.turn: asyncio.Future[None] | None = None
 
     @property
@@ -149,7 +149,7 @@ class ShardHandle:
     async def _retry(self, verb: Verb, task: Task, death: Death | None) -> Outcome:
         if fatal := self._worker.take_fatal_request(self._number):
             self._fatal_request = fatal
-            self._is_at_fault(fatal[1], crashes=1)
+            self._is_at_fault(fatal.death, crashes=1)
         if verb is Verb.RUN:
             death = self._take_earlier_death(task) or death
         crashes = 0
@@ -172,13 +172,15 @@ class ShardHandle:
 
     def _take_earlier_death(self, task: Task) -> Death | None:
         """The death that this request caused when it first came, on the direct path."""
-        if self._fatal_request is None:
+        fatal = self._fatal_request
+        if fatal is None:
             return None
-        (fatal_sequence, death), sequence = self._fatal_request, blame.sequence_of(task)
-        if 0 < sequence < fatal_sequence:
+        epoch, sequence = blame.order_of(task)
+        if epoch == fatal.epoch and 0 < sequence < fatal.sequence:
             return None
         self._fatal_request = None
-        return death if sequence == fatal_sequence else None
+        is_repeat = sequence > 0 and (epoch, sequence) == (fatal.epoch, fatal.sequence)
+        return fatal.death if is_repeat else None
 
     def _abandon(self, error: GymwireError) -> GymwireError:
         """The request has run on the other shards, so this one must never come back a step behind."""

@@ -11,7 +11,7 @@ GRANT = 0
 """A direct connection is valid only while this is what it was when the connection was made."""
 FENCE = 1
 """The highest sequence number that has come over gRPC. A direct request that is no newer must not run."""
-# The worker writes the others.
+# The worker writes the others. The front does only while it rebuilds the shard.
 NEEDS_CHECK = 2
 """1 if the shard might refuse a step that the pool's other shards would take."""
 HAS_CHANGED = 3

@@ -15,15 +15,19 @@ from google.protobuf.message import DecodeError
 from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, Unauthenticated
 from gymwire.v1.direct_pb2 import Credentials
 from gymwire.v1.service_pb2 import StreamRequest, StreamResponse
-from gymwire.wire.frames import HANDSHAKE_SECONDS, MAX_HANDSHAKE_BYTES, FrameReader, FrameTooLarge, frame
+from gymwire.wire.frames import (
+    HANDSHAKE_SECONDS,
+    MAX_HANDSHAKE_BYTES,
+    NOT_NOW,
+    READ_BYTES,
+    FrameReader,
+    FrameTooLarge,
+    frame,
+)
 from gymwire.wire.status import encode_error
 from gymwire_server.worker.shard_server import DIRECT_OPERATIONS
 from gymwire_server.worker.single_step import SingleStep
 from gymwire_server.worker_protocol import Handoff
-
-_NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
-# Larger than a TLS record, so that nothing is left in the TLS layer where the selector cannot see it.
-_READ_BYTES = 120_000
 
 
 class DirectConnection:
@@ -58,14 +62,14 @@ class DirectConnection:
     def read(self) -> None:
         """The first reads also carry out the TLS handshake."""
         try:
-            data = self.socket.recv(_READ_BYTES)
+            data = self.socket.recv(READ_BYTES)
             if not data:
                 self.is_closed = True
             elif self.deadline is None:
                 self._reader.read_into(self.inbox, data)
             else:
                 self._read_credentials(data)
-        except _NOT_NOW:
+        except NOT_NOW:
             pass
         except OSError:
             self.is_closed = True
@@ -123,7 +127,7 @@ class DirectConnection:
         try:
             while self._unsent:
                 self._unsent = self._unsent[self.socket.send(self._unsent) :]
-        except _NOT_NOW:
+        except NOT_NOW:
             pass
         except OSError:
             self.is_closed = True

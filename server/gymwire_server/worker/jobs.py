@@ -41,6 +41,8 @@ class Jobs:
             case Verb.CHECK_FORM:
                 yield from self._shard(number).shard.check_form(Task(*argument))
                 return Outcome()
+            case Verb.PROGRESS:
+                return Outcome(self._shard(number).replies.progress())
             case Verb.LOAD:
                 return (yield from self._shard(number).load(argument))
             case Verb.REPLAY:

@@ -13,7 +13,7 @@ from gymwire.v1.errors_pb2 import Error
 from gymwire.v1.service_pb2 import StreamResponse
 from gymwire_server.snapshot_methods.global_random import clear_global_random
 from gymwire_server.worker.direct_connection import DirectConnection
-from gymwire_server.worker.direct_port import DirectPort
+from gymwire_server.worker.direct_connections import DirectConnections
 from gymwire_server.worker.factory import Context
 from gymwire_server.worker.jobs import Jobs
 from gymwire_server.worker.pipe import Pipe
@@ -44,7 +44,7 @@ class Worker:
         self._pipe, self._pulse, self._jobs = pipe, context.pulse, jobs
         self._selector = selectors.DefaultSelector()
         self._selector.register(pipe.socket, selectors.EVENT_READ, pipe)
-        self._port = DirectPort(handoffs, self._selector, context.settings)
+        self._connections = DirectConnections(handoffs, self._selector, context.settings)
         self._waiter = Waiter(self._selector)
         self._last_shard = 0
         self._runnable: deque[_Job] = deque()
@@ -61,13 +61,15 @@ class Worker:
             if self._runnable:
                 self.take_turn(self._selector.select(0))
             else:
-                self.take_turn(self._waiter.wait(_HANDSHAKE_CHECK_SECONDS if self._port.unproven else None))
+                self.take_turn(
+                    self._waiter.wait(_HANDSHAKE_CHECK_SECONDS if self._connections.unproven else None)
+                )
 
     def take_turn(self, events: Events) -> bool:
         """Reads from the sockets that are ready, and advances each job once. False if there was nothing to do."""
         self._read(events)
-        if self._port.unproven:
-            self._port.check_credentials()
+        if self._connections.unproven:
+            self._connections.check_credentials()
         count = len(self._runnable)
         for _ in range(count):
             self._advance(self._runnable.popleft())
@@ -91,7 +93,7 @@ class Worker:
                 self._pipe.read()
                 self._take_front_jobs()
             else:
-                self._port.accept(self._jobs.shards)
+                self._connections.accept(self._jobs.shards)
 
     def _take_front_jobs(self) -> None:
         while (message := self._pipe.next_message()) is not None:
@@ -119,10 +121,10 @@ class Worker:
         else:
             connection.is_busy = True
             job = _Job(reply.work, shard, reply.request_id, connection, reply.sequence, reply.started)
-            # At once, for the result may lie in a buffer that another instance also writes to.
+            # Before any other job: its environment might write to a buffer that this result lies in.
             self._queues[shard] = deque()
             self._advance(job)
-        self._port.update(connection)
+        self._connections.update(connection)
         return True
 
     def _take_direct_request(self, connection: DirectConnection) -> None:
@@ -133,7 +135,7 @@ class Worker:
             sequence = getattr(envelope, operation).order.sequence
             connection.is_busy = True
             self._enqueue(_Job(work, handoff.shard, envelope.id, connection, sequence, arrived))
-        self._port.update(connection)
+        self._connections.update(connection)
 
     def _enqueue(self, job: _Job) -> None:
         """A shard runs one job at a time, in the order of their arrival."""
@@ -145,7 +147,11 @@ class Worker:
         self._runnable.append(job)
 
     def _switch_to(self, shard: int) -> None:
-        """Between two direct requests to one shard, no other code has run. 0 stands for any other job."""
+        """Clears what other code left in the global generators, unless this shard's direct request came last.
+
+        Args:
+            shard: 0 for a job from the front.
+        """
         if not shard or shard != self._last_shard:
             clear_global_random()
             self._last_shard = shard
@@ -155,7 +161,7 @@ class Worker:
         if job.connection is None:
             self._pulse.begin(job.ticket)
         else:
-            self._pulse.begin_direct(job.shard, job.sequence)
+            self._pulse.begin_direct(job.connection.handoff, job.sequence)
         self._switch_to(0 if job.connection is None else job.shard)
         outcome: Outcome | HangUp
         try:
@@ -204,7 +210,7 @@ class Worker:
 
     def _cancel_jobs(self, shard: int) -> None:
         """Work that was under way must not go on in closed environments."""
-        self._port.close_shard(shard)
+        self._connections.close_shard(shard)
         for job in (*self._runnable, *self._queues.get(shard, ())):
             if job.shard == shard:
                 job.work.close()

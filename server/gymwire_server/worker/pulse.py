@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from gymwire_server.worker_protocol import (
     BEATS,
     DIRECT,
+    EPOCH,
     IDLE,
     IS_WATCHED,
     NO_SLOT,
@@ -16,6 +17,7 @@ from gymwire_server.worker_protocol import (
     SHARD,
     SLOT,
     TICKET,
+    Handoff,
 )
 
 T = TypeVar("T")
@@ -42,9 +44,10 @@ class Pulse:
         self._slice_end = perf_counter() + _SLICE_SECONDS
         self.beat(NO_SLOT)
 
-    def begin_direct(self, shard: int, sequence: int, slot: int = NO_SLOT) -> None:
+    def begin_direct(self, handoff: Handoff, sequence: int, slot: int = NO_SLOT) -> None:
         cells = self._cells
-        cells[SHARD], cells[SEQUENCE], cells[TICKET] = shard, sequence % 2**63, DIRECT
+        cells[SHARD], cells[EPOCH], cells[SEQUENCE] = handoff.shard, handoff.epoch, sequence % 2**63
+        cells[TICKET] = DIRECT
         self._slice_end = perf_counter() + _SLICE_SECONDS
         cells[SLOT] = slot
         cells[BEATS] = self._beats = self._beats + 1

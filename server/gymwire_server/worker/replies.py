@@ -6,7 +6,7 @@ import pickle
 
 from gymwire.errors import InvalidRequest
 from gymwire.v1.service_pb2 import Order
-from gymwire_server.worker_protocol import Outcome
+from gymwire_server.worker_protocol import Outcome, Progress
 
 
 class Replies:
@@ -18,6 +18,7 @@ class Replies:
     def __init__(self) -> None:
         self._epoch = self._highest = self.bytes = 0
         self._by_sequence: dict[int, Outcome] = {}
+        self._last_whole_step = (0, 0), b""
         # The front sends one task at a time, so only its last can be repeated.
         self._last_from_front = (0, Outcome())
 
@@ -32,6 +33,12 @@ class Replies:
         while stored and (oldest := next(iter(stored))) <= acknowledged:
             self.bytes -= _size(stored.pop(oldest))
         return order.sequence
+
+    def note_whole_step(self, sequence: int, request: bytes) -> None:
+        self._last_whole_step = (self._epoch, sequence), request
+
+    def progress(self) -> Progress:
+        return Progress((self._epoch, self._highest), *self._last_whole_step)
 
     def is_next(self, order: Order) -> bool:
         """Whether this is a new request that acknowledges all before it, as most are. If so, forgets those."""

@@ -12,6 +12,7 @@ from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, TakenOver, 
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.fanout import check_slots
+from gymwire.wire.log import LOGGED_OPERATIONS
 from gymwire.wire.status import encode_error, slot_error
 from gymwire_server.shared_memory.counters import Counters
 from gymwire_server.shared_memory.shard_log import Checkpoint, ShardLog
@@ -35,7 +36,6 @@ from gymwire_server.worker_protocol import Handoff, Outcome, ShardPlan, Task
 log = logging.getLogger("gymwire")
 # These may come by either path, so their sequence numbers are kept here. The front keeps those of the rest.
 DIRECT_OPERATIONS = ("step", "reset")
-_CHANGING_OPERATIONS = frozenset(("step", "reset", "restore", "render", "call"))
 
 
 class HangUp(Exception):
@@ -79,8 +79,11 @@ class ShardServer:
             envelope = pb.StreamRequest.FromString(task.request)
             operation = envelope.WhichOneof("request")
             sequence = self._sequence_of(envelope, operation)
+            started = perf_counter()
             reply = yield from self.shard.run(envelope, operation, task)
-            self.replies.keep(sequence, task.serial, self._outcome(reply, started=0.0))
+            self._note_if_whole_step(envelope, operation, task, sequence)
+            self.checkpoints.schedule.add(len(task.request) + len(task.states), perf_counter() - started)
+            self.replies.keep(sequence, task.serial, self._outcome(reply, started))
             digests.append(reply.response.digest)
         return Outcome(digests)
 
@@ -135,14 +138,22 @@ class ShardServer:
     ) -> Work[Outcome]:
         started = perf_counter()
         try:
-            if not task.serial:
+            if task.is_direct:
                 self._check_direct(envelope, operation)
             reply = yield from self.shard.run(envelope, operation, task)
         except (Exception, SystemExit) as error:
             refused = refusal_for(error, self._context.pulse.slot)
             self.replies.keep(sequence, 0, refused)
             return refused
+        self._note_if_whole_step(envelope, operation, task, sequence)
         return (yield from self._record(reply, operation, task, sequence, started))
+
+    def _note_if_whole_step(
+        self, envelope: pb.StreamRequest, operation: str, task: Task, sequence: int
+    ) -> None:
+        """After a takeover, the front checks that the pool's other shards took it too."""
+        if operation == "step" and task.is_direct and sequence and not envelope.step.slots:
+            self.replies.note_whole_step(sequence, b"" if envelope.step.own_rows else task.request)
 
     def _record(
         self, reply: Reply, operation: str, task: Task, sequence: int, started: float
@@ -153,7 +164,7 @@ class ShardServer:
             size, seconds = len(task.request) + len(task.states), perf_counter() - started
             checkpoint = yield from self.checkpoints.after(operation, size, seconds, reply.needs_checkpoint)
         outcome = self._outcome(reply, started)
-        is_change = operation in _CHANGING_OPERATIONS and not reply.changed_nothing
+        is_change = operation in LOGGED_OPERATIONS and not reply.changed_nothing
         if is_change:
             self.row[HAS_CHANGED] = 1
             self.replies.keep(sequence, task.serial, outcome)
@@ -163,7 +174,7 @@ class ShardServer:
         elif is_change and self.plan.recovery and self.checkpoints.has_log:
             self._log.append(task, reply.response.digest)
         if operation == "step":
-            self._count_steps(reply.steps, is_direct=not task.serial)
+            self._count_steps(reply.steps, task.is_direct)
         return outcome
 
     def _count_steps(self, steps: int, is_direct: bool) -> None:

@@ -87,7 +87,7 @@ class SingleStep:
         except Exception:
             return None
 
-        self._pulse.begin_direct(handoff.shard, sequence, self._slot_number)
+        self._pulse.begin_direct(handoff, sequence, self._slot_number)
         stepping = perf_counter()
         try:
             result = slot.step(action)
@@ -110,7 +110,11 @@ class SingleStep:
         server, host = self._server, self._host
         if host.warnings.unsent or (server.plan.recovery and server.checkpoints.needs_attention()):
             return False
-        if not pack_timestep(self._result, result):
+        try:
+            if not pack_timestep(self._result, result):
+                return False
+        except Exception:
+            # The general path knows how to report a result that cannot be sent.
             return False
         hasher, response = Hasher(), self._response
         feed(hasher, result[:4])

@@ -23,7 +23,7 @@ log = logging.getLogger("gymwire")
 _MAX_CONNECTIONS_A_SHARD = 4
 
 
-class DirectPort:
+class DirectConnections:
     """
     Attributes:
         unproven: The connections that have yet to show their credentials, oldest first.

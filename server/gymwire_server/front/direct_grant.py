@@ -16,25 +16,27 @@ _SECRET_BYTES = 16
 _grants = itertools.count(1)
 
 
-class DirectAccess:
+class DirectGrant:
     """The secrets that a client gets over gRPC, and shows on the direct port."""
 
     def __init__(self, shards: Sequence[ShardHandle]) -> None:
         self._shards = shards
         self.route, self.proof = secrets.token_bytes(_SECRET_BYTES), secrets.token_bytes(_SECRET_BYTES)
-        self.grant(epoch=0)
+        self._is_suspended = False
+        self.renew(epoch=0)
 
-    def grant(self, epoch: int) -> None:
+    def renew(self, epoch: int) -> None:
         """Makes a new key. Connections that were opened with the last one take no more requests."""
         self._key, self._epoch = secrets.token_bytes(_SECRET_BYTES), epoch
-        grant = next(_grants)
-        for shard in self._shards:
-            shard.row[GRANT], shard.row[FENCE] = grant, 0
+        self.set_suspended(self._is_suspended)
+        self.fence(0)
 
-    def revoke(self) -> None:
-        self._key = b""
+    def set_suspended(self, is_suspended: bool) -> None:
+        """Either way, the connections that are open take no more requests."""
+        self._is_suspended = is_suspended
+        grant = 0 if is_suspended else next(_grants)
         for shard in self._shards:
-            shard.row[GRANT] = 0
+            shard.row[GRANT] = grant
 
     def fence(self, sequence: int) -> None:
         """This request has come over gRPC. A copy of it, or an older one, may still be on its way directly."""
@@ -42,7 +44,7 @@ class DirectAccess:
             shard.row[FENCE] = sequence
 
     def hand_over(self, connected: socket.socket, shard: int) -> None:
-        if not self._key:
+        if self._is_suspended:
             raise Denied("this game has seats, and only they can move it")
         if shard >= len(self._shards):
             raise InvalidRequest(f"the pool has {len(self._shards)} shards, and so no shard {shard}")
