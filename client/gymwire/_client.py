@@ -264,13 +264,18 @@ class AsyncClient:
             for link in links:
                 link.close()
 
-    async def _transport_in_reach(self) -> str:
-        """The path that steps to the first server would take."""
+    async def _why_not_direct(self) -> str:
+        """Why steps to the first server would go over gRPC; empty if they would not."""
         links = await cluster.survey(self._io, self._access)
         try:
             await links[0].check_transport()
-            port = links[0].direct_port()
-            return "direct" if port is not None and await port.probe(self._io, port.timeout) else "grpc"
+            if self._access.transport == "grpc":
+                return "it was asked for"
+            if (port := links[0].direct_port()) is None:
+                return "the server has no direct port"
+            if await port.probe(self._io, port.timeout):
+                return ""
+            return f"cannot reach the direct port at {port.endpoint}: {port.problem}"
         finally:
             for link in links:
                 link.close()
@@ -327,8 +332,8 @@ def _read_transport(transport: Any) -> Transport:
     raise InvalidRequest(f"{source} must be 'auto', 'direct' or 'grpc', but is {transport!r}")
 
 
-def transport_of(env: Any) -> Literal["direct", "grpc", "mixed"]:
-    """The path that an environment's last step took: "mixed" if its servers differ, and "grpc" before any.
+def transport_of(env: Any) -> Literal["direct", "grpc", "mixed"] | None:
+    """The path that an environment's last step took: "mixed" if its servers differ, and None before any.
 
     Args:
         env: From any of gymwire's `make` functions, blocking or not. It may be inside wrappers.
@@ -339,7 +344,9 @@ def transport_of(env: Any) -> Literal["direct", "grpc", "mixed"]:
     remote = env if isinstance(env, Remote) else getattr(getattr(env, "unwrapped", env), "_inner", None)
     if not isinstance(remote, Remote):
         raise InvalidRequest(f"expected an environment that gymwire made, but got a {type(env).__name__}")
-    paths = {part.link.last_was_direct for part in remote._pool.parts}
+    paths = {part.link.last_was_direct for part in remote._pool.parts} - {None}
+    if not paths:
+        return None
     if len(paths) > 1:
         return "mixed"
     return "direct" if paths.pop() else "grpc"

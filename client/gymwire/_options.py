@@ -138,7 +138,7 @@ def is_native(vectorization_mode: Any) -> bool:
 def misplaced(arguments: Mapping[str, Any]) -> str:
     """Returns a hint about constructor arguments that were probably meant for gymwire, or an empty string."""
     hints = {
-        **dict.fromkeys(("token", "tls", "timeout"), "gymwire.connect() takes it"),
+        **dict.fromkeys(("token", "tls", "timeout", "transport"), "gymwire.connect() takes it"),
         **dict.fromkeys(("num_envs", "autoreset_mode"), "make_vec() takes it"),
         **dict.fromkeys(dataclasses.asdict(PoolOptions()), "pool=PoolOptions() takes it"),
         "vector_kwargs": "make_vec() takes autoreset_mode= itself",

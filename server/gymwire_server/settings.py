@@ -313,8 +313,9 @@ def _check_together(settings: Settings) -> None:
         raise SettingsError("tls_client_ca needs tls_cert and tls_key")
     if settings.snapshot_key and settings.snapshot_key_file:
         raise SettingsError("give snapshot_key or snapshot_key_file, not both")
-    if settings.direct and settings.direct_port and settings.direct_port == settings.port:
-        raise SettingsError(f"direct_port and port must differ, but both are {settings.port}")
+    for name in ("port", "health_port", "metrics_port"):
+        if settings.direct and settings.direct_port and settings.direct_port == getattr(settings, name):
+            raise SettingsError(f"direct_port and {name} must differ, but both are {settings.direct_port}")
     tokens = [tenant.token for tenant in settings.tenants.values()]
     if settings.token:
         tokens.append(settings.token)

@@ -24,10 +24,11 @@ def test_bench_takes_every_kind(ask, step_path, env_id, slots):
 
 
 @pytest.mark.parametrize(("asked", "used"), [("auto", "direct"), ("grpc", "grpc")])
-def test_describe_and_bench_name_the_transport(ask, monkeypatch, asked, used):
-    monkeypatch.setenv("GYMWIRE_TRANSPORT", asked)
+def test_describe_and_bench_name_the_transport(ask, asked, used):
     for command in (["describe", "CartPole-v1"], ["bench", "CartPole-v1", "--seconds", 0.01]):
-        assert ["transport", used] in [line.split() for line in ask(*command).out.splitlines()]
+        assert ["transport", used] in [
+            line.split()[:2] for line in ask(*command, "--transport", asked).out.splitlines()
+        ]
 
 
 def test_bench_gives_sleep_to_the_environment(ask):

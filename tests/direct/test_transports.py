@@ -14,6 +14,7 @@ import pytest
 
 import gymwire
 from gymwire import transport_of
+from gymwire._remote.direct import open_all
 from gymwire.v1 import direct_pb2
 from tests.cluster.support import TALLY, Pair, program
 from tests.faults.envs import CURSED, WALK, Fuses
@@ -44,7 +45,7 @@ def test_the_argument_and_the_variable(server, stream, monkeypatch, asked, used)
         assert stream.ask(list_pools={}).pools[-1].direct == (used == "direct")
     monkeypatch.setenv("GYMWIRE_TRANSPORT", f" {asked.upper()}\r")
     with pickle.loads(pickle.dumps(gymwire.connect(server.address))) as client:
-        assert transport_of(Twins(client.make(TALLY), gymnasium.make(TALLY)).run(0).remote) == "grpc"
+        assert transport_of(Twins(client.make(TALLY), gymnasium.make(TALLY)).remote) is None
         assert (
             transport_of(Twins(client.make("CartPole-v1"), gymnasium.make("CartPole-v1")).run(3).remote)
             == used
@@ -292,7 +293,7 @@ def test_games_stay_level_when_agents_join_in_a_step_that_was_cancelled(server):
         async with await gymwire.aio.connect(server.address, transport="direct") as client:
             games, first = await client.make_parallel_vec("test/Comings-v0", 2), {0: [0, 0], "steady": [0, 0]}
             await games.reset(seed=[0, 1])
-            await games._pool.parts[0].link.direct.open()
+            await open_all(games._pool.io, [games._pool.parts[0].link.direct])
             stepping = asyncio.ensure_future(games.step(first))
             await asyncio.sleep(0)
             stepping.cancel()

@@ -95,9 +95,8 @@ class DirectPath:
         )
         return has_room and not self.port.problem
 
-    async def open(self) -> None:
+    def _open(self, results: Sequence[Connection | BaseException]) -> None:
         """On a failure it stays closed. If the user allows no other path, that raises in the end."""
-        results = await self._io.together([self._connect(shard) for shard in range(len(self._shards))])
         self._channels = [_Channel(result) for result in results if isinstance(result, Connection)]
         DirectPath._open_sockets += len(self._channels)
         errors = [result for result in results if isinstance(result, BaseException)]
@@ -240,8 +239,18 @@ class DirectPath:
         return response
 
 
+async def open_all(io: Io, paths: Sequence[DirectPath]) -> None:
+    """Connects to all their shards at once, so that ports which never answer cost one wait and not one each."""
+    connecting = [path._connect(shard) for path in paths for shard in range(len(path._shards))]
+    results = await io.together(connecting)
+    for path in paths:
+        count = len(path._shards)
+        path._open(results[:count])
+        del results[:count]
+
+
 def unreachable(port: DirectPort) -> Unavailable:
     return Unavailable(
         f"cannot reach the direct port at {port.endpoint}: {port.problem}. "
-        "Open it (the server's direct_port), or use transport='auto' or 'grpc'"
+        "Let that port (the server's direct_port) lead to this server, or use transport='auto' or 'grpc'"
     )

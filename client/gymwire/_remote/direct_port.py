@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import hmac
+import logging
 import socket
 import time
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from gymwire._transport.stream import Broken
 from gymwire.v1.direct_pb2 import DirectAccess, Greeting, Welcome
 from gymwire.wire.frames import UNIX_SUFFIX, FrameTooLarge
 
+log = logging.getLogger("gymwire")
 # The longest that a call waits for a port that may never answer.
 _FIRST_TRY_SECONDS = 0.4
 _PROBE_SECONDS = 3.0
@@ -73,6 +75,7 @@ class DirectPort:
 
     def _unreachable(self, problem: str) -> Unreachable:
         if not self.problem:
+            log.info("cannot reach the direct port at %s: %s", self.endpoint, problem)
             self._next_probe = time.monotonic() + self._pause
         self.problem = problem
         return Unreachable(problem)

@@ -57,8 +57,8 @@ class Link:
         """The snapshots that this link's lease keeps, by their ids."""
         self.on_reply: Callable[[Call, pb.StreamResponse], None] | None = None
         self.direct: DirectPath | None = None
-        self.last_was_direct = False
-        """The path of the last step."""
+        self.last_was_direct: bool | None = None
+        """The path of the last step, if there has been one."""
         self._grpc_bytes = 0
         self._ids = itertools.count(1)
         self._read_limits()

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gymwire._remote.call import Call
-from gymwire._remote.direct import DirectPath
+from gymwire._remote.direct import open_all
 from gymwire._remote.direct_port import DirectPort
 from gymwire._remote.failover import RETRY_SECONDS, TAKEN_OVER, Failover, fetch_kept
 from gymwire._remote.link import TICK_SECONDS, Link
@@ -62,8 +62,12 @@ class RemotePool(Failover):
         if self.closed:
             raise (TakenOver if self.closed == TAKEN_OVER else InvalidRequest)(self.closed)
 
-    async def post(self, calls: Sequence[Addressed]) -> None:
-        """Sends calls without waiting for their replies: all of them, or on an error none."""
+    async def post(self, calls: Sequence[Addressed], is_awaited: bool = False) -> None:
+        """Sends calls without waiting for their replies: all of them, or on an error none.
+
+        Args:
+            is_awaited: The caller is about to wait for them. If it is interrupted, it may ask again.
+        """
         self._check_open()
         self._unseen = ()
         await self._upkeep()
@@ -75,25 +79,23 @@ class RemotePool(Failover):
             elif call.name == "step" and link.direct and link.direct.wants_opening() and not link.pending:
                 closed_paths.append(link.direct)
         if closed_paths:
-            await self._open_direct_paths(closed_paths)
+            await open_all(self.io, list(dict.fromkeys(closed_paths)))
         while has_selections and not await self._name_sources(calls):
             pass
         for index, call in calls:
             parts[index].prepare(call)
         try:
+            if is_awaited:
+                self._unseen = calls
             for index, call in calls:
                 parts[index].link.post(call)
         except BaseException:
             # Ctrl-C must not leave some servers a step ahead of the others.
             for index, call in calls:
                 parts[index].link.pending[call.request.id] = call
+            if is_awaited:
+                self._unseen = calls
             raise
-
-    async def _open_direct_paths(self, paths: list[DirectPath]) -> None:
-        """All at once, so that ports which never answer cost one wait and not one each."""
-        for result in await self.io.together([path.open() for path in dict.fromkeys(paths)]):
-            if result is not None:
-                raise result
 
     async def _name_sources(self, calls: Sequence[Addressed]) -> bool:
         for index, call in calls:
@@ -118,8 +120,8 @@ class RemotePool(Failover):
                 # If this call needs gRPC, direct steps from `send` would have to be repeated there first.
                 while (direct := self.parts[index].link.direct) is not None and direct.unanswered:
                     await self.wait()
-            await self.post(calls)
-            sent = self._unseen = calls
+            await self.post(calls, is_awaited=True)
+            sent = calls
         for index, call in sent:
             if call.is_direct:
                 await self._wait_briefly(index, call)

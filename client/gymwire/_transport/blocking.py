@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import os
+import queue
 import select
 import socket
 import ssl
@@ -166,6 +168,7 @@ class BlockingIo:
 
     async def together(self, works: Sequence[Coroutine[Any, Any, T]]) -> list[T | BaseException]:
         results: dict[int, T | BaseException] = {}
+        finished: queue.SimpleQueue[int] = queue.SimpleQueue()
 
         def run(index: int) -> None:
             try:
@@ -175,12 +178,16 @@ class BlockingIo:
                 results[index] = done.value
             except Exception as error:
                 results[index] = error
+            finally:
+                finished.put(index)
 
-        threads = [_start(run, index) for index in range(1, len(works))]
+        # Ctrl-C in the middle of `Thread.start` or `join` can come out as a RuntimeError.
+        for index in range(1, len(works)):
+            _thread.start_new_thread(run, (index,))
         if works:
             run(0)
-        for thread in threads:
-            thread.join()
+        for _ in works:
+            finished.get()
         return [results[index] for index in range(len(works))]
 
     def new_lock(self, after_interrupt: Callable[[], None]) -> _Lock:

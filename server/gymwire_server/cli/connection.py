@@ -33,13 +33,21 @@ def connected(servers: Servers, workers: int | None = 1) -> Iterator[gymwire.Cli
         if servers.addresses:
             files = (servers.tls_ca, servers.tls_client_cert, servers.tls_client_key, servers.tls_server_name)
             tls = gymwire.Tls(*files) if servers.tls or any(files) else False
-            client = gymwire.Client(servers.addresses, token=servers.token, tls=tls, timeout=servers.timeout)
+            client = gymwire.Client(
+                servers.addresses,
+                token=servers.token,
+                tls=tls,
+                timeout=servers.timeout,
+                transport=servers.transport,
+            )
         else:
             chosen: dict[str, Any] = {"workers": workers, "imports": list(servers.imports)}
             with progress("starting a server"):
                 server = gymwire.serve(**_PRIVATE, **{name: value for name, value in chosen.items() if value})
                 stack.enter_context(server)
-            client = gymwire.Client(server.address, tls=False, timeout=servers.timeout)
+            client = gymwire.Client(
+                server.address, tls=False, timeout=servers.timeout, transport=servers.transport
+            )
         yield stack.enter_context(client)
 
 

@@ -41,7 +41,8 @@ def list_environments(servers: Servers, containing: str, as_json: bool) -> None:
 def describe_environment(servers: Servers, environment: Environment, as_json: bool) -> None:
     with connected(servers) as client:
         found = _described(describe(client, environment, reset=True))
-        found["transport"] = finish(client._inner._transport_in_reach())
+        reason = finish(client._inner._why_not_direct())
+    found |= {"transport": "grpc" if reason else "direct", "transport_reason": reason}
     if as_json:
         show_json(found)
         return
@@ -60,7 +61,7 @@ def describe_environment(servers: Servers, environment: Environment, as_json: bo
         "basis": found["snapshot_basis"],
         "note": "; ".join(found["snapshot_notes"]),
         "versions": _versions(found["versions"]),
-        "transport": found["transport"],
+        "transport": f"grpc ({reason})" if reason else "direct",
     }
     show(facts(rows.items()))
     if agents := found.get("agents"):

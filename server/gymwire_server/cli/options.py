@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -32,6 +32,7 @@ class Servers:
     tls_client_key: str | None = None
     tls_server_name: str | None = None
     timeout: float = 10.0
+    transport: Literal["auto", "direct", "grpc"] | None = None
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,11 @@ def server_options(command: Command) -> Command:
                 show_default=True,
                 metavar="SECONDS",
                 help="How long to try to reach a server.",
+            ),
+            click.option(
+                "--transport",
+                type=click.Choice(["auto", "direct", "grpc"]),
+                help="The path for steps. By default $GYMWIRE_TRANSPORT, or else auto.",
             ),
         ],
     )
