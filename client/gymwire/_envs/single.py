@@ -40,7 +40,8 @@ class OneSlot(Snapshotting):
         step = call.request.step
         step.packed_results = True
         self._write_action(step.slot_actions.add(), action)
-        messages = await self._run([(0, call)])
+        await self._pool.run_step(call)
+        messages = self._results((call,))
         if self._window is not None:
             await self._shown(messages)
         return self._read_step(messages[0].results.slots[0])

@@ -105,7 +105,9 @@ class ManySlots(Snapshotting):
             call = Call(pb.StreamRequest(), "step")
             self._write_actions(call.request.step, actions)
             call.is_checked = self._fits_live_agents(actions)
-            calls = [(0, call)]
+            self._knows_live_agents = False
+            await self._pool.run_step(call)
+            messages = self._results((call,))
         else:
             actions = self._checked(actions, range(self.num_envs))
             calls = self._address(
@@ -113,7 +115,7 @@ class ManySlots(Snapshotting):
             )
             for _, call in calls:
                 call.is_checked = self._knows_live_agents
-        messages = await self._run(calls)
+            messages = await self._run(calls)
         if self._window is not None:
             await self._shown(messages)
         return self._stepped(_batches(messages), range(self.num_envs))

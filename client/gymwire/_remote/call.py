@@ -19,13 +19,24 @@ class Call:
         is_direct: It was last sent straight to the workers.
     """
 
-    encoded = b""
-    sequence = reply_bytes = 0
-    is_checked = is_direct = False
-    response: pb.StreamResponse | None = None
+    __slots__ = (
+        "encoded",
+        "is_checked",
+        "is_direct",
+        "name",
+        "reply_bytes",
+        "request",
+        "response",
+        "selections",
+        "sequence",
+    )
 
     def __init__(self, request: pb.StreamRequest, name: str, selections: Sequence[Any] = ()) -> None:
         self.request, self.name, self.selections = request, name, selections
+        self.encoded = b""
+        self.sequence = self.reply_bytes = 0
+        self.is_checked = self.is_direct = False
+        self.response: pb.StreamResponse | None = None
 
     def result(self) -> Any:
         assert self.response is not None

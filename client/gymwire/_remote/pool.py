@@ -84,6 +84,10 @@ class RemotePool(Failover):
             pass
         for index, call in calls:
             parts[index].prepare(call)
+        self._send(calls, is_awaited)
+
+    def _send(self, calls: Sequence[Addressed], is_awaited: bool) -> None:
+        parts = self.parts
         try:
             if is_awaited:
                 self._unseen = calls
@@ -134,6 +138,30 @@ class RemotePool(Failover):
         if calls[0][1].name in ("reset", "observe"):
             await self._upkeep()
         self._unseen = ()
+
+    async def run_step(self, call: Call) -> None:
+        """Holds the pool and runs one step on its only server. It is `run`, with a shortcut for the usual case."""
+        calls = ((0, call),)
+        async with self:
+            part = self.parts[0]
+            link, log = part.link, part.log
+            direct = link.direct
+            is_usual = (
+                direct is not None and direct.is_open and not (link.pending or link.draining or self._unseen)
+            )
+            if not is_usual or self.closed or (log is not None and log.is_due()):
+                return await self.run(calls)
+            assert direct is not None
+            part.prepare(call)
+            self._send(calls, is_awaited=True)
+            await self.io.wait(link.connections(), TICK_SECONDS, direct.is_quick)
+            try:
+                link.take_in()
+            except Broken as error:
+                await self._reconnect_or_fail_over(0, error)
+            while call.response is None:
+                await self.wait()
+            self._unseen = ()
 
     async def _wait_briefly(self, index: int, call: Call) -> None:
         """Waits for one server alone. Watching them all at each reply would cost the square of their number."""

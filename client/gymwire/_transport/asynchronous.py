@@ -33,7 +33,8 @@ class _Protocol(Connection, asyncio.Protocol):
             self.stream.receive(data)
         except (Broken, Denied) as error:
             self.fail(error)
-        self.flush()
+        if self.stream.may_answer:
+            self.flush()
         _wake(self.waiter)
 
     def connection_lost(self, error: Exception | None) -> None:

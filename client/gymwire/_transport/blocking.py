@@ -17,7 +17,7 @@ from typing import Any
 
 from gymwire._transport.endpoints import Endpoint, resolve
 from gymwire._transport.io import TEND_SECONDS, Connection, T, Tended, finish, this_thread
-from gymwire._transport.stream import Broken, FrameStream, Stream
+from gymwire._transport.stream import Broken, Stream
 from gymwire.errors import Denied, GymwireError, InvalidRequest
 from gymwire.wire.frames import MAX_HANDSHAKE_BYTES, NOT_NOW, READ_BYTES, FrameReader, frame
 from gymwire.wire.polling import poll_briefly
@@ -46,8 +46,7 @@ class _Socket(Connection):
     def poll(self) -> None:
         if self.error is None:
             self._read()
-        # What was read may need an answer, or may have made room for more.
-        if self.error is None and (self.unsent or type(self.stream) is not FrameStream):
+        if self.error is None and (self.unsent or self.stream.may_answer):
             self.flush()
 
     def _read(self) -> None:

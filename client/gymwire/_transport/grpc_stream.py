@@ -37,6 +37,8 @@ _PREFIX = struct.Struct(">BI")
 
 
 class GrpcStream:
+    may_answer = True
+
     def __init__(self, authority: str, secure: bool, token: str | None) -> None:
         self.inbox: deque[bytes] = deque()
         self._unsent: deque[bytes | memoryview] = deque()

@@ -14,6 +14,8 @@ class Broken(Exception):
 
 class Stream(Protocol):
     inbox: deque[bytes]
+    may_answer: bool
+    """What it receives can give it something to send."""
 
     def send(self, message: bytes) -> None: ...
 
@@ -26,6 +28,8 @@ class Stream(Protocol):
 
 class FrameStream:
     """The frames of the direct path."""
+
+    may_answer = False
 
     def __init__(self) -> None:
         self.inbox: deque[bytes] = deque()

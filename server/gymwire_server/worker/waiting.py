@@ -29,8 +29,8 @@ class Waiter:
         started = perf_counter()
         events: Events = []
         if self.may_poll and self._last_wait < POLL_SECONDS:
-            # On a full machine the client runs on this core in between, which is no reason to stop.
-            events = poll_briefly(self._select, only_if_idle=False)
+            # If the pool has a shard on every core, its own client must run on one in between.
+            events = poll_briefly(self._select, only_if_idle=self.core is None)
         if not events:
             events = self._select(timeout) if self.core is None else self._sleep_on_core(self.core, timeout)
         self._last_wait = perf_counter() - started
