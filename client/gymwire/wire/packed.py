@@ -38,7 +38,7 @@ def unpack_timestep(message: pb.Packed) -> tuple[Any, ...]:
 
 
 class ColumnPacker:
-    """Packs the steps of one shard, whose observations always have the same structure."""
+    """Packs the steps of one shard, whose observations always have the same structure. Use only one of its methods."""
 
     def __init__(self) -> None:
         self._signature: list[Any] = []
@@ -56,11 +56,7 @@ class ColumnPacker:
         try:
             _collect_arrays(parts, arrays)
             info = _stack_infos(infos, arrays) if any(infos) else {}
-            signature = [*info, *map(type, info.values())]
-            for array in arrays:
-                if array.nbytes >= MAX_ARRAY_BYTES:
-                    return False
-                signature += (array.dtype, array.shape[1:])
+            signature = _signature_of(info, arrays)
             if signature != self._signature:
                 self._layout = flatten((*_first_row(parts), _checked_info(info)))[0].encoded
                 self._signature = signature
@@ -69,6 +65,42 @@ class ColumnPacker:
         packed = message.packed
         packed.layout, packed.data = self._layout, b"".join([array.tobytes() for array in arrays])
         return True
+
+    def pack_rows(
+        self, message: pb.Columns, observations: Array, rewards: Any, flags: Any, infos: Sequence[Any]
+    ) -> bytes | None:
+        """Writes what `pack` would, but makes no arrays of the rewards and flags.
+
+        Args:
+            flags: Whether each row is terminated, and then whether each is truncated.
+
+        Returns:
+            The data without that of the infos; or None if the rows have no fixed layout.
+        """
+        count, arrays = len(rewards), list[Array]()
+        try:
+            data = observations.tobytes() + struct.pack(f"<{count}d{2 * count}?", *rewards, *flags)
+            info = _stack_infos(infos, arrays) if any(infos) else {}
+            signature = _signature_of(info, arrays)
+            if 8 * count >= MAX_ARRAY_BYTES:
+                return None
+            if not self._layout or signature != self._signature:
+                first_row = (observations[0], np.float64(0), np.False_, np.False_, _checked_info(info))
+                self._layout, self._signature = flatten(first_row)[0].encoded, signature
+        except (NotFixed, struct.error):
+            return None
+        packed = message.packed
+        packed.layout, packed.data = self._layout, data + b"".join([array.tobytes() for array in arrays])
+        return data
+
+
+def _signature_of(info: dict[Any, Any], arrays: list[Array]) -> list[Any]:
+    signature = [*info, *map(type, info.values())]
+    for array in arrays:
+        if array.nbytes >= MAX_ARRAY_BYTES:
+            raise NotFixed
+        signature += (array.dtype, array.shape[1:])
+    return signature
 
 
 def _collect_arrays(parts: Iterable[Any], arrays: list[Array]) -> None:

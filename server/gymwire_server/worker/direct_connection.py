@@ -26,7 +26,7 @@ from gymwire.wire.frames import (
 )
 from gymwire.wire.status import encode_error
 from gymwire_server.worker.shard_server import DIRECT_OPERATIONS
-from gymwire_server.worker.single_step import SingleStep
+from gymwire_server.worker.shortcuts import Shortcut
 from gymwire_server.worker_protocol import Handoff
 
 
@@ -46,7 +46,7 @@ class DirectConnection:
         self.socket, self.handoff = connected, handoff
         self.deadline: float | None = time.monotonic() + HANDSHAKE_SECONDS
         self.is_busy = self.is_closed = False
-        self.single_step: SingleStep | None = None
+        self.shortcut: Shortcut | None = None
         self.events = selectors.EVENT_READ
         self._max_message_bytes = max_message_bytes
         self._reader = FrameReader(MAX_HANDSHAKE_BYTES)

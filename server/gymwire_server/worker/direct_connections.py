@@ -15,7 +15,7 @@ from gymwire_server.settings import Settings, SettingsError
 from gymwire_server.tls import server_context
 from gymwire_server.worker.direct_connection import DirectConnection
 from gymwire_server.worker.shard_server import ShardServer
-from gymwire_server.worker.single_step import SingleStep
+from gymwire_server.worker.shortcuts import shortcut_for
 from gymwire_server.worker_protocol import Handoff
 
 log = logging.getLogger("gymwire")
@@ -66,7 +66,7 @@ class DirectConnections:
         except OSError:
             connected.close()
             return
-        connection.single_step = SingleStep.of(shards[handoff.shard])
+        connection.shortcut = shortcut_for(shards[handoff.shard])
         self._selector.register(connection.socket, connection.events, connection)
         self.unproven.append(connection)
         siblings = self._by_shard.setdefault(handoff.shard, [])

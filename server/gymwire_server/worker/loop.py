@@ -19,7 +19,7 @@ from gymwire_server.worker.jobs import Jobs
 from gymwire_server.worker.pipe import Pipe
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.shard_server import HangUp, refusal_for
-from gymwire_server.worker.single_step import SingleStep
+from gymwire_server.worker.shortcuts import Shortcut
 from gymwire_server.worker.waiting import Events, Waiter
 from gymwire_server.worker_protocol import WATCH_ME, Outcome, Verb
 
@@ -87,7 +87,7 @@ class Worker:
                     source.read()
                 else:
                     source.write()
-                if source.single_step is None or not self._step_single(source, source.single_step):
+                if source.shortcut is None or not self._take_shortcut(source, source.shortcut):
                     self._take_direct_request(source)
             elif source is self._pipe:
                 self._pipe.read()
@@ -102,14 +102,14 @@ class Worker:
             work = self._jobs.work_for(verb, shard, argument)
             self._enqueue(_Job(work, 0 if verb is Verb.CLOSE else shard, ticket))
 
-    def _step_single(self, connection: DirectConnection, single_step: SingleStep) -> bool:
+    def _take_shortcut(self, connection: DirectConnection, shortcut: Shortcut) -> bool:
         """Takes the shortcut, if it applies to what the connection has just read."""
         shard = connection.handoff.shard
         if not connection.has_one_request() or shard in self._queues:
             return False
         self._switch_to(shard)
         try:
-            reply = single_step.run(connection.inbox[0], connection.handoff)
+            reply = shortcut.run(connection.inbox[0], connection.handoff)
         finally:
             self._pulse.end()
         if reply is None:
@@ -117,7 +117,7 @@ class Worker:
         connection.inbox.clear()
         if isinstance(reply, bytes):
             connection.send(reply)
-            self._waiter.core, self._waiter.may_poll = None, True
+            self._waiter.core, self._waiter.may_poll = self._jobs.shards[shard].plan.core, True
         else:
             connection.is_busy = True
             job = _Job(reply.work, shard, reply.request_id, connection, reply.sequence, reply.started)

@@ -173,13 +173,10 @@ class Shard:
 
         return step
 
-    def reply_to_single_step(self, result: Any, seconds: float) -> Reply:
-        """For a pool of one whose slot has just stepped, and gave this result or raised it."""
-        report, reply = Report(self.all_rows, [result]), Reply()
-        if isinstance(result, BaseException):
-            self.host.fail(self.all_rows)
-            report = Report([], [], [failure_of(self._plan.slots.start, result)])
-        reply.steps, reply.response.environment_seconds = 1, seconds
+    def reply_to_whole_step(self, report: Report, seconds: float) -> Reply:
+        """For a step that the caller has given to all of the host's rows."""
+        reply = Reply()
+        reply.steps, reply.response.environment_seconds = len(self.all_rows), seconds
         self._report(reply, reply.response.step.results, report, Task(b""), may_pack=True)
         self.needs_check = self.host.needs_check()
         return reply

@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import Sequence
 from time import perf_counter
-from typing import Any
 
 from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, TakenOver, Unavailable
 from gymwire.v1 import service_pb2 as pb
@@ -27,7 +26,7 @@ from gymwire_server.shared_memory.shard_table import (
 )
 from gymwire_server.worker.checkpoints import Checkpoints
 from gymwire_server.worker.factory import Context
-from gymwire_server.worker.host import failure_of
+from gymwire_server.worker.host import Report, failure_of
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.replies import Replies
 from gymwire_server.worker.shard import Reply, Shard
@@ -142,11 +141,14 @@ class ShardServer:
                 self._check_direct(envelope, operation)
             reply = yield from self.shard.run(envelope, operation, task)
         except (Exception, SystemExit) as error:
-            refused = refusal_for(error, self._context.pulse.slot)
-            self.replies.keep(sequence, 0, refused)
-            return refused
+            return self._keep_refusal(error, sequence)
         self._note_if_whole_step(envelope, operation, task, sequence)
         return (yield from self._record(reply, operation, task, sequence, started))
+
+    def _keep_refusal(self, error: BaseException, sequence: int) -> Outcome:
+        refused = refusal_for(error, self._context.pulse.slot)
+        self.replies.keep(sequence, 0, refused)
+        return refused
 
     def _note_if_whole_step(
         self, envelope: pb.StreamRequest, operation: str, task: Task, sequence: int
@@ -182,23 +184,26 @@ class ShardServer:
         self.row[LAST_STEP_WAS_DIRECT] = is_direct
         self._counters.stepped(steps)
 
-    def keep_single_step(self, raw: bytes, sequence: int, body: bytes, digest: int, seconds: float) -> None:
-        """`_record` for a step that `SingleStep` has answered, and that needs no checkpoint."""
+    def record_shortcut(self, raw: bytes, sequence: int, body: bytes, digest: int, seconds: float) -> None:
+        """`_record` for a step that a `Shortcut` has answered, and that needs no checkpoint."""
         self.replies.keep(sequence, 0, Outcome(body))
         if self.plan.recovery:
             self.checkpoints.schedule.add(len(raw), seconds)
             self._log.append((raw,), digest)
-        self._count_steps(1, is_direct=True)
+        self._count_steps(len(self.plan.slots), is_direct=True)
         self.row[LAST_DIRECT_USE] = time.monotonic_ns()
-        if self._is_measured:
+        if self._is_measured and self.plan.slots.start == self.plan.pool_slots.start:
             self._counters.answered("step", seconds)
             self._counters.queued(0.0)
 
-    def finish_single_step(
-        self, raw: bytes, sequence: int, result: Any, started: float, seconds: float
+    def finish_shortcut(
+        self, raw: bytes, sequence: int, rest: Work[Report], started: float, stepping: float
     ) -> Work[Outcome]:
-        """The rest of a step that `SingleStep` has run. `result` may be the exception that it raised."""
-        reply = self.shard.reply_to_single_step(result, seconds)
+        """Finishes a step that a `Shortcut` took up at `started`, and gave to the slots at `stepping`."""
+        try:
+            reply = self.shard.reply_to_whole_step((yield from rest), perf_counter() - stepping)
+        except (Exception, SystemExit) as error:
+            return self._keep_refusal(error, sequence)
         outcome = yield from self._record(reply, "step", Task(raw), sequence, started)
         self.row[LAST_DIRECT_USE] = time.monotonic_ns()
         if self._is_measured:
