@@ -167,21 +167,22 @@ class BatchStep(Shortcut):
         self._columns = self._response.step.results.batches.add(count=len(own), first_slot=own.start).columns
         self._packer = ColumnPacker()
         self._observation_space = host.env(0).observation_space
-        self._checked: tuple[Any, ...] = ()
-        """The action space, and the form of the last batch that fitted it."""
+        self._action_space: Any = None
+        self._form: tuple[Any, ...] = ()
+        """That of the last batch which fitted that space. In another like it, only the values can be wrong."""
 
     def _read_actions(self, request: StepRequest) -> Any:
         space, tensor, is_own = self._host.env(0).action_space, request.actions.tensor, request.own_rows
-        form = (id(space), is_own, tensor.dtype, tensor.shape[:])
-        data = tensor.data
-        if data and form == self._checked[1:] and type(space) is spaces.Box:
-            batch = np.frombuffer(data, DTYPES[tensor.dtype]).reshape(form[3]).copy()
-        else:
+        data, code, shape = tensor.data, tensor.dtype, tensor.shape[:]
+        batch = None
+        if data and space is self._action_space and (is_own, code, shape) == self._form:
+            batch = np.ndarray(shape, DTYPES[code], data).copy()
+        if batch is None or batch.nbytes != len(data) or not _has_valid_values(space, batch):
             batch, plan = self._decoder.value(request.actions), self._server.plan
             if type(batch) is not np.ndarray or not isinstance(space, ARRAY_SPACES):
                 raise _NotUsual
             check_batch(space, batch, len(plan.slots if is_own else plan.pool_slots), str)
-            self._checked = (space, *form)
+            self._action_space, self._form = space, (is_own, code, shape)
         return list(batch if is_own else batch[self._positions])
 
     def _step(self, actions: Any) -> list[Any] | Work[Report]:
@@ -216,6 +217,14 @@ def shortcut_for(server: ShardServer) -> Shortcut | None:
         return None
     size = len(plan.slots) * math.prod(space.shape or ()) * np.dtype(space.dtype).itemsize
     return BatchStep(server, host) if size < MAX_ARRAY_BYTES else None
+
+
+def _has_valid_values(space: Any, batch: Any) -> bool:
+    """False also if that is not quick to tell."""
+    if type(space) is spaces.Discrete:
+        values, start = batch.tolist(), int(space.start)
+        return bool(start <= min(values) and max(values) < start + int(space.n))
+    return type(space) is spaces.Box
 
 
 def _finished(report: Report) -> Work[Report]:
