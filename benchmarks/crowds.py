@@ -153,7 +153,7 @@ def _shard_costs(most: int, effort: Effort) -> dict[int, float]:
         for shards in sizes:
             step = contenders.stepping_at(address, work, stack, pool=gymwire.PoolOptions(shards=shards))
             timed[str(shards)] = Timed(lambda seconds, step=step: _calls_a_cpu_second(step, seconds))  # type: ignore[misc]
-        rates = interleave(timed, effort)
+        rates = interleave(timed, effort.in_short_rounds())
     return {shards: 1 / statistics.median(rates[str(shards)]) for shards in sizes}
 
 

@@ -30,6 +30,10 @@ class Effort:
     scale: float
     """The fraction of their full size at which the scale runs are done."""
 
+    def in_short_rounds(self) -> "Effort":
+        """The same time in three times as many rounds, so that contenders meet more nearly the same noise."""
+        return Effort(3 * self.rounds, self.seconds / 3, self.scale)
+
 
 FULL, QUICK = Effort(7, 0.6, 1.0), Effort(2, 0.15, 0.02)
 

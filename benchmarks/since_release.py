@@ -56,5 +56,7 @@ def measure(effort: Effort) -> str:
                 "today": elsewhere(stack, {}, *work),
                 "release": elsewhere(stack, release_variables(), *work),
             }
-            rows.append(ratio_row(label, ratio(*interleave(both, effort).values()), _NO_SLOWER))
+            rows.append(
+                ratio_row(label, ratio(*interleave(both, effort.in_short_rounds()).values()), _NO_SLOWER)
+            )
     return table(["calls a second, over gymwire 0.1", "measured", "target", ""], rows)

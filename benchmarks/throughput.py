@@ -82,7 +82,7 @@ def measure(effort: Effort, chart: Path | None = None, only: str = "") -> str:
     for work in (work for work in WORK if only in work.label):
         print(f"  {work.label}", file=sys.stderr)
         with ExitStack() as stack:
-            calls = interleave(_field(work, stack), effort)
+            calls = interleave(_field(work, stack), effort.in_short_rounds())
         results[work.label] = rates = {
             name: [rate * work.count for rate in own] for name, own in calls.items()
         }

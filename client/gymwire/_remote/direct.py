@@ -149,7 +149,8 @@ class DirectPath:
         self._sent_at = time.monotonic()
         for position, (channel, request) in enumerate(requests):
             if not channel.expected:
-                awaited.append(channel)
+                # The shard that is asked last tends to answer last, so waiting for it first takes one sleep.
+                awaited.appendleft(channel)
                 channel.waiting_since = self._sent_at
             channel.expected.append((sent, position))
             channel.connection.send(request)
