@@ -184,7 +184,9 @@ class ShardServer:
         self.row[LAST_STEP_WAS_DIRECT] = is_direct
         self._counters.stepped(steps)
 
-    def record_shortcut(self, raw: bytes, sequence: int, body: bytes, digest: int, seconds: float) -> None:
+    def record_shortcut(
+        self, raw: bytes, sequence: int, body: bytes, digest: int, seconds: float, queued: float
+    ) -> None:
         """`_record` for a step that a `Shortcut` has answered, and that needs no checkpoint."""
         self.replies.keep(sequence, 0, Outcome(body))
         if self.plan.recovery:
@@ -194,7 +196,7 @@ class ShardServer:
         self.row[LAST_DIRECT_USE] = time.monotonic_ns()
         if self._is_measured and self.plan.slots.start == self.plan.pool_slots.start:
             self._counters.answered("step", seconds)
-            self._counters.queued(0.0)
+            self._counters.queued(queued)
 
     def finish_shortcut(
         self, raw: bytes, sequence: int, rest: Work[Report], started: float, stepping: float

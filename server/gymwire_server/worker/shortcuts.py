@@ -109,7 +109,7 @@ class Shortcut:
                 response.id, response.digest, response.environment_seconds = request_id, digest, seconds
                 response.server_seconds = seconds = perf_counter() - started
                 body = response.SerializeToString()
-                server.record_shortcut(raw, sequence, body, digest, seconds)
+                server.record_shortcut(raw, sequence, body, digest, seconds, queued=stepping - started)
                 return body
             results = _finished(Report(self._rows, results))
         work = server.finish_shortcut(raw, sequence, results, started, stepping)
