@@ -205,7 +205,9 @@ class Worker:
         server = self._jobs.shards.get(job.shard)
         self._waiter.core = None if server is None else server.plan.core
         # For a pool with several shards, the front needs a core more than this worker's polling helps it.
-        is_only_shard = server is not None and server.plan.slots == server.plan.pool_slots
+        is_only_shard = (
+            server is not None and server.plan.core is None and server.plan.slots == server.plan.pool_slots
+        )
         self._waiter.may_poll = connection is not None or is_only_shard
 
     def _cancel_jobs(self, shard: int) -> None:

@@ -31,6 +31,10 @@ from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.shard_server import ShardServer
 from gymwire_server.worker_protocol import Handoff, Outcome, request_budget
 
+# Filling one message again is much cheaper than building a new one. But protobuf frees nothing that a
+# message has held until the message itself goes, so each is replaced after carrying this much.
+_MAX_RESPONSE_BYTES = 16 * 1024
+
 
 class Unfinished(NamedTuple):
     """The step has begun, and the general path is to do the rest."""
@@ -53,8 +57,10 @@ class Shortcut:
         settings = host.factory.context.settings
         self._budget = request_budget(settings)
         self._decoder = Decoder(self._budget, settings.max_depth)
-        # Filling one message again and again is much cheaper than building a new one.
-        self._response = StreamResponse()
+        self._start_response()
+
+    def _start_response(self) -> None:
+        self._response, self._response_bytes = StreamResponse(), 0
 
     def _read_actions(self, request: StepRequest) -> Any:
         """Raises if the general path would refuse them, or they are not in the usual form."""
@@ -109,6 +115,9 @@ class Shortcut:
                 response.id, response.digest, response.environment_seconds = request_id, digest, seconds
                 response.server_seconds = seconds = perf_counter() - started
                 body = response.SerializeToString()
+                self._response_bytes += len(body)
+                if self._response_bytes > _MAX_RESPONSE_BYTES:
+                    self._start_response()
                 server.record_shortcut(raw, sequence, body, digest, seconds, queued=stepping - started)
                 return body
             results = _finished(Report(self._rows, results))
@@ -129,9 +138,9 @@ class Shortcut:
 class SingleStep(Shortcut):
     """For a pool of one that never resets by itself, and whose results keep their types."""
 
-    def __init__(self, server: ShardServer, host: ListHost) -> None:
-        super().__init__(server, host)
-        self._result = self._response.step.results.slots.add(slot=server.plan.slots.start)
+    def _start_response(self) -> None:
+        super()._start_response()
+        self._result = self._response.step.results.slots.add(slot=self._server.plan.slots.start)
 
     def _read_actions(self, request: StepRequest) -> Any:
         slot, given = self._host.slot_to_step_alone(), request.slot_actions
@@ -164,12 +173,16 @@ class BatchStep(Shortcut):
         super().__init__(server, host)
         own, pool = server.plan.slots, server.plan.pool_slots
         self._positions = slice(own.start - pool.start, own.stop - pool.start)
-        self._columns = self._response.step.results.batches.add(count=len(own), first_slot=own.start).columns
         self._packer = ColumnPacker()
         self._observation_space = host.env(0).observation_space
         self._action_space: Any = None
         self._form: tuple[Any, ...] = ()
         """That of the last batch which fitted that space. In another like it, only the values can be wrong."""
+
+    def _start_response(self) -> None:
+        super()._start_response()
+        own = self._server.plan.slots
+        self._columns = self._response.step.results.batches.add(count=len(own), first_slot=own.start).columns
 
     def _read_actions(self, request: StepRequest) -> Any:
         space, tensor, is_own = self._host.env(0).action_space, request.actions.tensor, request.own_rows
