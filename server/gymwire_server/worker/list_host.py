@@ -31,7 +31,7 @@ from gymwire_server.worker.host import (
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.restoring import Restorer
 from gymwire_server.worker.saving import ANY_USE, Purpose, Saver, why_no_history
-from gymwire_server.worker.slot import Slot
+from gymwire_server.worker.slot import STEP, Slot
 from gymwire_server.worker.trust import Assessment
 from gymwire_server.worker_protocol import IMPORTING, ShardPlan
 
@@ -238,6 +238,8 @@ class ListHost:
         return report.results
 
     def perform(self, row: int, verb: pb.Operation.Verb, *arguments: Any) -> Any:
+        if verb == STEP:
+            return self._slots[row].step(*arguments)
         return self._slots[row].perform(verb, *arguments)
 
     def save(self, rows: Rows, snapshot: pb.Snapshot, purpose: Purpose = ANY_USE) -> Work[None]:
