@@ -74,6 +74,7 @@ def test_a_clock_in_an_info_is_noted(ask):
     assert (found["infos"]["result"], found["infos"]["field"]) == ("note", "info['now']")
 
 
+@pytest.mark.slow
 def test_an_imported_file_is_compared_with_a_local_copy(tmp_path):
     (tmp_path / "narrow.py").write_text(OWN_MODULE)
     result = run_process("check", "Narrow-v0", "--import", tmp_path / "narrow.py", "--steps", 6, "--json")

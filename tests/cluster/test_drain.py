@@ -70,6 +70,7 @@ def test_every_kind_of_client_moves_and_the_empty_server_exits(trio):
         client.close()
 
 
+@pytest.mark.slow
 def test_with_nowhere_to_go_a_pool_steps_on_until_the_grace_period_ends(trio):
     with start(drain_seconds=3) as old, Proxy(old.address) as proxy, Pair(proxy.address, TALLY, 2) as both:
         first = both.remote.snapshot()

@@ -16,7 +16,7 @@ from tests.support.raw_stream import spec
 
 
 def test_replies_that_were_never_acknowledged_outlive_their_worker(server, stream):
-    pool = stream.ask(create_pool={"spec": spec(TALLY)}).pool
+    pool = stream.ask(create_pool={"spec": spec(TALLY), "autoreset": "AUTORESET_NONE"}).pool
     # The unseeded reset is followed by a checkpoint, which must hold its reply. The steps are in the log.
     requests = [{"reset": {"pool_id": pool.id, "order": {"sequence": 1}}}]
     for sequence in (2, 3, 4):

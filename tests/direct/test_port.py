@@ -223,6 +223,7 @@ def test_seats_shut_the_direct_path(client):
         game.step(1)
 
 
+@pytest.mark.slow
 def test_direct_steps_renew_the_lease_and_a_tenant_gets_only_its_own_keys():
     tenants = '{"red": {"token": "red"}, "blue": {"token": "blue"}}'
     with (

@@ -253,6 +253,7 @@ def test_steps_need_no_front(server):
             front.resume()
 
 
+@pytest.mark.slow
 def test_a_step_that_hangs_is_noticed_by_a_front_that_had_gone_to_sleep(tmp_path):
     with ServerProcess(workers=1, step_timeout=1, imports="tests.faults.envs", allow_files="fuses") as server:
         client = gymwire.connect(server.address, transport="direct")

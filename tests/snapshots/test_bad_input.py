@@ -176,6 +176,7 @@ def test_data_from_another_version_is_accepted(client, method):
         assert play(other) == play(env)
 
 
+@pytest.mark.slow
 def test_a_handle_whose_server_is_gone_has_expired(client):
     with start_server() as doomed, gymwire.connect(doomed.address, timeout=1) as other:
         with started(other.make(WALK)) as env:

@@ -143,6 +143,7 @@ def test_a_file_can_hold_some_slots_in_any_order(client, name):
             assert play(two) == play(control)
 
 
+@pytest.mark.slow
 def test_the_default_key_survives_a_restart_and_a_lease_ends_its_handles(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     with (

@@ -121,6 +121,7 @@ def test_full_replay_is_never_cut(client, tmp_path):
     assert operations_after_an_exact_restore(started(envs, 100)) == 101
 
 
+@pytest.mark.slow
 def test_a_history_is_cut_before_it_passes_the_limit():
     with gymwire.serve(workers=1, max_journal_bytes=20_000) as server:
         envs = started(

@@ -19,8 +19,8 @@ from tests.trust.parts import environment
 from tests.trust.support import future, kill_workers, started
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*can no longer be saved")
-# Each costs a trial process, so the quick suite takes one of each family.
-QUICK = {"Canvas", "Cache", "Finalized", "TemporaryFile", "ClassVariable", "FixedFile"}
+# Each costs a trial process, so the quick suite takes only a few.
+QUICK = {"Canvas", "Finalized", "ClassVariable", "FixedFile"}
 
 
 def cases(kinds):
@@ -72,6 +72,7 @@ def test_recovery_does_not_write_a_fixed_file_twice(server, client, tmp_path, ki
     assert {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_a_trial_adds_nothing_to_a_log(client, tmp_path):
     envs = started(client.make_vec(environment(["Log"], tmp_path), 1), steps=5)
     assert envs.snapshot(verify=True).describe()["method"] == "copy"

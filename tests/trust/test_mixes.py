@@ -73,7 +73,8 @@ class Subject:
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 16))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(16))
 def test_none_is_ever_wrong_without_an_error(tmp_path, seed):
     rng = random.Random(seed)
     with warnings.catch_warnings(action="ignore"), gymwire.serve(workers=1) as server:
