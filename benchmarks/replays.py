@@ -88,7 +88,7 @@ def _rate_over_release(env_id: str, count: int, release_path: str, effort: Effor
         for variables in ({"PYTHONPATH": release_path}, {}):
             server = stack.enter_context(gymwire_server("--import", __name__, variables=variables))
             pools.append(
-                stack.enter_context(gymwire.Client(server.address, transport="auto").make_vec(env_id, count))
+                stack.enter_context(gymwire.Client(server.address, transport="grpc").make_vec(env_id, count))
             )
             pools[-1].reset(seed=0)
             # The one trial of a class is in the table of simulators.
