@@ -6,7 +6,8 @@ import dataclasses
 import functools
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, get_args
 
 from gymnasium.vector import AutoresetMode
@@ -30,6 +31,7 @@ from gymwire._options import (
 )
 from gymwire._remote import cluster
 from gymwire._remote.access import Access, Transport
+from gymwire._remote.link import Link
 from gymwire._remote.opening import read_ticket, take_over_parts
 from gymwire._remote.pool import RemotePool
 from gymwire._transport.asynchronous import ASYNC
@@ -255,35 +257,38 @@ class AsyncClient:
         )
         return {entry.id: [kind_name(kind) for kind in entry.kinds] for entry in listing.environments}
 
-    async def _check_servers(self) -> None:
-        """Raises unless a server answers, by a transport that is allowed."""
+    @asynccontextmanager
+    async def _links(self) -> AsyncIterator[list[Link]]:
+        """A link to each server that answers. Raises if none does."""
         links = await cluster.survey(self._io, self._access)
         try:
-            await links[0].check_transport()
+            yield links
         finally:
             for link in links:
                 link.close()
+
+    async def _check_servers(self) -> None:
+        """Raises unless a server answers, by a transport that is allowed."""
+        async with self._links() as links:
+            await links[0].check_transport()
 
     async def _why_not_direct(self) -> str:
         """Why steps to the first server would go over gRPC; empty if they would not."""
-        links = await cluster.survey(self._io, self._access)
-        try:
+        async with self._links() as links:
             await links[0].check_transport()
-            if self._access.transport == "grpc":
-                return "it was asked for"
-            if (port := links[0].direct_port()) is None:
-                return "the server has no direct port"
-            if await port.probe(self._io, port.timeout):
-                return ""
-            return f"cannot reach the direct port at {port.endpoint}: {port.problem}"
-        finally:
-            for link in links:
-                link.close()
+            port = links[0].direct_port()
+        if self._access.transport == "grpc":
+            return "it was asked for"
+        if port is None:
+            return "the server has no direct port"
+        if await port.probe(self._io, port.timeout):
+            return ""
+        return f"cannot reach the direct port at {port.endpoint}: {port.problem}"
 
     async def _ask(self, name: str, request: Any, first: bool = False) -> list[tuple[str, Any]]:
         """Asks each server, or only the first that answers. Gives their addresses and replies."""
-        links, replies, problem = await cluster.survey(self._io, self._access), [], None
-        try:
+        replies, problem = [], None
+        async with self._links() as links:
             for link in links:
                 try:
                     replies.append((str(link.endpoint), await link.ask(name, request)))
@@ -291,9 +296,6 @@ class AsyncClient:
                     problem = f"lost the server at {link.endpoint}: {error}"
                 if first and replies:
                     break
-        finally:
-            for link in links:
-                link.close()
         if not replies:
             raise Unavailable(problem)
         return replies

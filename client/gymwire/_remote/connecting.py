@@ -52,8 +52,7 @@ async def open_stream(
     except OSError as error:
         raise Broken(describe_failure(error)) from None
     try:
-        stream.send(pb.StreamRequest(get_server_info=pb.GetServerInfoRequest()).SerializeToString())
-        connection.flush()
+        connection.send(pb.StreamRequest(get_server_info=pb.GetServerInfoRequest()).SerializeToString())
         while True:
             while stream.inbox:
                 if (response := next_response(connection)).HasField("get_server_info"):

@@ -59,7 +59,7 @@ class DirectPath:
     Attributes:
         unanswered: The number of its calls that have no reply yet.
         needs_check: Some shard might refuse a step that the others would take.
-        in_order: Nothing is gained by waiting for any reply but the next.
+        in_order: Only one small call is unanswered, so its shards can be waited for one at a time.
         is_quick: The last reply came so soon that it is better to poll for the next than to sleep.
     """
 
@@ -107,7 +107,7 @@ class DirectPath:
         if not isinstance(errors[0], Broken):
             raise errors[0]
         if self._access.transport == "direct" and self.port.problem:
-            # A server that has gone is replaced within the timeout, and this path with it.
+            # The whole server may have gone. Failover then replaces this path before the timeout is up.
             self._failing_since = self._failing_since or time.monotonic()
             if time.monotonic() - self._failing_since > self._access.timeout:
                 self._next_try = 0.0
@@ -121,8 +121,7 @@ class DirectPath:
             connection = await self._io.adopt(connected, name, tls, FrameStream(), timeout)
         except OSError as error:
             raise Broken(describe_failure(error)) from None
-        connection.stream.send(Credentials(key=access.key).SerializeToString())
-        connection.flush()
+        connection.send(Credentials(key=access.key).SerializeToString())
         return connection
 
     def close(self) -> None:

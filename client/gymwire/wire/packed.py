@@ -38,7 +38,7 @@ def unpack_timestep(message: pb.Packed) -> tuple[Any, ...]:
 
 
 class ColumnPacker:
-    """Packs the steps of one shard, whose observations always have the same structure. Use only one of its methods."""
+    """Packs the steps of one shard, whose observations always have the same structure."""
 
     def __init__(self) -> None:
         self._signature: list[Any] = []
@@ -66,10 +66,18 @@ class ColumnPacker:
         packed.layout, packed.data = self._layout, b"".join([array.tobytes() for array in arrays])
         return True
 
-    def pack_rows(
+
+class RowPacker:
+    """Writes what a `ColumnPacker` would for observations that are one array, but stacks no rewards or flags."""
+
+    def __init__(self) -> None:
+        self._signature: list[Any] | None = None
+        self._layout = b""
+
+    def pack(
         self, message: pb.Columns, observations: Array, rewards: Any, flags: Any, infos: Sequence[Any]
     ) -> bytes | None:
-        """Writes what `pack` would, but makes no arrays of the rewards and flags.
+        """Writes one step of a shard.
 
         Args:
             flags: Whether each row is terminated, and then whether each is truncated.
@@ -84,7 +92,7 @@ class ColumnPacker:
             signature = _signature_of(info, arrays)
             if 8 * count >= MAX_ARRAY_BYTES:
                 return None
-            if not self._layout or signature != self._signature:
+            if signature != self._signature:
                 first_row = (observations[0], np.float64(0), np.False_, np.False_, _checked_info(info))
                 self._layout, self._signature = flatten(first_row)[0].encoded, signature
         except (NotFixed, struct.error):

@@ -19,7 +19,7 @@ from gymwire.v1.environments_pb2 import AUTORESET_DISABLED, AUTORESET_NONE
 from gymwire.v1.service_pb2 import StepRequest, StreamRequest, StreamResponse
 from gymwire.wire.actions import check_batch
 from gymwire.wire.layouts import MAX_ARRAY_BYTES
-from gymwire.wire.packed import ColumnPacker, pack_timestep
+from gymwire.wire.packed import RowPacker, pack_timestep
 from gymwire.wire.spaces import ARRAY_SPACES
 from gymwire.wire.tensors import DTYPES
 from gymwire.wire.values import Decoder
@@ -173,11 +173,11 @@ class BatchStep(Shortcut):
         super().__init__(server, host)
         own, pool = server.plan.slots, server.plan.pool_slots
         self._positions = slice(own.start - pool.start, own.stop - pool.start)
-        self._packer = ColumnPacker()
+        self._packer = RowPacker()
         self._observation_space = host.env(0).observation_space
         self._action_space: Any = None
         self._form: tuple[Any, ...] = ()
-        """That of the last batch which fitted that space. In another like it, only the values can be wrong."""
+        """The `own_rows`, dtype and shape of the last valid batch. Another like it needs only its values checked."""
 
     def _start_response(self) -> None:
         super()._start_response()
@@ -214,7 +214,7 @@ class BatchStep(Shortcut):
         batch, space = np.array(observations), self._observation_space
         if batch.dtype != space.dtype or batch.shape[1:] != space.shape or terminated[0] is None:
             return None
-        digested = self._packer.pack_rows(self._columns, batch, rewards, terminated + truncated, infos)
+        digested = self._packer.pack(self._columns, batch, rewards, terminated + truncated, infos)
         return None if digested is None else xxhash.xxh3_64_intdigest(digested)
 
 
@@ -233,7 +233,7 @@ def shortcut_for(server: ShardServer) -> Shortcut | None:
 
 
 def _has_valid_values(space: Any, batch: Any) -> bool:
-    """False also if that is not quick to tell."""
+    """A quick check for the two commonest spaces. False means that the batch needs `check_batch`."""
     if type(space) is spaces.Discrete:
         values, start = batch.tolist(), int(space.start)
         return bool(start <= min(values) and max(values) < start + int(space.n))
