@@ -13,7 +13,8 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Snapshot
 from gymwire.wire import snapshots
 
-_CHUNK_BYTES = 1 << 20
+# By default nginx ends a stream that has carried 1 MiB. A chunk must get through well before that.
+_CHUNK_BYTES = 256 << 10
 
 
 class SnapshotData:
