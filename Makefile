@@ -4,7 +4,7 @@ PINS := requirements/dev.txt
 STUBS := client/gymwire/v1
 PYTEST := -m pytest -q
 
-.PHONY: demo test lint protos check-protos test-slow test-grpc test-languages test-deploy test-trainers test-third-party test-versions test-install fuzz bench
+.PHONY: demo test lint protos check-protos test-slow test-simulation test-grpc test-languages test-deploy test-trainers test-third-party test-versions test-install fuzz bench
 
 
 # $(call venv,FOLDER,PYTHON,PIP ARGUMENTS) sets up a virtual environment, and marks it as done.
@@ -55,6 +55,9 @@ check-protos: protos
 
 test-slow: .venv/done
 	$(BIN)/python $(PYTEST) -m slow -n 2 --dist loadfile
+
+test-simulation: .venv/done
+	$(BIN)/python $(PYTEST) -m simulation -n 2
 
 # The other targets step directly. This runs the suites of the three promises again, over gRPC alone.
 test-grpc: .venv/done
