@@ -14,6 +14,8 @@ from tests.faults.support import Twins, kill, local_vec, start_server
 from tests.support.equality import assert_same
 
 TRUNCATE = PoolOptions(recovery=False, on_lost="truncate")
+# Otherwise the client would rebuild from its own log what the server has given up.
+NO_FAILOVER = PoolOptions(failover=False)
 
 
 def zeros(count):
@@ -116,7 +118,7 @@ def test_only_the_slots_of_the_dead_worker_are_lost(client):
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", ["raise", "segfault"])
 def test_slots_that_could_not_be_rebuilt_never_come_back_a_step_behind(server, client, fuses, fault):
-    envs = client.make_vec(WALK, 2, fuses=fuses.folder)
+    envs = client.make_vec(WALK, 2, fuses=fuses.folder, pool=NO_FAILOVER)
     envs.reset(seed=0)
     fuses.arm("build", fault)
     kill(server.workers())
@@ -130,7 +132,7 @@ def test_slots_that_could_not_be_rebuilt_never_come_back_a_step_behind(server, c
 
 @pytest.mark.slow
 def test_a_journal_that_crashes_every_replay_is_given_up(server, client, fuses):
-    env = client.make(WALK, fuses=fuses.folder)
+    env = client.make(WALK, fuses=fuses.folder, pool=NO_FAILOVER)
     env.reset(seed=0)
     env.step(1)
     fuses.arm("step", "segfault")
@@ -144,7 +146,8 @@ def test_a_journal_that_crashes_every_replay_is_given_up(server, client, fuses):
 @pytest.mark.parametrize("limit", [{"max_journal_bytes": 4000}, {"max_replay_seconds": 0.2}])
 def test_a_full_journal_warns_once_and_stepping_goes_on(limit):
     with start_server(**limit) as server, gymwire.connect(server.address) as client:
-        replayed = Twins(client.make_vec(WALK, 2, opaque=True, seconds=0.002), local_vec(WALK, 2))
+        remote = client.make_vec(WALK, 2, opaque=True, seconds=0.002, pool=NO_FAILOVER)
+        replayed = Twins(remote, local_vec(WALK, 2))
         copied = Twins(client.make_vec(WALK, 2), local_vec(WALK, 2))
         with warnings.catch_warnings(record=True) as seen:
             warnings.simplefilter("always")

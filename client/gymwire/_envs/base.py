@@ -204,7 +204,7 @@ class Remote:
         """
         async with self._pool:
             self._check_idle()
-            while any(part.link.pending for part in self._pool.parts):
+            while any(part.link.pending or part.inherited for part in self._pool.parts):
                 await self._pool.wait()
             ticket = self._ticket(
                 [(part.link, part.pool.id, part.create_request) for part in self._pool.parts]

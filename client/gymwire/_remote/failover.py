@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import time
 import warnings
+from collections import deque
 from contextlib import suppress
 
 from gymwire._remote.connecting import Silent
 from gymwire._remote.failover_log import FailoverLog, LogLimits
-from gymwire._remote.migration import Migration, hand_over, release
-from gymwire._remote.part import Part
+from gymwire._remote.migration import Migration, release
+from gymwire._remote.part import GIVEN_UP, GivenUp, Part
 from gymwire._transport.stream import Broken
 from gymwire.errors import EnvLost, GymwireError, InvalidRequest, SlotFailure, SnapshotError, Unavailable
 from gymwire.v1 import service_pb2 as pb
@@ -32,6 +33,9 @@ class Failover:
 
     async def _upkeep(self) -> None:
         for index, part in enumerate(self.parts):
+            if part.inherited or part.is_given_up:
+                await self._catch_up(index)
+                part = self.parts[index]  # noqa: PLW2901
             try:
                 if part.link.draining and time.monotonic() > self._next_tries[index]:
                     await self._leave(index)
@@ -40,6 +44,16 @@ class Failover:
                     await part.checkpoint()
             except Broken as error:
                 await self._reconnect_or_fail_over(index, error)
+
+    async def _catch_up(self, index: int) -> None:
+        """Finishes a failover that was interrupted, or that ran out of time."""
+        part = self.parts[index]
+        try:
+            if part.is_given_up:
+                raise GivenUp(GIVEN_UP)
+            await part.send_inherited()
+        except Broken as error:
+            await self._reconnect_or_fail_over(index, error)
 
     async def _leave(self, index: int) -> None:
         """Moves off a draining server if another will have the slots, and else is ready for its end."""
@@ -67,31 +81,49 @@ class Failover:
         return log
 
     async def _replace(self, index: int, new: Part) -> None:
+        """Raises `Broken` if the new server is gone too."""
         old = self.parts[index]
+        new.inherited = deque(old.unanswered())
+        new.failovers = old.failovers + 1 if new.inherited else old.failovers
         try:
+            # Before this line the old part is whole, and after it the new one is, wherever Ctrl-C comes.
             self.parts[index], self._next_tries[index] = new, 0.0
-            await hand_over(old, new)
-        except BaseException:
-            self.closed = "the environment was interrupted while it moved to another server, and is closed"
-            raise
-        else:
+            for data in old.link.kept_snapshots():
+                data.forget(old.link)
             if old.link.connection.error is None:
                 await release([old])
         finally:
             old.link.close()
+        await new.send_inherited()
 
     async def _reconnect_or_fail_over(self, index: int, cause: Broken, patient: bool = True) -> None:
         """Gets the part a working link: to the same server if possible, and else to another."""
-        old, pause, timeout = self.parts[index], 0.02, self.access.timeout
+        while True:
+            new = await self._reconnect_or_rebuild(self.parts[index], cause, patient)
+            try:
+                if new is None:
+                    return await self.parts[index].send_inherited()
+                return await self._replace(index, new)
+            except Broken as error:
+                cause = error
+
+    async def _reconnect_or_rebuild(self, old: Part, cause: Broken, patient: bool) -> Part | None:
+        """Gives the part that is to replace this one, or None if this one can go on."""
+        pause, timeout = 0.02, self.access.timeout
         deadline = max(old.link.connection.heard + timeout, time.monotonic() + timeout / 2)
+        if old.log is not None:
+            old.log.forget_unanswered(old.unanswered())
         while True:
             if old.taken_over:
                 raise InvalidRequest(TAKEN_OVER)
-            migration, gone = Migration(old, self._mixed_servers, [str(cause)]), old.expired
-            if not gone:
+            migration = Migration(old, self._mixed_servers, [str(cause)])
+            if old.is_given_up and (new := await _rebuild_given_up(migration)):
+                return new
+            gone = old.expired
+            if not gone and not old.is_given_up:
                 try:
                     if await old.link.reconnect():
-                        return
+                        return None
                     gone = True
                 except Broken as error:
                     migration.problems.append(str(error))
@@ -101,8 +133,9 @@ class Failover:
                 old.expired = True
                 failure = SlotFailure(0, LOST, "a shared game cannot outlive its holder or its server")
                 raise EnvLost(f"the game is lost ({cause}): {failure.message}", [failure])
-            if old.create_request is not None and (new := await _find_home(migration, gone, late)):
-                return await self._replace(index, new)
+            may_move = old.create_request is not None and not old.is_given_up
+            if may_move and (new := await _find_home(migration, gone, late)):
+                return new
             if self.closed:
                 raise InvalidRequest(self.closed)
             if late or not patient:
@@ -110,6 +143,27 @@ class Failover:
                     f"lost the server at {old.link.endpoint}: {'; '.join(dict.fromkeys(migration.problems))}"
                 )
             await self.io.sleep(pause := min(pause * 2, RETRY_SECONDS))
+
+
+async def _rebuild_given_up(migration: Migration) -> Part | None:
+    """Keeps the old pool meanwhile if it can, so that a failed replay costs none of its other slots."""
+    old = migration.old
+    if old.log is None or not old.log.is_exact:
+        # The reply that reported the loss is then asked for again, and believed.
+        old.is_given_up = False
+        return None
+    for data in old.link.kept_snapshots():
+        with suppress(SnapshotError):
+            await data.fetch()
+    try:
+        new = await migration.exactly(old.log)
+    except GymwireError:
+        old.log.interrupt(urgent=False)
+        old.is_given_up = False
+        return None
+    if new is None and migration.lacked_room_at_home:
+        await old.free_pool()
+    return new
 
 
 async def _find_home(migration: Migration, gone: bool, late: bool) -> Part | None:

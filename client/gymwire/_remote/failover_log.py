@@ -81,6 +81,11 @@ class FailoverLog(Log[SnapshotData, LoggedCall]):
         if self.is_exact:
             self.entries.append(((call.encoded, call.selections, call.reply_bytes), response.digest))
 
+    def forget_unanswered(self, calls: Sequence[Call]) -> None:
+        """Ctrl-C can come between recording a reply and marking its call as answered."""
+        if self.entries and any(self.entries[-1][0][0] is call.encoded for call in calls):
+            self.entries.pop()
+
     def _note_selections(self, selections: Sequence[Selection]) -> int:
         """The bytes of the snapshots that the log must now keep as well."""
         if not all(selection.data.file for selection in selections):

@@ -18,10 +18,9 @@ from gymwire._transport.endpoints import Endpoint
 from gymwire._transport.stream import Broken
 from gymwire.errors import AtCapacity, Denied, GymwireError, Unavailable
 from gymwire.v1 import service_pb2 as pb
-from gymwire.wire.status import decode_error, encode_error
+from gymwire.wire.status import decode_error
 
 _REPLAY_BATCH, _REPLAY_BYTES = 128, 32 << 20
-_MAX_LOSSES = 3
 _RELEASE_SECONDS = 1.0
 
 
@@ -33,8 +32,15 @@ class Migration:
     mixed_servers: bool
     problems: list[str] = field(default_factory=list)
     silent: Endpoint | None = None
+    lacked_room_at_home: bool = False
+    """The part's own server would have to let go of it before it could build it anew."""
     met_incompatible: bool = False
     """A server had room, but another snapshot key or other versions."""
+
+    @property
+    def _may_stay(self) -> bool:
+        """Whether a new pool on the same server would do."""
+        return self.old.expired or self.old.is_given_up
 
     async def has_somewhere_to_go(self) -> bool:
         links = await self._survey()
@@ -52,7 +58,7 @@ class Migration:
 
     async def _survey(self) -> list[Link]:
         old = self.old.link
-        unwanted = () if self.old.expired else (old.info.server_id,)
+        unwanted = () if self._may_stay else (old.info.server_id,)
         try:
             return await cluster.survey(old.io, old.access, old.access.silence, unwanted, self.silent)
         except (Unavailable, Denied) as error:
@@ -64,7 +70,8 @@ class Migration:
         for link in cluster.by_load(links):
             if link.info.free_slots < len(old.slots):
                 self.problems.append(f"{link.endpoint} has no room for {len(old.slots)} more slots")
-            elif old.expired or link.info.server_id != old.link.info.server_id:
+                self.lacked_room_at_home |= link.info.server_id == old.link.info.server_id
+            elif self._may_stay or link.info.server_id != old.link.info.server_id:
                 candidates.append(link)
         return candidates
 
@@ -100,8 +107,11 @@ class Migration:
             elif old.log is not None and old.log.salvage is not None:
                 with suppress(GymwireError):
                     await new.restore(SnapshotData(len(new.slots), old.log.salvage.file))
-        except BaseException:
+        except BaseException as error:
             await release([new])
+            if new.server_losses and isinstance(error, GymwireError):
+                # That says nothing against the log.
+                raise Unavailable("it lost the slots while they were being rebuilt") from None
             raise
         if log is not None:
             new.log = old.log
@@ -151,32 +161,6 @@ def _digest_of(call: Call) -> int:
         # The log holds no refused request, and a method call has no digest that would show the gap.
         raise decode_error(call.response.error)
     return call.response.digest
-
-
-async def hand_over(old: Part, new: Part) -> None:
-    """Sends the old part's unanswered calls to the new one."""
-    for data in old.link.kept_snapshots():
-        data.forget(old.link)
-    calls = [call for call in old.link.pending.values() if call.sequence]
-    new.losses = old.losses + 1 if calls else old.losses
-    for call in calls:
-        try:
-            if new.losses >= _MAX_LOSSES:
-                # It may be what ends them, say by using up a container's memory.
-                raise Unavailable(f"{_MAX_LOSSES} servers in a row were lost over this request")
-            if call.selections:
-                await new.name_sources(call)
-            new.prepare(call)
-            new.link.post(call)
-        except (GymwireError, Broken) as error:
-            refusal = (
-                error
-                if isinstance(error, GymwireError)
-                else Unavailable(f"a second server failed too: {error}")
-            )
-            call.response = pb.StreamResponse(error=encode_error(refusal))
-    new.losses %= _MAX_LOSSES
-    old.link.drop_pending()
 
 
 async def release(parts: Sequence[Part], reconnect: bool = False) -> None:

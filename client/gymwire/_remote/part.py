@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 import time
 import warnings
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -14,12 +15,14 @@ from gymwire._remote.failover_log import FailoverLog, LogLimits
 from gymwire._remote.link import Link
 from gymwire._remote.snapshot_data import Selection, SnapshotData, download, fill_sources
 from gymwire._transport.stream import Broken
-from gymwire.errors import GymwireError, InvalidRequest
+from gymwire.errors import GymwireError, InvalidRequest, Unavailable, UnknownPool
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import REASON_TAKEN_OVER, REASON_UNKNOWN_POOL
-from gymwire.wire.status import name_slots
+from gymwire.wire.status import encode_error, name_slots
 
 INLINE_BYTES = 1 << 20
+GIVEN_UP = "it could not rebuild some slots"
+_MAX_FAILOVERS = 3
 _MAX_COUNTED_WAIT = 1.0
 _SNAPSHOT_OPTIONS = "snapshot_options"
 Purpose = pb.TakeSnapshotRequest.Purpose
@@ -33,6 +36,10 @@ def require_snapshot_options(link: Link, what: str) -> None:
 
 class Expired(Broken):
     """The server is there, but no longer has the pool."""
+
+
+class GivenUp(Broken):
+    """The server has lost slots that the client's own log can rebuild."""
 
 
 class Part:
@@ -52,8 +59,14 @@ class Part:
         self.lineage = lineage_of(link, pool.description)
         self.log = FailoverLog(self.slots, limits) if limits and pool.recovery else None
         self.expired = self.taken_over = False
-        self.losses = 0
-        """How many servers in a row were lost while they had the same unanswered request."""
+        self.is_given_up = False
+        """The reply that reported a loss is held back, until the log has been tried."""
+        self.server_losses = 0
+        """How many times its server has given up some of its slots."""
+        self.failovers = 0
+        """How many times in a row it has failed over with the same unanswered request."""
+        self.inherited: deque[Call] = deque()
+        """Calls that the part before it left unanswered, and that it has yet to send."""
         self._epoch, self._sequence, self._answered = pool.epoch, 0, 0
         link.serve_pool(pool, first)
         link.on_reply = self._on_reply
@@ -93,10 +106,47 @@ class Part:
                 self.expired = True
                 raise Expired(response.error.message)
             self.taken_over |= response.error.reason == REASON_TAKEN_OVER
-        self.losses = 0
+        if response.losses > self.server_losses:
+            # A request that loses its slots wherever it runs must report that in the end.
+            if self.log is not None and self.log.is_exact and self.failovers < _MAX_FAILOVERS - 1:
+                self.is_given_up = True
+                raise GivenUp(GIVEN_UP)
+            self.server_losses = response.losses
+        self.failovers = 0
         self._answered = max(self._answered, call.sequence)
         if self.log is not None:
             self.log.record(call, response)
+
+    def unanswered(self) -> list[Call]:
+        """Its numbered calls, oldest first."""
+        calls = dict.fromkeys([*self.link.pending.values(), *self.inherited])
+        return [call for call in calls if call.sequence and call.response is None]
+
+    async def send_inherited(self) -> None:
+        """Can be interrupted at any point, and called again. Raises `Broken` if this server has gone too."""
+        while self.inherited:
+            call = self.inherited[0]
+            if call.response is None and self.link.pending.get(call.request.id) is not call:
+                try:
+                    await self._send_again(call)
+                except UnknownPool as error:
+                    self.expired = True
+                    raise Expired(str(error)) from None
+                except GymwireError as error:
+                    call.response = pb.StreamResponse(error=encode_error(error))
+            self.inherited.popleft()
+        if self.failovers >= _MAX_FAILOVERS:
+            self.failovers = 0
+
+    async def _send_again(self, call: Call) -> None:
+        if self.failovers >= _MAX_FAILOVERS:
+            # It may be what ends them, say by using up a container's memory.
+            raise Unavailable(f"{_MAX_FAILOVERS} servers in a row were lost over this request")
+        if call.selections:
+            await self.name_sources(call)
+        call.is_direct = False
+        self.prepare(call)
+        self.link.post(call)
 
     async def run(self, calls: Sequence[Call]) -> None:
         """Runs calls on this server alone. Raises `Broken` if it has gone."""
@@ -148,10 +198,22 @@ class Part:
         finally:
             self.link.released.append(call.result().snapshot_id)
 
+    async def free_pool(self) -> None:
+        """Ends the pool on its server, and keeps its unanswered calls for the part that replaces it."""
+        self.expired, self.is_given_up = True, False
+        link = self.link.new_link()
+        try:
+            with suppress(Broken, GymwireError):
+                await link.ask("close_pool", self._close_request())
+        finally:
+            link.close()
+
+    def _close_request(self) -> pb.ClosePoolRequest:
+        return pb.ClosePoolRequest(pool_id=self.pool.id, order=pb.Order(epoch=self._epoch))
+
     def request_close(self) -> Call:
         """Does not wait. If it goes unheard, the lease frees the pool."""
-        request = pb.ClosePoolRequest(pool_id=self.pool.id, order=pb.Order(epoch=self._epoch))
-        call = Call(pb.StreamRequest(close_pool=request), "close_pool")
+        call = Call(pb.StreamRequest(close_pool=self._close_request()), "close_pool")
         self.link.on_reply = None
         self.link.drop_pending()
         self.link.prepare(call)

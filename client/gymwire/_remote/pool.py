@@ -166,8 +166,8 @@ class RemotePool(Failover):
     async def _wait_briefly(self, index: int, call: Call) -> None:
         """Waits for one server alone. Watching them all at each reply would cost the square of their number."""
         link, deadline = self.parts[index].link, time.monotonic() + TICK_SECONDS
-        direct = link.direct
-        assert direct is not None
+        if (direct := link.direct) is None:
+            return
         try:
             while call.response is None and direct.in_order and direct.unanswered:
                 await self.io.wait(link.connections(), TICK_SECONDS, direct.is_quick)
@@ -182,6 +182,9 @@ class RemotePool(Failover):
     async def wait(self, timeout: float = TICK_SECONDS) -> None:
         """Takes in the next news from any server, and reconnects or fails over if need be."""
         parts = self.parts
+        for index, part in enumerate(parts):
+            if (part.inherited or part.is_given_up) and not self.closed:
+                await self._catch_up(index)
         if not self.closed:
             await self.io.wait([each for part in parts for each in part.link.connections()], timeout)
         if self.closed:
@@ -234,7 +237,8 @@ class RemotePool(Failover):
         if self._released and not link.snapshots and not link.released:
             link.close()
         # While replies are out, a checkpoint would keep `recv` waiting for the slowest slot.
-        return link.draining or (part.log is not None and not link.pending and part.log.is_due())
+        is_moving = link.draining or part.is_given_up or bool(part.inherited)
+        return is_moving or (part.log is not None and not link.pending and part.log.is_due())
 
     async def _tend(self) -> None:
         """What the next call would do, done while the user is busy elsewhere."""
@@ -258,10 +262,12 @@ class RemotePool(Failover):
                 await self._tend_handles(part)
             elif self.closed:
                 return
-            elif part.link.connection.error is not None or part.expired:
+            elif part.link.connection.error is not None or part.expired or part.is_given_up:
                 await self._reconnect_or_fail_over(
                     index, Broken(str(part.link.connection.error)), patient=False
                 )
+            elif part.inherited:
+                await part.send_inherited()
             elif part.link.draining:
                 await self._leave(index)
             elif part.log is not None and not part.link.pending and part.log.is_due():

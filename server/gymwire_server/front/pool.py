@@ -87,6 +87,10 @@ class Pool:
     def needs_check(self) -> bool:
         return len(self.shards) > 1 and any(shard.needs_check for shard in self.shards)
 
+    @property
+    def losses(self) -> int:
+        return sum(shard.losses for shard in self.shards)
+
     def message(self, direct_port: int | None = None) -> pb.Pool:
         message = pb.Pool(
             id=self.id,

@@ -12,7 +12,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from gymwire.errors import Unavailable
@@ -67,6 +67,8 @@ class Death(NamedTuple):
     """This job was the one that was running."""
     slot: int = NO_SLOT
     timed_out: bool = False
+    was_killed: bool = False
+    """By SIGKILL, which mostly comes from outside."""
 
 
 Answer = Outcome | Death
@@ -116,13 +118,12 @@ class WorkerProcess(asyncio.Protocol):
         self._spawn(shared)
 
     def _spawn(self, shared: SharedFiles) -> None:
-        pipe, their_pipe = socket.socketpair()
-        self._handoffs, their_handoffs = socket.socketpair(type=socket.SOCK_DGRAM)
-        self._handoffs.setblocking(False)
-        # A crowd of actors may connect while the worker is busy.
-        self._handoffs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
         environment = {name: value for name, value in os.environ.items() if name not in _SECRET_VARIABLES}
-        with their_pipe, their_handoffs, anonymous_file("pulse", PULSE_BYTES + COUNTER_BYTES) as file:
+        # Descriptors can run out at any point here, and those already taken must then be given back.
+        with ExitStack() as opened:
+            pipe, their_pipe = map(opened.enter_context, socket.socketpair())
+            handoffs, their_handoffs = map(opened.enter_context, socket.socketpair(type=socket.SOCK_DGRAM))
+            file = opened.enter_context(anonymous_file("pulse", PULSE_BYTES + COUNTER_BYTES))
             memory = memoryview(mmap.mmap(file.fileno(), 0))
             self._pulse, self.counters = memory[:PULSE_BYTES].cast("q"), Counters(memory[PULSE_BYTES:])
             descriptors = Descriptors(their_pipe.fileno(), their_handoffs.fileno(), file.fileno(), *shared)
@@ -134,6 +135,10 @@ class WorkerProcess(asyncio.Protocol):
                 stdout=sys.stderr,
                 start_new_session=True,
             )
+            pipe, self._handoffs = (socket.socket(fileno=own.detach()) for own in (pipe, handoffs))
+        self._handoffs.setblocking(False)
+        # A crowd of actors may connect while the worker is busy.
+        self._handoffs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
         self._connecting = asyncio.ensure_future(self._loop.create_unix_connection(lambda: self, sock=pipe))
         self._watch_soon()
 
@@ -227,18 +232,21 @@ class WorkerProcess(asyncio.Protocol):
         if self.death is not None:
             return
         pulse = self._pulse.tolist()
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
-        cause = "its worker was stopped"
-        if why:
-            # This also waits for it to be gone, so that it writes no more to its shards' logs.
-            cause = f"its worker {self._exit_text()}"
+        self._kill_process_group()
+        # This also waits for it to be gone, so that it writes no more to its shards' logs.
+        code = self._exit_code() if why else None
         if why == "timeout":
-            cause = f"it passed the step timeout of {self._timeout:g} s (step_timeout)"
+            cause = "its worker was stopped because another environment on it hung"
+            if pulse[TICKET] == IDLE:
+                cause = "its worker stopped answering"
+            own_cause = f"it passed the step timeout of {self._timeout:g} s (step_timeout)"
+            guilty = Death(own_cause, guilty=True, slot=pulse[SLOT], timed_out=True)
+        else:
+            cause = f"its worker {_exit_text(code)}" if why else "its worker was stopped"
+            guilty = Death(cause, guilty=True, slot=pulse[SLOT], was_killed=code == -signal.SIGKILL)
         if not self.ready.done():
             self.ready.set_result(f"a worker could not start: {cause}")
         self.death = Death(self.ready.result() or cause)
-        guilty = Death(cause, guilty=True, slot=pulse[SLOT], timed_out=why == "timeout")
         if pulse[TICKET] == DIRECT:
             self._fatal_requests[pulse[SHARD]] = FatalRequest(pulse[EPOCH], pulse[SEQUENCE], guilty)
         for ticket, answer in self._jobs.items():
@@ -251,9 +259,20 @@ class WorkerProcess(asyncio.Protocol):
         self._loop.run_in_executor(None, self._process.wait)
         self._on_death(self, why)
 
-    def _exit_text(self) -> str:
+    def _kill_process_group(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def _exit_code(self) -> int | None:
         # Its socket has closed, so it is all but gone. A huge one may take longer to unmap.
-        with suppress(subprocess.TimeoutExpired, ValueError):
-            code = self._process.wait(0.05)
+        try:
+            return self._process.wait(0.05)
+        except subprocess.TimeoutExpired:
+            return None
+
+
+def _exit_text(code: int | None) -> str:
+    if code is not None:
+        with suppress(ValueError):
             return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
-        return "died"
+    return "died"

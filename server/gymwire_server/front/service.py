@@ -127,6 +127,8 @@ class Service:
                 body = self._failure(error)
             if type(holder) is Pool and holder.needs_check:
                 body += _NEEDS_CHECK
+            if type(holder) is Pool and (losses := holder.losses):
+                body += pb.StreamResponse(losses=losses).SerializeToString()
             holder.ledger.settle(sequence, reply, body)
             return body
 

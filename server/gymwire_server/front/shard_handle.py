@@ -11,10 +11,10 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from gymwire.errors import AtCapacity, GymwireError, SlotFailure, Unavailable, UnknownPool
+from gymwire.errors import AtCapacity, EnvError, GymwireError, SlotFailure, Unavailable, UnknownPool
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.log import Log
-from gymwire.wire.status import LOST, decode_error, encode_error, slot_error
+from gymwire.wire.status import CRASHED, LOST, TIMED_OUT, decode_error, encode_error, slot_error
 from gymwire_server.front import blame
 from gymwire_server.front.ledger import refuse_if_backlogged
 from gymwire_server.front.process import Answer, Death, FatalRequest, WorkerProcess
@@ -27,6 +27,10 @@ log = logging.getLogger("gymwire")
 _numbers = itertools.count(1)
 # Deaths that another pool caused do not count against a shard, but even those must end.
 _MAX_ATTEMPTS = 12
+_MAX_FAILED_STARTS = 3
+# How often one job may end its worker before it gets the blame. SIGKILL mostly comes from outside.
+_CRASHES_FOR_BLAME, _KILLS_FOR_BLAME = 2, 4
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.05, 2.0
 _REPLAY_BATCH = 4096
 
 
@@ -40,6 +44,7 @@ class ShardHandle:
     Attributes:
         row: Its row of the shard table.
         turn: Done when the last of the front's requests to this shard is.
+        losses: How many times its slots have been given up.
     """
 
     def __init__(self, workers: Workers, plan: ShardPlan, worker: WorkerProcess | None) -> None:
@@ -61,6 +66,7 @@ class ShardHandle:
         self._fatal_request: FatalRequest | None = None
         """Kept until the client repeats it, or goes on to a later request."""
         self.turn: asyncio.Future[None] | None = None
+        self.losses = 0
 
     @property
     def is_healthy(self) -> bool:
@@ -83,7 +89,7 @@ class ShardHandle:
 
     async def open(self) -> bytes:
         """Builds the environments, and gives their encoded description."""
-        crashes = 0
+        crashes = failed_starts = 0
         for _ in range(_MAX_ATTEMPTS):
             self._find_worker()
             answer = await self._worker.submit(Verb.OPEN, self._number, (self.plan, self._index))
@@ -97,9 +103,27 @@ class ShardHandle:
                     slot = answer.slot if answer.slot in self.plan.slots else self.plan.slots.start
                     raise slot_error([blame.failure(slot, answer, "while it was being built, ")])
             elif self._worker.ready.result():
-                break
+                failed_starts += 1
+                if failed_starts == _MAX_FAILED_STARTS:
+                    break
         assert isinstance(answer, Death)
         raise Unavailable(f"no worker stayed up: {answer.cause}")
+
+    async def _open_patiently(self) -> None:
+        """Goes on trying for `step_timeout`. The log must not be given up over a fault that passes."""
+        deadline, pause = time.monotonic() + self._workers.step_timeout, _FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                await self.open()
+                return
+            except GymwireError as error:
+                ends_workers = isinstance(error, EnvError) and error.type in (CRASHED, TIMED_OUT)
+                if self._is_closed or ends_workers or time.monotonic() > deadline:
+                    raise
+                if pause == _FIRST_PAUSE_SECONDS:
+                    log.warning("slots of %s cannot be rebuilt just now: %s", self.plan.spec.id, error)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _MAX_PAUSE_SECONDS)
 
     def _find_worker(self) -> None:
         """Makes sure of a live worker that holds nothing of this shard."""
@@ -111,8 +135,8 @@ class ShardHandle:
             try:
                 is_alone = self._is_alone or self._workers.is_suspect(self.plan.spec)
                 self._worker = self._workers.private() if is_alone else self._workers.shared()[0]
-            except AtCapacity:
-                if self._is_alone:
+            except (AtCapacity, Unavailable):
+                if self.plan.has_own_process:
                     raise
                 self._worker = self._workers.shared()[0]
             self._worker.slots += len(self.plan.slots)
@@ -123,9 +147,9 @@ class ShardHandle:
             raise UnknownPool("the pool is closed")
 
     def _is_at_fault(self, death: Death, crashes: int) -> bool:
-        """Notes that the shard's own job ended its worker. One crash may have been a kill from outside."""
+        """Notes that the shard's own job ended its worker. True if that was no accident."""
         self._is_alone = self._is_alone or self._workers.has_room()
-        if death.timed_out or crashes > 1:
+        if death.timed_out or crashes >= (_KILLS_FOR_BLAME if death.was_killed else _CRASHES_FOR_BLAME):
             self._workers.suspect(self.plan.spec)
             return True
         return False
@@ -194,6 +218,7 @@ class ShardHandle:
         self.plan = dataclasses.replace(self.plan, lost=cause)
         self._log.clear()
         self._is_open = False
+        self.losses += 1
         self.row[HAS_CHANGED], self.row[NEEDS_CHECK] = 0, 1
         self._workers.metrics.recoveries.labels("lost").inc()
 
@@ -216,7 +241,7 @@ class ShardHandle:
             self._workers.metrics.recoveries.labels("exact").inc()
             return
         self._lose(f"{cause}, and {problem}")
-        await self.open()
+        await self._open_patiently()
         if salvage:
             await self._load_salvage(Checkpoint(salvage))
 
@@ -224,7 +249,7 @@ class ShardHandle:
         """Says what went wrong, if anything did."""
         crashes, problem = 0, ""
         for _ in range(_MAX_ATTEMPTS):
-            await self.open()
+            await self._open_patiently()
             self._is_open = False
             try:
                 await shard_log.replay(self._load, self._run_again, _REPLAY_BATCH)

@@ -50,6 +50,7 @@ def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
 class Workers:
     def __init__(self, settings: Settings, signer: Signer, metrics: Metrics) -> None:
         self._settings, self._signer, self.metrics = settings, signer, metrics
+        self.step_timeout = settings.step_timeout
         self.count = settings.workers or cpu_quota()
         self._shared: list[WorkerProcess] = []
         self._private: set[WorkerProcess] = set()
@@ -105,13 +106,20 @@ class Workers:
                 self._shared[self._shared.index(worker)] = self._spawn()
 
     def shared(self, count: int = 1) -> list[WorkerProcess]:
-        """The least loaded shared workers, taken in turn."""
+        """The least loaded shared workers, taken in turn. Raises `Unavailable` if none is left, or can start."""
         self._unasked_restarts = 0
-        self._shared = [self._spawn() if worker.death else worker for worker in self._shared]
-        if count == len(self._shared):
-            return list(self._shared)
-        ranked = sorted(self._shared, key=lambda worker: worker.slots)
-        return [ranked[index % len(ranked)] for index in range(count)]
+        try:
+            for index, worker in enumerate(self._shared):
+                if worker.death:
+                    self._shared[index] = self._spawn()
+        except Unavailable:
+            if all(worker.death for worker in self._shared):
+                raise
+        alive = [worker for worker in self._shared if not worker.death]
+        if count == len(alive):
+            return alive
+        alive.sort(key=lambda worker: worker.slots)
+        return [alive[index % len(alive)] for index in range(count)]
 
     def core_of(self, index: int, shards: int) -> int | None:
         """Where a shard's worker should wake, if these shards take every worker and every core."""
