@@ -18,6 +18,7 @@ from gymwire._envs.base import PoolSpec, Remote
 from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv
 from gymwire._envs.parallel_vector import AsyncParallelVectorEnv
 from gymwire._envs.single import AsyncEnv
+from gymwire._envs.snapshotting import Snapshotting
 from gymwire._envs.vector import AsyncVectorEnv
 from gymwire._options import (
     EnvKwargs,
@@ -45,7 +46,7 @@ from gymwire.v1 import service_pb2 as pb
 
 P = ParamSpec("P")
 T = TypeVar("T")
-R = TypeVar("R", bound=Remote)
+R = TypeVar("R", bound=Snapshotting)
 Address = str | Sequence[str] | None
 TlsOption = Tls | FilePath | bool | None
 DEFAULT_TIMEOUT = 10.0
@@ -223,13 +224,14 @@ class AsyncClient:
             if hint := misplaced(arguments):
                 raise type(error)(f"{error} ({hint})") from None
             raise
-        self._made.add(made)
+        made._belong_to(self._made)
         return made
 
     async def attach(self, ticket: str) -> Any:
         """Takes over the environment of a ticket from `detach`, or the seat of one from `open_seat`."""
         facts = read_ticket(ticket)
-        kind = {known.__name__: known for known in blocking.FACADES}[facts["class"]]
+        kinds = {known.__name__: known for known in blocking.FACADES if issubclass(known, Snapshotting)}
+        kind = kinds[facts["class"]]
         options, access = (
             PoolOptions(**facts["options"]),
             dataclasses.replace(self._given, addresses=facts["addresses"]),
@@ -246,7 +248,7 @@ class AsyncClient:
         request.num_slots, request.lost = parts[-1].slots.stop, False
         del request.shard_sizes[:]
         made = kind(RemotePool(parts, options.mixed_servers), PoolSpec(request, options))
-        self._made.add(made)
+        made._belong_to(self._made)
         await made._catch_up()
         return made
 
@@ -301,7 +303,7 @@ class AsyncClient:
         return replies
 
     async def close(self) -> None:
-        """Closes the environments that this client made."""
+        """Closes the environments that this client made or attached, and their forks."""
         for made in list(self._made):
             await made.close()
 

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import grpc
 import pytest
@@ -108,3 +111,48 @@ def test_each_tenant_has_its_own_quota(server):
         theirs.snapshot(keep="server")
         last.close()
         small.make("CartPole-v1")
+
+
+@pytest.mark.slow
+def test_a_tenant_sees_its_own_totals_and_only_the_rough_load_of_the_others():
+    tenants = json.dumps({name: {"token": TOKENS[name]} for name in ("ada", "bob")})
+    with (
+        ServerProcess(workers=1, tenants=tenants, max_slots=1000) as busy,
+        ServerProcess(workers=1, tenants=tenants, max_slots=1000) as idle,
+        gymwire.connect(busy.address, token=TOKENS["ada"]) as ada,
+        gymwire.connect([busy.address, idle.address], token=TOKENS["bob"]) as bob,
+        RawStream(busy.address, TOKENS["bob"]) as stream,
+    ):
+
+        def seen():
+            info = stream.ask(get_server_info={})
+            return info.used_slots, info.own_slots, info.free_slots, info.steps
+
+        pool = create(stream, "CartPole-v1", 2)
+        stream.ask(step=step(pool, [0, 0]))
+        assert seen() == (2, 2, 998, 2)
+        theirs = [ada.make_vec("CartPole-v1", 77)]
+        before = seen()
+        theirs.append(ada.make_vec("CartPole-v1", 5))
+        theirs[1].reset(seed=0)
+        theirs[1].step([0] * 5)
+        assert seen() == before == (2 + 64, 2, 960, 2)
+        with pytest.raises(AtCapacity, match=r"the server's max_slots \(1000, of which you use 2\)"):
+            create(stream, "CartPole-v1", 950)
+
+        command = [
+            sys.executable,
+            "-m",
+            "gymwire_server",
+            "top",
+            "--once",
+            "--json",
+            "--address",
+            busy.address,
+        ]
+        shown = subprocess.check_output(command, env=os.environ | {"GYMWIRE_TOKEN": TOKENS["bob"]})
+        assert [(row["used_slots"], row["steps"]) for row in json.loads(shown)] == [(2, 2)]
+
+        stream.ask(close_pool={"pool_id": pool})
+        own = [bob.make("CartPole-v1") for _ in range(6)]
+        assert (len(own), seen()) == (6, (64, 0, 960, 2))

@@ -129,8 +129,17 @@ class Bulky(Walk):
         self.noise = np.random.default_rng(0).bytes(size)
 
 
+class Slow(Cloning):
+    def __init__(self):
+        super().__init__(length=10**9)
+
+    def step(self, action):
+        time.sleep(0.02)
+        return super().step(action)
+
+
 register_adapter(Adapted, EngineAdapter())
-for kind in (Walk, Cloning, Locked, Adapted, Clocked, Entropic, Dice, LockedDice, RareDice, Bulky):
+for kind in (Walk, Cloning, Locked, Adapted, Clocked, Entropic, Dice, LockedDice, RareDice, Bulky, Slow):
     gymnasium.register(f"saved/{kind.__name__}-v0", kind, disable_env_checker=True)
 
 BY_METHOD = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, Self
 
@@ -25,6 +26,14 @@ Snapshots = Snapshot | Iterable[Snapshot]
 
 
 class Snapshotting(Remote):
+    _made: weakref.WeakSet[Remote] | None = None
+    """All that its client has made, and closes when it is closed."""
+
+    def _belong_to(self, made: weakref.WeakSet[Remote] | None) -> None:
+        self._made = made
+        if made is not None:
+            made.add(self)
+
     async def _restore(self, slots: Slots, given: Snapshot, seed: Any) -> list[Any]:
         def fill(message: pb.RestoreRequest, positions: slice) -> None:
             fill_seeds(message, seed, slots, self._pool.size, positions)
@@ -102,6 +111,7 @@ class Snapshotting(Remote):
         forked = await self._open(
             self._pool.io, self._pool.access, dataclasses.replace(self._pool_spec, request=request)
         )
+        forked._belong_to(self._made)
         try:
             await forked.restore(snapshot, seed=seed)  # type: ignore[attr-defined]
         except BaseException:

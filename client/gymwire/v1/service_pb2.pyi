@@ -178,7 +178,7 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ("server_id", "version", "capabilities", "key_id", "limits", "lease_seconds", "draining", "workers", "used_slots", "free_slots", "steps", "direct")
+    __slots__ = ("server_id", "version", "capabilities", "key_id", "limits", "lease_seconds", "draining", "workers", "used_slots", "free_slots", "steps", "direct", "own_slots")
     class LimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -198,6 +198,7 @@ class GetServerInfoResponse(_message.Message):
     FREE_SLOTS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     DIRECT_FIELD_NUMBER: _ClassVar[int]
+    OWN_SLOTS_FIELD_NUMBER: _ClassVar[int]
     server_id: str
     version: str
     capabilities: _containers.RepeatedScalarFieldContainer[str]
@@ -210,7 +211,8 @@ class GetServerInfoResponse(_message.Message):
     free_slots: int
     steps: int
     direct: _direct_pb2.DirectAccess
-    def __init__(self, server_id: _Optional[str] = ..., version: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ..., key_id: _Optional[str] = ..., limits: _Optional[_Mapping[str, float]] = ..., lease_seconds: _Optional[float] = ..., draining: bool = ..., workers: _Optional[int] = ..., used_slots: _Optional[int] = ..., free_slots: _Optional[int] = ..., steps: _Optional[int] = ..., direct: _Optional[_Union[_direct_pb2.DirectAccess, _Mapping]] = ...) -> None: ...
+    own_slots: int
+    def __init__(self, server_id: _Optional[str] = ..., version: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ..., key_id: _Optional[str] = ..., limits: _Optional[_Mapping[str, float]] = ..., lease_seconds: _Optional[float] = ..., draining: bool = ..., workers: _Optional[int] = ..., used_slots: _Optional[int] = ..., free_slots: _Optional[int] = ..., steps: _Optional[int] = ..., direct: _Optional[_Union[_direct_pb2.DirectAccess, _Mapping]] = ..., own_slots: _Optional[int] = ...) -> None: ...
 
 class ListEnvironmentsRequest(_message.Message):
     __slots__ = ("filter",)

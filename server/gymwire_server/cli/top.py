@@ -68,7 +68,8 @@ class _Watch:
             "state": "draining" if info.draining else "serving",
             "version": info.version,
             "workers": info.workers,
-            "used_slots": info.used_slots,
+            # An older server does not tell a token's slots from the others'.
+            "used_slots": info.own_slots if info.HasField("own_slots") else info.used_slots,
             "free_slots": info.free_slots,
             **self._progress(info.server_id, "", info.steps),
             "pools": [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import hmac
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,11 +23,42 @@ class Account:
     limits: Settings | Tenant | None
     server: Account | None = None
     used: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_RESOURCES, 0))
+    steps: int = 0
+    """Those of its closed pools and of its rollouts."""
 
     def free(self, resource: str) -> int:
         limit = getattr(self.limits, resource, None)
         rooms: list[int] = [limit - self.used[resource]] if limit else []
         return min(rooms + ([self.server.free(resource)] if self.server else []))
+
+    def visible_used_slots(self) -> int:
+        """The server's load as this token may know it, which is enough to choose between servers.
+
+        Its own slots count exactly. Those of other tokens are rounded down to a power of four.
+        """
+        assert self.server is not None
+        own = self.used["max_slots"]
+        others = self.server.used["max_slots"] - own
+        if not others:
+            return own
+        rounded: int = 4 ** ((others.bit_length() - 1) // 2)
+        return own + rounded
+
+    def visible_free_slots(self) -> int:
+        """Its room for more slots. The exact figure would give away how many the other tokens have.
+
+        It errs upwards, by at most an eighth, so that no client passes over a server that has room.
+        """
+        assert self.server is not None
+        if not self.free("max_pools"):
+            return 0
+        room = self.server.free("max_slots")
+        unit = 1 << max(room.bit_length() - 4, 0)
+        rooms = [math.ceil(room / unit) * unit]
+        for account in self._chain():
+            if limit := getattr(account.limits, "max_slots", None):
+                rooms.append(limit - self.used["max_slots"])
+        return min(rooms)
 
     def take(self, **amounts: int) -> None:
         """Takes all of these, or none."""
@@ -36,8 +68,8 @@ class Account:
                 if limit and amount > 0 and account.used[resource] + amount > limit:
                     whose = "this token's" if account.server else "the server's"
                     raise AtCapacity(
-                        f"{amount} more {resource.rpartition('_')[2]} would pass {whose} {resource} ({limit}, of which "
-                        f"{account.used[resource]} in use)",
+                        f"{amount} more {resource.rpartition('_')[2]} would pass {whose} {resource} "
+                        f"({limit}, of which you use {self.used[resource]})",
                         resource,
                     )
         self.give_back(**{resource: -amount for resource, amount in amounts.items()})

@@ -195,8 +195,9 @@ class Pools:
                 self.close(seat)
             table.close()
         account.give_back(max_pools=1, max_slots=len(holder.slots))
+        account.steps += holder.steps
         self._creations.pop((account, holder.request.key), None)
-        if not holder.lease.snapshot_ids and not holder.lease.busy:
+        if not holder.lease.snapshot_ids and not holder.lease.is_busy:
             del self._leases[holder.id]
         self._close_soon(holder)
 
@@ -223,6 +224,7 @@ class Pools:
                 continue
             for pool_id, lease in list(self._leases.items()):
                 if lease.idle_seconds() > seconds:
+                    lease.has_ended = True
                     if pool := self._open.get(pool_id):
                         log.info("the lease of pool %.6s has ended", pool_id)
                         self.close(pool)

@@ -44,7 +44,9 @@ async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -
     reply = _join(parts, horizon if request.HasField("actions") else 0)
     if request.end_states:
         reply.rollout.snapshot_id = pool.store.keep(pool.lease, b"".join(o.states for o in outcomes), count)
-    pool.workers.metrics.counters.stepped(int(decode_tensor(reply.rollout.lengths).sum()))
+    steps = int(decode_tensor(reply.rollout.lengths).sum())
+    pool.workers.metrics.counters.stepped(steps)
+    pool.lease.account.steps += steps
     return pool.encode(reply)
 
 

@@ -17,6 +17,7 @@ from gymwire.v1 import errors_pb2
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.status import STATUS_CODES, encode_error, printable
 from gymwire_server.front.access import Account
+from gymwire_server.front.lease import Caller
 from gymwire_server.front.ledger import Backlog
 from gymwire_server.front.service import Service
 
@@ -43,6 +44,7 @@ class _Stream:
     def __init__(self, service: Service, account: Account, context: Any) -> None:
         self._service, self._account, self._context = service, account, context
         self._max_bytes = service.settings.max_unread_bytes
+        self._caller = Caller()
         self._writing = asyncio.Lock()
         self._progress = asyncio.Event()
         self._unread = Backlog(self._max_bytes, "unread")
@@ -54,6 +56,7 @@ class _Stream:
         try:
             await self._read()
         finally:
+            self._caller.leave()
             if watcher is not None:
                 watcher.cancel()
 
@@ -87,7 +90,7 @@ class _Stream:
         await self._progress.wait()
 
     async def _answer(self, raw: bytes) -> None:
-        reply = await self._service.answer(self._account, raw, (self._unread,))
+        reply = await self._service.answer(self._account, raw, (self._unread,), self._caller)
         self._request_bytes -= len(raw)
         self._unread.bytes += len(reply)
         await self._write(reply)
@@ -127,7 +130,13 @@ class _Handlers(grpc.GenericRpcHandler):
         except DecodeError:
             await _abort(context, encode_error(InvalidRequest("the request is not valid protobuf")))
         getattr(envelope, name).SetInParent()
-        reply = await asyncio.shield(_detached(self._service.answer(account, envelope.SerializeToString())))
+        caller = Caller()
+        try:
+            reply = await asyncio.shield(
+                _detached(self._service.answer(account, envelope.SerializeToString(), caller=caller))
+            )
+        finally:
+            caller.leave()
         response = pb.StreamResponse.FromString(reply)
         if response.HasField("error"):
             await _abort(context, response.error)

@@ -18,6 +18,7 @@ from gymwire.wire.status import encode_error
 from gymwire.wire.tensors import to_plain_numbers
 from gymwire_server.front.access import Account, Gate
 from gymwire_server.front.direct_listener import DirectListener
+from gymwire_server.front.lease import Caller
 from gymwire_server.front.ledger import Backlog, backlogs
 from gymwire_server.front.metrics import Metrics
 from gymwire_server.front.pool import Pool
@@ -43,6 +44,7 @@ _NUMBERED = {
     "rollout",
     "open_seat",
 }
+_MAX_UINT32 = 2**32 - 1
 _NEEDS_CHECK = pb.StreamResponse(needs_check=True).SerializeToString()
 _CAPABILITIES = ("zstd", "shards", "snapshots", "rollouts", "seats", "snapshot_options", "packed_results")
 
@@ -70,9 +72,11 @@ class Service:
     def is_empty(self) -> bool:
         return not any(self.gate.server.used.values())
 
-    async def answer(self, account: Account, raw: bytes, unread: tuple[Backlog, ...] = ()) -> bytes:
+    async def answer(
+        self, account: Account, raw: bytes, unread: tuple[Backlog, ...] = (), caller: Caller | None = None
+    ) -> bytes:
         """Turns an encoded `StreamRequest` into a `StreamResponse`. Needs its own task, never cancelled."""
-        arrived = perf_counter()
+        arrived, caller = perf_counter(), caller or Caller()
         try:
             envelope = pb.StreamRequest.FromString(raw)
         except DecodeError:
@@ -84,11 +88,11 @@ class Service:
             if envelope.release:
                 self._store.delete(account, envelope.release)
             if name in _NUMBERED:
-                body = await self._once(account, name, getattr(envelope, name), raw, unread)
+                body = await self._once(account, name, getattr(envelope, name), raw, unread, caller)
             elif name is None:
                 raise InvalidRequest("the request has no operation that this server knows")
             else:
-                response = await self._answer_unnumbered(account, getattr(envelope, name))
+                response = await self._answer_unnumbered(account, getattr(envelope, name), caller)
                 body = pb.StreamResponse(**{name: response}).SerializeToString()
         except Exception as error:
             body = self._failure(error)
@@ -109,10 +113,17 @@ class Service:
         return pb.StreamResponse(error=message).SerializeToString()
 
     async def _once(
-        self, account: Account, name: str, request: Any, raw: bytes, unread: tuple[Backlog, ...]
+        self,
+        account: Account,
+        name: str,
+        request: Any,
+        raw: bytes,
+        unread: tuple[Backlog, ...],
+        caller: Caller,
     ) -> bytes:
         holder, order = self.pools.find(account, request.pool_id), request.order
-        with holder.lease:
+        holder.lease.begin_request(caller)
+        try:
             if (earlier := holder.ledger.find(order)) is not None:
                 return await asyncio.shield(earlier)
             reply = holder.ledger.enter(sequence := order.sequence)
@@ -131,6 +142,8 @@ class Service:
                 body += pb.StreamResponse(losses=losses).SerializeToString()
             holder.ledger.settle(sequence, reply, body)
             return body
+        finally:
+            holder.lease.end_request()
 
     def _operate(self, holder: Pool | Seat, name: str, request: Any, raw: bytes) -> Awaitable[bytes]:
         match name:
@@ -168,12 +181,12 @@ class Service:
         seat = await self.pools.open_seat(pool, request)
         return pb.StreamResponse(open_seat=pb.OpenSeatResponse(seat=seat.message())).SerializeToString()
 
-    async def _answer_unnumbered(self, account: Account, request: Any) -> Any:
+    async def _answer_unnumbered(self, account: Account, request: Any, caller: Caller) -> Any:
         """These are harmless to repeat."""
         match request:
             case pb.HeartbeatRequest():
                 if request.pool_id:
-                    self.pools.lease(account, request.pool_id)
+                    self.pools.lease(account, request.pool_id).note_heartbeat(caller)
                 return pb.HeartbeatResponse(draining=self.pools.draining.is_set())
             case pb.GetServerInfoRequest():
                 return self._get_server_info(account)
@@ -216,9 +229,10 @@ class Service:
             lease_seconds=self.settings.lease_seconds,
             draining=self.pools.draining.is_set(),
             workers=self.workers.count,
-            used_slots=self.gate.server.used["max_slots"],
-            free_slots=min(account.free("max_slots"), 2**32 - 1) if account.free("max_pools") else 0,
-            steps=self.metrics.steps,
+            used_slots=min(account.visible_used_slots(), _MAX_UINT32),
+            own_slots=account.used["max_slots"],
+            free_slots=min(account.visible_free_slots(), _MAX_UINT32),
+            steps=account.steps + sum(pool.steps for pool in self.pools.owned(account)),
             direct=self.direct.message(),
         )
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from gymwire.errors import AtCapacity, InvalidRequest, SnapshotError
+from gymwire.errors import AtCapacity, InvalidRequest, SnapshotError, UnknownPool
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.snapshots_pb2 import SnapshotSource
 from gymwire.wire import snapshots
@@ -54,6 +54,8 @@ class Store:
         return snapshot_id
 
     def _add(self, snapshot_id: str, kept: _Kept) -> None:
+        if kept.lease.has_ended:
+            raise UnknownPool("the pool's lease has ended")
         kept.lease.account.take(max_snapshot_bytes=kept.size)
         kept.lease.snapshot_ids.add(snapshot_id)
         self._kept[kept.lease.account, snapshot_id] = kept
