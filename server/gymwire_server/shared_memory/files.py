@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 import sys
 import tempfile
@@ -21,6 +22,18 @@ def anonymous_file(name: str, size: int = 0) -> IO[bytes]:
         file = tempfile.TemporaryFile()  # noqa: SIM115
     file.truncate(size)
     return file
+
+
+def map_file(descriptor: int) -> memoryview:
+    """Maps the whole file into this process alone.
+
+    Native code can fork without Python's knowledge. If such a child comes back into the worker's code,
+    it crashes at its first use of this memory, which comes before any write to a log or a socket.
+    """
+    memory = mmap.mmap(descriptor, 0)
+    if sys.platform == "linux":
+        memory.madvise(mmap.MADV_DONTFORK)
+    return memoryview(memory)
 
 
 def free_range(descriptor: int, start: int, size: int) -> None:

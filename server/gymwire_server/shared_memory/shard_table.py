@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import mmap
-
 from gymwire.errors import AtCapacity
+from gymwire_server.shared_memory.files import map_file
 
 # The front writes these two.
 GRANT = 0
@@ -33,7 +32,7 @@ ROW_BYTES = 8 * _CELLS
 
 class ShardTable:
     def __init__(self, descriptor: int) -> None:
-        self._cells = memoryview(mmap.mmap(descriptor, 0)).cast("Q")
+        self._cells = map_file(descriptor).cast("Q")
         self._used = 0
         self._free: list[int] = []
 

@@ -16,6 +16,7 @@ from gymwire_server.trial.isolation import allow_seconds, in_new_process
 from gymwire_server.trial.jobs import Job, Trial, Verification
 from gymwire_server.trial.sandbox import Sandbox
 from gymwire_server.trial.verification import verify
+from gymwire_server.worker.child_processes import confine_children
 from gymwire_server.worker.cut_checks import check_cut
 from gymwire_server.worker.factory import Context, EnvFactory
 from gymwire_server.worker.lifetime import die_with
@@ -52,7 +53,7 @@ def serve(connection: Connection, sandbox: Sandbox) -> None:
                 importlib.import_module(module)
             sandbox.addresses = job.addresses
             answer = _answer(context, sandbox, job)
-        except Exception as error:
+        except BaseException as error:
             connection.send(str(error) or type(error).__name__)
         else:
             connection.send(answer)
@@ -61,6 +62,7 @@ def serve(connection: Connection, sandbox: Sandbox) -> None:
 def main(parent: int, descriptor: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(descriptor, False)
+    confine_children(descriptor)
     sandbox = Sandbox()
 
     def end(*_: object) -> None:

@@ -28,7 +28,7 @@ def in_new_process(sandbox: Sandbox, experiment: Callable[[], T]) -> T:
             die_with(parent)
             try:
                 theirs.send((experiment(), ""))
-            except Exception as error:
+            except BaseException as error:
                 theirs.send((None, f"{type(error).__name__}: {error}"))
         finally:
             os._exit(0)

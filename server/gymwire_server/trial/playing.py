@@ -42,7 +42,7 @@ class Player:
         except BaseException:
             return FAILED
         finally:
-            # A child that the environment forked must not go on as a second experiment.
+            # A child that native code forked is not confined, and must not go on as a second experiment.
             if os.getpid() != self._pid:
                 os._exit(0)
         if verb not in (RESET, STEP):

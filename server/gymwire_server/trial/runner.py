@@ -19,6 +19,7 @@ from gymwire_server.settings import Settings
 from gymwire_server.signing import Signer
 from gymwire_server.trial.jobs import CutCheck, Job, Trial, Verdict, Verification
 from gymwire_server.trial.verdicts import Verdicts
+from gymwire_server.worker.child_processes import withhold
 from gymwire_server.worker.evidence import EpisodeEvidence
 
 log = logging.getLogger("gymwire")
@@ -37,6 +38,7 @@ class _Process:
     def __init__(self, settings: Settings, signer: Signer) -> None:
         self._timeout = _IMPORT_SECONDS + settings.max_replay_seconds + settings.step_timeout
         self._connection, theirs = Pipe()
+        withhold(self._connection)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "gymwire_server.trial", str(os.getpid()), str(theirs.fileno())],

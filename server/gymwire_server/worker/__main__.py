@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import gc
 import importlib
-import mmap
 import os
+import signal
 import socket
 import sys
 from contextlib import suppress
 
+from gymwire_server.worker.child_processes import confine_children
 from gymwire_server.worker.lifetime import die_with
 
 
@@ -19,6 +20,7 @@ def main(parent: int, *numbers: int) -> None:
     from gymwire_server.logs import configure_logging
     from gymwire_server.policy import Policy
     from gymwire_server.shared_memory.counters import Counters
+    from gymwire_server.shared_memory.files import map_file
     from gymwire_server.shared_memory.shard_table import ShardTable
     from gymwire_server.trial.runner import Trials
     from gymwire_server.trial.verdicts import Verdicts
@@ -33,8 +35,11 @@ def main(parent: int, *numbers: int) -> None:
     for descriptor in descriptors:
         # An environment's child process must not hold a socket open after a crash.
         os.set_inheritable(descriptor, False)
+    confine_children(*descriptors)
+    # A `KeyboardInterrupt` from outside could come in the middle of any record, and pass for an environment's.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     pipe = Pipe(socket.socket(fileno=descriptors.pipe))
-    memory = memoryview(mmap.mmap(descriptors.pulse_and_counters, 0))
+    memory = map_file(descriptors.pulse_and_counters)
     with suppress(EOFError, ConnectionError):
         settings, signer, path = pipe.receive()
         configure_logging(settings)

@@ -71,7 +71,7 @@ class BatchedHost:
                 arguments["seed"] += plan.slots.start
             mode = _MODES.get(plan.autoreset)
             self._batch = make_batch(plan.spec.id, len(plan.slots), autoreset_mode=mode, **arguments)
-        except Exception as error:
+        except BaseException as error:
             raise construction_error(plan, plan.slots.start, error) from None
         self._batch.first_slot = plan.slots.start
 

@@ -55,7 +55,7 @@ def run_calls(
         yield from host.factory.context.pulse.enter(slot)
         try:
             result = host.perform(row, verb, *copy.deepcopy(arguments))
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             # The request can be refused as a whole only while no other row has run.
             if isinstance(error, GymwireError) and index == 0:
                 raise

@@ -107,7 +107,7 @@ def load_registration(spec: ResolvedSpec) -> Any:
     registration, _ = _registration_and_kind(spec)
     if isinstance(registration.entry_point, str):
         # If the import fails, building the environment fails too, with a better message.
-        with suppress(Exception):
+        with suppress(BaseException):
             importlib.import_module(registration.entry_point.partition(":")[0])
     return registration
 

@@ -8,7 +8,7 @@ from gymwire.v1.snapshots_pb2 import Snapshot
 from gymwire.wire.checkpoint_schedule import CheckpointSchedule
 from gymwire_server.shared_memory.shard_log import Checkpoint
 from gymwire_server.worker.host import Host, Rows, Trouble
-from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.pulse import Work, reraise_if_cancelled
 from gymwire_server.worker.saving import CHECKPOINT, SALVAGE
 
 
@@ -45,7 +45,8 @@ class Checkpoints:
         self.schedule.add(size, seconds)
         try:
             trouble = (yield from self._host.review()) if self._host.needs_review() else None
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            reraise_if_cancelled(error)
             trouble = Trouble(f"looking it over raised {error!r}", unrepeatable=False)
         if self.has_log:
             is_due = is_urgent or self.schedule.is_due(self._max_bytes)
@@ -65,7 +66,8 @@ class Checkpoints:
         started, snapshot = perf_counter(), Snapshot()
         try:
             yield from self._host.save(self._rows, snapshot, CHECKPOINT)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            reraise_if_cancelled(error)
             schedule.postpone(perf_counter() - started)
             is_full = (
                 schedule.total_bytes > settings.max_journal_bytes
@@ -88,7 +90,8 @@ class Checkpoints:
         try:
             if not trouble.was_asked_for:
                 yield from self._host.save(self._rows, salvage, SALVAGE)
-        except (Exception, SystemExit):
+        except BaseException as error:
+            reraise_if_cancelled(error)
             salvage.Clear()
         self.schedule.postpone(perf_counter() - started)
         cause = trouble.cause if trouble.unrepeatable else "its log was full"

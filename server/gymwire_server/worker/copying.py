@@ -10,5 +10,5 @@ def detached(value: Any) -> Any:
     """A deep copy, or the value itself if it cannot be copied."""
     try:
         return copy.deepcopy(value)
-    except Exception:
+    except BaseException:
         return value

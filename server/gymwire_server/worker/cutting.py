@@ -12,7 +12,7 @@ from gymwire_server.trial.jobs import CutCheck, PlayedEpisode
 from gymwire_server.worker.cut_checks import check_cut, fingerprint_slot
 from gymwire_server.worker.evidence import EpisodeEvidence
 from gymwire_server.worker.history import Episode, History
-from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.pulse import Work, reraise_if_cancelled
 from gymwire_server.worker.slot import Slot
 from gymwire_server.worker.trust import wait_for
 
@@ -26,7 +26,8 @@ def cut_history(slot: Slot, number: int) -> Work[None]:
     if not slot.knowledge.episodes.failure:
         try:
             yield from _cut_if_repeated(slot, number, history)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            reraise_if_cancelled(error)
             # Building an instance may have failed only this time, so this is no evidence either way.
             log.warning("could not shorten the history of %s: %r", slot.factory.spec.id, error)
     if slot.knowledge.episodes.failure:

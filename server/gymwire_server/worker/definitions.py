@@ -37,5 +37,5 @@ def _register_adapters(definition: bytes) -> None:
     for name, pickled in load_definition(definition):
         try:
             register_adapter(*pickle.loads(pickled))
-        except Exception as error:
+        except BaseException as error:
             log.warning("cannot load the program's adapter for %s: %r", name, error)

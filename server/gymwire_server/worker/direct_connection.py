@@ -25,6 +25,7 @@ from gymwire.wire.frames import (
     frame,
 )
 from gymwire.wire.status import encode_error
+from gymwire_server.worker.child_processes import withhold
 from gymwire_server.worker.shard_server import DIRECT_OPERATIONS
 from gymwire_server.worker.shortcuts import Shortcut
 from gymwire_server.worker_protocol import Handoff
@@ -43,6 +44,7 @@ class DirectConnection:
         connected.setblocking(False)
         if tls is not None:
             connected = tls.wrap_socket(connected, server_side=True, do_handshake_on_connect=False)
+        withhold(connected)
         self.socket, self.handoff = connected, handoff
         self.deadline: float | None = time.monotonic() + HANDSHAKE_SECONDS
         self.is_busy = self.is_closed = False
@@ -140,7 +142,7 @@ class DirectConnection:
 
     def close(self) -> None:
         self.is_closed = True
-        # An environment's child process may have inherited the socket.
+        # A child that an environment's native code forked may have inherited the socket.
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
         self.socket.close()

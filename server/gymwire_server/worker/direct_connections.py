@@ -9,6 +9,7 @@ import socket
 import ssl
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
 from gymwire.errors import Unauthenticated, Unavailable, UnknownPool
 from gymwire_server.settings import Settings, SettingsError
@@ -66,7 +67,9 @@ class DirectConnections:
         except OSError:
             connected.close()
             return
-        connection.shortcut = shortcut_for(shards[handoff.shard])
+        # This reads the environment's spaces. If that raises, the general path reports it at the first step.
+        with suppress(BaseException):
+            connection.shortcut = shortcut_for(shards[handoff.shard])
         self._selector.register(connection.socket, connection.events, connection)
         self.unproven.append(connection)
         siblings = self._by_shard.setdefault(handoff.shard, [])

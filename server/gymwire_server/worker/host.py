@@ -140,13 +140,24 @@ def pick_actions(host: Host, actions: Actions, indexes: Sequence[int] | slice) -
 
 
 def failure_of(slot: int, error: BaseException) -> SlotFailure:
-    return SlotFailure(slot, type(error).__name__, str(error), "".join(traceback.format_exception(error)))
+    # Python wraps a `StopIteration` that passes through a generator, as all of a worker's work is.
+    if type(error) is RuntimeError and error.args == ("generator raised StopIteration",):
+        error = error.__cause__ or error
+    return SlotFailure(slot, type(error).__name__, text_of(error), "".join(traceback.format_exception(error)))
 
 
-def construction_error(plan: ShardPlan, slot: int, error: Exception) -> GymwireError:
+def text_of(error: BaseException) -> str:
+    """An exception's `__str__` is the environment's code too."""
+    try:
+        return str(error)
+    except BaseException:
+        return "(its message cannot be read)"
+
+
+def construction_error(plan: ShardPlan, slot: int, error: BaseException) -> GymwireError:
     """Blames the request for the errors with which constructors refuse arguments, and the slot for others."""
     if isinstance(error, TypeError | ValueError | AssertionError | StateError):
-        cause = str(error).partition(" was raised from the environment creator")[0]
+        cause = text_of(error).partition(" was raised from the environment creator")[0]
         return InvalidRequest(f"cannot make {plan.spec.id}: {cause or repr(error)}")
     return slot_error([failure_of(slot, error)])
 

@@ -78,10 +78,19 @@ class Knowledge:
         self.is_native_when_built = bool(self.obstacle)
         self.is_inspected = True
 
+    def _obstacle_in(self, env: Any) -> str:
+        try:
+            return snapshot_methods.obstacle_to(self.method, env)
+        except Exception:
+            raise
+        except BaseException as error:
+            # As with an ordinary exception, a fault in saving must not fail the constructor or the reset.
+            return "" if self.method.name == "clone_state" else f"saving it raised {type(error).__name__}"
+
     def inspect_again(self, env: Any) -> None:
         """Inspects an instance again. Some environments create their simulator only in the first reset."""
         if self.declared not in (*REPLAYS, "none"):
-            self.obstacle = self.obstacle or snapshot_methods.obstacle_to(self.method, env)
+            self.obstacle = self.obstacle or self._obstacle_in(env)
         if self.has_own_wrappers and not self.wrappers_hide_state:
             held = inspection.objects_of_wrappers(env)
             self.wrappers_hide_state = bool(inspection.own_finalizer(held) or Reach(held).doubt)

@@ -69,7 +69,7 @@ class ListHost:
                 birth = birth._replace(global_random=state_after_seeding(plan.global_seed + plan.slots[row]))
             try:
                 slot = Slot(factory, birth, records=plan.recovery, share=1 / count)
-            except Exception as error:
+            except BaseException as error:
                 raise construction_error(plan, plan.slots[row], error) from None
             if plan.lost:
                 slot.phase = pb.PHASE_LOST
@@ -213,7 +213,7 @@ class ListHost:
             slot = slots[row]
             try:
                 results.append(run_mid_episode(slot, given) if slot.phase == _RUNNING else run(slot, given))
-            except (Exception, SystemExit) as error:
+            except BaseException as error:
                 slot.phase = pb.PHASE_FAILED
                 report.failures.append(failure_of(first + row, error))
         if report.failures:
@@ -265,7 +265,7 @@ class ListHost:
                 self._pulse.beat(self.plan.slots[row])
                 try:
                     self._slots[row] = commit()
-                except Exception as error:
+                except BaseException as error:
                     failures.append(failure_of(self.plan.slots[row], error))
             if failures:
                 raise slot_error(failures)

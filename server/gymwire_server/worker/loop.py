@@ -170,7 +170,7 @@ class Worker:
             outcome = done.value
         except HangUp as hang_up:
             outcome = hang_up
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             outcome = refusal_for(error, self._pulse.slot)
         else:
             self._runnable.append(job)

@@ -76,6 +76,16 @@ class Pulse:
             yield from self.give_way(slot)
 
 
+def reraise_if_cancelled(error: BaseException) -> None:
+    """Call this first in a handler of `BaseException` whose `try` block yields.
+
+    Work is cancelled by closing its generator, which raises `GeneratorExit` at the `yield` in the
+    handler's own frame. One that an environment raised has come up through other frames.
+    """
+    if isinstance(error, GeneratorExit) and error.__traceback__ and error.__traceback__.tb_next is None:
+        raise error
+
+
 def finish(work: Work[T]) -> T:
     """Runs work to its end, where no other pool is waiting for a turn."""
     while True:

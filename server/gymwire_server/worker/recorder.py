@@ -71,7 +71,7 @@ class Recorder:
             if has_result:
                 history.note(self._driver.digest_fields(result))
             return result
-        except (Exception, SystemExit):
+        except BaseException:
             if has_result:
                 history.note("failed")
             raise

@@ -81,7 +81,7 @@ def load_base(slot: Slot, base: Base) -> None:
 def _perform(slot: Slot, encoded: bytes) -> None:
     verb, arguments = read_operation(slot.factory, encoded)
     # An operation may have raised in the original run too. If it did not, the digests will differ.
-    with suppress(Exception, SystemExit):
+    with suppress(BaseException):
         slot.perform(verb, *arguments)
 
 

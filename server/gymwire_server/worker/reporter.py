@@ -28,7 +28,7 @@ class Reporter:
         message.SetInParent()
         try:
             return self._write(message, report, may_pack)
-        except Exception:
+        except BaseException:
             message.Clear()
         # Encode each slot alone, to find those at fault.
         kept = {}
@@ -36,9 +36,10 @@ class Reporter:
             try:
                 self._write(pb.Results(), Report([row], [result]))
                 kept[row] = result
-            except Exception as error:
+            except BaseException as error:
                 failure = failure_of(self._plan.slots[row], error)
-                report.failures.append(failure._replace(message=f"its result cannot be sent: {error}"))
+                message_text = f"its result cannot be sent: {failure.message}"
+                report.failures.append(failure._replace(message=message_text))
                 self._host.fail([row])
         return self._write(message, Report(list(kept), list(kept.values())))
 

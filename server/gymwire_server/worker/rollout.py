@@ -116,7 +116,7 @@ class Rollout:
                 yield from pulse.give_way(0)
             try:
                 result = perform(0, _STEP, action)
-            except (Exception, SystemExit) as error:
+            except BaseException as error:
                 raise slot_error([failure_of(sequence.number, error)]) from None
             if needs_note or result.terminated or result.truncated:
                 self._note(sequence, result)

@@ -27,7 +27,7 @@ from gymwire_server.shared_memory.shard_table import (
 from gymwire_server.worker.checkpoints import Checkpoints
 from gymwire_server.worker.factory import Context
 from gymwire_server.worker.host import Report, failure_of
-from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.pulse import Work, reraise_if_cancelled
 from gymwire_server.worker.replies import Replies
 from gymwire_server.worker.shard import Reply, Shard
 from gymwire_server.worker_protocol import Handoff, Outcome, ShardPlan, Task
@@ -140,7 +140,8 @@ class ShardServer:
             if task.is_direct:
                 self._check_direct(envelope, operation)
             reply = yield from self.shard.run(envelope, operation, task)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            reraise_if_cancelled(error)
             return self._keep_refusal(error, sequence)
         self._note_if_whole_step(envelope, operation, task, sequence)
         return (yield from self._record(reply, operation, task, sequence, started))
@@ -204,7 +205,8 @@ class ShardServer:
         """Finishes a step that a `Shortcut` took up at `started`, and gave to the slots at `stepping`."""
         try:
             reply = self.shard.reply_to_whole_step((yield from rest), perf_counter() - stepping)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            reraise_if_cancelled(error)
             return self._keep_refusal(error, sequence)
         outcome = yield from self._record(reply, "step", Task(raw), sequence, started)
         self.row[LAST_DIRECT_USE] = time.monotonic_ns()

@@ -101,7 +101,7 @@ class Shortcut:
         try:
             self._budget.spent = 0
             actions = self._read_actions(request)
-        except Exception:
+        except BaseException:
             return None
 
         server.replies.note_whole_step(sequence, b"" if request.own_rows else raw)
@@ -130,7 +130,7 @@ class Shortcut:
             return None
         try:
             return self._pack(results)
-        except Exception:
+        except BaseException:
             # The general path knows how to report a result that cannot be sent.
             return None
 
@@ -154,7 +154,7 @@ class SingleStep(Shortcut):
         slot, action = actions
         try:
             return [slot.step(action)]
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             self._host.fail(self._rows)
             return _finished(Report([], [], [failure_of(self._server.plan.slots.start, error)]))
 
@@ -205,7 +205,7 @@ class BatchStep(Shortcut):
         except StopIteration as done:
             report: Report = done.value
             return _finished(report) if report.failures else self._host.listed(report)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             return _raising(error)
         return _after_giving_way(work)
 

@@ -189,7 +189,7 @@ class Slot:
     def close(self) -> None:
         try:
             self.env.close()
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             log.warning("closing %s raised %r", self.factory.spec.id, error)
 
     def run(self, verb: Operation.Verb, arguments: tuple[Any, ...]) -> Any:

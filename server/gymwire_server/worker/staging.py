@@ -15,7 +15,7 @@ from gymwire_server import snapshot_methods
 from gymwire_server.snapshot_methods.entropy import Entropy
 from gymwire_server.worker.factory import METHODS
 from gymwire_server.worker.history import Birth
-from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.pulse import Work, reraise_if_cancelled
 from gymwire_server.worker.replay import load_base, replay
 from gymwire_server.worker.slot import Slot
 from gymwire_server.worker.slot_state import Saved
@@ -84,7 +84,8 @@ def replay_in_place(slot: Slot, number: int, saved: Saved, seed: int | None) -> 
     slot.close()
     try:
         replayed = yield from _replay_saved(slot, number, saved, seed)
-    except Exception as error:
+    except BaseException as error:
+        reraise_if_cancelled(error)
         slot.start_anew(Birth.fresh())
         slot.phase, slot.is_new = pb.PHASE_FAILED, False
         raise SnapshotError(f"{error}. The slot had to be closed first, and now needs a reset") from None
