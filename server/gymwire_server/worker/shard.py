@@ -156,12 +156,17 @@ class Shard:
     def _step(self, request: pb.StepRequest, task: Task) -> Ready:
         host, share = self.host, self._share_of_step(request)
         actions = read_actions(request, host, share, request_decoder(self._context.settings))
+        revives_lost_slot = False
         if self.needs_check:
-            refuse_unready(self._plan, share.rows, host.phases(share.rows), self._blocked_phases)
+            phases = host.phases(share.rows)
+            refuse_unready(self._plan, share.rows, phases, self._blocked_phases)
+            revives_lost_slot = PHASE_LOST in phases
         host.check_step(share.rows, actions)
 
         def step(reply: Reply) -> Work[None]:
             rows, own, started = share.rows, actions, perf_counter()
+            # Its new episode starts from the OS's entropy, which no replay could repeat.
+            reply.needs_checkpoint = revives_lost_slot
             if task.skip:
                 kept = self._skipping(rows, task)
                 rows, own = [rows[index] for index in kept], pick_actions(host, actions, kept)
@@ -282,7 +287,7 @@ class Shard:
                 )
             except GymwireError:
                 raise
-            except Exception as error:
+            except BaseException as error:
                 raise slot_error([failure_of(self._plan.slots.start, error)]) from None
 
         return use_space
