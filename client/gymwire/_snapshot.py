@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import os
 import secrets
@@ -42,7 +43,9 @@ class Snapshot:
 
     def __iter__(self) -> Iterator[Snapshot]:
         return (
-            Snapshot([Selection(data, [index])]) for data, indexes in self._selections for index in indexes
+            Snapshot([Selection(selection.data, [index])])
+            for selection in self._selections
+            for index in selection.indexes
         )
 
     def __repr__(self) -> str:
@@ -75,9 +78,9 @@ class Snapshot:
 
     def to_bytes(self) -> bytes:
         """Returns the contents of a snapshot file, compressed and with a checksum. Exports a handle first."""
-        (data, indexes), *others = self.export()._selections
-        if not others and list(indexes) == list(range(data.count)):
-            return data.file
+        first, *others = self.export()._selections
+        if not others and list(first.indexes) == list(range(first.data.count)):
+            return first.data.file
         return snapshots.pack(snapshots.join(self._blocks()).SerializeToString())
 
     @classmethod
@@ -145,9 +148,10 @@ class Snapshot:
         }
 
     def _blocks(self) -> list[Any]:
-        return [
-            block for data, indexes in self._selections for block in snapshots.select(data.parsed(), indexes)
-        ]
+        blocks = []
+        for selection in self._selections:
+            blocks += snapshots.select(selection.data.parsed(), selection.data.positions(selection.indexes))
+        return blocks
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot.from_bytes, (self.to_bytes(),)
@@ -178,11 +182,13 @@ def joined(given: Snapshot | Iterable[Snapshot]) -> Snapshot:
     for part in parts:
         if not isinstance(part, Snapshot):
             raise SnapshotError(f"expected a Snapshot or a list of them, but got a {type(part).__name__}")
-        for data, indexes in part._selections:
-            if not selections or selections[-1].data is not data:
-                selections.append(Selection(data, []))
-            selections[-1].indexes.extend(indexes)  # type: ignore[attr-defined]
-    return Snapshot(selections)
+        selections += part._selections
+    return Snapshot(
+        [
+            Selection(data, [index for selection in run for index in selection.indexes])
+            for data, run in itertools.groupby(selections, operator.attrgetter("data"))
+        ]
+    )
 
 
 def method_name(method: int) -> str:

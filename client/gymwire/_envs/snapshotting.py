@@ -77,9 +77,9 @@ class Snapshotting(Remote):
         snapshot = Snapshot(selections)
         if keep == "client":
             await export(snapshot)
-            for data, _ in selections:
-                for link in list(data.kept):
-                    data.forget(link)
+            for selection in selections:
+                for link in list(selection.data.kept):
+                    selection.data.forget(link)
         return snapshot
 
     async def _run_keeping(
@@ -93,7 +93,7 @@ class Snapshotting(Remote):
                 message = getattr(call.response, call.name)
                 data = SnapshotData(count(index, call), getattr(message, "file", b""))
                 if message.snapshot_id:
-                    data.keep_at(self._pool.parts[index].link, message.snapshot_id)
+                    data.keep_as_handle(self._pool.parts[index].link, message.snapshot_id)
                 selections.append(Selection(data, range(data.count)))
         self._results([call for _, call in calls])
         return selections

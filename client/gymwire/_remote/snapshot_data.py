@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
+import io
 import secrets
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
 from gymwire._remote.link import Link
+from gymwire._remote.slot_use import SlotUse
 from gymwire._transport.stream import Broken
 from gymwire.errors import AtCapacity, SnapshotError
 from gymwire.v1 import service_pb2 as pb
@@ -24,7 +28,35 @@ class SnapshotData:
         self.count, self.file = count, file
         self.kept: dict[Link, str] = {}
         """For each link whose lease holds it, the id that it has there."""
+        self.use: SlotUse | None = None
+        """For a handle whose server can free some slots and keep the others."""
+        self._handle_id = ""
+        self._slots_in_file: Sequence[int] = ()
+        """Their numbers, if the server had freed others when the file was fetched."""
         self._parsed: Snapshot | None = None
+
+    def keep_as_handle(self, link: Link, snapshot_id: str) -> None:
+        self._handle_id = snapshot_id
+        if self.count > 1 and "freed_slots" in link.info.capabilities:
+            self.use = SlotUse(self.count)
+        self.keep_at(link, snapshot_id)
+
+    def free_slots(self, runs: Sequence[range]) -> None:
+        """No selection has these slots any more. Finalizers call this, from any thread."""
+        for link, snapshot_id in list(self.kept.items()):
+            if not runs or snapshot_id != self._handle_id:
+                continue
+            if self.file:
+                # The server does not shrink what it has exported, and the file can be uploaded at need.
+                self.forget(link)
+            else:
+                link.released.extend(f"{snapshot_id}[{run.start}:{run.stop}]" for run in runs)
+
+    def positions(self, indexes: Sequence[int], snapshot_id: str = "") -> Sequence[int]:
+        """Where these slots are in the snapshot with this id; or with none, in the file."""
+        if not self._slots_in_file or snapshot_id == self._handle_id:
+            return indexes
+        return [bisect.bisect_left(self._slots_in_file, index) for index in indexes]
 
     def keep_at(self, link: Link, snapshot_id: str) -> SnapshotData:
         self.kept[link] = snapshot_id
@@ -63,11 +95,14 @@ class SnapshotData:
             raise SnapshotError("the snapshot's handle has expired: its lease ended, or its server went away")
         home, snapshot_id = kept[0]
         if through is not None:
-            self.file = await download(through, snapshot_id)
+            self._slots_in_file, self.file = await _download(through, snapshot_id)
             return
         link = home.new_link()
         try:
-            self.file = await download(link, snapshot_id)
+            self._slots_in_file, self.file = await _download(link, snapshot_id)
+            if self.use is not None and self.use.is_partial:
+                # The download may have overtaken the release of the other slots, which comes too late now.
+                self.forget(home)
         except (Broken, SnapshotError) as error:
             # A drain may have brought it here meanwhile, and freed the server's copy.
             if not self.file:
@@ -77,32 +112,51 @@ class SnapshotData:
             link.close()
 
 
-class Selection(NamedTuple):
-    """Some slots of a data."""
+class Selection:
+    """Some slots of a data. A server keeps a handle's slot for as long as some selection has it."""
 
-    data: SnapshotData
-    indexes: Sequence[int]
+    __slots__ = ("_use", "data", "indexes")
+
+    def __init__(self, data: SnapshotData, indexes: Sequence[int]) -> None:
+        self._use: SlotUse | None = None
+        self.data, self.indexes = data, indexes
+        if data.use is not None:
+            data.free_slots(data.use.change(indexes, +1))
+            self._use = data.use
+
+    def __del__(self) -> None:
+        # Ctrl-C may have cut `__init__` short.
+        if (use := getattr(self, "_use", None)) is not None:
+            self.data.free_slots(use.change(self.indexes, -1))
 
 
 def take(selections: Sequence[Selection], positions: slice) -> list[Selection]:
     """A run of the slots that the selections hold together."""
     taken, start, stop = [], positions.start, positions.stop
-    for data, indexes in selections:
+    for selection in selections:
+        indexes = selection.indexes
         if own := indexes[max(start, 0) : max(stop, 0)]:
-            taken.append(Selection(data, own))
+            taken.append(selection if len(own) == len(indexes) else Selection(selection.data, own))
         start, stop = start - len(indexes), stop - len(indexes)
     return taken
 
 
 async def download(link: Link, snapshot_id: str) -> bytes:
-    file = bytearray()
+    _, file = await _download(link, snapshot_id)
+    return file
+
+
+async def _download(link: Link, snapshot_id: str) -> tuple[list[int], bytes]:
+    """Gives the numbers of the file's slots if it lacks some, and the file."""
+    slots, file = [], io.BytesIO()
     while True:
         part = await link.ask(
-            "export_snapshot", pb.ExportSnapshotRequest(snapshot_id=snapshot_id, offset=len(file))
+            "export_snapshot", pb.ExportSnapshotRequest(snapshot_id=snapshot_id, offset=file.tell())
         )
-        file += part.chunk
-        if len(file) >= part.size:
-            return bytes(file)
+        slots += part.slots
+        file.write(part.chunk)
+        if file.tell() >= part.size:
+            return slots, file.getvalue()
 
 
 async def _upload(link: Link, file: bytes) -> str:
@@ -110,24 +164,31 @@ async def _upload(link: Link, file: bytes) -> str:
         pool_id=link.pool_id, snapshot_id=secrets.token_urlsafe(16), size=len(file)
     )
     size = min(_CHUNK_BYTES, int(link.info.limits["max_message_bytes"]) // 2)
-    for request.offset in range(0, len(file), size):
-        request.chunk = file[request.offset : request.offset + size]
-        await link.ask("import_snapshot", request)
+    try:
+        for offset in range(0, len(file), size):
+            chunk = pb.ImportSnapshotRequest(offset=offset, chunk=file[offset : offset + size])
+            chunk.MergeFrom(request)
+            await link.ask("import_snapshot", chunk)
+    except BaseException:
+        link.released.append(request.snapshot_id)
+        raise
     return request.snapshot_id
 
 
 async def fill_sources(sources: Any, selections: Sequence[Selection], link: Link) -> None:
-    """Names the selections in a request. Bytes are sent once; or every time, if the server has no room for them."""
+    """Names the selections in a request. A file goes inline only if the server refuses its upload."""
     del sources[:]
-    for data, indexes in selections:
-        source = sources.add()
-        if indexes != range(data.count):
-            source.indexes.extend(indexes)
-        if not (snapshot_id := data.id_at(link)):
+    for selection in selections:
+        data, source = selection.data, sources.add()
+        snapshot_id = data.id_at(link)
+        if not snapshot_id:
             await data.fetch()
-            try:
-                data.keep_at(link, snapshot_id := await _upload(link, data.file))
-            except AtCapacity:
-                source.file = data.file
-                continue
-        source.snapshot_id = snapshot_id
+            with suppress(AtCapacity):
+                snapshot_id = await _upload(link, data.file)
+                data.keep_at(link, snapshot_id)
+        if snapshot_id:
+            source.snapshot_id = snapshot_id
+        else:
+            source.file = data.file
+        if selection.indexes != range(data.count):
+            source.indexes.extend(data.positions(selection.indexes, snapshot_id))

@@ -36,16 +36,18 @@ REASON_TAKEN_OVER: Reason
 REASON_SEAT_TIMEOUT: Reason
 
 class Error(_message.Message):
-    __slots__ = ("reason", "message", "failures", "setting")
+    __slots__ = ("reason", "message", "failures", "setting", "missing_snapshot_ids")
     REASON_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     FAILURES_FIELD_NUMBER: _ClassVar[int]
     SETTING_FIELD_NUMBER: _ClassVar[int]
+    MISSING_SNAPSHOT_IDS_FIELD_NUMBER: _ClassVar[int]
     reason: Reason
     message: str
     failures: _containers.RepeatedCompositeFieldContainer[SlotFailure]
     setting: str
-    def __init__(self, reason: _Optional[_Union[Reason, str]] = ..., message: _Optional[str] = ..., failures: _Optional[_Iterable[_Union[SlotFailure, _Mapping]]] = ..., setting: _Optional[str] = ...) -> None: ...
+    missing_snapshot_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, reason: _Optional[_Union[Reason, str]] = ..., message: _Optional[str] = ..., failures: _Optional[_Iterable[_Union[SlotFailure, _Mapping]]] = ..., setting: _Optional[str] = ..., missing_snapshot_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SlotFailure(_message.Message):
     __slots__ = ("slot", "type", "message", "traceback")

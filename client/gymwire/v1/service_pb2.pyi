@@ -610,26 +610,30 @@ class ExportSnapshotRequest(_message.Message):
     def __init__(self, snapshot_id: _Optional[str] = ..., offset: _Optional[int] = ...) -> None: ...
 
 class ExportSnapshotResponse(_message.Message):
-    __slots__ = ("chunk", "size")
+    __slots__ = ("chunk", "size", "slots")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
     chunk: bytes
     size: int
-    def __init__(self, chunk: _Optional[bytes] = ..., size: _Optional[int] = ...) -> None: ...
+    slots: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, chunk: _Optional[bytes] = ..., size: _Optional[int] = ..., slots: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ImportSnapshotRequest(_message.Message):
-    __slots__ = ("pool_id", "snapshot_id", "size", "offset", "chunk")
+    __slots__ = ("pool_id", "snapshot_id", "size", "offset", "chunk", "evictable")
     POOL_ID_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
+    EVICTABLE_FIELD_NUMBER: _ClassVar[int]
     pool_id: str
     snapshot_id: str
     size: int
     offset: int
     chunk: bytes
-    def __init__(self, pool_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., size: _Optional[int] = ..., offset: _Optional[int] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    evictable: bool
+    def __init__(self, pool_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., size: _Optional[int] = ..., offset: _Optional[int] = ..., chunk: _Optional[bytes] = ..., evictable: bool = ...) -> None: ...
 
 class ImportSnapshotResponse(_message.Message):
     __slots__ = ("complete",)

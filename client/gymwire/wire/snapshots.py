@@ -6,13 +6,15 @@ import bisect
 import hashlib
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
+import zstandard
 from google.protobuf.message import DecodeError
 
 from gymwire.errors import GymwireError, InvalidRequest, SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
+from gymwire.wire.fields import field_header, read_fields
 from gymwire.wire.tensors import Array, Budget, compress, decompress_into
 from gymwire.wire.values import ENCODER, Decoder
 
@@ -22,14 +24,35 @@ SnapshotMethod = Literal["clone_state", "adapter", "copy", "replay", "full_repla
 SNAPSHOT_METHODS: tuple[str, ...] = get_args(SnapshotMethod)
 DEFAULT_MAX_BYTES = 1 << 30
 _MAX_SLOTS = 1 << 24
+_SLICE_BYTES = 1 << 20
+_MAX_ENVELOPE_FIELDS = 16
 
 
 def pack(body: bytes) -> bytes:
     """Returns the contents of a snapshot file, given a serialised `Snapshot` message."""
     frame = compress(body)
-    checksum = hashlib.sha256(frame).digest()
-    envelope = pb.SnapshotFile(format_version=FORMAT_VERSION, checksum=checksum, size=len(body), zstd=frame)
-    return MAGIC + envelope.SerializeToString()
+    return _file_header(frame, len(body)) + frame
+
+
+def pack_pieces(pieces: Sequence[bytes]) -> bytearray:
+    """As `pack` of the joined pieces. It needs no more memory than the file takes."""
+    size = sum(map(len, pieces))
+    if size <= _SLICE_BYTES:
+        return bytearray(pack(b"".join(pieces)))
+    compressor, file = zstandard.ZstdCompressor(level=1).compressobj(size), bytearray()
+    for piece in pieces:
+        for start in range(0, len(piece), _SLICE_BYTES):
+            file += compressor.compress(memoryview(piece)[start : start + _SLICE_BYTES])
+    file += compressor.flush()
+    file[:0] = _file_header(file, size)
+    return file
+
+
+def _file_header(frame: bytes | bytearray, size: int) -> bytes:
+    envelope = pb.SnapshotFile(
+        format_version=FORMAT_VERSION, checksum=hashlib.sha256(frame).digest(), size=size
+    )
+    return MAGIC + envelope.SerializeToString() + field_header(pb.SnapshotFile.ZSTD_FIELD_NUMBER, len(frame))
 
 
 def unpack(file: bytes, max_bytes: int = DEFAULT_MAX_BYTES) -> pb.Snapshot:
@@ -38,12 +61,23 @@ def unpack(file: bytes, max_bytes: int = DEFAULT_MAX_BYTES) -> pb.Snapshot:
     Raises:
         SnapshotError: The file is truncated, altered or of a newer format, or expands beyond `max_bytes`.
     """
+    try:
+        snapshot = pb.Snapshot.FromString(expand(file, max_bytes).tobytes())
+    except DecodeError as error:
+        raise SnapshotError(f"the snapshot is altered: {error}") from None
+    check_count(count_slots(snapshot))
+    check_count(min(block.count for block in snapshot.blocks))
+    return snapshot
+
+
+def expand(file: bytes | bytearray, max_bytes: int) -> memoryview:
+    """Verifies a snapshot file, and returns its serialised `Snapshot`. Raises as `unpack` does."""
     if not file.startswith(MAGIC):
         raise SnapshotError(
             "this is not a gymwire snapshot, or it is truncated: it does not start with GYMWIRE"
         )
     try:
-        envelope = pb.SnapshotFile.FromString(file[len(MAGIC) :])
+        envelope, frame = _read_envelope(memoryview(file)[len(MAGIC) :])
     except DecodeError:
         raise SnapshotError("the snapshot is truncated or altered: its envelope cannot be read") from None
     if envelope.format_version > FORMAT_VERSION:
@@ -51,7 +85,6 @@ def unpack(file: bytes, max_bytes: int = DEFAULT_MAX_BYTES) -> pb.Snapshot:
             f"the snapshot has the newer format version {envelope.format_version}, and this gymwire reads "
             f"up to {FORMAT_VERSION}: upgrade gymwire"
         )
-    frame = envelope.zstd
     if not envelope.format_version or hashlib.sha256(frame).digest() != envelope.checksum:
         raise SnapshotError("the snapshot is truncated or altered: its checksum does not match")
     if envelope.size > max_bytes:
@@ -62,12 +95,26 @@ def unpack(file: bytes, max_bytes: int = DEFAULT_MAX_BYTES) -> pb.Snapshot:
     body = np.empty(envelope.size, np.uint8)
     try:
         decompress_into(frame, body)
-        snapshot = pb.Snapshot.FromString(body.tobytes())
-    except (InvalidRequest, DecodeError) as error:
+    except InvalidRequest as error:
         raise SnapshotError(f"the snapshot is altered: {error}") from None
-    if not 0 < count_slots(snapshot) <= _MAX_SLOTS or not all(block.count for block in snapshot.blocks):
+    return body.data
+
+
+def _read_envelope(encoded: memoryview) -> tuple[pb.SnapshotFile, Any]:
+    """Gives the envelope, and its frame. A large frame is not copied."""
+    if len(encoded) > _SLICE_BYTES:
+        for field in itertools.islice(read_fields(encoded), _MAX_ENVELOPE_FIELDS):
+            is_frame = field.number == pb.SnapshotFile.ZSTD_FIELD_NUMBER and field.content is not None
+            if is_frame and field.end == len(encoded):
+                return pb.SnapshotFile.FromString(encoded[: field.start].tobytes()), field.content
+    envelope = pb.SnapshotFile.FromString(encoded.tobytes())
+    return envelope, envelope.zstd
+
+
+def check_count(count: int) -> None:
+    """Raises `SnapshotError` unless a snapshot, or a block, can have this many slots."""
+    if not 0 < count <= _MAX_SLOTS:
         raise SnapshotError("the snapshot is altered: its number of slots is impossible")
-    return snapshot
 
 
 def count_slots(snapshot: pb.Snapshot) -> int:

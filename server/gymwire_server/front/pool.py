@@ -12,7 +12,7 @@ from gymwire.errors import GymwireError, InvalidRequest, SnapshotError
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import Error
-from gymwire.wire import fanout, snapshots
+from gymwire.wire import fanout
 from gymwire.wire.batches import merge_batches
 from gymwire.wire.spaces import AnySpace, SpaceCodec
 from gymwire.wire.status import decode_error, encode_error
@@ -23,8 +23,9 @@ from gymwire_server.front.dispatch import Turn, new_task, raise_refusals, run_al
 from gymwire_server.front.lease import Lease
 from gymwire_server.front.ledger import Ledger
 from gymwire_server.front.shard_handle import ShardHandle, body_of
-from gymwire_server.front.states import States
-from gymwire_server.front.store import Store, off_loop
+from gymwire_server.front.snapshot_files import write_file
+from gymwire_server.front.states import States, from_worker, to_worker
+from gymwire_server.front.store import Store
 from gymwire_server.front.takeover import finish_last_step
 from gymwire_server.front.workers import Workers
 from gymwire_server.settings import Settings
@@ -33,9 +34,7 @@ from gymwire_server.worker_protocol import Outcome, Task, Verb, request_budget
 
 
 class Saved(NamedTuple):
-    body: bytes
-    """An encoded `Snapshot`."""
-    slot_count: int
+    states: States
     warnings: bytes
     """An encoded `StreamResponse`."""
 
@@ -180,7 +179,7 @@ class Pool:
         reply = pb.StreamResponse()
         try:
             saved = await self._save(pb.TakeSnapshotRequest(slots=request.slots), shards)
-            reply.step.snapshot_id = self.store.keep(self.lease, saved.body, saved.slot_count)
+            reply.step.snapshot_id = self.store.keep(self.lease, saved.states)
         except GymwireError as error:
             reply.error.CopyFrom(encode_error(SnapshotError(f"the step happened, but {error}")))
         return reply
@@ -226,7 +225,7 @@ class Pool:
         tasks = []
         for shard in shards:
             positions = fanout.positions_in(slots, shard.plan.slots)
-            tasks.append(new_task(raw, states.part(positions) if positions else b""))
+            tasks.append(new_task(raw, to_worker(states.part(positions)) if positions else b""))
         if len(shards) > 1:
             raise_refusals(await run_all(shards, tasks, Verb.CHECK))
         outcomes = await run_all(shards, tasks)
@@ -236,12 +235,12 @@ class Pool:
     async def take_snapshot(self, request: pb.TakeSnapshotRequest) -> bytes:
         saved, response = await self.save(request), pb.TakeSnapshotResponse()
         # Nothing shrinks a thousandfold, so what is that much too large is not even packed.
-        if len(saved.body) < request.inline_bytes * 1000:
-            file = await off_loop(len(saved.body), snapshots.pack, saved.body)
+        if saved.states.size < request.inline_bytes * 1000:
+            file = await write_file(saved.states)
             if len(file) <= request.inline_bytes:
-                response.file = file
+                response.file = bytes(file)
         if not response.file:
-            response.snapshot_id = self.store.keep(self.lease, saved.body, saved.slot_count)
+            response.snapshot_id = self.store.keep(self.lease, saved.states)
         return saved.warnings + pb.StreamResponse(take_snapshot=response).SerializeToString()
 
     async def save(self, request: pb.TakeSnapshotRequest) -> Saved:
@@ -254,8 +253,7 @@ class Pool:
         outcomes = await run_all(shards, [task] * len(shards))
         return Saved(
             warnings=b"".join(map(body_of, outcomes)),
-            body=b"".join(outcome.states for outcome in outcomes),
-            slot_count=len(request.slots) or len(self.slots),
+            states=States.joined(from_worker(outcome.states) for outcome in outcomes),
         )
 
     def _join(

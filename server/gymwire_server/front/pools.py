@@ -17,7 +17,6 @@ from gymwire_server.front.placement import place
 from gymwire_server.front.pool import Pool
 from gymwire_server.front.seats import Seat, Table
 from gymwire_server.front.specs import SpecResolver
-from gymwire_server.front.states import States
 from gymwire_server.front.store import Store
 from gymwire_server.front.workers import Workers
 from gymwire_server.settings import Settings
@@ -145,7 +144,7 @@ class Pools:
         saved = await pool.save(pb.TakeSnapshotRequest(slots=request.slots))
         wanted = pb.CreatePoolRequest()
         wanted.CopyFrom(pool.request)
-        wanted.num_slots, wanted.first_slot, wanted.key, wanted.lost = saved.slot_count, 0, "", False
+        wanted.num_slots, wanted.first_slot, wanted.key, wanted.lost = saved.states.count, 0, "", False
         del wanted.shard_sizes[:]
         if request.slots and wanted.slot_arguments:
             del wanted.slot_arguments[:]
@@ -155,7 +154,7 @@ class Pools:
         forked = await self._create(pool.lease.account, wanted)
         try:
             with forked.lease:
-                await forked.fill(States(saved.body, saved.slot_count))
+                await forked.fill(saved.states)
         except BaseException:
             self.close(forked)
             raise

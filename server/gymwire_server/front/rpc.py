@@ -25,6 +25,7 @@ SERVICE = pb.DESCRIPTOR.services_by_name["GymwireService"]
 _MAX_UNANSWERED = 1024
 # Trailers past 8 KB fail at random, and text can triple in size there.
 _MAX_DETAIL_BYTES = 3000
+_MAX_MISSING_IDS = 8
 
 # The event loop holds its tasks only weakly.
 _running: set[asyncio.Task[Any]] = set()
@@ -153,6 +154,7 @@ async def _refuse(error: errors_pb2.Error, _: Any, context: Any) -> None:
 
 async def _abort(context: Any, error: errors_pb2.Error) -> None:
     error.message = _shortened(error.message, 600)
+    del error.missing_snapshot_ids[_MAX_MISSING_IDS:]
     for index, failure in enumerate(error.failures):
         failure.type = _shortened(failure.type, 80)
         failure.message = _shortened(failure.message, 300) if index == 0 else ""

@@ -26,7 +26,7 @@ from gymwire_server.front.pools import Pools
 from gymwire_server.front.rollouts import roll_out
 from gymwire_server.front.seats import Seat
 from gymwire_server.front.specs import SpecResolver
-from gymwire_server.front.store import Store
+from gymwire_server.front.store import MissingSnapshots, Store
 from gymwire_server.front.workers import Workers
 from gymwire_server.settings import Settings
 from gymwire_server.signing import Signer
@@ -46,7 +46,16 @@ _NUMBERED = {
 }
 _MAX_UINT32 = 2**32 - 1
 _NEEDS_CHECK = pb.StreamResponse(needs_check=True).SerializeToString()
-_CAPABILITIES = ("zstd", "shards", "snapshots", "rollouts", "seats", "snapshot_options", "packed_results")
+_CAPABILITIES = (
+    "zstd",
+    "shards",
+    "snapshots",
+    "rollouts",
+    "seats",
+    "snapshot_options",
+    "packed_results",
+    "freed_slots",
+)
 
 
 class Service:
@@ -57,7 +66,7 @@ class Service:
         self.metrics = Metrics(exported=settings.metrics_port is not None)
         self.workers = Workers(settings, signer, self.metrics)
         self.specs = SpecResolver(settings, self.workers)
-        self._store = Store(settings, self.specs)
+        self._store = Store(settings, self.specs, self.gate.server)
         self.direct = DirectListener()
         self.pools = Pools(settings, self.workers, self.specs, self._store, self.direct)
         server, gauge = self.gate.server, self.metrics.gauge
@@ -109,6 +118,8 @@ class Service:
             log.error("a request met a fault in the server", exc_info=error)
             error = GymwireError(f"a fault in the server: {type(error).__name__}: {error}")
         message = encode_error(error)
+        if isinstance(error, MissingSnapshots):
+            message.missing_snapshot_ids.extend(error.snapshot_ids)
         self.metrics.counters.failed(message.reason)
         return pb.StreamResponse(error=message).SerializeToString()
 

@@ -1,27 +1,68 @@
-"""The states that a request names, ready to be dealt out to shards."""
+"""The states of some slots, as the front keeps them and deals them out to shards."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import bisect
+import itertools
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
-from gymwire.v1.snapshots_pb2 import Block, Snapshot
+from gymwire.errors import SnapshotError
+from gymwire.v1.snapshots_pb2 import Block
 from gymwire.wire import snapshots
+from gymwire_server.blocks import Blocks, EncodedBlock, encode_blocks, read_blocks, size_of, snapshot_pieces
 
 
 class States:
-    """An encoded `Snapshot` of `count` slots. It is parsed only if it must be divided."""
+    """Selections share their blocks. A block is parsed only if it must be divided or repeated."""
 
-    def __init__(self, body: bytes, count: int) -> None:
-        self._body, self.count = body, count
-        self._parsed: Snapshot | None = None
+    def __init__(self, blocks: Blocks) -> None:
+        self.blocks = blocks
+        self.count = sum(block.slots for block in blocks)
 
-    def blocks(self, indexes: Sequence[int]) -> list[Block]:
-        if self._parsed is None:
-            self._parsed = Snapshot.FromString(self._body)
-        return snapshots.select(self._parsed, indexes)
+    @classmethod
+    def joined(cls, parts: Iterable[Blocks]) -> States:
+        return cls([block for blocks in parts for block in blocks])
 
-    def part(self, positions: range) -> bytes:
+    @cached_property
+    def size(self) -> int:
+        return size_of(self.blocks)
+
+    @cached_property
+    def _ends(self) -> list[int]:
+        return list(itertools.accumulate(block.slots for block in self.blocks))
+
+    def select(self, indexes: Sequence[int]) -> States:
+        """Raises `SnapshotError` for an index out of range, or a part of a native vector environment."""
+        if max(indexes) >= self.count:
+            raise SnapshotError(f"the snapshot has {self.count} slots, so it has no slot {max(indexes)}")
+        ends = self._ends
+        chosen: list[EncodedBlock] = []
+        for number, run in itertools.groupby(indexes, lambda index: bisect.bisect_right(ends, index)):
+            block = self.blocks[number]
+            first = ends[number] - block.slots
+            chosen += _rows_of(block, [index - first for index in run])
+        return States(chosen)
+
+    def part(self, positions: range) -> Blocks:
         """The states for these positions; or the one state, which fills any number."""
         if self.count in (1, len(positions)):
-            return self._body
-        return snapshots.join(self.blocks(positions)).SerializeToString()
+            return self.blocks
+        return self.select(positions).blocks
+
+
+def _rows_of(block: EncodedBlock, rows: list[int]) -> list[EncodedBlock]:
+    if len(rows) == block.slots and rows == list(range(block.slots)):
+        return [block]
+    message = Block.FromString(block.message)
+    if block.slots == 1 and not message.HasField("columns"):
+        return [block] * len(rows)
+    return encode_blocks(snapshots.select(snapshots.join([message]), rows), payloads={})
+
+
+def from_worker(snapshot: bytes) -> Blocks:
+    return [block for _, block in read_blocks(memoryview(snapshot))]
+
+
+def to_worker(blocks: Blocks) -> bytes:
+    return b"".join(snapshot_pieces(blocks))
