@@ -22,7 +22,9 @@ HEADER = struct.Struct("<Q")
 # A worker's pulse is a few int64s in shared memory. From them the front tells that an environment
 # hangs, and after a crash which one it was.
 TICKET, SLOT, BEATS, SHARD, EPOCH, SEQUENCE, IS_WATCHED = range(7)
-PULSE_BYTES = 56
+# How many of the connections that the front has handed over have ended.
+ENDED_CONNECTIONS = 7
+PULSE_BYTES = 64
 # The front's jobs have tickets from 1. With a direct request, SHARD, EPOCH and SEQUENCE say which it is.
 IDLE, DIRECT = 0, -1
 # Messages from a worker that answer no job, in place of a ticket: it has started, or it needs watching.

@@ -18,8 +18,6 @@ from gymwire.wire.status import encode_error
 from gymwire_server.front.direct_grant import DirectGrant
 
 log = logging.getLogger("gymwire")
-# Past this many connections that have yet to greet, the oldest is dropped.
-_MAX_WAITING = 1024
 _ACCEPT_PAUSE_SECONDS = 0.1
 
 
@@ -43,7 +41,9 @@ class DirectListener:
             return None
         return direct_pb2.DirectAccess(port=self.port, route=self._own_route, proof=self._own_proof)
 
-    def start(self, listeners: list[socket.socket]) -> None:
+    def start(self, listeners: list[socket.socket], max_waiting: int) -> None:
+        """Past `max_waiting` connections that have yet to greet, the oldest is dropped."""
+        self._max_waiting = max_waiting
         self._loop, self._listeners = asyncio.get_running_loop(), listeners
         for listener in listeners:
             self.port = 0 if listener.family == socket.AF_UNIX else listener.getsockname()[1]
@@ -76,7 +76,7 @@ class DirectListener:
             self._loop.remove_reader(listener.fileno())
             self._loop.call_later(_ACCEPT_PAUSE_SECONDS, self._listen, listener)
             return
-        if len(self._waiting) >= _MAX_WAITING:
+        if len(self._waiting) >= self._max_waiting:
             self._drop(next(iter(self._waiting)))
         connected.setblocking(False)
         self._waiting[connected] = self._loop.call_later(HANDSHAKE_SECONDS, self._drop, connected)

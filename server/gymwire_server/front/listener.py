@@ -20,8 +20,10 @@ log = logging.getLogger("gymwire")
 _BACKLOG = 4096
 
 
-def new_server(settings: Settings) -> Any:
+def new_server(settings: Settings, max_sockets: int) -> Any:
     options = {
+        # Further ones are closed at once. Sockets that open no stream would otherwise be bounded by nothing.
+        "grpc.max_allowed_incoming_connections": max_sockets,
         # Otherwise a second server would share the port in silence.
         "grpc.so_reuseport": 0,
         # Probing the bandwidth costs a ping and its answer for each step. A wide window does its job.

@@ -23,6 +23,7 @@ from gymwire_server.signing import Signer
 from gymwire_server.worker_protocol import (
     BEATS,
     DIRECT,
+    ENDED_CONNECTIONS,
     EPOCH,
     IDLE,
     IMPORTING,
@@ -109,6 +110,7 @@ class WorkerProcess(asyncio.Protocol):
         self._watching = False
         self._tick = min(0.5, self._timeout / 10)
         self._beats, self._silence = -1, 0.0
+        self._handed_over = 0
         self.slots = 0
         self.death: Death | None = None
         self.ready: asyncio.Future[str] = self._loop.create_future()
@@ -169,6 +171,12 @@ class WorkerProcess(asyncio.Protocol):
             socket.send_fds(self._handoffs, [pickle.dumps(handoff)], [connected.fileno()])
         except OSError:
             raise Unavailable("the shard's worker takes no more connections just now") from None
+        self._handed_over += 1
+
+    @property
+    def connections(self) -> int:
+        """Its direct connections, with those that it has yet to take up."""
+        return self._handed_over - self._pulse[ENDED_CONNECTIONS]
 
     def is_running_direct(self, shard: int) -> bool:
         return self.death is None and self._pulse[TICKET] == DIRECT and self._pulse[SHARD] == shard

@@ -12,7 +12,7 @@ import grpc
 from google.protobuf.message import DecodeError
 from google.rpc import status_pb2
 
-from gymwire.errors import GymwireError, InvalidRequest
+from gymwire.errors import AtCapacity, GymwireError, InvalidRequest
 from gymwire.v1 import errors_pb2
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.status import STATUS_CODES, encode_error, printable
@@ -105,6 +105,7 @@ class _Handlers(grpc.GenericRpcHandler):
 
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._open_streams = 0
         names = {field.message_type: field.name for field in pb.StreamRequest.DESCRIPTOR.oneofs[0].fields}
         self._operations = {
             f"/{SERVICE.full_name}/{method.name}": names.get(method.input_type) for method in SERVICE.methods
@@ -122,7 +123,18 @@ class _Handlers(grpc.GenericRpcHandler):
         return grpc.unary_unary_rpc_method_handler(functools.partial(self._unary, account, name))
 
     async def _stream(self, account: Account, _: Any, context: Any) -> None:
-        await _Stream(self._service, account, context).serve()
+        try:
+            self._service.workers.connection_limits.streams.check(self._open_streams, "streams")
+        except AtCapacity as error:
+            self._service.metrics.counters.failed(errors_pb2.REASON_AT_CAPACITY)
+            # Also as a reply, which a client can read without knowing the format of status details.
+            await context.write(pb.StreamResponse(error=encode_error(error)).SerializeToString())
+            await _abort(context, encode_error(error))
+        self._open_streams += 1
+        try:
+            await _Stream(self._service, account, context).serve()
+        finally:
+            self._open_streams -= 1
 
     async def _unary(self, account: Account, name: str, raw: bytes, context: Any) -> bytes:
         envelope = pb.StreamRequest()

@@ -94,8 +94,10 @@ class _Server:
         return None
 
     async def _start(self) -> str:
-        settings = self._settings
-        main = listener.new_server(settings)
+        settings, limits = self._settings, self._service.workers.connection_limits
+        if limits.streams.most < settings.max_connections:
+            log.info("there is room for %d streams (%s)", *limits.streams)
+        main = listener.new_server(settings, limits.grpc_sockets)
         main.add_generic_rpc_handlers([rpc.handlers(self._service)])
         reflection.enable_server_reflection(
             (rpc.SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME), main
@@ -103,12 +105,12 @@ class _Server:
         address = listener.listen(main, settings.host, settings.port, listener.tls_credentials(settings))
         servers, side_host = [main], "127.0.0.1" if settings.host.startswith("unix:") else settings.host
         if settings.health_port is not None:
-            servers.append(listener.new_server(settings))
+            servers.append(listener.new_server(settings, limits.unproven))
             log.info("health checks on %s", listener.listen(servers[1], side_host, settings.health_port))
         if settings.metrics_port is not None:
             self._export_metrics(side_host.strip("[]"), settings.metrics_port)
         if settings.direct:
-            self._service.direct.start(listener.direct_sockets(settings))
+            self._service.direct.start(listener.direct_sockets(settings), limits.unproven)
             if self._service.direct.port:
                 log.info("direct connections on port %d", self._service.direct.port)
         for name in (*_READINESS, "liveness"):

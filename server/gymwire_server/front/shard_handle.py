@@ -82,9 +82,10 @@ class ShardHandle:
         return self.row[LAST_DIRECT_USE] / 1e9
 
     def hand_over(self, connected: socket.socket, key: bytes, epoch: int) -> None:
-        """Passes a client's socket to the worker. Raises `Unavailable` if that cannot take it now."""
+        """Passes a client's socket to the worker. Raises `Unavailable` or `AtCapacity` if that cannot take it."""
         if not self.is_healthy:
             raise Unavailable("the shard's worker is being replaced")
+        self._workers.check_room_to_connect(self._worker)
         self._worker.hand_over(connected, Handoff(self._number, key, epoch, self.row[GRANT]))
 
     async def open(self) -> bytes:

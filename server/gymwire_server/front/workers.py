@@ -14,6 +14,7 @@ from typing import Any
 from gymwire.errors import AtCapacity, Unavailable
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.status import decode_error
+from gymwire_server.front.connection_limits import connection_limits, descriptor_limit
 from gymwire_server.front.metrics import Metrics
 from gymwire_server.front.process import Death, SharedFiles, WorkerProcess
 from gymwire_server.settings import Settings, SettingsError
@@ -52,6 +53,9 @@ class Workers:
         self._settings, self._signer, self.metrics = settings, signer, metrics
         self.step_timeout = settings.step_timeout
         self.count = settings.workers or cpu_quota()
+        self.connection_limits = connection_limits(
+            settings.max_connections, descriptor_limit(), processes=self.count + settings.max_processes
+        )
         self._shared: list[WorkerProcess] = []
         self._private: set[WorkerProcess] = set()
         self._suspects: OrderedDict[bytes, None] = OrderedDict()
@@ -133,6 +137,12 @@ class Workers:
         if not self.has_room(count):
             limit = self._settings.max_processes
             raise AtCapacity(f"{count} more processes would pass max_processes ({limit})", "max_processes")
+
+    def check_room_to_connect(self, worker: WorkerProcess) -> None:
+        limits = self.connection_limits
+        limits.direct_on_a_worker.check(worker.connections, "direct connections to one worker")
+        total = sum(own.connections for own in (*self._shared, *self._private) if own.death is None)
+        limits.direct.check(total, "direct connections")
 
     def private(self) -> WorkerProcess:
         self.check_room(1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import pickle
+import resource
 import selectors
 import socket
 import ssl
@@ -15,6 +16,7 @@ from gymwire.errors import Unauthenticated, Unavailable, UnknownPool
 from gymwire_server.settings import Settings, SettingsError
 from gymwire_server.tls import server_context
 from gymwire_server.worker.direct_connection import DirectConnection
+from gymwire_server.worker.pulse import Pulse
 from gymwire_server.worker.shard_server import ShardServer
 from gymwire_server.worker.shortcuts import shortcut_for
 from gymwire_server.worker_protocol import Handoff
@@ -22,6 +24,8 @@ from gymwire_server.worker_protocol import Handoff
 log = logging.getLogger("gymwire")
 # For one shard: the client's connection, and a few that have yet to show their credentials.
 _MAX_CONNECTIONS_A_SHARD = 4
+# The front bounds the connections, but cannot know how many files the environments have open.
+_SPARE_DESCRIPTORS = 32
 
 
 class DirectConnections:
@@ -30,8 +34,10 @@ class DirectConnections:
         unproven: The connections that have yet to show their credentials, oldest first.
     """
 
-    def __init__(self, handoffs: socket.socket, selector: selectors.BaseSelector, settings: Settings) -> None:
-        self._handoffs, self._selector = handoffs, selector
+    def __init__(
+        self, handoffs: socket.socket, selector: selectors.BaseSelector, settings: Settings, pulse: Pulse
+    ) -> None:
+        self._handoffs, self._selector, self._pulse = handoffs, selector, pulse
         self._max_message_bytes = settings.max_message_bytes
         self._by_shard: dict[int, list[DirectConnection]] = {}
         self.unproven: list[DirectConnection] = []
@@ -54,18 +60,22 @@ class DirectConnections:
             except BlockingIOError:
                 return
             # With no descriptor left, the system closes the socket in place of passing it.
+            if not descriptors:
+                self._pulse.connection_ended()
             for descriptor in descriptors:
                 self._add(socket.socket(fileno=descriptor), pickle.loads(message), shards)
 
     def _add(self, connected: socket.socket, handoff: Handoff, shards: Mapping[int, ShardServer]) -> None:
         connected.set_inheritable(False)
-        if handoff.shard not in shards or not self._is_usable:
+        if handoff.shard not in shards or not self._is_usable or _is_among_the_last(connected.fileno()):
             connected.close()
+            self._pulse.connection_ended()
             return
         try:
             connection = DirectConnection(connected, handoff, self._tls, self._max_message_bytes)
         except OSError:
             connected.close()
+            self._pulse.connection_ended()
             return
         # This reads the environment's spaces. If that raises, the general path reports it at the first step.
         with suppress(BaseException):
@@ -111,6 +121,7 @@ class DirectConnections:
         if connection not in siblings:
             return
         connection.close()
+        self._pulse.connection_ended()
         siblings.remove(connection)
         if not siblings:
             del self._by_shard[shard]
@@ -121,3 +132,9 @@ class DirectConnections:
         for connection in list(self._by_shard.get(shard, ())):
             connection.hang_up(UnknownPool("the pool is closed"))
             self.update(connection)
+
+
+def _is_among_the_last(descriptor: int) -> bool:
+    """The system gives out the lowest free number, so all below this one are in use."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return limit != resource.RLIM_INFINITY and descriptor >= limit - _SPARE_DESCRIPTORS

@@ -44,7 +44,7 @@ class Worker:
         self._pipe, self._pulse, self._jobs = pipe, context.pulse, jobs
         self._selector = selectors.DefaultSelector()
         self._selector.register(pipe.socket, selectors.EVENT_READ, pipe)
-        self._connections = DirectConnections(handoffs, self._selector, context.settings)
+        self._connections = DirectConnections(handoffs, self._selector, context.settings, context.pulse)
         self._waiter = Waiter(self._selector)
         self._last_shard = 0
         self._runnable: deque[_Job] = deque()

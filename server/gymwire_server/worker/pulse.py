@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from gymwire_server.worker_protocol import (
     BEATS,
     DIRECT,
+    ENDED_CONNECTIONS,
     EPOCH,
     IDLE,
     IS_WATCHED,
@@ -58,6 +59,9 @@ class Pulse:
 
     def end(self) -> None:
         self._cells[TICKET] = IDLE
+
+    def connection_ended(self) -> None:
+        self._cells[ENDED_CONNECTIONS] += 1
 
     def beat(self, slot: int) -> bool:
         """Restarts the step timeout for a call into this slot. True if the work should yield first."""
