@@ -6,7 +6,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import crowds, features, replays, scale, simulators, since_release, throughput
+from benchmarks import crowds, features, memory, replays, scale, simulators, since_release, throughput
 from benchmarks.harness import FULL, QUICK
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -17,7 +17,16 @@ def main() -> None:
     parser.add_argument(
         "--suite",
         action="append",
-        choices=["throughput", "features", "since-release", "replays", "simulators", "crowds", "scale"],
+        choices=[
+            "throughput",
+            "features",
+            "since-release",
+            "replays",
+            "simulators",
+            "crowds",
+            "scale",
+            "memory",
+        ],
     )
     parser.add_argument("--work", default="", help="only the throughput rows whose label has this text")
     mode = parser.add_mutually_exclusive_group()
@@ -42,6 +51,7 @@ def main() -> None:
         "simulators": lambda: simulators.measure(effort),
         "crowds": lambda: crowds.measure(effort),
         "scale": lambda: scale.measure(effort),
+        "memory": lambda: memory.measure(effort),
     }
     for name in options.suite or suites:
         print(f"measuring {name}", file=sys.stderr)

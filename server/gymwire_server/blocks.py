@@ -67,9 +67,9 @@ def set_aside(content: bytes, payloads: Payloads | None) -> bytes:
     return stand_in
 
 
-def content_of(written: bytes, payloads: Payloads | None) -> bytes:
+def content_of(written: bytes, payloads: Payloads) -> bytes:
     """The reverse of `set_aside`."""
-    if payloads and written.startswith(_MARK):
+    if written.startswith(_MARK):
         return payloads.get(written, written)
     return written
 
@@ -82,6 +82,21 @@ def encode_blocks(messages: Iterable[pb.Block], payloads: Payloads) -> list[Enco
         own = {stand_in: payloads[stand_in] for stand_in in found if stand_in in payloads}
         blocks.append(EncodedBlock(encoded, message.count, own))
     return blocks
+
+
+class Draft:
+    """A snapshot that a worker is writing."""
+
+    def __init__(self) -> None:
+        self._messages: list[pb.Block] = []
+        self.payloads: Payloads = {}
+
+    def add_block(self, **fields: Any) -> pb.Block:
+        self._messages.append(pb.Block(**fields))
+        return self._messages[-1]
+
+    def encode(self) -> list[EncodedBlock]:
+        return encode_blocks(self._messages, self.payloads)
 
 
 def decode_blocks(blocks: Blocks) -> tuple[list[pb.Block], Payloads]:

@@ -14,7 +14,6 @@ from pathlib import Path
 
 from gymwire.errors import SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
-from gymwire.wire.tensors import compress, decompress
 from gymwire_server.settings import Settings, SettingsError, read_text
 
 log = logging.getLogger("gymwire")
@@ -28,23 +27,20 @@ class Signer:
         # Key ids are public, so guessing a key from its id is made slow.
         self.key_id = hashlib.pbkdf2_hmac("sha256", key, b"gymwire key id", 20_000)[:8].hex()
 
-    def seal(self, message: pb.Opaque, state: bytes, origin: pb.Origin) -> None:
-        """Compresses `state` into `message`, and signs it with `origin`'s fingerprint and versions."""
-        message.zstd = frame = compress(state)
+    def seal(self, message: pb.Opaque, frame: bytes, origin: pb.Origin) -> None:
+        """Signs the frame of `message`, together with `origin`'s fingerprint and versions."""
         message.key_id = self.key_id
         message.signature = self._sign(frame, origin)
 
-    def open(self, message: pb.Opaque, origin: pb.Origin) -> bytes:
-        """Returns the state in `message`, or raises `SnapshotError` if it has another key or was altered."""
+    def check(self, message: pb.Opaque, frame: bytes, origin: pb.Origin) -> None:
+        """Raises `SnapshotError` if `message` has another key, or it or its frame was altered."""
         if message.key_id != self.key_id:
             raise SnapshotError(
                 f"the snapshot was signed with another key ({message.key_id[:16]!r}) than this server's "
                 f"({self.key_id!r}): give both servers the same GYMWIRE_SNAPSHOT_KEY"
             )
-        frame = message.zstd
         if not hmac.compare_digest(message.signature, self._sign(frame, origin)):
             raise SnapshotError("the snapshot was altered: its signature does not hold")
-        return decompress(frame)
 
     def _sign(self, frame: bytes, origin: pb.Origin) -> bytes:
         versions = origin.versions

@@ -7,17 +7,14 @@ Both ends are ours, so the envelope around them is a plain pickle.
 from __future__ import annotations
 
 import enum
-import pickle
-import struct
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gymwire.errors import SlotFailure
 from gymwire.wire.tensors import Budget
 from gymwire.wire.values import Decoder
+from gymwire_server.blocks import Blocks, size_of
 from gymwire_server.settings import Settings
-
-HEADER = struct.Struct("<Q")
 
 # A worker's pulse is a few int64s in shared memory. From them the front tells that an environment
 # hangs, and after a crash which one it was.
@@ -136,8 +133,8 @@ class Task(NamedTuple):
 
     request: bytes
     """An encoded `StreamRequest`. From a direct connection, there is nothing more."""
-    states: bytes = b""
-    """For a restore or a rollout: an encoded `Snapshot` of one slot, or of each that the shard handles."""
+    states: Blocks = ()
+    """For a restore or a rollout: the state of one slot, or of each that the shard handles."""
     sequences: range | None = None
     """For a rollout: the sequences that this shard plays."""
     skip: tuple[SlotFailure, ...] = ()
@@ -149,6 +146,10 @@ class Task(NamedTuple):
     def is_direct(self) -> bool:
         return not self.serial
 
+    @property
+    def size(self) -> int:
+        return len(self.request) + size_of(self.states) if self.states else len(self.request)
+
 
 class Outcome(NamedTuple):
     body: Any = b""
@@ -157,8 +158,8 @@ class Outcome(NamedTuple):
     """An encoded `Error`, if nothing was done."""
     has_failures: bool = False
     """Some slots failed, and the body names them."""
-    states: bytes = b""
-    """The encoded `Snapshot` that the task asked for."""
+    states: Blocks = ()
+    """The snapshot that the task asked for."""
     has_run: bool = False
     """From a check: the step has already run here, and is only being asked for again."""
     started: float = 0.0
@@ -183,23 +184,6 @@ class Handoff(NamedTuple):
     """What the client's credentials must be."""
     epoch: int
     grant: int
-
-
-def pipe_message(message: Any) -> bytes:
-    payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return HEADER.pack(len(payload)) + payload
-
-
-def take_pipe_message(buffer: bytearray) -> Any:
-    """Removes the first message from the buffer. Gives None if it is not whole yet."""
-    if len(buffer) < HEADER.size:
-        return None
-    end = HEADER.size + HEADER.unpack_from(buffer)[0]
-    if len(buffer) < end:
-        return None
-    message = pickle.loads(buffer[HEADER.size : end])
-    del buffer[:end]
-    return message
 
 
 def request_budget(settings: Settings) -> Budget:

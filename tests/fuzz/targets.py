@@ -19,6 +19,7 @@ from gymwire.wire.spaces import SpaceCodec
 from gymwire.wire.tensors import Compressor
 from gymwire.wire.values import Encoder, encode
 from gymwire_envs.gridmaze.maze import Maze
+from gymwire_server.blocks import read_blocks, snapshot_pieces
 from gymwire_server.front.direct_listener import read_greeting
 from gymwire_server.policy import Policy
 from gymwire_server.settings import Settings
@@ -98,7 +99,8 @@ def _finish(work):
         return done.value
 
 
-def _run(shard, states=b"", **request):
+def _run(shard, snapshot=b"", **request):
+    states = [block for _, block in read_blocks(memoryview(snapshot))]
     envelope = service_pb2.StreamRequest(**request)
     return _finish(shard.run(envelope, *request, Task(envelope.SerializeToString(), states)))
 
@@ -133,7 +135,7 @@ def snapshot_seeds():
         if env_id == WALK:
             _run(shard, step={"actions": encode(np.array([1]))})
             _run(shard, call={"name": "push", "arguments": [encode(1.0)]})
-        bodies.append(_run(shard, take_snapshot={}).states)
+        bodies.append(b"".join(snapshot_pieces(_run(shard, take_snapshot={}).states)))
     return [*bodies, snapshots.pack(bodies[0])]
 
 

@@ -4,6 +4,7 @@ import os
 import random
 import threading
 import time
+import zlib
 
 import gymnasium
 import numpy as np
@@ -138,8 +139,51 @@ class Slow(Cloning):
         return super().step(action)
 
 
+class Arrays(Walk):
+    """Its observations depend on every byte of some large values, in several layouts."""
+
+    def __init__(self, size):
+        super().__init__()
+        rng = np.random.default_rng(0)
+        self.parts = {
+            "noise": rng.integers(256, size=size, dtype=np.uint8),
+            "nested": [(np.asfortranarray(rng.random((90, 70))), rng.bytes(40_000))],
+            "even": np.full(30_000, 7, np.int16),
+        }
+
+    def draw(self):
+        noise, ((grid, text),), even = self.parts.values()
+        noise[-self.time] += 1
+        grid[self.time] += 1
+        return zlib.crc32(b"".join((noise, grid.tobytes(), text, even)))
+
+
+class CloningArrays(Arrays):
+    gymwire_snapshot = True
+
+    def clone_state(self):
+        return self.position, self.time, self.parts
+
+    def restore_state(self, state):
+        self.position, self.time, self.parts = state
+
+
 register_adapter(Adapted, EngineAdapter())
-for kind in (Walk, Cloning, Locked, Adapted, Clocked, Entropic, Dice, LockedDice, RareDice, Bulky, Slow):
+for kind in (
+    Walk,
+    Cloning,
+    Locked,
+    Adapted,
+    Clocked,
+    Entropic,
+    Dice,
+    LockedDice,
+    RareDice,
+    Bulky,
+    Slow,
+    Arrays,
+    CloningArrays,
+):
     gymnasium.register(f"saved/{kind.__name__}-v0", kind, disable_env_checker=True)
 
 BY_METHOD = {

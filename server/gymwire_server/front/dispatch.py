@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.fanout import join_refusals
 from gymwire.wire.status import decode_error
+from gymwire_server.blocks import Blocks
 from gymwire_server.front.shard_handle import ShardHandle
 from gymwire_server.worker_protocol import Outcome, Task, Verb
 
 _serials = itertools.count(1)
 
 
-def new_task(request: bytes, states: bytes = b"", sequences: range | None = None) -> Task:
+def new_task(request: bytes, states: Blocks = (), sequences: range | None = None) -> Task:
     return Task(request, states, sequences, serial=next(_serials))
 
 

@@ -24,7 +24,7 @@ from gymwire_server.front.lease import Lease
 from gymwire_server.front.ledger import Ledger
 from gymwire_server.front.shard_handle import ShardHandle, body_of
 from gymwire_server.front.snapshot_files import write_file
-from gymwire_server.front.states import States, from_worker, to_worker
+from gymwire_server.front.states import States
 from gymwire_server.front.store import Store
 from gymwire_server.front.takeover import finish_last_step
 from gymwire_server.front.workers import Workers
@@ -225,7 +225,7 @@ class Pool:
         tasks = []
         for shard in shards:
             positions = fanout.positions_in(slots, shard.plan.slots)
-            tasks.append(new_task(raw, to_worker(states.part(positions)) if positions else b""))
+            tasks.append(new_task(raw, states.part(positions) if positions else ()))
         if len(shards) > 1:
             raise_refusals(await run_all(shards, tasks, Verb.CHECK))
         outcomes = await run_all(shards, tasks)
@@ -253,7 +253,7 @@ class Pool:
         outcomes = await run_all(shards, [task] * len(shards))
         return Saved(
             warnings=b"".join(map(body_of, outcomes)),
-            states=States.joined(from_worker(outcome.states) for outcome in outcomes),
+            states=States.joined(outcome.states for outcome in outcomes),
         )
 
     def _join(

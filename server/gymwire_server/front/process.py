@@ -16,6 +16,8 @@ from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from gymwire.errors import Unavailable
+from gymwire_server.front.outbox import Outbox
+from gymwire_server.pickled import Inbox, pipe_message
 from gymwire_server.settings import Settings
 from gymwire_server.shared_memory.counters import COUNTER_BYTES, Counters
 from gymwire_server.shared_memory.files import anonymous_file
@@ -40,8 +42,6 @@ from gymwire_server.worker_protocol import (
     Handoff,
     Outcome,
     Verb,
-    pipe_message,
-    take_pipe_message,
 )
 
 # Importing a simulator can take far longer than any of its steps.
@@ -105,7 +105,7 @@ class WorkerProcess(asyncio.Protocol):
         self._tickets = itertools.count(1)
         self._jobs: dict[int, asyncio.Future[Answer]] = {}
         self._fatal_requests: dict[int, FatalRequest] = {}
-        self._buffer = bytearray()
+        self._inbox, self._outbox = Inbox(), Outbox()
         self._transport: asyncio.Transport | None = None
         self._watching = False
         self._tick = min(0.5, self._timeout / 10)
@@ -116,7 +116,7 @@ class WorkerProcess(asyncio.Protocol):
         self.ready: asyncio.Future[str] = self._loop.create_future()
         """Empty once the worker has started, or else why it could not."""
         hello = settings.model_copy(update={"token": None, "tenants": {}, "snapshot_key": None})
-        self._unsent = [pipe_message((hello, signer, [*sys.path, os.getcwd()]))]
+        self._outbox.send(pipe_message((hello, signer, [*sys.path, os.getcwd()])))
         self._spawn(shared)
 
     def _spawn(self, shared: SharedFiles) -> None:
@@ -157,11 +157,7 @@ class WorkerProcess(asyncio.Protocol):
         if not self._jobs and self._pulse[TICKET] == IDLE:
             self._beats = -1
         self._jobs[ticket] = answer
-        message = pipe_message((ticket, verb.value, shard, argument))
-        if self._transport is None:
-            self._unsent.append(message)
-        else:
-            self._transport.write(message)
+        self._outbox.send(pipe_message((ticket, verb.value, shard, argument)))
         if not self._watching:
             self._watch_soon()
         return answer
@@ -187,12 +183,17 @@ class WorkerProcess(asyncio.Protocol):
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
-        transport.writelines(self._unsent)
-        self._unsent = []
+        self._outbox.resume(transport)
+
+    def pause_writing(self) -> None:
+        self._outbox.pause()
+
+    def resume_writing(self) -> None:
+        self._outbox.resume(self._transport)
 
     def data_received(self, data: bytes) -> None:
-        self._buffer += data
-        while (message := take_pipe_message(self._buffer)) is not None:
+        self._inbox.add(data)
+        while (message := self._inbox.next_message()) is not None:
             ticket, *fields = message
             if ticket == STARTED:
                 if not self.ready.done():
@@ -262,6 +263,7 @@ class WorkerProcess(asyncio.Protocol):
                 answer.set_result(guilty if ticket == pulse[TICKET] else self.death)
         self._jobs.clear()
         self._handoffs.close()
+        self._outbox.close()
         if self._transport is not None:
             self._transport.abort()
         self._loop.run_in_executor(None, self._process.wait)

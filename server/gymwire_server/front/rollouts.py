@@ -16,7 +16,7 @@ from gymwire_server.front.dispatch import Turn, new_task, run_all
 from gymwire_server.front.placement import split_evenly
 from gymwire_server.front.pool import Pool
 from gymwire_server.front.shard_handle import ShardHandle, body_of
-from gymwire_server.front.states import States, from_worker, to_worker
+from gymwire_server.front.states import States
 from gymwire_server.settings import Settings
 
 
@@ -40,14 +40,12 @@ async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -
     async with Turn(shards):
         # One that fails to open is tried again, and reported, when it is given its task.
         await asyncio.gather(*(shard.open() for shard in new), return_exceptions=True)
-        outcomes = await run_all(
-            shards, [new_task(raw, to_worker(states.part(share)), share) for share in shares]
-        )
+        outcomes = await run_all(shards, [new_task(raw, states.part(share), share) for share in shares])
     parts = [pb.StreamResponse.FromString(body_of(outcome)) for outcome in outcomes]
     reply = _join(parts, horizon if request.HasField("actions") else 0)
     if request.end_states:
         reply.rollout.snapshot_id = pool.store.keep(
-            pool.lease, States.joined(from_worker(outcome.states) for outcome in outcomes)
+            pool.lease, States.joined(outcome.states for outcome in outcomes)
         )
     steps = int(decode_tensor(reply.rollout.lengths).sum())
     pool.workers.metrics.counters.stepped(steps)

@@ -228,7 +228,7 @@ class ShardHandle:
         self._check_not_closed()
         self._is_open = False
         shard_log = self._log.read()
-        checkpoint, salvage = shard_log.checkpoint, b""
+        checkpoint, salvage = shard_log.checkpoint, None
         if self.row[HAS_CHANGED] and not self.plan.recovery:
             problem = "recovery is off"
         elif self.row[HAS_CHANGED] and checkpoint is not None and checkpoint.unrecoverable:

@@ -10,7 +10,7 @@ from functools import cached_property
 from gymwire.errors import SnapshotError
 from gymwire.v1.snapshots_pb2 import Block
 from gymwire.wire import snapshots
-from gymwire_server.blocks import Blocks, EncodedBlock, encode_blocks, read_blocks, size_of, snapshot_pieces
+from gymwire_server.blocks import Blocks, EncodedBlock, encode_blocks, size_of
 
 
 class States:
@@ -58,11 +58,3 @@ def _rows_of(block: EncodedBlock, rows: list[int]) -> list[EncodedBlock]:
     if block.slots == 1 and not message.HasField("columns"):
         return [block] * len(rows)
     return encode_blocks(snapshots.select(snapshots.join([message]), rows), payloads={})
-
-
-def from_worker(snapshot: bytes) -> Blocks:
-    return [block for _, block in read_blocks(memoryview(snapshot))]
-
-
-def to_worker(blocks: Blocks) -> bytes:
-    return b"".join(snapshot_pieces(blocks))

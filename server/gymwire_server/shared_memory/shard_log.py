@@ -7,12 +7,14 @@ log is whole at whatever moment the worker is killed.
 
 from __future__ import annotations
 
-import io
 import os
 import pickle
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gymwire.wire.log import Log
+from gymwire_server.blocks import Blocks
+from gymwire_server.pickled import SLICE_BYTES, Spool, pickle_pieces
 from gymwire_server.shared_memory.files import free_range
 from gymwire_server.shared_memory.shard_table import LOG_HALF, LOG_IS_BROKEN, LOG_SIZES
 from gymwire_server.worker_protocol import Task
@@ -21,8 +23,7 @@ _HALF_BYTES = 1 << 36
 
 
 class Checkpoint(NamedTuple):
-    snapshot: bytes
-    """An encoded `Snapshot` of the shard."""
+    snapshot: Blocks
     replies: bytes = b""
     """The replies that their callers may still ask for again, as the worker pickled them."""
     unrecoverable: str = ""
@@ -38,12 +39,14 @@ class ShardLog:
 
     def append(self, task: tuple[Any, ...], digest: int) -> None:
         """`task` has the fields of a `Task`, or the first of them."""
-        self._write(self._row[LOG_HALF], pickle.dumps((tuple(task), digest)))
+        record = tuple(task), digest
+        has_states = len(task) > 1 and task[1]
+        self._write(self._row[LOG_HALF], pickle_pieces(record) if has_states else (pickle.dumps(record),))
 
     def restart(self, checkpoint: Checkpoint) -> None:
         old = self._row[LOG_HALF]
         self._row[LOG_SIZES + 1 - old] = 0
-        if self._write(1 - old, pickle.dumps(checkpoint)):
+        if self._write(1 - old, pickle_pieces(checkpoint)):
             self._row[LOG_HALF] = 1 - old
             self._row[LOG_IS_BROKEN] = 0
             self._empty(old)
@@ -57,30 +60,32 @@ class ShardLog:
         self._row[LOG_SIZES + half] = 0
         free_range(self._descriptor, self._starts[half], _HALF_BYTES)
 
-    def _write(self, half: int, record: bytes) -> bool:
+    def _write(self, half: int, record: Sequence[bytes]) -> bool:
         size = self._row[LOG_SIZES + half]
-        offset = self._starts[half] + size
         try:
-            written = os.pwrite(self._descriptor, record, offset)
-            while written < len(record):
-                written += os.pwrite(self._descriptor, memoryview(record)[written:], offset + written)
+            for piece in record:
+                offset = self._starts[half] + size
+                written = os.pwrite(self._descriptor, piece, offset)
+                while written < len(piece):
+                    written += os.pwrite(self._descriptor, memoryview(piece)[written:], offset + written)
+                size += written
         except OSError:
             # The request has run, and its reply must still go out.
             self._row[LOG_IS_BROKEN] = 1
             return False
-        self._row[LOG_SIZES + half] = size + written
+        self._row[LOG_SIZES + half] = size
         return True
 
     def read(self) -> Log[Checkpoint, Task]:
         if self._row[LOG_IS_BROKEN]:
-            return Log(Checkpoint(b"", unrecoverable="there was no memory left for its log"))
+            return Log(Checkpoint((), unrecoverable="there was no memory left for its log"))
         half = self._row[LOG_HALF]
-        size, records = self._row[LOG_SIZES + half], io.BytesIO()
-        while (done := records.tell()) < size:
-            records.write(os.pread(self._descriptor, size - done, self._starts[half] + done))
-        records.seek(0)
+        size = self._row[LOG_SIZES + half]
+        records, end = Spool(size), self._starts[half] + size
+        while left := records.unwritten:
+            records.write(os.pread(self._descriptor, min(left, SLICE_BYTES), end - left))
         log: Log[Checkpoint, Task] = Log()
-        while records.tell() < size:
+        while records.unread:
             record = pickle.load(records)
             if isinstance(record, Checkpoint):
                 log.checkpoint = record

@@ -1,6 +1,7 @@
 """Pickles NumPy arrays so that views stay views."""
 
 import mmap
+import pickle
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ Reduction = tuple[Any, ...]
 
 # An array this large is stored as one element if all are equal, as in the bounds of an image space.
 _LARGE_BYTES = 8192
+_SLICE_BYTES = 1 << 16
+_MOVE_BYTES = 1 << 20
 
 
 def root_of(array: Array) -> Array:
@@ -50,15 +53,31 @@ def reduce_array(array: Array) -> Reduction | None:
     dtype = array.dtype.str if array.dtype.isbuiltin == 1 else array.dtype
     # The memory layout is kept, because it decides the order in which NumPy sums, and so the rounding.
     strides = None if array.flags.c_contiguous or not _is_dense(array) else array.strides
-    content = array.tobytes() if strides is None else array.ravel("K").tobytes()
-    if len(content) >= _LARGE_BYTES and _repeats_one_item(content, array.itemsize):
-        content = content[: array.itemsize]
+    flat = array.ravel("C" if strides is None else "K")
+    content = flat.tobytes() if flat.nbytes < _LARGE_BYTES else _large_content(flat)
     return _array, (content, dtype, array.shape, strides, array.flags.writeable)
 
 
-def _repeats_one_item(content: bytes, itemsize: int) -> bool:
-    # All items are equal exactly if shifting the bytes by one item changes nothing.
-    return content.startswith(memoryview(content)[itemsize:])
+def _large_content(flat: Array) -> bytes | pickle.PickleBuffer:
+    """Pickle writes a buffer without copying it, and reads a writable one back as a `bytearray`."""
+    memory = flat.view(np.uint8)
+    for start in range(0, len(memory), _SLICE_BYTES):
+        piece = memory[start : start + _SLICE_BYTES + flat.itemsize].tobytes()
+        # All items are equal exactly if shifting the bytes by one item changes nothing.
+        if not piece.startswith(memoryview(piece)[flat.itemsize :]):
+            return pickle.PickleBuffer(memory.data)
+    return memory[: flat.itemsize].tobytes()
+
+
+def _move(content: bytearray, target: Array) -> None:
+    """Empties `content` into `target` from the end, so that the two are never both whole.
+
+    Pickle holds on to all that it has read until it is done.
+    """
+    while content:
+        start = max(len(content) - _MOVE_BYTES, 0)
+        target[start : len(content)] = np.frombuffer(content, np.uint8, offset=start)
+        del content[start:]
 
 
 def _is_dense(array: Array) -> bool:
@@ -70,10 +89,16 @@ def _is_dense(array: Array) -> bool:
 
 
 def _array(
-    content: bytes, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...] | None, writeable: bool
+    content: bytes | bytearray,
+    dtype: Any,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...] | None,
+    writeable: bool,
 ) -> Array:
     array: Array = np.ndarray(shape, dtype, strides=strides)
-    if array.nbytes:
+    if isinstance(content, bytearray):
+        _move(content, array.ravel("K").view(np.uint8))
+    elif array.nbytes:
         array.ravel("K")[:] = np.frombuffer(content, dtype)
     if not writeable:
         array.flags.writeable = False

@@ -37,6 +37,7 @@ from gymwire_server.snapshot_methods.layers import (
 )
 from gymwire_server.snapshot_methods.mujoco_search import find_mujoco, fixed_parts
 from gymwire_server.snapshot_methods.objects import ATOMS, Path
+from gymwire_server.snapshot_methods.opaque import Opaque, open_opaque
 
 if TYPE_CHECKING:
     from gymwire_server.snapshot_methods.mujoco_adapter import MujocoAdapter
@@ -117,7 +118,7 @@ class Layers:
         # It may have replaced a MuJoCo model too, which only a new search would show.
         return self._linked[0][0] is env and self._mujoco is None
 
-    def dump(self, extra: Any = None) -> bytes:
+    def dump(self, extra: Any = None) -> Opaque:
         """Serialise the layers together with `extra`, or raise UncopyableError."""
         anchors: dict[int, Any] = {id(layer): ("layer", index) for index, layer in enumerate(self._all)}
         anchors |= {id(native): ("mujoco", index) for index, native in enumerate(self._natives)}
@@ -147,15 +148,14 @@ class Layers:
         if self._mujoco is not None:
             content.append(self._mujoco.capture(self._natives))
         try:
-            pickled = self._writer(anchors).write(tuple(content))
+            return self._writer(anchors).write(tuple(content), prefix=_HEADER + self._signature)
         except graph.HandleError as error:
             holders = [record[0] for record in records] + [{"a space": spaces, "its settings": extra}]
             raise UncopyableError(self._explain(error, holders, anchors)) from None
         except RecursionError:
             raise UncopyableError("holds objects that are nested too deeply") from None
-        return b"".join((_HEADER, self._signature, pickled))
 
-    def stage(self, opaque: bytes) -> tuple[Commit, Any]:
+    def stage(self, opaque: Opaque) -> tuple[Commit, Any]:
         """Load the result of `dump` without changing the layers.
 
         Returns:
@@ -165,14 +165,14 @@ class Layers:
             StateError: The snapshot is of other layers, or from another version of Python.
         """
         prefix = _HEADER + self._signature
-        if not opaque.startswith(prefix):
-            theirs = "; ".join(opaque[:4096].decode(errors="replace").split("\n")[:2])
+        pickled = open_opaque(opaque)
+        if pickled.read(len(prefix)) != prefix:
+            theirs = "; ".join(open_opaque(opaque).read(4096).decode(errors="replace").split("\n")[:2])
             ours = "; ".join(prefix.decode().split("\n")[:2])
             raise StateError(
                 f"The snapshot is for [{theirs[:400]}], and this is [{ours}]. "
                 "Restore it with the same environment, wrappers and version of Python."
             )
-        pickled = memoryview(opaque)[len(prefix) :]
         resolver = _Resolver(self._all, self._spaces, self._natives)
         records, spaces, frames, extra, *mujoco_state = graph.read(pickled, self._all, resolver)
         pairs = list(zip(self._plans, records, strict=True))

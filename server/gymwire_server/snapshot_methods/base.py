@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from gymwire_server.snapshot_methods.opaque import Opaque
+
 Commit = Callable[[], None]
 MethodName = Literal["clone_state", "adapter", "copy"]
 
@@ -35,7 +37,7 @@ class State:
     """
 
     data: Any = None
-    opaque: bytes | None = None
+    opaque: Opaque | None = None
     staged: Any = field(default=None, init=False, compare=False, repr=False)
     """A cache that the method fills when it stages this state, so that restoring it again is cheaper."""
 

@@ -78,11 +78,11 @@ def _own_layers(simulator: Any) -> list[Any]:
 
 def _try_restore(simulator: Any, saved: Any, settings: list[tuple[Any, dict[str, Any]]]) -> None:
     """Restore `saved` and then undo that. It is the only way to learn whether restore_state() accepts it."""
-    trial = copy_plain(saved, "The snapshot")
     backups = []  # Holds at most one. None cannot mean "no backup", because clone_state() may return it.
     # An instance that was never reset may have nothing to clone, and has nothing to lose.
     with suppress(AttributeError, TypeError):
         backups.append(copy_plain(simulator.clone_state(), "The result of clone_state()"))
+    trial = copy_plain(saved, "The snapshot")
     before = [(layer, read_attributes(layer)) for layer, _ in settings]
     try:
         for layer, changed in settings:

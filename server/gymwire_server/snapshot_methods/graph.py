@@ -7,7 +7,6 @@ Objects that a restore keeps in place are *anchors*, which are written as keys.
 import collections
 import enum
 import importlib
-import io
 import logging
 import marshal
 import pickle
@@ -17,7 +16,7 @@ import types
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cached_property
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -43,6 +42,7 @@ from gymwire_server.snapshot_methods.definitions import (
     is_importable,
 )
 from gymwire_server.snapshot_methods.drawing import is_canvas_class
+from gymwire_server.snapshot_methods.opaque import Opaque, OpaqueWriter
 from gymwire_server.snapshot_methods.plain import BIT_GENERATORS, NO_SEED
 
 # Native types whose own pickling is known to be complete.
@@ -99,15 +99,16 @@ class Writer(pickle.Pickler):
         anchors: dict[int, Any],
         reduce_borrowed: Callable[[Array], Reduction | None],
     ) -> None:
-        self._file = io.BytesIO()
+        self._file = OpaqueWriter()
         super().__init__(self._file, protocol=5)
         self._layers = layers
         self._anchors = anchors
         self._reduce_borrowed = reduce_borrowed
 
-    def write(self, graph: Any) -> bytes:
+    def write(self, graph: Any, prefix: bytes = b"") -> Opaque:
+        self._file.write(prefix)
         self.dump(graph)
-        return self._file.getvalue()
+        return self._file.finish()
 
     @cached_property
     def _catalogue(self) -> Catalogue:
@@ -305,11 +306,11 @@ class _Reader(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def read(pickled: bytes | memoryview, layers: list[Any], resolve: Callable[[Any], Any]) -> Any:
+def read(pickled: IO[bytes], layers: list[Any], resolve: Callable[[Any], Any]) -> Any:
     """Rebuild a graph for the target `layers`; `resolve` gives the object for an anchor's key."""
     token = _reading.set((layers, resolve))
     try:
-        return _Reader(io.BytesIO(pickled)).load()
+        return _Reader(pickled).load()
     finally:
         _reading.reset(token)
 

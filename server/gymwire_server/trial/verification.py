@@ -39,7 +39,7 @@ def verify(context: Context, sandbox: Sandbox, job: Verification) -> list[list[i
             sandbox.building = True
             sandbox.plays_randomly = False
             sandbox.refusal = None
-            commit = finish(host.stage(rows, blocks, [None] * len(rows)))
+            commit = finish(host.stage(rows, blocks, {}, [None] * len(rows)))
             commit()
             sandbox.building = False
             sandbox.plays_randomly = True

@@ -22,6 +22,7 @@ from gymwire.wire.tensors import Array
 from gymwire.wire.timesteps import Game, Timestep
 from gymwire.wire.values import ENCODER
 from gymwire_envs.batch import make_batch
+from gymwire_server.blocks import Draft, Payloads
 from gymwire_server.worker import origins
 from gymwire_server.worker.apis.driver import Result
 from gymwire_server.worker.attributes import call_member, find_member, read_member
@@ -240,17 +241,19 @@ class BatchedHost:
         self._extras[row] = extras | {name: arguments[1]}
         return None
 
-    def save(self, rows: Rows, snapshot: pb.Snapshot, purpose: Purpose = ANY_USE) -> Work[None]:
+    def save(self, rows: Rows, snapshot: Draft, purpose: Purpose = ANY_USE) -> Work[None]:
         if purpose == SALVAGE:
             raise SnapshotError("a built-in that runs as one batch has nothing to salvage")
         yield from self._context.pulse.enter(self.plan.slots.start)
-        block = snapshot.blocks.add(origin=self.factory.origin, count=len(rows))
+        block = snapshot.add_block(origin=self.factory.origin, count=len(rows))
         columns = {**self._batch.get_state(self._index(rows)), "mark": self._marks[self._where(rows)]}
         if self._extras:
             columns["extras"] = np.fromiter((self._extras.get(row, {}) for row in rows), object)
         ENCODER.value(block.columns, columns)
 
-    def stage(self, rows: Rows, blocks: Sequence[pb.Block], seeds: Sequence[Any]) -> Work[Callable[[], None]]:
+    def stage(
+        self, rows: Rows, blocks: Sequence[pb.Block], payloads: Payloads, seeds: Sequence[Any]
+    ) -> Work[Callable[[], None]]:
         parts = []
         extras: list[Any] = []
         for block in blocks:

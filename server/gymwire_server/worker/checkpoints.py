@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from time import perf_counter
 
-from gymwire.v1.snapshots_pb2 import Snapshot
 from gymwire.wire.checkpoint_schedule import CheckpointSchedule
+from gymwire_server.blocks import Draft
 from gymwire_server.shared_memory.shard_log import Checkpoint
 from gymwire_server.worker.host import Host, Rows, Trouble
 from gymwire_server.worker.pulse import Work, reraise_if_cancelled
@@ -63,7 +63,7 @@ class Checkpoints:
 
     def _take(self) -> Work[Checkpoint | None]:
         schedule, settings = self.schedule, self._settings
-        started, snapshot = perf_counter(), Snapshot()
+        started, snapshot = perf_counter(), Draft()
         try:
             yield from self._host.save(self._rows, snapshot, CHECKPOINT)
         except BaseException as error:
@@ -79,20 +79,20 @@ class Checkpoints:
             return None
         schedule.restart(perf_counter() - started)
         self.has_log = True
-        return Checkpoint(snapshot.SerializeToString())
+        return Checkpoint(snapshot.encode())
 
     def _give_up(self, trouble: Trouble) -> Work[Checkpoint]:
         if self.has_log and not trouble.was_asked_for:
             env_id = self._host.plan.spec.id
             self._host.warnings.add(f"{env_id} can no longer be saved or recovered: {trouble.cause}")
         self.has_log = False
-        started, salvage = perf_counter(), Snapshot()
+        started, salvage = perf_counter(), Draft()
         try:
             if not trouble.was_asked_for:
                 yield from self._host.save(self._rows, salvage, SALVAGE)
         except BaseException as error:
             reraise_if_cancelled(error)
-            salvage.Clear()
+            salvage = Draft()
         self.schedule.postpone(perf_counter() - started)
         cause = trouble.cause if trouble.unrepeatable else "its log was full"
-        return Checkpoint(salvage.SerializeToString(), unrecoverable=cause)
+        return Checkpoint(salvage.encode(), unrecoverable=cause)

@@ -11,6 +11,7 @@ from gymwire.errors import GymwireError, InvalidRequest, SlotFailure
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.wire.batches import Columns
 from gymwire.wire.status import LOST, name_slots, slot_error
+from gymwire_server.blocks import Draft, Payloads
 from gymwire_server.snapshot_methods import StateError
 from gymwire_server.worker.apis.driver import Result
 from gymwire_server.worker.factory import EnvFactory
@@ -122,9 +123,11 @@ class Host(Protocol):
     def perform(self, row: int, verb: pb.Operation.Verb, *arguments: Any) -> Any:
         """Calls, gets, sets or renders."""
 
-    def save(self, rows: Rows, snapshot: pb.Snapshot, purpose: Purpose = ANY_USE) -> Work[None]: ...
+    def save(self, rows: Rows, snapshot: Draft, purpose: Purpose = ANY_USE) -> Work[None]: ...
 
-    def stage(self, rows: Rows, blocks: Sequence[pb.Block], seeds: Sequence[Any]) -> Work[Callable[[], None]]:
+    def stage(
+        self, rows: Rows, blocks: Sequence[pb.Block], payloads: Payloads, seeds: Sequence[Any]
+    ) -> Work[Callable[[], None]]:
         """Prepares a restore from one block for each row, or one for all. Returns the call that commits it."""
 
     def close(self) -> Work[None]: ...

@@ -10,6 +10,7 @@ from gymwire.errors import GymwireError, SnapshotError
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.wire.status import slot_error
+from gymwire_server.blocks import Draft, Payloads
 from gymwire_server.snapshot_methods.global_random import state_after_seeding
 from gymwire_server.worker import origins, slot_state, staging, trust
 from gymwire_server.worker.apis.driver import Result
@@ -242,18 +243,22 @@ class ListHost:
             return self._slots[row].step(*arguments)
         return self._slots[row].perform(verb, *arguments)
 
-    def save(self, rows: Rows, snapshot: pb.Snapshot, purpose: Purpose = ANY_USE) -> Work[None]:
+    def save(self, rows: Rows, snapshot: Draft, purpose: Purpose = ANY_USE) -> Work[None]:
         return self._saver.save([(self.plan.slots[row], self._slots[row]) for row in rows], snapshot, purpose)
 
-    def stage(self, rows: Rows, blocks: Sequence[pb.Block], seeds: Sequence[Any]) -> Work[Callable[[], None]]:
+    def stage(
+        self, rows: Rows, blocks: Sequence[pb.Block], payloads: Payloads, seeds: Sequence[Any]
+    ) -> Work[Callable[[], None]]:
         commits: list[tuple[int, staging.Commit]] = []
         try:
-            yield from self._stage_each(rows, blocks, seeds, commits)
+            yield from self._stage_each(rows, blocks, payloads, seeds, commits)
         except BaseException:
             for _, commit in commits:
                 if isinstance(commit, staging.Replacement):
                     commit.new.close()
             raise
+        if self._opened is not None and self._opened.is_large:
+            self._opened = None
         # A snapshot that goes into new slots makes a fork, unless it is a checkpoint that replaces them.
         is_fork = any(self._slots[row].is_new for row in rows) and not blocks[0].state.is_checkpoint
 
@@ -276,6 +281,7 @@ class ListHost:
         self,
         rows: Rows,
         blocks: Sequence[pb.Block],
+        payloads: Payloads,
         seeds: Sequence[Any],
         commits: list[tuple[int, staging.Commit]],
     ) -> Work[None]:
@@ -287,7 +293,7 @@ class ListHost:
             block = blocks[index] if len(blocks) > 1 else blocks[0]
             # Rollouts, and restores of one state into many slots, reuse a block. Decode it only once.
             if self._opened is None or self._opened.block is not block:
-                self._opened = slot_state.open_block(slot.factory, block)
+                self._opened = slot_state.open_block(slot.factory, block, payloads)
             else:
                 origins.check_fit(slot.factory.origin, block.origin)
             try:

@@ -15,6 +15,7 @@ from gymwire.wire.actions import check_batch
 from gymwire.wire.status import slot_error
 from gymwire.wire.timesteps import Game, Timestep
 from gymwire.wire.values import Decoder, Encoder
+from gymwire_server.blocks import Blocks, Draft, Payloads, decode_blocks
 from gymwire_server.worker.batched_host import BatchedHost
 from gymwire_server.worker.copying import detached
 from gymwire_server.worker.host import Host, failure_of
@@ -65,21 +66,22 @@ class Rollout:
             return False
         return True
 
-    def play(self, blocks: Sequence[snapshots_pb2.Block], ends: snapshots_pb2.Snapshot) -> Work[None]:
+    def play(self, starts: Blocks, ends: Draft) -> Work[None]:
+        blocks, payloads = decode_blocks(starts)
         sequences = self._sequences
         seeds = self._seeds or [None] * len(sequences)
         if isinstance(self._host, BatchedHost):
             plan = dataclasses.replace(self._host.plan, slots=range(len(sequences)))
             self._host = BatchedHost(self._host.factory.context, plan)
             yield from self._host.build()
-            yield from self._start(sequences, blocks, seeds)
+            yield from self._start(sequences, blocks, payloads, seeds)
             yield from self._play_together(sequences)
             if self._request.end_states:
                 yield from self._host.save(range(len(sequences)), ends)
             return
         for index, sequence in enumerate(sequences):
-            own = blocks[index : index + 1] if len(blocks) > 1 else blocks
-            yield from self._start([sequence], own, seeds[index : index + 1])
+            own = index if len(blocks) > 1 else 0
+            yield from self._start([sequence], [blocks[own]], starts[own].payloads, seeds[index : index + 1])
             if self._agents:
                 yield from self._play_together([sequence])
             else:
@@ -88,9 +90,11 @@ class Rollout:
                 yield from self._host.save([0], ends)
         yield from self._host.check_unshared()
 
-    def _start(self, sequences: list[Trajectory], blocks: Sequence[Any], seeds: list[Any]) -> Work[None]:
+    def _start(
+        self, sequences: list[Trajectory], blocks: Sequence[Any], payloads: Payloads, seeds: list[Any]
+    ) -> Work[None]:
         host, everyone = self._host, range(len(sequences))
-        commit = yield from host.stage(everyone, blocks, seeds)
+        commit = yield from host.stage(everyone, blocks, payloads, seeds)
         commit()
         starts = host.listed(host.observe(everyone))
         for sequence, last, phase in zip(sequences, starts, host.phases(everyone), strict=True):

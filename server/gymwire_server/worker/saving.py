@@ -9,10 +9,12 @@ from gymwire.errors import SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.v1.service_pb2 import TakeSnapshotRequest
 from gymwire_server import snapshot_methods
+from gymwire_server.blocks import Draft, Payloads
 from gymwire_server.snapshot_methods import inspection
 from gymwire_server.worker import slot_state, trust
 from gymwire_server.worker.assessor import Assessor, snapshot_notes
 from gymwire_server.worker.cutting import cut_history
+from gymwire_server.worker.heap import Trimmer
 from gymwire_server.worker.history import History
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.slot import Slot
@@ -38,12 +40,14 @@ class Saver:
         self._plan = plan
         self._assessor = assessor
         self._warn = warn
+        self._trimmer = Trimmer()
         self._snapshots = 0
         self._save_started = 0.0
         self._has_warned_of_size = False
 
-    def save(self, slots: Sequence[tuple[int, Slot]], snapshot: pb.Snapshot, purpose: Purpose) -> Work[None]:
+    def save(self, slots: Sequence[tuple[int, Slot]], draft: Draft, purpose: Purpose) -> Work[None]:
         self._assessor.begin()
+        self._trimmer.begin()
         self._save_started = perf_counter()
         if purpose == ANY_USE:
             # All at once, so that slots with different arguments share one trial process.
@@ -53,8 +57,8 @@ class Saver:
         for number, slot in slots:
             yield from slot.factory.context.pulse.enter(number)
             try:
-                block = snapshot.blocks.add()
-                yield from self._save(slot, number, block, purpose)
+                block = draft.add_block()
+                yield from self._save(slot, number, block, draft.payloads, purpose)
                 block.state.is_checkpoint = purpose != ANY_USE
             except snapshot_methods.StateError as error:
                 raise SnapshotError(f"{self._plan.spec.id} cannot be saved exactly: {error}") from None
@@ -65,9 +69,11 @@ class Saver:
             for note in snapshot_notes(slots[self._snapshots % len(slots)][1]):
                 self._warn(f"{self._plan.spec.id}: {note}")
 
-    def _save(self, slot: Slot, number: int, block: pb.Block, purpose: Purpose) -> Work[None]:
+    def _save(
+        self, slot: Slot, number: int, block: pb.Block, payloads: Payloads, purpose: Purpose
+    ) -> Work[None]:
         if purpose == SALVAGE:
-            return slot_state.save_salvage(slot, block)
+            return slot_state.save_salvage(slot, block, payloads)
         history = slot.recorder.history
         if slot.knowledge.needs_trial:
             if purpose == ANY_USE or self._assessor.changed_variables(slot):
@@ -90,14 +96,14 @@ class Saver:
         )
         if assessment.method != "replay" and not is_tentative:
             try:
-                return self._check_size(slot, slot_state.save_copy(slot, block))
+                return self._check_size(slot, slot_state.save_copy(slot, block, payloads))
             except snapshot_methods.StateError:
                 if not self._can_replay_instead(slot):
                     raise
                 block.Clear()
-        yield from self._save_replay(slot, number, block, purpose, assessment)
+        yield from self._save_replay(slot, number, block, payloads, purpose, assessment)
         if is_tentative:
-            self._add_fallback(slot, block)
+            self._add_fallback(slot, block, payloads)
 
     def _can_replay_instead(self, slot: Slot) -> bool:
         """Call this when a copy fails on a part that has appeared since the slot was inspected."""
@@ -107,7 +113,13 @@ class Saver:
         return slot.recorder.history is not None
 
     def _save_replay(
-        self, slot: Slot, number: int, block: pb.Block, purpose: Purpose, assessment: Assessment
+        self,
+        slot: Slot,
+        number: int,
+        block: pb.Block,
+        payloads: Payloads,
+        purpose: Purpose,
+        assessment: Assessment,
     ) -> Work[None]:
         history = slot.recorder.history
         if history is None:
@@ -118,7 +130,7 @@ class Saver:
             )
         if _allows_second_instance(assessment) and (purpose != CHECKPOINT or self._is_cut_due(slot, history)):
             yield from cut_history(slot, number)
-        slot_state.save_replay(slot, block, history)
+        slot_state.save_replay(slot, block, history, payloads)
         block.state.needs_own_process = assessment.needs_own_process
 
     def _is_cut_due(self, slot: Slot, history: History) -> bool:
@@ -129,13 +141,14 @@ class Saver:
         has_time = perf_counter() - self._save_started < _SECONDS_FOR_EVIDENCE
         return has_time and (not evidence.suffices or evidence.is_weak)
 
-    def _add_fallback(self, slot: Slot, block: pb.Block) -> None:
+    def _add_fallback(self, slot: Slot, block: pb.Block, payloads: Payloads) -> None:
         try:
-            self._check_size(slot, slot_state.save_copy(slot, block, as_fallback=True))
+            self._check_size(slot, slot_state.save_copy(slot, block, payloads, as_fallback=True))
         except snapshot_methods.StateError:
             block.state.ClearField("fallback")
 
     def _check_size(self, slot: Slot, size: int) -> None:
+        self._trimmer.note(size)
         if size > _LARGE_BYTES and not self._has_warned_of_size:
             self._has_warned_of_size = True
             self._warn(

@@ -9,16 +9,15 @@ from typing import Any
 from gymwire.errors import EnvError, GymwireError, InvalidRequest, SlotFailure, SnapshotError
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
-from gymwire.v1 import snapshots_pb2
 from gymwire.v1.snapshots_pb2 import (
     PHASE_DONE,
     PHASE_FAILED,
     PHASE_LOST,
     PHASE_UNSPECIFIED,
     Operation,
-    Snapshot,
 )
 from gymwire.wire.status import slot_error
+from gymwire_server.blocks import Blocks, Draft, decode_blocks, snapshot_pieces
 from gymwire_server.worker import calls
 from gymwire_server.worker.batched_host import BatchedHost
 from gymwire_server.worker.factory import Context
@@ -36,14 +35,14 @@ from gymwire_server.worker_protocol import NO_SLOT, ShardPlan, Task, request_dec
 class Reply:
     """
     Attributes:
-        states: The encoded `Snapshot` that the request asked for.
+        states: The snapshot that the request asked for.
         steps: How many slots it stepped.
         needs_checkpoint: Running the request again would not give the same state.
         is_for_upkeep: The client asked for its own needs, and will show no warning that comes with it.
     """
 
     failures: Sequence[SlotFailure] = ()
-    states = b""
+    states: Blocks = ()
     steps = 0
     needs_checkpoint = is_for_upkeep = changed_nothing = False
 
@@ -88,7 +87,7 @@ class Shard:
     def check(self, envelope: pb.StreamRequest, operation: str, task: Task) -> Work[None]:
         """The first half of a request that must happen on all shards or on none."""
         self._checked = None
-        self._checked = task, (yield from self._prepare(envelope, operation, task))
+        self._checked = task._replace(states=()), (yield from self._prepare(envelope, operation, task))
 
     def check_form(self, task: Task) -> Work[None]:
         """Checks only what holds of a step in any state, and allows agents to be missing."""
@@ -103,7 +102,7 @@ class Shard:
     def run(self, envelope: pb.StreamRequest, operation: str, task: Task) -> Work[Reply]:
         """Raises if the request is refused, and then nothing has changed."""
         checked, self._checked = self._checked, None
-        if checked is not None and checked[0] == task:
+        if checked is not None and checked[0] == task._replace(states=()):
             ready = checked[1]
         elif operation == "step":
             ready = self._step(envelope.step, task)
@@ -114,9 +113,10 @@ class Shard:
         self.needs_check = self.host.needs_check()
         return reply
 
-    def load(self, snapshot: bytes) -> Work[None]:
-        blocks = Snapshot.FromString(snapshot).blocks[:]
-        commit = yield from self.host.stage(self.all_rows, blocks, [None] * len(self.all_rows))
+    def load(self, snapshot: Blocks) -> Work[None]:
+        commit = yield from self.host.stage(
+            self.all_rows, *decode_blocks(snapshot), [None] * len(self.all_rows)
+        )
         commit()
         self.has_checkpoint = True
 
@@ -212,8 +212,10 @@ class Shard:
         seeds = read_seeds(request, self._plan, share, request_decoder(self._context.settings))
         if task.skip:
             raise SnapshotError(f"restoring the snapshot failed: {slot_error(task.skip)}")
-        blocks = Snapshot.FromString(task.states).blocks[:]
-        commit = (yield from self.host.stage(share.rows, blocks, seeds)) if share.rows else None
+        blocks, payloads = decode_blocks(task.states)
+        commit = (yield from self.host.stage(share.rows, blocks, payloads, seeds)) if share.rows else None
+        # After a check, the task comes a second time. One copy of its states is enough.
+        task = task._replace(states=())
 
         def restore(reply: Reply) -> Work[None]:
             yield from self._context.pulse.enter(NO_SLOT)
@@ -312,11 +314,11 @@ class Shard:
             raise SnapshotError("verifying a snapshot runs steps again, and recovery is off for this pool")
 
         def take(reply: Reply) -> Work[None]:
-            snapshot = Snapshot()
+            snapshot = Draft()
             yield from self.host.save(rows, snapshot, request.purpose)
-            reply.states, reply.is_for_upkeep = snapshot.SerializeToString(), request.purpose != ANY_USE
+            reply.states, reply.is_for_upkeep = snapshot.encode(), request.purpose != ANY_USE
             if request.verify:
-                yield from verify_snapshot(self.host, rows, reply.states)
+                yield from verify_snapshot(self.host, rows, b"".join(snapshot_pieces(reply.states)))
 
         return take
 
@@ -327,10 +329,10 @@ class Shard:
         rollout = Rollout(self.host, request, task.sequences, request_decoder(self._context.settings))
 
         def play(reply: Reply) -> Work[None]:
-            ends = snapshots_pb2.Snapshot()
-            yield from rollout.play(Snapshot.FromString(task.states).blocks[:], ends)
+            ends = Draft()
+            yield from rollout.play(task.states, ends)
             self._context.pulse.beat(NO_SLOT)
             rollout.write(reply.response.rollout, self._reporter.encoder)
-            reply.states = ends.SerializeToString()
+            reply.states = ends.encode()
 
         return play

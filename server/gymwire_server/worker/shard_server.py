@@ -81,7 +81,7 @@ class ShardServer:
             started = perf_counter()
             reply = yield from self.shard.run(envelope, operation, task)
             self._note_if_whole_step(envelope, operation, task, sequence)
-            self.checkpoints.schedule.add(len(task.request) + len(task.states), perf_counter() - started)
+            self.checkpoints.schedule.add(task.size, perf_counter() - started)
             self.replies.keep(sequence, task.serial, self._outcome(reply, started))
             digests.append(reply.response.digest)
         return Outcome(digests)
@@ -164,7 +164,7 @@ class ShardServer:
         """The reply goes out only after this, so a caller never sees what a recovery would forget."""
         checkpoint = None
         if self.plan.recovery:
-            size, seconds = len(task.request) + len(task.states), perf_counter() - started
+            size, seconds = task.size, perf_counter() - started
             checkpoint = yield from self.checkpoints.after(operation, size, seconds, reply.needs_checkpoint)
         outcome = self._outcome(reply, started)
         is_change = operation in LOGGED_OPERATIONS and not reply.changed_nothing

@@ -8,14 +8,19 @@ from typing import Any
 
 from gymwire.errors import GymwireError, SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
-from gymwire.wire.tensors import EncodeError
+from gymwire.wire.tensors import EncodeError, decompress
 from gymwire.wire.values import ENCODER
 from gymwire_server import snapshot_methods
+from gymwire_server.blocks import Payloads, content_of, encode_blocks, set_aside, size_of
+from gymwire_server.snapshot_methods.opaque import Opaque, from_frame, to_frame
 from gymwire_server.worker import origins
 from gymwire_server.worker.factory import METHODS, EnvFactory
 from gymwire_server.worker.history import Base, Birth, History
+from gymwire_server.worker.payload_values import PayloadDecoder, PayloadEncoder
 from gymwire_server.worker.slot import Slot
 from gymwire_server.worker_protocol import request_decoder
+
+_LARGE_BYTES = 8 << 20
 
 
 @dataclass
@@ -36,6 +41,9 @@ class Saved:
     takes_a_seed: bool = False
     """The environment is known to support reseeding, so later restores need not check."""
 
+    is_large: bool = False
+    """It takes too much memory to be kept in case it is restored again."""
+
     def replay_base(self) -> Base | None:
         if self.base is None:
             return None
@@ -48,34 +56,39 @@ class Saved:
         )
 
 
-def save_copy(slot: Slot, block: pb.Block, as_fallback: bool = False) -> int:
-    """Gives the size of the state before compression. Raises StateError, and then leaves `block` alone."""
+def save_copy(
+    slot: Slot, block: pb.Block, payloads: Payloads | None = None, as_fallback: bool = False
+) -> int:
+    """Gives the size of the state before compression. Raises StateError, and then leaves `block` alone.
+
+    With no `payloads`, nothing is set aside.
+    """
     captured = slot.knowledge.method.capture(slot.env)
     if not as_fallback:
         _write_origin(slot, block, slot.knowledge.method.name)
     message = block.state.fallback if as_fallback else block.state
-    _write_state(slot, block.origin, message, captured, slot.global_random())
+    set_aside_bytes = _write_state(slot, block.origin, message, captured, slot.global_random(), payloads)
     _write_phase_and_last(slot, message)
     message.entropy = slot.entropy.state
-    return len(captured.opaque or b"") + message.data.ByteSize()
+    return len(captured.opaque or b"") + message.data.ByteSize() + set_aside_bytes
 
 
-def save_replay(slot: Slot, block: pb.Block, history: History) -> None:
+def save_replay(slot: Slot, block: pb.Block, history: History, payloads: Payloads) -> None:
     _write_origin(slot, block, "replay")
-    _write_base(slot, block, history.birth, history.base)
+    _write_base(slot, block, history.birth, history.base, payloads)
     block.state.operations.extend(history.operations)
     block.state.digest = history.digest(slot.env)
     _write_phase_and_last(slot, block.state)
 
 
-def save_salvage(slot: Slot, block: pb.Block) -> None:
+def save_salvage(slot: Slot, block: pb.Block, payloads: Payloads) -> None:
     """Saves what the slot is to keep if it is lost."""
     _write_origin(slot, block, "replay")
     try:
         base = None if slot.is_new else slot.capture_base(slot.knowledge.episodes.carried)
     except snapshot_methods.StateError:
         base = None
-    _write_base(slot, block, slot.birth, base)
+    _write_base(slot, block, slot.birth, base, payloads)
     block.state.salvage, block.state.phase = True, pb.PHASE_LOST
 
 
@@ -85,18 +98,18 @@ def _write_origin(slot: Slot, block: pb.Block, method: str) -> None:
     block.count = slot.factory.count
 
 
-def _write_base(slot: Slot, block: pb.Block, birth: Birth, base: Base | None) -> None:
+def _write_base(slot: Slot, block: pb.Block, birth: Birth, base: Base | None, payloads: Payloads) -> None:
     message = block.state
     ENCODER.value(message.birth, tuple(birth))
     if base is None:
-        _write_state(slot, block.origin, message, None, birth.global_random)
+        _write_state(slot, block.origin, message, None, birth.global_random, payloads)
         return
-    _write_state(slot, block.origin, message, base.state, base.global_random)
+    _write_state(slot, block.origin, message, base.state, base.global_random, payloads)
     message.entropy = base.entropy
     message.assignments.extend(base.assignments)
     if base.attributes:
         # Signed, since plain data from a client must not reach private attributes.
-        slot.factory.context.signer.seal(message.attributes, pickle.dumps(base.attributes), block.origin)
+        _seal(slot, message.attributes, pickle.dumps(base.attributes), block.origin, payloads)
 
 
 def _write_state(
@@ -105,15 +118,27 @@ def _write_state(
     message: pb.SlotState,
     captured: snapshot_methods.State | None,
     global_random: Any,
-) -> None:
+    payloads: Payloads | None,
+) -> int:
+    """Gives the size of the plain data that was set aside."""
+    encoder = PayloadEncoder(payloads)
     if captured is not None:
         try:
-            ENCODER.value(message.data, captured.data)
+            encoder.value(message.data, captured.data)
         except EncodeError as error:
             raise snapshot_methods.StateError(str(error)) from None
         if captured.opaque is not None:
-            slot.factory.context.signer.seal(message.opaque, captured.opaque, origin)
+            _seal(slot, message.opaque, captured.opaque, origin, payloads)
     ENCODER.value(message.global_random, (slot.globals is not None, global_random))
+    return encoder.bytes_set_aside
+
+
+def _seal(
+    slot: Slot, message: pb.Opaque, state: Opaque, origin: pb.Origin, payloads: Payloads | None
+) -> None:
+    frame = to_frame(state)
+    message.zstd = set_aside(frame, payloads)
+    slot.factory.context.signer.seal(message, frame, origin)
 
 
 def _write_phase_and_last(slot: Slot, message: pb.SlotState) -> None:
@@ -123,25 +148,32 @@ def _write_phase_and_last(slot: Slot, message: pb.SlotState) -> None:
             ENCODER.info(message.last.list.items.add(), part)
 
 
-def open_block(factory: EnvFactory, block: pb.Block) -> Saved:
+def open_block(factory: EnvFactory, block: pb.Block, payloads: Payloads | None = None) -> Saved:
+    payloads = payloads or {}
     origins.check_fit(factory.origin, block.origin)
     origins.check_layout(factory.spec, block)
     if not block.HasField("state") or block.count != factory.count:
         raise SnapshotError(f"the snapshot has {block.count} slots, but the environment has {factory.count}")
-    saved = _open(factory, block, block.state, replayed=block.origin.method == METHODS["replay"])
+    saved = _open(factory, block, block.state, payloads, replayed=block.origin.method == METHODS["replay"])
     if block.state.HasField("fallback"):
-        saved.fallback = _open(factory, block, block.state.fallback, replayed=False)
+        saved.fallback = _open(factory, block, block.state.fallback, payloads, replayed=False)
+    saved.is_large = bool(payloads) and size_of(encode_blocks([block], payloads)) > _LARGE_BYTES
     return saved
 
 
-def _open(factory: EnvFactory, block: pb.Block, message: pb.SlotState, replayed: bool) -> Saved:
+def _open(
+    factory: EnvFactory, block: pb.Block, message: pb.SlotState, payloads: Payloads, replayed: bool
+) -> Saved:
     def unseal(sealed: pb.Opaque) -> bytes:
         origins.check_versions(factory.origin, block.origin)
-        return factory.context.signer.open(sealed, block.origin)
+        frame = content_of(sealed.zstd, payloads)
+        factory.context.signer.check(sealed, frame, block.origin)
+        return frame
 
-    opaque = unseal(message.opaque) if message.HasField("opaque") else None
-    attributes = unseal(message.attributes) if message.HasField("attributes") else None
-    decoder = request_decoder(factory.context.settings)
+    opaque = from_frame(unseal(message.opaque)) if message.HasField("opaque") else None
+    attributes = decompress(unseal(message.attributes)) if message.HasField("attributes") else None
+    settings = factory.context.settings
+    decoder = PayloadDecoder(settings, payloads) if payloads else request_decoder(settings)
     try:
         base = (
             snapshot_methods.State(decoder.value(message.data), opaque) if message.HasField("data") else None

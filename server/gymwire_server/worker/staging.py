@@ -55,19 +55,21 @@ def stage_copy(slot: Slot, saved: Saved, seed: int | None) -> Commit:
         snapshot_methods.check_reseed(slot.env)
         saved.takes_a_seed = True
     load = method.stage(slot.env, saved.base)
+    # The commit may wait for the other shards, and must not keep the saved state alive meanwhile.
+    message, last, global_random = saved.message, saved.last, saved.global_random
 
     def commit() -> Slot:
         slot.phase = pb.PHASE_FAILED
         load()
         slot.forget_past()
-        slot.last, slot.is_new = saved.last, saved.last is None
+        slot.last, slot.is_new = last, last is None
         if seed is None:
-            slot.set_global_random(saved.global_random)
-            if saved.message.HasField("entropy"):
-                slot.entropy = Entropy(saved.message.entropy)
+            slot.set_global_random(global_random)
+            if message.HasField("entropy"):
+                slot.entropy = Entropy(message.entropy)
         else:
             slot.perform(Operation.VERB_RESEED, seed)
-        slot.phase = saved.message.phase
+        slot.phase = message.phase
         return slot
 
     return commit
