@@ -89,10 +89,12 @@ class RemoteVecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> tuple[Any, Array, Array, list[_Info]]:
-        actions, self._actions = self._actions, None
-        if actions is None:
+        return finish(self._step())
+
+    async def _step(self) -> tuple[Any, Array, Array, list[_Info]]:
+        if self._actions is None:
             raise InvalidRequest("call step_async() before step_wait()")
-        observations, rewards, terminated, truncated, infos = finish(self._slots.step(actions))
+        observations, rewards, terminated, truncated, infos = await self._slots.step(self._actions)
         dones = terminated | truncated
         for slot, cut_short in enumerate((truncated & ~terminated).tolist()):
             info, ending = infos[slot], {}
@@ -101,7 +103,10 @@ class RemoteVecEnv(VecEnv):
                 ending = {"terminal_observation": info.pop("final_obs")}
                 self.reset_infos[slot], info = info, info.pop("final_info", {})
             infos[slot] = {**info, "TimeLimit.truncated": cut_short, **ending}
-        return observations, rewards.astype(np.float32), dones, infos
+        rewards = rewards.astype(np.float32)
+        # Last of all, so that an interrupted step can be waited for again.
+        self._actions = None
+        return observations, rewards, dones, infos
 
     def snapshot(self) -> Snapshot:
         """Saves the exact state of every slot, to keep beside a model's checkpoint."""

@@ -14,9 +14,9 @@ from gymwire._envs.seeds import fill_seeds
 from gymwire._envs.window import Window
 from gymwire._options import PoolOptions
 from gymwire._remote.access import Access
-from gymwire._remote.call import Call
+from gymwire._remote.call import Addressed, Call
 from gymwire._remote.opening import create_parts, write_ticket
-from gymwire._remote.pool import Addressed, RemotePool
+from gymwire._remote.pool import RemotePool
 from gymwire._remote.snapshot_data import Selection, take
 from gymwire._transport.io import Io, finish
 from gymwire.errors import EnvError, EnvLost, InvalidRequest
@@ -189,13 +189,18 @@ class Remote:
         ]
 
     async def _shown(self, results: list[Any]) -> list[Any]:
+        """Under render_mode="human", draws what the last calls led to."""
         if self._window is not None:
-            frames = await self._frames()
-            pause = self._window.show(
-                frames[0] if self._description.indivisible else frames, self.metadata.get("render_fps")
-            )
-            await self._pool.io.sleep(pause)
+            await self._pool.repeats.follow_up(self._show)
         return results
+
+    async def _show(self) -> None:
+        assert self._window is not None
+        frames = await self._frames()
+        pause = self._window.show(
+            frames[0] if self._description.indivisible else frames, self.metadata.get("render_fps")
+        )
+        await self._pool.io.sleep(pause)
 
     async def detach(self) -> str:
         """Lets go of the environment without ending it, and gives a ticket for `gymwire.attach`.

@@ -120,7 +120,10 @@ class RemoteEnv(_OneSlot, gymnasium.Env[Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        result: tuple[Any, dict[str, Any]] = finish(self._inner.reset(seed, options))
+        return finish(self._reset(seed, options))
+
+    async def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
+        result: tuple[Any, dict[str, Any]] = await self._inner.reset(seed, options)
         # Wrappers on this side draw from this object's own generator.
         gymnasium.Env.reset(self, seed=None if seed is None else int(seed))
         return result

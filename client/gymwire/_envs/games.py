@@ -178,7 +178,7 @@ class AsyncAECEnv(OneGame):
         values = await super()._members(name, mode, *rest)
         # It may have changed whose turn it is, or what that agent sees.
         if mode != pb.CallRequest.MODE_GET and name not in ("observe", "state"):
-            await self._catch_up()
+            await self._pool.repeats.follow_up(self._catch_up)
         return values
 
     @property

@@ -11,7 +11,8 @@ from gymnasium.vector.utils import batch_space
 from gymwire._envs.base import PoolSpec
 from gymwire._envs.games import Roster, write_agent_actions
 from gymwire._envs.vector import ManySlots, as_tuple
-from gymwire._remote.pool import Addressed, RemotePool
+from gymwire._remote.call import Addressed
+from gymwire._remote.pool import RemotePool
 from gymwire.errors import InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb

@@ -58,7 +58,7 @@ class OneSlot(Snapshotting):
     async def render(self) -> Any:
         """Draws the environment in its render mode."""
         if self._window is not None:
-            await self._shown([])
+            await self._show()
             return None
         return (await unless_unimplemented(self._frames()))[0]
 

@@ -12,9 +12,8 @@ import numpy as np
 from gymwire._envs.base import Remote, Seed, Slots
 from gymwire._envs.rollout import Rollout, fill_rollout, read_rollout
 from gymwire._envs.seeds import checked_seeds, fill_seeds
-from gymwire._remote.call import Call
+from gymwire._remote.call import Addressed, Call
 from gymwire._remote.part import INLINE_BYTES, require_snapshot_options
-from gymwire._remote.pool import Addressed
 from gymwire._remote.snapshot_data import Selection, SnapshotData
 from gymwire._snapshot import Snapshot, export, joined
 from gymwire.errors import GymwireError, InvalidRequest, SnapshotError

@@ -6,6 +6,7 @@ import bisect
 import itertools
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +15,11 @@ from gymnasium.vector.utils import batch_space
 
 from gymwire._envs.base import PoolSpec, Seed, Slots
 from gymwire._envs.seeds import checked_seeds, is_seed_list
+from gymwire._envs.sent_steps import SentSteps
 from gymwire._envs.snapshotting import Keep, Snapshots, Snapshotting, in_order
 from gymwire._options import AUTORESET
-from gymwire._remote.call import Call
-from gymwire._remote.pool import Addressed, RemotePool
+from gymwire._remote.call import Addressed, Call
+from gymwire._remote.pool import RemotePool
 from gymwire._snapshot import Snapshot, joined
 from gymwire.errors import EnvError, EnvLost, InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
@@ -49,8 +51,7 @@ class ManySlots(Snapshotting):
         )
         if own is not None:
             self.autoreset_mode = self.metadata["autoreset_mode"] = AutoresetMode(own)
-        self._sent: list[Call] = []
-        self._busy: set[int] = set()
+        self._sent = SentSteps()
         # One server cannot refuse a step on another's behalf, so over several the client keeps track.
         self._unready = set(range(self.num_envs)) if len(pool.parts) > 1 else None
 
@@ -109,9 +110,8 @@ class ManySlots(Snapshotting):
             await self._pool.run_step(call)
             messages = self._results((call,))
         else:
-            actions = self._checked(actions, range(self.num_envs))
-            calls = self._address(
-                "step", None, lambda m, rows: self._write_actions(m, self._take_actions(actions, rows))
+            calls = self._repeated_step(actions) or self._step_calls(
+                self._checked(actions, range(self.num_envs))
             )
             for _, call in calls:
                 call.is_checked = self._knows_live_agents
@@ -119,6 +119,21 @@ class ManySlots(Snapshotting):
         if self._window is not None:
             await self._shown(messages)
         return self._stepped(_batches(messages), range(self.num_envs))
+
+    def _step_calls(self, actions: Any) -> list[Addressed]:
+        def fill(message: pb.StepRequest, rows: slice) -> None:
+            self._write_actions(message, self._take_actions(actions, rows))
+
+        return self._address("step", None, fill)
+
+    def _repeated_step(self, actions: Any) -> list[Addressed]:
+        """A repeat must not be checked against the state that its own results have led to."""
+        if self._pool.repeats.unseen():
+            # Actions that cannot even be written are no repeat, and their check will say what is wrong.
+            with suppress(LookupError, TypeError, ValueError, AttributeError):
+                if self._pool.repeats.find(calls := self._step_calls(to_numpy(actions))):
+                    return calls
+        return []
 
     def _stepped(self, batches: list[env_pb.Batch], slots: Sequence[int]) -> tuple[Any, ...]:
         results = self._read(batches)
@@ -137,8 +152,6 @@ class ManySlots(Snapshotting):
     async def send(self, actions: Any, env_ids: EnvIds = None) -> None:
         """Starts a step in these slots, and returns at once. `recv` gives the results."""
         given = self._ids(env_ids) or range(self.num_envs)
-        if busy := sorted(self._busy.intersection(given)):
-            raise InvalidRequest(f"{name_slots(busy)}: the last send() has not been received")
         actions, order = self._checked(actions, given), sorted(range(len(given)), key=given.__getitem__)
         # One request for each shard, so that none waits for another.
         shards = [
@@ -152,9 +165,15 @@ class ManySlots(Snapshotting):
             self._write_actions(call.request.step, self._take_actions(actions, rows))
             calls.append((shards[shard][0], call))
         async with self._pool:
-            await self._pool.post(calls)
-            self._sent += [call for _, call in calls]
-            self._busy.update(given)
+            if self._sent.is_repeat(calls):
+                # Ctrl-C may have closed the connections, and this opens them again.
+                await self._pool.wait(0)
+                self._sent.note_repeat()
+            elif busy := sorted(self._sent.slots().intersection(given)):
+                raise InvalidRequest(f"{name_slots(busy)}: the last send() has not been received")
+            else:
+                self._sent.note_send(calls)
+                await self._pool.post(calls)
 
     async def recv(self, min_ready: int = 1) -> tuple[Any, ...]:
         """Waits until at least `min_ready` sent slots have stepped, and gives all that have.
@@ -163,32 +182,28 @@ class ManySlots(Snapshotting):
             What `step` gives, with one row for each of those slots, followed by their `env_ids`.
         """
         async with self._pool:
-            if not 0 < min_ready <= len(self._busy):
+            sent = self._sent.calls()
+            if not 0 < min_ready <= _count_slots(sent):
                 raise InvalidRequest(
-                    f"min_ready is {min_ready}, but {len(self._busy)} slots have been sent and not received"
+                    f"min_ready is {min_ready}, but {_count_slots(sent)} slots have been sent and not received"
                 )
             await self._pool.wait(0)
-            while (
-                sum(len(call.request.step.slots) for call in self._sent if call.response is not None)
-                < min_ready
-            ):
+            while _count_slots(ready := [call for call in sent if call.response is not None]) < min_ready:
                 await self._pool.wait()
-            ready = sorted(
-                (call for call in self._sent if call.response is not None),
-                key=lambda call: call.request.step.slots[0],
-            )
+            ready.sort(key=lambda call: call.request.step.slots[0])
             # A refused request has no results to carry, so it is reported by itself.
             refused = [call for call in ready if call.response and not call.response.HasField("step")]
             if refused:
                 ready = refused[:1]
-            self._sent = [call for call in self._sent if call not in ready]
-            self._busy.difference_update(slot for call in ready for slot in call.request.step.slots)
+            self._sent.note_recv(ready)
         batches = _batches(self._results(ready))
         return (*self._stepped(batches, slots := slots_of(batches)), np.array(slots))
 
     def _check_idle(self) -> None:
-        if self._busy:
-            raise InvalidRequest(f"{name_slots(sorted(self._busy))}: call recv() first, for the last send()")
+        if self._sent.calls():
+            raise InvalidRequest(
+                f"{name_slots(sorted(self._sent.slots()))}: call recv() first, for the last send()"
+            )
 
     def _add_partial_results(self, error: EnvError | EnvLost, messages: list[Any]) -> None:
         if not all(hasattr(message, "results") for message in messages):
@@ -274,7 +289,7 @@ class ManySlots(Snapshotting):
     async def render(self) -> Any:
         """One frame for each slot."""
         if self._window is not None:
-            await self._shown([])
+            await self._show()
             return (None,) * self.num_envs
         return self._each(await self._frames())
 
@@ -296,6 +311,10 @@ class ManySlots(Snapshotting):
         elif len(values) != self.num_envs:
             raise InvalidRequest(f"expected {self.num_envs} values, one for each slot, but got {len(values)}")
         await self._members(name, pb.CallRequest.MODE_SET, values, {})
+
+
+def _count_slots(steps: list[Call]) -> int:
+    return sum(len(call.request.step.slots) for call in steps)
 
 
 def _batches(messages: list[Any]) -> list[env_pb.Batch]:

@@ -17,12 +17,14 @@ class Call:
         selections: The snapshot slots that it restores, which another server would have to be sent.
         is_checked: The actions of a game have been checked against the agents that are alive.
         is_direct: It was last sent straight to the workers.
+        is_posted: It has been sent, or will be whatever happens.
     """
 
     __slots__ = (
         "encoded",
         "is_checked",
         "is_direct",
+        "is_posted",
         "name",
         "reply_bytes",
         "request",
@@ -35,7 +37,7 @@ class Call:
         self.request, self.name, self.selections = request, name, selections
         self.encoded = b""
         self.sequence = self.reply_bytes = 0
-        self.is_checked = self.is_direct = False
+        self.is_checked = self.is_direct = self.is_posted = False
         self.response: pb.StreamResponse | None = None
 
     def result(self) -> Any:
@@ -43,3 +45,7 @@ class Call:
         if self.response.HasField("error"):
             raise decode_error(self.response.error)
         return getattr(self.response, self.name)
+
+
+# A call, and the index of the part that it is for.
+Addressed = tuple[int, Call]

@@ -6,21 +6,19 @@ import functools
 import os
 import time
 from collections.abc import Sequence
-from typing import Any
 
-from gymwire._remote.call import Call
+from gymwire._remote.call import Addressed, Call
 from gymwire._remote.direct import open_all
 from gymwire._remote.direct_port import DirectPort
 from gymwire._remote.failover import RETRY_SECONDS, TAKEN_OVER, Failover, fetch_kept
 from gymwire._remote.link import TICK_SECONDS, Link
 from gymwire._remote.migration import release
 from gymwire._remote.part import Part
+from gymwire._remote.repeats import Repeats
 from gymwire._transport.io import Chore
 from gymwire._transport.stream import Broken
 from gymwire.errors import GymwireError, InvalidRequest, TakenOver, UnknownPool
 
-# A call, and the index of the part that it is for.
-Addressed = tuple[int, Call]
 _CLOSE_SECONDS = 2.0
 
 
@@ -36,8 +34,7 @@ class RemotePool(Failover):
         self._pid = os.getpid()
         self._released = self._tending = False
         self._free = True
-        self._unseen: Sequence[Addressed] = ()
-        """Calls that were sent, and whose caller gave up before their replies."""
+        self.repeats = Repeats()
         self.io.keep(self)
 
     async def __aenter__(self) -> None:
@@ -69,7 +66,7 @@ class RemotePool(Failover):
             is_awaited: The caller is about to wait for them. If it is interrupted, it may ask again.
         """
         self._check_open()
-        self._unseen = ()
+        self.repeats.forget(calls)
         await self._upkeep()
         parts, has_selections, closed_paths = self.parts, False, []
         for index, call in calls:
@@ -90,15 +87,17 @@ class RemotePool(Failover):
         parts = self.parts
         try:
             if is_awaited:
-                self._unseen = calls
+                self.repeats.begin(calls)
             for index, call in calls:
+                call.is_posted = True
                 parts[index].link.post(call)
         except BaseException:
             # Ctrl-C must not leave some servers a step ahead of the others.
             for index, call in calls:
+                call.is_posted = True
                 parts[index].link.pending[call.request.id] = call
             if is_awaited:
-                self._unseen = calls
+                self.repeats.begin(calls)
             raise
 
     async def _name_sources(self, calls: Sequence[Addressed]) -> bool:
@@ -116,9 +115,9 @@ class RemotePool(Failover):
         return True
 
     async def run(self, calls: Sequence[Addressed]) -> None:
-        """If the last calls ended with no reply and these are the same, they get its replies, and run once."""
-        if self._unseen and _is_repeat(self._unseen, calls):
-            sent = self._unseen
+        """If the user never had the results of the last calls, and these are the same, they get those."""
+        if sent := self.repeats.find(calls):
+            self.repeats.begin(sent)
         else:
             for index, _ in calls:
                 # If this call needs gRPC, direct steps from `send` would have to be repeated there first.
@@ -137,7 +136,7 @@ class RemotePool(Failover):
         # An unseeded reset needs its checkpoint at once. The parts that a reset leaves alone are observed.
         if calls[0][1].name in ("reset", "observe"):
             await self._upkeep()
-        self._unseen = ()
+        self.repeats.finish(sent)
 
     async def run_step(self, call: Call) -> None:
         """Holds the pool and runs one step on its only server. It is `run`, with a shortcut for the usual case."""
@@ -146,10 +145,8 @@ class RemotePool(Failover):
             part = self.parts[0]
             link, log = part.link, part.log
             direct = link.direct
-            is_usual = (
-                direct is not None and direct.is_open and not (link.pending or link.draining or self._unseen)
-            )
-            if not is_usual or self.closed or (log is not None and log.is_due()):
+            is_usual = direct is not None and direct.is_open and not (link.pending or link.draining)
+            if not is_usual or self.closed or self.repeats.unseen() or (log is not None and log.is_due()):
                 return await self.run(calls)
             assert direct is not None
             part.prepare(call)
@@ -161,7 +158,7 @@ class RemotePool(Failover):
                 await self._reconnect_or_fail_over(0, error)
             while call.response is None:
                 await self.wait()
-            self._unseen = ()
+            self.repeats.finish(calls)
 
     async def _wait_briefly(self, index: int, call: Call) -> None:
         """Waits for one server alone. Watching them all at each reply would cost the square of their number."""
@@ -304,7 +301,7 @@ class RemotePool(Failover):
             self._lock.release()
 
     async def _let_go(self) -> None:
-        self._unseen = ()
+        self.repeats = Repeats()
         for part in self.parts:
             part.log = None
             for data in part.link.kept_snapshots():
@@ -329,19 +326,3 @@ async def _may_keep_handles(link: Link) -> bool:
         if time.monotonic() - link.connection.heard < link.info.lease_seconds:
             raise
         return False
-
-
-def _is_repeat(sent: Sequence[Addressed], calls: Sequence[Addressed]) -> bool:
-    return [_gist(*addressed) for addressed in sent] == [_gist(*addressed) for addressed in calls]
-
-
-def _gist(index: int, call: Call) -> Any:
-    """What a call asks for, without what sending it adds. Calls that deal in snapshots never match."""
-    given = getattr(call.request, call.name)
-    if call.selections or call.name not in ("step", "reset", "call", "observe"):
-        return call
-    message = type(given)()
-    message.CopyFrom(given)
-    message.ClearField("pool_id")
-    message.ClearField("order")
-    return index, call.name, message.SerializeToString(deterministic=True)

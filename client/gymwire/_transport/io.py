@@ -21,8 +21,22 @@ T = TypeVar("T")
 # How often an idle pool looks for news from its servers.
 TEND_SECONDS = 0.25
 Chore = Callable[[], Coroutine[Any, Any, None]]
-# Its `lock` is the last one that this thread asked for.
-this_thread = threading.local()
+
+
+class Attempt:
+    """One call of a blocking method. Ctrl-C can end it even after its work is done."""
+
+    was_interrupted = False
+
+
+class _ThisThread(threading.local):
+    lock: Lock | None = None
+    """The last one that this thread asked for."""
+    attempt = Attempt()
+    """The call that it is in. Under asyncio, one that is never interrupted."""
+
+
+this_thread = _ThisThread()
 
 
 class Connection:
@@ -129,13 +143,25 @@ class Io(Protocol):
 
 
 def finish(work: Coroutine[Any, Any, T]) -> T:
+    """Runs blocking work to its end, as one `Attempt`.
+
+    Python handles a signal only where it enters a function, loops, or returns from a built-in. None of those
+    comes between the end of the work and the return, so a caller that returns at once cannot drop the result.
+    """
+    outer, attempt = this_thread.attempt, Attempt()
     try:
+        this_thread.attempt = attempt
         work.send(None)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
-    except BaseException as error:
-        # Ctrl-C can land between taking a lock and the block that would give it back.
-        if not isinstance(error, GymwireError) and (lock := getattr(this_thread, "lock", None)):
-            lock.release(error)
+    except GymwireError:
         raise
+    except BaseException as error:
+        attempt.was_interrupted = True
+        # Ctrl-C can land between taking a lock and the block that would give it back.
+        if this_thread.lock is not None:
+            this_thread.lock.release(error)
+        raise
+    finally:
+        this_thread.attempt = outer
     raise AssertionError("blocking work cannot suspend")

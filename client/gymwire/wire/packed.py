@@ -165,9 +165,7 @@ def join_shards(batches: Sequence[pb.Batch]) -> Columns:
         if columns.infos:
             columns.infos = _with_masks(columns.infos)
         return columns
-    for shard in shards:
-        if shard.HasField("packed"):
-            _rewrite_as_general(shard)
+    shards = [_as_general(shard.packed) if shard.HasField("packed") else shard for shard in shards]
     return join_columns(shards, [batch.count for batch in batches])
 
 
@@ -195,14 +193,15 @@ def _with_masks(columns: dict[Any, Array]) -> dict[Any, Array]:
     return infos
 
 
-def _rewrite_as_general(message: pb.Columns) -> None:
-    layout = read_layout(message.packed.layout)
-    columns = _unpack_columns(layout, [message.packed.data])
+def _as_general(packed: pb.Packed) -> pb.Columns:
+    """A new message, since a reply must stay whole in case it has to be read again."""
+    layout, message = read_layout(packed.layout), pb.Columns()
+    columns = _unpack_columns(layout, [packed.data])
     infos, columns.infos = columns.infos, {}
-    message.Clear()
     columns.encode(message, ENCODER)
     info_leaves = layout.leaves[len(layout.leaves) - len(infos) :]
     for (key, array), leaf in zip(infos.items(), info_leaves, strict=True):
         column = message.infos.add(plain_scalars=leaf.is_plain)
         column.key.text = key
         encode_tensor(column.tensor, array)
+    return message
