@@ -25,7 +25,9 @@ class Faults:
         self._countdowns = []
         self._starts_to_kill = 0
         # Runs differ in their mix, since a rare bug may need the absence of some faults.
-        self._kinds = self._draw.sample([*_OUTAGES, *_OTHERS], self._draw.randint(3, 11))
+        self._kinds = self._draw.sample([*_OUTAGES, *_OTHERS], self._draw.randint(2, 11))
+        # The moment of this one matters most, so it needs many tries.
+        self._kinds += ["kill_worker_at_work"] * self._draw.randint(0, 6)
 
     def plan_round(self):
         """Later faults of a round mostly fall into the recovery from its first."""
@@ -107,7 +109,7 @@ class Faults:
             case "kill_worker":
                 self._kill_if_alive(worker, kind)
             case "kill_worker_at_work":
-                worker.fuse = self._draw.randint(1, 30)
+                worker.fuse = self._draw.randint(1, 40)
             case "kill_starting_worker":
                 self._starts_to_kill = self._draw.randint(1, 4)
                 self._kill_if_alive(worker, "kill_worker")

@@ -12,7 +12,7 @@ import gymwire_envs  # noqa: F401
 import tests.simulation.envs  # noqa: F401
 from tests.support.equality import assert_same
 
-ENV_IDS = ["simulation/Copied-v0", "simulation/Replayed-v0", "CartPole-v1", "gymwire/FlickeringCartPole-v0"]
+ENV_IDS = [*["simulation/Copied-v0"] * 2, "simulation/Replayed-v0", "CartPole-v1", "gymwire/FlickeringCartPole-v0"]
 
 
 class Operation(NamedTuple):
@@ -28,7 +28,7 @@ class User:
         self._draw = draw = random.Random(seed)
         self._env_id, self._count = draw.choice(ENV_IDS), draw.randint(1, 5)
         self._is_own = self._env_id.startswith("simulation/")
-        self._arguments = {"seconds": draw.choice([0, 0.01, 0.1])} if self._is_own else {}
+        self._arguments = {"seconds": draw.choice([0, 0.02, 0.5])} if self._is_own else {}
         # A pool of one for each slot, so that slots can step apart.
         self._locals = [gymnasium.make_vec(self._env_id, 1, "sync") for _ in range(self._count)]
         self._saved = None

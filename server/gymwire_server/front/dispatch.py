@@ -45,7 +45,11 @@ async def run_all(
 ) -> list[Outcome]:
     """Call it within a `Turn` of these shards."""
     begun = [(shard, task, shard.begin(verb, task)) for shard, task in zip(shards, tasks, strict=True)]
-    return [await shard.finish(answer, verb, task) for shard, task, answer in begun]
+    answers = [await answer for _, _, answer in begun if answer is not None]
+    if len(outcomes := [answer for answer in answers if type(answer) is Outcome]) == len(shards):
+        return outcomes
+    # Side by side, since each may replay a log, or wait for a worker for as long as `step_timeout`.
+    return await asyncio.gather(*(shard.finish(answer, verb, task) for shard, task, answer in begun))
 
 
 def raise_refusals(outcomes: Sequence[Outcome]) -> None:
