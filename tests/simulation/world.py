@@ -166,10 +166,10 @@ class World:
     def _stop(self):
         self.clock.deadline = float("inf")
         self.note_delivery = self.note_worker_start = lambda *_: None
+        for host in self.hosts:
+            host.kill()
         while tasks := asyncio.all_tasks(self.loop):
             for task in tasks:
                 task.cancel()
             self.loop.run_until_complete(asyncio.wait(tasks, timeout=10))
-        for host in self.hosts:
-            host.kill()
         self.loop.close()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from gymwire.errors import GymwireError, InvalidRequest, SnapshotError
+from gymwire.errors import GymwireError, InvalidRequest, SnapshotError, UnknownPool
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import Error
@@ -266,6 +266,9 @@ class Pool:
         if len(self.shards) == 1 and extra is None and not self.request.encoding.plain_numbers:
             body: bytes = body_of(outcomes[0])
             return body
+        if self.is_closed and any(outcome.refusal for outcome in outcomes):
+            # Some shards may have been quick enough, but a client must move the whole pool, not reset slots.
+            raise UnknownPool("the pool is closed")
         joined = fanout.join_responses(list(map(_response_of, outcomes)), [own.plan.slots for own in shards])
         if fanout.is_refusal(joined):
             raise decode_error(joined.error)
