@@ -12,7 +12,12 @@ import gymwire_envs  # noqa: F401
 import tests.simulation.envs  # noqa: F401
 from tests.support.equality import assert_same
 
-ENV_IDS = [*["simulation/Copied-v0"] * 2, "simulation/Replayed-v0", "CartPole-v1", "gymwire/FlickeringCartPole-v0"]
+ENV_IDS = [
+    *["simulation/Copied-v0"] * 2,
+    "simulation/Replayed-v0",
+    "CartPole-v1",
+    "gymwire/FlickeringCartPole-v0",
+]
 
 
 class Operation(NamedTuple):
