@@ -69,8 +69,8 @@ class SimulatedWorker(WorkerProcess):
         self._to_worker, self._to_front = Wire(world), Wire(world)
         self._to_worker.deliver, self._to_front.deliver = self._reach_worker, self._reach_front
         # Its first message must be there when it starts, for it cannot wait.
-        self._front_end.sendall(self._unsent.pop())
-        self._transport = SimpleNamespace(write=self._to_worker.send, abort=lambda: None)
+        self._outbox.resume(SimpleNamespace(write=self._front_end.sendall))
+        self.connection_made(SimpleNamespace(write=self._to_worker.send, abort=lambda: None))
         world.loop.call_later(world.draw.uniform(0.2, 0.8), self._start)
         self._watch_soon()
         self._host.workers.append(self)
