@@ -12,6 +12,7 @@ import pytest
 
 import gymwire
 from tests.cluster.support import GAME, pair, start
+from tests.support.interrupts import Impatient
 from tests.support.proxy import Proxy
 from tests.support.servers import eventually
 
@@ -67,11 +68,22 @@ class Chaos:
         eventually(self._proxy.cut)
 
     def _worker(self, amount):
-        workers = self._server.workers()
+        while not (workers := self._server.workers()):
+            time.sleep(0.01)
         return workers[int(amount * len(workers))]
 
     def kill_worker(self, amount):
-        self._worker(amount).kill()
+        with suppress(psutil.NoSuchProcess):
+            self._worker(amount).kill()
+
+    def kill_worker_twice(self, amount):
+        """The second kill finds the replacement starting, replaying, or just done."""
+        before = set(self._server.workers())
+        self.kill_worker(amount)
+        time.sleep(amount * 1.5)
+        for worker in set(self._server.workers()) - before or [self._worker(amount)]:
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
 
     def freeze_worker(self, amount):
         # A worker that has given up its slots may leave by itself.
@@ -88,12 +100,15 @@ def _freeze(process, amount):
     process.send_signal(signal.SIGCONT)
 
 
-def run(server, env_id, faults, seed):
+def run(server, env_id, faults, seed, with_interrupts=False):
     draw = random.Random(seed)
     with (
         Proxy(server.address) as proxy,
         pair(gymwire.connect(proxy.address, timeout=60), env_id, 4, seed=seed) as both,
+        Impatient(both.remote, seed) as impatient,
     ):
+        if with_interrupts:
+            both.remote = impatient
 
         def work():
             both.step()
@@ -106,6 +121,7 @@ def run(server, env_id, faults, seed):
             chaos.strike(fault, work)
         both.step(30)
     assert chaos.struck == Counter(faults)
+    assert bool(impatient.interrupts) == with_interrupts
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +137,10 @@ def test_each_fault_once(victim, env_id):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.parametrize("env_id", CHANGES)
 def test_252_faults_over_six_environments(victim, env_id):
-    run(victim, env_id, FAULTS * 7, seed=1 + list(CHANGES).index(env_id))
+    seed = 1 + list(CHANGES).index(env_id)
+    faults = [*FAULTS, "kill_worker_twice"] * 3
+    run(victim, env_id, faults, seed)
+    run(victim, env_id, faults, seed + 10, with_interrupts=True)

@@ -1,6 +1,10 @@
-"""Raises KeyboardInterrupt at a chosen point in the client, as Ctrl-C could."""
+"""Raises KeyboardInterrupt in the client, as Ctrl-C does: at a chosen point, or at random moments."""
 
+import random
+import signal
 import sys
+import threading
+import traceback
 from pathlib import Path
 
 import gymwire
@@ -39,3 +43,48 @@ def interrupted(point, work):
 
 def _is_in_finalizer(frame):
     return frame.f_back is not None and frame.f_back.f_code.co_name in _FINALIZERS
+
+
+class Impatient:
+    """Stands in for an environment. While it is open, real signals interrupt its calls, which it makes again."""
+
+    def __init__(self, env, seed):
+        self._env, self._draw = env, random.Random(seed)
+        self._is_closed = threading.Event()
+        self._presser = threading.Thread(target=self._press, args=[threading.get_ident()])
+        self._is_calling = False
+        self.interrupts = 0
+
+    def __enter__(self):
+        self._handler = signal.signal(signal.SIGINT, self._interrupt)
+        self._presser.start()
+        return self
+
+    def __exit__(self, *_):
+        self._is_closed.set()
+        self._presser.join()
+        signal.signal(signal.SIGINT, self._handler)
+
+    def _press(self, main_thread):
+        while not self._is_closed.wait(self._draw.uniform(0, 0.1)):
+            signal.pthread_kill(main_thread, signal.SIGINT)
+
+    def _interrupt(self, _, frame):
+        codes = [own.f_code for own, _ in traceback.walk_stack(frame)]
+        is_in_client = any(code.co_filename.startswith(_CLIENT) for code in codes)
+        if self._is_calling and is_in_client and not any(code.co_name in _FINALIZERS for code in codes):
+            raise KeyboardInterrupt
+
+    def __getattr__(self, name):
+        def call(*arguments, **keywords):
+            while True:
+                try:
+                    self._is_calling = True
+                    return method(*arguments, **keywords)
+                except KeyboardInterrupt:
+                    self.interrupts += 1
+                finally:
+                    self._is_calling = False
+
+        method = getattr(self._env, name)
+        return call

@@ -321,6 +321,12 @@ class Link:
             self.direct.close()
         self.pending.clear()
 
+    def hang_up(self) -> None:
+        """Closes by the client's own choice, so the unanswered calls are not suspected of the break."""
+        self.close()
+        self.connection.stream.inbox.clear()
+        self._breaks = 0
+
     def close(self) -> None:
         self.connection.close()
         if self.direct is not None:

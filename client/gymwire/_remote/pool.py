@@ -47,8 +47,7 @@ class RemotePool(Failover):
     def _drop_connections(self) -> None:
         """Ctrl-C may have come in the middle of a frame. What is unanswered goes again on new connections."""
         for part in self.parts:
-            part.link.close()
-            part.link.connection.stream.inbox.clear()
+            part.link.hang_up()
 
     def _check_open(self) -> None:
         if self._pid != os.getpid():

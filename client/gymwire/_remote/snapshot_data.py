@@ -78,7 +78,8 @@ class SnapshotData:
         return ""
 
     def __del__(self) -> None:
-        for link, snapshot_id in self.kept.items():
+        # Ctrl-C may have ended the constructor.
+        for link, snapshot_id in getattr(self, "kept", {}).items():
             link.released.append(snapshot_id)
 
     def parsed(self) -> Snapshot:
