@@ -13,9 +13,9 @@ from gymwire._remote.call import Call
 from gymwire._remote.cluster import lineage_of
 from gymwire._remote.failover_log import FailoverLog, LogLimits
 from gymwire._remote.link import Link
-from gymwire._remote.snapshot_data import Selection, SnapshotData, download, fill_sources
+from gymwire._remote.snapshot_data import Selection, SnapshotData, download, fill_sources, forget_evicted
 from gymwire._transport.stream import Broken
-from gymwire.errors import GymwireError, InvalidRequest, Unavailable, UnknownPool
+from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, Unavailable, UnknownPool
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import REASON_TAKEN_OVER, REASON_UNKNOWN_POOL
 from gymwire.wire.status import encode_error, name_slots
@@ -114,7 +114,7 @@ class Part:
             self.server_losses = response.losses
         self.failovers = 0
         self._answered = max(self._answered, call.sequence)
-        if self.log is not None:
+        if self.log is not None and not (call.selections and response.error.missing_snapshot_ids):
             self.log.record(call, response)
 
     def unanswered(self) -> list[Call]:
@@ -152,10 +152,20 @@ class Part:
         """Runs calls on this server alone. Raises `Broken` if it has gone."""
         for call in calls:
             if call.selections:
-                await self.name_sources(call)
+                await self._run_with_uploads(call)
+            else:
+                self.prepare(call)
+                self.link.post(call)
+        await self.link.finish(calls)
+
+    async def _run_with_uploads(self, call: Call) -> None:
+        """Waits for the reply, since no later call may run before a restore that has to be sent again."""
+        while call.response is None or forget_evicted(call, self.link):
+            call.response = None
+            await self.name_sources(call)
             self.prepare(call)
             self.link.post(call)
-        await self.link.finish(calls)
+            await self.link.finish([call])
 
     async def restore(self, data: SnapshotData) -> None:
         call = Call(pb.StreamRequest(), "restore", [Selection(data, range(data.count))])
@@ -188,7 +198,16 @@ class Part:
         return data
 
     async def _save(self, purpose: Purpose) -> SnapshotData:
-        request = pb.TakeSnapshotRequest(inline_bytes=64 * INLINE_BYTES, include_failed=True, purpose=purpose)
+        # A file in one reply costs the server several times its size, so a large one comes in chunks.
+        try:
+            return await self._save_within(purpose, 8 * INLINE_BYTES)
+        except AtCapacity as error:
+            if error.setting != "max_snapshot_bytes":
+                raise
+        return await self._save_within(purpose, 64 * INLINE_BYTES)
+
+    async def _save_within(self, purpose: Purpose, inline_bytes: int) -> SnapshotData:
+        request = pb.TakeSnapshotRequest(inline_bytes=inline_bytes, include_failed=True, purpose=purpose)
         call = Call(pb.StreamRequest(take_snapshot=request), "take_snapshot")
         await self.run([call])
         if file := call.result().file:

@@ -15,6 +15,7 @@ from gymwire._remote.link import TICK_SECONDS, Link
 from gymwire._remote.migration import release
 from gymwire._remote.part import Part
 from gymwire._remote.repeats import Repeats
+from gymwire._remote.snapshot_data import forget_evicted
 from gymwire._transport.io import Chore
 from gymwire._transport.stream import Broken
 from gymwire.errors import GymwireError, InvalidRequest, TakenOver, UnknownPool
@@ -32,6 +33,8 @@ class RemotePool(Failover):
         """Its user has dropped it. Set by a finalizer, which can do nothing that waits."""
         self._lock = self.io.new_lock(self._drop_connections)
         self._pid = os.getpid()
+        self._restores: Sequence[Addressed] = ()
+        """The last calls that name snapshots, for as long as they may have to be sent again."""
         self._released = self._tending = False
         self._free = True
         self.repeats = Repeats()
@@ -67,6 +70,8 @@ class RemotePool(Failover):
         self._check_open()
         self.repeats.forget(calls)
         await self._upkeep()
+        if self._restores:
+            await self._finish_restores()
         parts, has_selections, closed_paths = self.parts, False, []
         for index, call in calls:
             link = parts[index].link
@@ -80,7 +85,34 @@ class RemotePool(Failover):
             pass
         for index, call in calls:
             parts[index].prepare(call)
+        if has_selections:
+            self._restores = calls
         self._send(calls, is_awaited)
+
+    async def _finish_restores(self) -> None:
+        """Sends those again, under new numbers, that a server refused because it had evicted an upload.
+
+        No other call is sent until this is done, even if the caller of the restore has given up.
+        """
+        while calls := self._restores:
+            for index, call in calls:
+                while self.parts[index].link.pending.get(call.request.id) is call:
+                    await self.wait()
+            refused = [(index, call) for index, call in calls if forget_evicted(call, self.parts[index].link)]
+            if not refused:
+                self._restores = ()
+                return
+            try:
+                while not await self._name_sources(refused):
+                    pass
+                for index, call in refused:
+                    self.parts[index].prepare(call)
+            except GymwireError:
+                self._restores = ()
+                raise
+            for _, call in refused:
+                call.response = None
+            self._send(refused, is_awaited=False)
 
     def _send(self, calls: Sequence[Addressed], is_awaited: bool) -> None:
         parts = self.parts
@@ -129,6 +161,8 @@ class RemotePool(Failover):
                 await self._wait_briefly(index, call)
             while call.response is None:
                 await self.wait()
+        if self._restores:
+            await self._finish_restores()
         if sent is not calls:
             for (_, call), (_, earlier) in zip(calls, sent, strict=True):
                 call.response = earlier.response
@@ -141,6 +175,8 @@ class RemotePool(Failover):
         """Holds the pool and runs one step on its only server. It is `run`, with a shortcut for the usual case."""
         calls = ((0, call),)
         async with self:
+            if self._restores:
+                await self._finish_restores()
             part = self.parts[0]
             link, log = part.link, part.log
             direct = link.direct
@@ -283,6 +319,7 @@ class RemotePool(Failover):
         """Ends all use of the pool, which moves no more. `close` does the rest."""
         if not self.closed:
             self._free, self.closed = free, why
+            self._restores = ()
 
     async def close(self, why: str = "the environment is closed", free: bool = True) -> None:
         """Always returns, and soon. Unless told to `free` it, the pool stays on its servers for a lease."""

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from gymwire._remote.call import Call
 from gymwire._remote.link import Link
 from gymwire._remote.slot_use import SlotUse
 from gymwire._transport.stream import Broken
@@ -30,13 +31,13 @@ class SnapshotData:
         """For each link whose lease holds it, the id that it has there."""
         self.use: SlotUse | None = None
         """For a handle whose server can free some slots and keep the others."""
-        self._handle_id = ""
+        self.handle_id = ""
         self._slots_in_file: Sequence[int] = ()
         """Their numbers, if the server had freed others when the file was fetched."""
         self._parsed: Snapshot | None = None
 
     def keep_as_handle(self, link: Link, snapshot_id: str) -> None:
-        self._handle_id = snapshot_id
+        self.handle_id = snapshot_id
         if self.count > 1 and "freed_slots" in link.info.capabilities:
             self.use = SlotUse(self.count)
         self.keep_at(link, snapshot_id)
@@ -44,7 +45,7 @@ class SnapshotData:
     def free_slots(self, runs: Sequence[range]) -> None:
         """No selection has these slots any more. Finalizers call this, from any thread."""
         for link, snapshot_id in list(self.kept.items()):
-            if not runs or snapshot_id != self._handle_id:
+            if not runs or snapshot_id != self.handle_id:
                 continue
             if self.file:
                 # The server does not shrink what it has exported, and the file can be uploaded at need.
@@ -54,7 +55,7 @@ class SnapshotData:
 
     def positions(self, indexes: Sequence[int], snapshot_id: str = "") -> Sequence[int]:
         """Where these slots are in the snapshot with this id; or with none, in the file."""
-        if not self._slots_in_file or snapshot_id == self._handle_id:
+        if not self._slots_in_file or snapshot_id == self.handle_id:
             return indexes
         return [bisect.bisect_left(self._slots_in_file, index) for index in indexes]
 
@@ -162,7 +163,7 @@ async def _download(link: Link, snapshot_id: str) -> tuple[list[int], bytes]:
 
 async def _upload(link: Link, file: bytes) -> str:
     request = pb.ImportSnapshotRequest(
-        pool_id=link.pool_id, snapshot_id=secrets.token_urlsafe(16), size=len(file)
+        pool_id=link.pool_id, snapshot_id=secrets.token_urlsafe(16), size=len(file), evictable=True
     )
     size = min(_CHUNK_BYTES, int(link.info.limits["max_message_bytes"]) // 2)
     try:
@@ -193,3 +194,16 @@ async def fill_sources(sources: Any, selections: Sequence[Selection], link: Link
             source.file = data.file
         if selection.indexes != range(data.count):
             source.indexes.extend(data.positions(selection.indexes, snapshot_id))
+
+
+def forget_evicted(call: Call, link: Link) -> bool:
+    """Whether the call did nothing, only for want of files that are here. Naming them again uploads them."""
+    if call.response is None or not (missing := set(call.response.error.missing_snapshot_ids)):
+        return False
+    named = [selection.data for selection in call.selections]
+    if any(not data.file and data.handle_id in missing for data in named):
+        return False
+    for data in named:
+        if data.kept.get(link) in missing:
+            data.forget(link)
+    return bool(named)
