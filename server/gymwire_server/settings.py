@@ -167,6 +167,8 @@ class Settings(_Strict):
     """The most slots in all pools."""
     max_processes: Count = 128
     """The most processes beyond the shared workers."""
+    max_worker_bytes: Size | None = None
+    """The memory past which a worker is replaced. By default a share of the container's limit, if there is one."""
     max_connections: Count = 50_000
     """The most gRPC streams, and the most direct connections. The limit on open files may lower it."""
     max_message_bytes: Annotated[int, Field(ge=1024, lt=2**31), BeforeValidator(_size)] = 128 * MIB

@@ -114,6 +114,8 @@ class Verb(enum.Enum):
     """None. Resets a throw-away shard, runs its trial, and gives its description."""
     LOAD = enum.auto()
     """A `Checkpoint` to restore."""
+    SAVE = enum.auto()
+    """None. Gives a `Checkpoint` from which another worker can go on, and leaves the log as it is."""
     REPLAY = enum.auto()
     """Tasks from the log. Gives their digests."""
     CHECK_FORM = enum.auto()

@@ -16,6 +16,12 @@ _SECRET_BYTES = 16
 _grants = itertools.count(1)
 
 
+def end_connections(shard: ShardHandle) -> None:
+    """The shard's open connections take no more requests. New ones can be made with the same key."""
+    if shard.row[GRANT]:
+        shard.row[GRANT] = next(_grants)
+
+
 class DirectGrant:
     """The secrets that a client gets over gRPC, and shows on the direct port."""
 

@@ -35,14 +35,20 @@ class Metrics(Collector):
         ProcessCollector(registry=registry)
         registry.register(self)
         self.restarts = Counter(
-            "gymwire_worker_restarts", "Workers that died or were killed.", ["cause"], registry=registry
+            "gymwire_worker_restarts", "Workers that died or were replaced.", ["cause"], registry=registry
         )
         self.recoveries = Counter(
             "gymwire_recoveries", "Shards rebuilt after a worker's death.", ["outcome"], registry=registry
         )
-        for cause, outcome in (("crash", "exact"), ("timeout", "lost")):
+        self.moves = Counter(
+            "gymwire_moves", "Shards moved from one live worker to another.", ["cause"], registry=registry
+        )
+        for cause in ("crash", "timeout", "memory"):
             self.restarts.labels(cause)
+        for outcome in ("exact", "lost"):
             self.recoveries.labels(outcome)
+        for cause in ("memory", "pace"):
+            self.moves.labels(cause)
 
     def gauge(self, name: str, text: str, read: Callable[[], float]) -> None:
         Gauge(f"gymwire_{name}", text, registry=self.registry).set_function(read)

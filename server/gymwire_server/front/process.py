@@ -13,7 +13,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gymwire.errors import Unavailable
 from gymwire_server.front.outbox import Outbox
@@ -43,6 +43,9 @@ from gymwire_server.worker_protocol import (
     Outcome,
     Verb,
 )
+
+if TYPE_CHECKING:
+    from gymwire_server.front.shard_handle import ShardHandle
 
 # Importing a simulator can take far longer than any of its steps.
 _IMPORT_SECONDS = 120
@@ -92,6 +95,14 @@ class SharedFiles(NamedTuple):
 
 
 class WorkerProcess(asyncio.Protocol):
+    """
+    Attributes:
+        shards: Those that have a copy here, in the order in which they came. Only the keys matter.
+        slots: How many those have.
+        reservations: While there are any, it is kept even with no shard.
+        on_work: Is called a few times a second while it has work, and once more after that.
+    """
+
     def __init__(
         self,
         settings: Settings,
@@ -111,7 +122,9 @@ class WorkerProcess(asyncio.Protocol):
         self._tick = min(0.5, self._timeout / 10)
         self._beats, self._silence = -1, 0.0
         self._handed_over = 0
-        self.slots = 0
+        self.shards: dict[ShardHandle, None] = {}
+        self.slots = self.reservations = 0
+        self.on_work: Callable[[WorkerProcess], None] = lambda _: None
         self.death: Death | None = None
         self.ready: asyncio.Future[str] = self._loop.create_future()
         """Empty once the worker has started, or else why it could not."""
@@ -147,6 +160,24 @@ class WorkerProcess(asyncio.Protocol):
     @property
     def pid(self) -> int:
         return self._process.pid
+
+    def memory_bytes(self) -> int:
+        """Its resident memory, without mapped files, which the system can drop. 0 where that is not known."""
+        try:
+            with open(f"/proc/{self.pid}/statm") as file:
+                _, resident, shared, *_ = map(int, file.read().split())
+        except OSError:
+            return 0
+        return (resident - shared) * mmap.PAGESIZE
+
+    def add_shard(self, shard: ShardHandle) -> None:
+        self.shards[shard] = None
+        self.slots += len(shard.plan.slots)
+
+    def remove_shard(self, shard: ShardHandle) -> None:
+        if shard in self.shards:
+            del self.shards[shard]
+            self.slots -= len(shard.plan.slots)
 
     def submit(self, verb: Verb, shard: int = 0, argument: Any = None) -> asyncio.Future[Answer]:
         answer: asyncio.Future[Answer] = self._loop.create_future()
@@ -216,6 +247,8 @@ class WorkerProcess(asyncio.Protocol):
         self._watching = False
         if self.death is not None:
             return
+        if self.ready.done():
+            self._loop.call_soon(self.on_work, self)
         pulse = self._pulse
         is_still, self._beats = pulse[BEATS] == self._beats, pulse[BEATS]
         is_busy = bool(self._jobs) or pulse[TICKET] != IDLE or not self.ready.done()

@@ -20,7 +20,9 @@ from gymwire_server.front.access import Account, Gate
 from gymwire_server.front.direct_listener import DirectListener
 from gymwire_server.front.lease import Caller
 from gymwire_server.front.ledger import Backlog, backlogs
+from gymwire_server.front.memory_limit import MemoryLimit, container_memory
 from gymwire_server.front.metrics import Metrics
+from gymwire_server.front.pace import Pacer
 from gymwire_server.front.pool import Pool
 from gymwire_server.front.pools import Pools
 from gymwire_server.front.rollouts import roll_out
@@ -65,6 +67,8 @@ class Service:
         self.gate = Gate(settings)
         self.metrics = Metrics(exported=settings.metrics_port is not None)
         self.workers = Workers(settings, signer, self.metrics)
+        memory_limit = MemoryLimit(self.workers, settings.max_worker_bytes, container_memory())
+        self.workers.observers += [memory_limit.check, Pacer(self.workers, settings.max_processes).check]
         self.specs = SpecResolver(settings, self.workers)
         self._store = Store(settings, self.specs, self.gate.server)
         self.direct = DirectListener()
@@ -229,7 +233,9 @@ class Service:
 
     def _get_server_info(self, account: Account) -> pb.GetServerInfoResponse:
         limits = {
-            name: value for name, value in self.settings if name.startswith("max_") or name == "step_timeout"
+            name: value
+            for name, value in self.settings
+            if (name.startswith("max_") or name == "step_timeout") and value is not None
         }
         return pb.GetServerInfoResponse(
             server_id=self._id,

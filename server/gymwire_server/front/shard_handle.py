@@ -31,7 +31,11 @@ _MAX_FAILED_STARTS = 3
 # How often one job may end its worker before it gets the blame. SIGKILL mostly comes from outside.
 _CRASHES_FOR_BLAME, _KILLS_FOR_BLAME = 2, 4
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.05, 2.0
-_REPLAY_BATCH = 4096
+REPLAY_BATCH = 4096
+
+
+def new_shard_number() -> int:
+    return next(_numbers)
 
 
 class _WorkerDied(Exception):
@@ -42,60 +46,69 @@ class _WorkerDied(Exception):
 class ShardHandle:
     """
     Attributes:
-        row: Its row of the shard table.
+        row: Its row of the shard table, which has the number `index`.
         turn: Done when the last of the front's requests to this shard is.
         losses: How many times its slots have been given up.
+        moving: While it is being moved to another worker, done when that is over.
+        is_throwaway: It serves only for a description, which takes no turn, so it must not be moved.
     """
 
     def __init__(self, workers: Workers, plan: ShardPlan, worker: WorkerProcess | None) -> None:
         """With no `worker`, the shard gets a process of its own."""
         self._workers, self.plan = workers, plan
         self._is_alone = worker is None
-        self._index = workers.table.allocate()
+        self.index = workers.table.allocate()
         try:
-            self._worker = worker or workers.private()
+            self.worker = worker or workers.private()
         except GymwireError:
-            workers.table.free(self._index)
+            workers.table.free(self.index)
             raise
-        self._worker.slots += len(plan.slots)
-        self.row = workers.table.row(self._index)
-        self._log = ShardLog(workers.logs.fileno(), self._index, self.row)
-        self._number = 0
+        self.worker.add_shard(self)
+        self.row = workers.table.row(self.index)
+        self.log = ShardLog(workers.logs.fileno(), self.index, self.row)
+        self.number = 0
         """Names the shard to its worker. Each rebuild gets a new one."""
-        self._is_open = self._is_closed = False
+        self._is_open = self.is_closed = False
         self._fatal_request: FatalRequest | None = None
         """Kept until the client repeats it, or goes on to a later request."""
         self.turn: asyncio.Future[None] | None = None
         self.losses = 0
+        self.moving: asyncio.Future[None] | None = None
+        self.is_throwaway = False
 
     @property
     def is_healthy(self) -> bool:
-        return self._is_open and self._worker.death is None
+        return self._is_open and self.worker.death is None
+
+    def settle_on(self, worker: WorkerProcess, number: int) -> None:
+        """Takes the copy that a move has built there in place of its own, which the caller then closes."""
+        self.worker, self.number = worker, number
+        worker.add_shard(self)
 
     @property
     def needs_check(self) -> bool:
         return bool(self.row[NEEDS_CHECK])
 
     def last_direct_use(self) -> float:
-        if self._worker.is_running_direct(self._number):
+        if self.worker.is_running_direct(self.number):
             return time.monotonic()
         return self.row[LAST_DIRECT_USE] / 1e9
 
     def hand_over(self, connected: socket.socket, key: bytes, epoch: int) -> None:
         """Passes a client's socket to the worker. Raises `Unavailable` or `AtCapacity` if that cannot take it."""
-        if not self.is_healthy:
+        if not self.is_healthy or self.moving is not None:
             raise Unavailable("the shard's worker is being replaced")
-        self._workers.check_room_to_connect(self._worker)
-        self._worker.hand_over(connected, Handoff(self._number, key, epoch, self.row[GRANT]))
+        self._workers.check_room_to_connect(self.worker)
+        self.worker.hand_over(connected, Handoff(self.number, key, epoch, self.row[GRANT]))
 
     async def open(self) -> bytes:
         """Builds the environments, and gives their encoded description."""
         crashes = failed_starts = 0
         for _ in range(_MAX_ATTEMPTS):
             self._find_worker()
-            answer = await self._worker.submit(Verb.OPEN, self._number, (self.plan, self._index))
+            answer = await self.worker.submit(Verb.OPEN, self.number, (self.plan, self.index))
             if isinstance(answer, Outcome):
-                self._is_open = not (answer.refusal or self._is_closed)
+                self._is_open = not (answer.refusal or self.is_closed)
                 description: bytes = body_of(answer)
                 return description
             if answer.guilty:
@@ -103,7 +116,7 @@ class ShardHandle:
                 if self._is_at_fault(answer, crashes):
                     slot = answer.slot if answer.slot in self.plan.slots else self.plan.slots.start
                     raise slot_error([blame.failure(slot, answer, "while it was being built, ")])
-            elif self._worker.ready.result():
+            elif self.worker.ready.result():
                 failed_starts += 1
                 if failed_starts == _MAX_FAILED_STARTS:
                     break
@@ -119,7 +132,7 @@ class ShardHandle:
                 return
             except GymwireError as error:
                 ends_workers = isinstance(error, EnvError) and error.type in (CRASHED, TIMED_OUT)
-                if self._is_closed or ends_workers or time.monotonic() > deadline:
+                if self.is_closed or ends_workers or time.monotonic() > deadline:
                     raise
                 if pause == _FIRST_PAUSE_SECONDS:
                     log.warning("slots of %s cannot be rebuilt just now: %s", self.plan.spec.id, error)
@@ -129,22 +142,22 @@ class ShardHandle:
     def _find_worker(self) -> None:
         """Makes sure of a live worker that holds nothing of this shard."""
         self._check_not_closed()
-        if self._worker.death is None:
-            if self._number:
-                self._worker.submit(Verb.CLOSE, self._number)
+        if self.worker.death is None:
+            if self.number:
+                self.worker.submit(Verb.CLOSE, self.number)
         else:
             try:
                 is_alone = self._is_alone or self._workers.is_suspect(self.plan.spec)
-                self._worker = self._workers.private() if is_alone else self._workers.shared()[0]
+                self.worker = self._workers.private() if is_alone else self._workers.shared()[0]
             except (AtCapacity, Unavailable):
                 if self.plan.has_own_process:
                     raise
-                self._worker = self._workers.shared()[0]
-            self._worker.slots += len(self.plan.slots)
-        self._number = next(_numbers)
+                self.worker = self._workers.shared()[0]
+            self.worker.add_shard(self)
+        self.number = new_shard_number()
 
     def _check_not_closed(self) -> None:
-        if self._is_closed:
+        if self.is_closed:
             raise UnknownPool("the pool is closed")
 
     def _is_at_fault(self, death: Death, crashes: int) -> bool:
@@ -159,7 +172,7 @@ class ShardHandle:
         """Starts a task at once, if the shard is in good health. Pass the result to `finish`."""
         refuse_if_backlogged()
         if self.is_healthy and self._fatal_request is None:
-            return self._worker.submit(verb, self._number, tuple(task))
+            return self.worker.submit(verb, self.number, tuple(task))
         return None
 
     async def finish(self, begun: asyncio.Future[Answer] | None, verb: Verb, task: Task) -> Outcome:
@@ -172,14 +185,14 @@ class ShardHandle:
             return Outcome(refusal=encode_error(self._abandon(error)).SerializeToString())
 
     async def _retry(self, verb: Verb, task: Task, death: Death | None) -> Outcome:
-        if fatal := self._worker.take_fatal_request(self._number):
+        if fatal := self.worker.take_fatal_request(self.number):
             self._fatal_request = fatal
             self._is_at_fault(fatal.death, crashes=1)
         if verb is Verb.RUN:
             death = self._take_earlier_death(task) or death
         crashes = 0
         for _ in range(_MAX_ATTEMPTS):
-            death = death or self._worker.death or Death("its worker died")
+            death = death or self.worker.death or Death("its worker died")
             cause = death.cause
             if death.guilty:
                 crashes += 1
@@ -189,7 +202,7 @@ class ShardHandle:
                     task = task._replace(skip=blame.culprits(self.plan, task, death))
             if not self.is_healthy:
                 await self._recover(cause)
-            answer = await self._worker.submit(verb, self._number, tuple(task))
+            answer = await self.worker.submit(verb, self.number, tuple(task))
             if isinstance(answer, Outcome):
                 return answer
             death = answer
@@ -209,7 +222,7 @@ class ShardHandle:
 
     def _abandon(self, error: GymwireError) -> GymwireError:
         """The request has run on the other shards, so this one must never come back a step behind."""
-        if self._is_closed:
+        if self.is_closed:
             return error
         self._lose(f"it could not be rebuilt: {error}")
         return slot_error([SlotFailure(slot, LOST, self.plan.lost) for slot in self.plan.slots])
@@ -217,24 +230,30 @@ class ShardHandle:
     def _lose(self, cause: str) -> None:
         log.warning("slots of %s are lost: %s", self.plan.spec.id, cause)
         self.plan = dataclasses.replace(self.plan, lost=cause)
-        self._log.clear()
+        self.log.clear()
         self._is_open = False
         self.losses += 1
         self.row[HAS_CHANGED], self.row[NEEDS_CHECK] = 0, 1
         self._workers.metrics.recoveries.labels("lost").inc()
 
+    def obstacle_to_replay(self, shard_log: Log[Checkpoint, Task]) -> str:
+        """Why the log does not lead to the slots' state; or an empty string."""
+        if not self.row[HAS_CHANGED]:
+            return ""
+        if not self.plan.recovery:
+            return "recovery is off"
+        return "" if shard_log.checkpoint is None else shard_log.checkpoint.unrecoverable
+
     async def _recover(self, cause: str) -> None:
         """Rebuilds the slots exactly if it can, and else as lost."""
         self._check_not_closed()
         self._is_open = False
-        shard_log = self._log.read()
-        checkpoint, salvage = shard_log.checkpoint, None
-        if self.row[HAS_CHANGED] and not self.plan.recovery:
-            problem = "recovery is off"
-        elif self.row[HAS_CHANGED] and checkpoint is not None and checkpoint.unrecoverable:
-            problem, salvage = checkpoint.unrecoverable, checkpoint.snapshot
-        else:
+        shard_log = self.log.read()
+        problem, salvage = self.obstacle_to_replay(shard_log), None
+        if not problem:
             problem = await self._rebuild(shard_log)
+        elif shard_log.checkpoint is not None:
+            salvage = shard_log.checkpoint.snapshot
         self._check_not_closed()
         if not problem:
             self._is_open = True
@@ -253,7 +272,7 @@ class ShardHandle:
             await self._open_patiently()
             self._is_open = False
             try:
-                await shard_log.replay(self._load, self._run_again, _REPLAY_BATCH)
+                await shard_log.replay(self._load, self._run_again, REPLAY_BATCH)
             except GymwireError as error:
                 return str(error)
             except _WorkerDied as died:
@@ -275,8 +294,8 @@ class ShardHandle:
         except (GymwireError, _WorkerDied):
             await self.open()
             return
-        if not self._is_closed:
-            self._log.restart(salvage)
+        if not self.is_closed:
+            self.log.restart(salvage)
             self._is_open = True
 
     async def _load(self, checkpoint: Checkpoint) -> None:
@@ -288,12 +307,13 @@ class ShardHandle:
         return digests
 
     async def _ask(self, verb: Verb, argument: Any = None) -> Any:
-        answer = await self._worker.submit(verb, self._number, argument)
+        answer = await self.worker.submit(verb, self.number, argument)
         if isinstance(answer, Death):
             raise _WorkerDied(answer)
         return body_of(answer)
 
     async def describe_after_reset(self) -> bytes:
+        self.is_throwaway = True
         try:
             description: bytes = await self._ask(Verb.DESCRIBE)
         except _WorkerDied as died:
@@ -303,20 +323,23 @@ class ShardHandle:
         return description
 
     async def close(self) -> None:
-        if self._is_closed:
+        if self.is_closed:
             return
-        self._is_closed, self._is_open = True, False
+        self.is_closed, self._is_open = True, False
         # The row will soon be another shard's.
         shared_row, self.row = self.row, memoryview(bytearray(self.row)).cast("Q")
         shared_row[GRANT] = 0
         try:
-            answer = await self._worker.submit(Verb.CLOSE, self._number)
+            if self.moving is not None:
+                # The copy on the other worker writes to the row too.
+                await asyncio.shield(self.moving)
+            answer = await self.worker.submit(Verb.CLOSE, self.number)
             if isinstance(answer, Death) and answer.guilty:
                 self._workers.suspect(self.plan.spec)
         finally:
-            self._workers.release(self._worker, len(self.plan.slots))
-            self._log.clear()
-            self._workers.table.free(self._index)
+            self._workers.release(self.worker, self)
+            self.log.clear()
+            self._workers.table.free(self.index)
 
 
 def body_of(outcome: Outcome) -> Any:

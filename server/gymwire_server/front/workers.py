@@ -1,4 +1,4 @@
-"""All worker processes: the shared ones, and those that serve one shard alone."""
+"""All worker processes: the shared ones, which get new pools, and the others, which end with their shards."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import logging
 import math
 import os
 from collections import OrderedDict
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gymwire.errors import AtCapacity, Unavailable
 from gymwire.v1.errors_pb2 import Error
@@ -22,6 +23,9 @@ from gymwire_server.shared_memory.files import anonymous_file
 from gymwire_server.shared_memory.shard_table import ROW_BYTES, ShardTable
 from gymwire_server.signing import Signer
 from gymwire_server.worker_protocol import ResolvedSpec, Verb
+
+if TYPE_CHECKING:
+    from gymwire_server.front.shard_handle import ShardHandle
 
 log = logging.getLogger("gymwire")
 _MAX_SUSPECTS = 4096
@@ -56,6 +60,8 @@ class Workers:
         self.connection_limits = connection_limits(
             settings.max_connections, descriptor_limit(), processes=self.count + settings.max_processes
         )
+        self.observers: list[Callable[[WorkerProcess], None]] = []
+        """Are told of a worker a few times a second, but only while it has work."""
         self._shared: list[WorkerProcess] = []
         self._private: set[WorkerProcess] = set()
         self._suspects: OrderedDict[bytes, None] = OrderedDict()
@@ -84,6 +90,9 @@ class Workers:
     def processes(self) -> int:
         return len(self._shared) + len(self._private)
 
+    def alive(self) -> list[WorkerProcess]:
+        return [worker for worker in (*self._shared, *self._private) if worker.death is None]
+
     def _spawn(self) -> WorkerProcess:
         if self._stopping:
             raise Unavailable("the server is stopping")
@@ -92,8 +101,14 @@ class Workers:
             worker = WorkerProcess(self._settings, self._signer, shared, self._on_death)
         except OSError as error:
             raise Unavailable(f"the server cannot start a worker: {error}") from None
+        worker.on_work = self._on_work
         self.metrics.add_worker(worker.counters)
         return worker
+
+    def _on_work(self, worker: WorkerProcess) -> None:
+        if worker.death is None and self._started:
+            for observe in self.observers:
+                observe(worker)
 
     def _on_death(self, worker: WorkerProcess, why: str) -> None:
         self._private.discard(worker)
@@ -141,8 +156,7 @@ class Workers:
     def check_room_to_connect(self, worker: WorkerProcess) -> None:
         limits = self.connection_limits
         limits.direct_on_a_worker.check(worker.connections, "direct connections to one worker")
-        total = sum(own.connections for own in (*self._shared, *self._private) if own.death is None)
-        limits.direct.check(total, "direct connections")
+        limits.direct.check(sum(own.connections for own in self.alive()), "direct connections")
 
     def private(self) -> WorkerProcess:
         self.check_room(1)
@@ -150,9 +164,36 @@ class Workers:
         self._private.add(worker)
         return worker
 
-    def release(self, worker: WorkerProcess, slots: int) -> None:
-        worker.slots -= slots
-        if worker in self._private:
+    def replacement(self) -> WorkerProcess:
+        """Like `private`, but it may be one past `max_processes`, since another worker is about to end."""
+        self.check_room(0)
+        worker = self._spawn()
+        self._private.add(worker)
+        return worker
+
+    def hand_on_role(self, old: WorkerProcess, new: WorkerProcess) -> None:
+        """If the old worker is a shared one, new pools go to the new one, and the old ends with its shards."""
+        if old in self._shared and old.death is None and new.death is None:
+            self._shared[self._shared.index(old)] = new
+            self._private.remove(new)
+            self._private.add(old)
+
+    @contextmanager
+    def reserved(self, worker: WorkerProcess) -> Iterator[WorkerProcess]:
+        """Keeps a worker while shards are moved to it or from it."""
+        worker.reservations += 1
+        try:
+            yield worker
+        finally:
+            worker.reservations -= 1
+            self._end_if_unused(worker)
+
+    def release(self, worker: WorkerProcess, shard: ShardHandle) -> None:
+        worker.remove_shard(shard)
+        self._end_if_unused(worker)
+
+    def _end_if_unused(self, worker: WorkerProcess) -> None:
+        if worker in self._private and not worker.shards and not worker.reservations:
             worker.kill()
 
     def suspect(self, spec: ResolvedSpec) -> None:

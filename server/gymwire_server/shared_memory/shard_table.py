@@ -25,6 +25,9 @@ LOG_SIZES = 8
 """Two cells: the bytes in each half."""
 LOG_IS_BROKEN = 10
 """1 if a request could not be written to the log."""
+STEP_REQUESTS = 11
+STEP_NANOSECONDS = 12
+"""How long those requests held the worker."""
 
 _CELLS = 16
 ROW_BYTES = 8 * _CELLS

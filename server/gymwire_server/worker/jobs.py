@@ -45,6 +45,8 @@ class Jobs:
                 return Outcome(self._shard(number).replies.progress())
             case Verb.LOAD:
                 return (yield from self._shard(number).load(argument))
+            case Verb.SAVE:
+                return (yield from self._shard(number).save())
             case Verb.REPLAY:
                 return (yield from self._shard(number).replay(argument))
             case Verb.LIST:

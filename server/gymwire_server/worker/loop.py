@@ -37,6 +37,8 @@ class _Job:
     connection: DirectConnection | None = None
     sequence: int = 0
     arrived: float = 0.0
+    seconds: float = 0.0
+    """How long it has held the worker, without the time for which it gave way."""
 
 
 class Worker:
@@ -121,6 +123,7 @@ class Worker:
         else:
             connection.is_busy = True
             job = _Job(reply.work, shard, reply.request_id, connection, reply.sequence, reply.started)
+            job.seconds = perf_counter() - reply.started
             # Before any other job: its environment might write to a buffer that this result lies in.
             self._queues[shard] = deque()
             self._advance(job)
@@ -164,6 +167,7 @@ class Worker:
             self._pulse.begin_direct(job.connection.handoff, job.sequence)
         self._switch_to(0 if job.connection is None else job.shard)
         outcome: Outcome | HangUp
+        started = perf_counter()
         try:
             next(job.work)
         except StopIteration as done:
@@ -177,6 +181,7 @@ class Worker:
             return
         finally:
             self._pulse.end()
+            job.seconds += perf_counter() - started
         self._finish(job, outcome)
 
     def _finish(self, job: _Job, outcome: Outcome | HangUp) -> None:
@@ -202,7 +207,8 @@ class Worker:
         if connection is not None:
             connection.is_busy = False
             self._take_direct_request(connection)
-        server = self._jobs.shards.get(job.shard)
+        if (server := self._jobs.shards.get(job.shard)) is not None:
+            server.note_job_time(job.seconds)
         self._waiter.core = None if server is None else server.plan.core
         # For a pool with several shards, the front needs a core more than this worker's polling helps it.
         is_only_shard = (

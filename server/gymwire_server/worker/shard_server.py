@@ -10,6 +10,7 @@ from time import perf_counter
 from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, TakenOver, Unavailable
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import Error
+from gymwire.v1.snapshots_pb2 import Snapshot
 from gymwire.wire.fanout import check_slots
 from gymwire.wire.log import LOGGED_OPERATIONS
 from gymwire.wire.status import encode_error, slot_error
@@ -22,6 +23,8 @@ from gymwire_server.shared_memory.shard_table import (
     LAST_DIRECT_USE,
     LAST_STEP_WAS_DIRECT,
     NEEDS_CHECK,
+    STEP_NANOSECONDS,
+    STEP_REQUESTS,
     STEPS,
 )
 from gymwire_server.worker.checkpoints import Checkpoints
@@ -63,6 +66,7 @@ class ShardServer:
         self.checkpoints = Checkpoints(self.shard.host, self.shard.all_rows)
         self._max_reply_bytes = context.settings.max_unread_bytes
         self._is_measured = context.settings.metrics_port is not None
+        self._has_untimed_step = False
         row[NEEDS_CHECK] = 1
 
     def load(self, checkpoint: Checkpoint) -> Work[Outcome]:
@@ -70,6 +74,11 @@ class ShardServer:
         if checkpoint.replies:
             self.replies = Replies.load(checkpoint.replies)
         return Outcome()
+
+    def save(self) -> Work[Outcome]:
+        snapshot = Snapshot()
+        yield from self.shard.host.save(self.shard.all_rows, snapshot, pb.TakeSnapshotRequest.PURPOSE_MOVE)
+        return Outcome(Checkpoint(snapshot.SerializeToString(), self.replies.save()))
 
     def replay(self, tasks: Sequence[Task]) -> Work[Outcome]:
         """Runs tasks from the log again, which also brings back their replies. Gives their digests."""
@@ -184,6 +193,14 @@ class ShardServer:
         self.row[STEPS] += steps
         self.row[LAST_STEP_WAS_DIRECT] = is_direct
         self._counters.stepped(steps)
+        self._has_untimed_step = True
+
+    def note_job_time(self, seconds: float) -> None:
+        """Is told how long each job held the worker. If it was a step, the front learns the shard's pace."""
+        if self._has_untimed_step:
+            self._has_untimed_step = False
+            self.row[STEP_NANOSECONDS] += int(seconds * 1e9)
+            self.row[STEP_REQUESTS] += 1
 
     def record_shortcut(
         self, raw: bytes, sequence: int, body: bytes, digest: int, seconds: float, queued: float
@@ -194,6 +211,7 @@ class ShardServer:
             self.checkpoints.schedule.add(len(raw), seconds)
             self._log.append((raw,), digest)
         self._count_steps(len(self.plan.slots), is_direct=True)
+        self.note_job_time(seconds)
         self.row[LAST_DIRECT_USE] = time.monotonic_ns()
         if self._is_measured and self.plan.slots.start == self.plan.pool_slots.start:
             self._counters.answered("step", seconds)

@@ -1,0 +1,64 @@
+"""Environments that take memory or time. The servers of these tests import this module."""
+
+import os
+import time
+
+import gymnasium
+from gymnasium import spaces
+
+HUNGRY, UNSAVABLE = "limits/Hungry-v0", "limits/Unsavable-v0"
+MIB = 1 << 20
+_leaked, _cache = [], []
+
+
+class Hungry(gymnasium.Env):
+    """A random walk whose state is small, whatever memory it holds.
+
+    Args:
+        needs: The MiB that an instance takes when it is built.
+        caches: The MiB that its process takes when `warm_up` is first called there.
+        noisy: Its steps do not repeat.
+    """
+
+    gymwire_snapshot = True
+    observation_space, action_space = spaces.Discrete(2**62), spaces.Discrete(3)
+
+    def __init__(self, seconds=0.0, needs=0, caches=0, noisy=False):
+        self.seconds, self.caches, self.noisy = seconds, caches, noisy
+        self.position, self.memory = 0, b"x" * (needs * MIB)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = 0
+        return 0, {}
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        self.position += int(action) + int(self.np_random.integers(1000))
+        return self.position, float(time.time_ns() % 1000) if self.noisy else 0.0, False, False, {}
+
+    def leak(self, megabytes, pid):
+        """Only in this process, so that running it again elsewhere leaks nothing."""
+        if pid == os.getpid():
+            _leaked.append(b"x" * (megabytes * MIB))
+
+    def warm_up(self, pid):
+        if pid == os.getpid() and not _cache:
+            _cache.append(b"x" * (self.caches * MIB))
+
+    def pid(self):
+        return os.getpid()
+
+    def clone_state(self):
+        return self.position
+
+    def restore_state(self, state):
+        self.position = state
+
+
+class Unsavable(Hungry):
+    gymwire_snapshot = "none"
+
+
+gymnasium.register(HUNGRY, Hungry, disable_env_checker=True)
+gymnasium.register(UNSAVABLE, Unsavable, disable_env_checker=True)
