@@ -4,7 +4,7 @@ PINS := requirements/dev.txt
 STUBS := client/gymwire/v1
 PYTEST := -m pytest -q
 
-.PHONY: demo test lint protos check-protos test-slow test-simulation test-grpc test-languages test-deploy test-trainers test-third-party test-versions test-install fuzz bench
+.PHONY: demo test lint protos check-protos test-slow test-simulation test-grpc test-languages test-deploy test-proxies test-trainers test-third-party test-versions test-install fuzz bench
 
 
 # $(call venv,FOLDER,PYTHON,PIP ARGUMENTS) sets up a virtual environment, and marks it as done.
@@ -64,8 +64,8 @@ test-grpc: .venv/done
 	$(BIN)/python $(PYTEST) --transport grpc -m "slow or not slow" -n 2 --dist loadfile \
 		$(addprefix tests/,client snapshots faults cluster chaos access limits) --ignore tests/snapshots/test_matrix.py
 
-# These two need the programs that .ci/install-languages and .ci/install-deploy put in place.
-test-languages test-deploy: test-%: .venv/done
+# These need the programs that .ci/install-languages, install-deploy and install-proxies put in place.
+test-languages test-deploy test-proxies: test-%: .venv/done
 	$(BIN)/python $(PYTEST) -m $* --transport auto
 
 test-trainers: .venv-trainers/done

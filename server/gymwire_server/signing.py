@@ -8,6 +8,7 @@ import hmac
 import logging
 import os
 import secrets
+import stat
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -71,7 +72,9 @@ def load_key(settings: Settings) -> bytes:
             path = _own_key_file()
         except (OSError, RuntimeError) as error:
             log.warning(
-                "cannot keep a snapshot key (%s), so signed snapshots will not outlive this server", error
+                "cannot keep a snapshot key (%s), so signed snapshots will not outlive this server, and no pool "
+                "can fail over to its restart or to another server. Set GYMWIRE_SNAPSHOT_KEY",
+                error,
             )
             return secrets.token_hex(32).encode()
     key = read_text(path).strip()
@@ -81,7 +84,34 @@ def load_key(settings: Settings) -> bytes:
 
 
 def _own_key_file() -> Path:
-    folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "gymwire"
+    if chosen := os.environ.get("XDG_STATE_HOME"):
+        return _key_file_in(Path(chosen) / "gymwire")
+    try:
+        return _key_file_in(Path.home() / ".local" / "state" / "gymwire")
+    except (OSError, RuntimeError) as error:
+        # Service accounts and containers often have no home. A new key at each start would end failover.
+        path = _key_file_in(_private_temporary_folder())
+        log.warning(
+            "cannot keep a snapshot key in the home folder (%s), so it is in %s, and lasts only as long as "
+            "that file. Set GYMWIRE_SNAPSHOT_KEY to keep snapshots for longer",
+            error,
+            path,
+        )
+        return path
+
+
+def _private_temporary_folder() -> Path:
+    folder = Path(tempfile.gettempdir()) / f"gymwire-state-{os.geteuid()}"
+    with suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+    # Anyone could have made it first, and whoever knows the key can run code on the server.
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
+        raise PermissionError(f"{folder} is not a folder that only this user can open")
+    return folder
+
+
+def _key_file_in(folder: Path) -> Path:
     path = folder / "snapshot.key"
     if not path.exists():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

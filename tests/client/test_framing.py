@@ -64,11 +64,48 @@ def test_a_refusal_in_continued_headers(stream):
         stream.receive(frame(CONTINUATION, block[4:], flags=4))
 
 
+def test_only_the_server_s_own_bytes_and_an_upload_s_progress_are_signs_of_life(stream):
+    from_a_proxy = [
+        frame(SETTINGS, stream=0),
+        frame(PING, bytes(8), stream=0),
+        frame(PING, bytes(8), flags=1, stream=0),
+        frame(WINDOW_UPDATE, (40).to_bytes(4)),
+        frame(WINDOW_UPDATE, (40).to_bytes(4), stream=0),
+    ]
+    assert not any(stream.receive(raw) for raw in from_a_proxy)
+    assert stream.receive(frame(WINDOW_UPDATE, (16_384).to_bytes(4)))
+    slow = frame(DATA, message(bytes(300)))
+    assert all(stream.receive(slow[start : start + 100]) for start in range(0, len(slow), 100))
+
+
+@pytest.mark.parametrize("last_stream", [1, 2**31 - 1])
+def test_the_stream_goes_on_after_a_graceful_goaway(stream, last_stream):
+    stream.receive(frame(GOAWAY, last_stream.to_bytes(4) + bytes(4) + b"reloading", stream=0))
+    stream.receive(frame(DATA, message(b"more")))
+    stream.send(b"still")
+    assert (list(stream.inbox), data_sent(stream)) == ([b"more"], 10)
+
+
+@pytest.mark.parametrize(
+    ("status", "kind", "words"),
+    [
+        *((status, gymwire.Denied, "proxy refused") for status in ("401", "403")),
+        *((status, Broken, "no server is available") for status in ("429", "502", "503", "504")),
+        ("404", Broken, "no route"),
+    ],
+)
+def test_a_proxy_s_statuses(stream, status, kind, words):
+    with pytest.raises(kind, match=f"{words}.*{status}"):
+        stream.receive(frame(HEADERS, hpack.Encoder().encode([(":status", status)]), flags=4))
+
+
 @pytest.mark.parametrize(
     "raw",
     [
         b"HTTP/1.1 400 Bad Request\r\n",
         frame(GOAWAY, bytes(8), stream=0),
+        frame(GOAWAY, (1).to_bytes(4) + (2).to_bytes(4), stream=0),
+        frame(GOAWAY, b"short", stream=0),
         frame(HEADERS, b"\xff", flags=4),
         frame(SETTINGS, b"odd"),
     ],

@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gymwire._transport.addresses import keep_schemes
 from gymwire._transport.endpoints import Endpoint, Tls
 
 Transport = Literal["auto", "direct", "grpc"]
@@ -20,6 +21,9 @@ class Access:
     tls: Tls | None
     timeout: float
     transport: Transport = "auto"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "addresses", keep_schemes(self.addresses))
 
     @property
     def silence(self) -> float:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import random
+import time
 import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 from gymwire._remote.access import Access
-from gymwire._remote.connecting import HungUp
+from gymwire._remote.connecting import Answer, Crowded, Dialer, HungUp, Silent
 from gymwire._remote.link import Link
+from gymwire._remote.resolving import resolve_all
 from gymwire._transport.endpoints import Endpoint
-from gymwire._transport.io import Io, describe_failure
+from gymwire._transport.io import Io
 from gymwire._transport.stream import Broken
 from gymwire.errors import AtCapacity, Denied, GymwireError, Unavailable
 from gymwire.v1 import environments_pb2 as env_pb
@@ -23,6 +25,10 @@ KEY = "snapshot key"
 _TRIES = 8
 
 
+class NoFreeConnection(AtCapacity, Unavailable):
+    """A server answers, but is at its `max_connections`. For a failover, that is one more that is unavailable."""
+
+
 async def survey(
     io: Io,
     access: Access,
@@ -32,11 +38,15 @@ async def survey(
 ) -> list[Link]:
     """A new link to each server that answers. Raises `Unavailable` if none does.
 
+    It never takes longer than the client's own timeout.
+
     Args:
+        timeout: How long each endpoint may take.
         unwanted: The ids of servers to look past, where a load balancer has others.
         silent: An endpoint that has just had its time to answer.
     """
-    endpoints, problems = await _resolve_all(io, access)
+    deadline = time.monotonic() + access.timeout
+    endpoints, problems = await resolve_all(io, access, access.timeout)
     timeout = timeout or (access.timeout if len(endpoints) == 1 else access.silence)
     if silent in endpoints:
         endpoints.remove(silent)
@@ -46,7 +56,9 @@ async def survey(
     denials: dict[Endpoint, Denied] = {}
 
     async def open_one(endpoint: Endpoint) -> Link:
-        opened.append(link := await _open_willing(io, access, endpoint, timeout, unwanted))
+        own_deadline = min(deadline, time.monotonic() + timeout)
+        with Dialer(io, access, endpoint, timeout, own_deadline) as dialer:
+            opened.append(link := Link(io, access, *await _find_willing(io, dialer, own_deadline, unwanted)))
         return link
 
     try:
@@ -64,41 +76,51 @@ async def survey(
         for link in set(opened).difference(links.values()):
             link.close()
     if not links:
-        unreached = Unavailable(f"cannot reach a gymwire server at {'; '.join(problems)}")
-        raise next(iter(denials.values()), unreached)
+        if denials:
+            raise next(iter(denials.values()))
+        message = f"cannot reach a gymwire server at {'; '.join(problems)}"
+        if any(isinstance(result, Crowded) for result in results):
+            raise NoFreeConnection(message, "max_connections")
+        raise Unavailable(message)
     for endpoint, denial in denials.items():
         warnings.warn(f"the server at {endpoint} is passed over: {denial}", stacklevel=2)
+    for link in links.values():
+        link.spare_seconds = deadline - time.monotonic()
     return list(links.values())
 
 
-async def _resolve_all(io: Io, access: Access) -> tuple[list[Endpoint], list[str]]:
-    endpoints: list[Endpoint] = []
-    problems = []
-    for address in access.addresses:
-        try:
-            endpoints += await io.resolve(address)
-        except OSError as error:
-            problems.append(f"{address}: {describe_failure(error)}")
-    return list(dict.fromkeys(endpoints)), problems
+async def _find_willing(io: Io, dialer: Dialer, deadline: float, unwanted: Collection[str]) -> Answer:
+    """Behind a load balancer, another try may reach a server that is neither gone, draining nor full.
 
-
-async def _open_willing(
-    io: Io, access: Access, endpoint: Endpoint, timeout: float, unwanted: Collection[str]
-) -> Link:
-    """Behind a load balancer, another try may reach a server that is neither gone, draining nor full."""
+    If none does, gives the last that answered.
+    """
     seen: set[str] = set()
+    unwilling: list[Answer] = []
     tries = 0
-    while (tries := tries + 1) < _TRIES * max(len(seen), 1):
-        try:
-            link = await Link.open(io, access, endpoint, timeout)
-        except HungUp:
-            await io.sleep(0.02 * min(tries - 1, _TRIES))
-            continue
-        if not link.draining and link.info.free_slots and link.info.server_id not in unwanted:
-            return link
-        seen.add(link.info.server_id)
-        link.close()
-    return await Link.open(io, access, endpoint, timeout)
+    try:
+        while True:
+            tries += 1
+            is_last = tries >= _TRIES * max(len(seen), 1)
+            try:
+                answer = await dialer.next_answer()
+            except (HungUp, Silent) as error:
+                pause = 0.02 * min(tries - 1, _TRIES)
+                if is_last or isinstance(error, Silent) or time.monotonic() + pause >= deadline:
+                    if unwilling:
+                        return unwilling.pop()
+                    raise
+                await io.sleep(pause)
+                continue
+            info = answer.info
+            if is_last or (not info.draining and info.free_slots and info.server_id not in unwanted):
+                return answer
+            seen.add(info.server_id)
+            if unwilling:
+                unwilling.pop().connection.close()
+            unwilling.append(answer)
+    finally:
+        for spare in unwilling:
+            spare.connection.close()
 
 
 def lineage_of(link: Link, description: env_pb.Description) -> Lineage:

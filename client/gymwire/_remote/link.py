@@ -11,9 +11,11 @@ from typing import Any
 
 from gymwire._remote.access import Access
 from gymwire._remote.call import Call
-from gymwire._remote.connecting import HungUp, Silent, next_response, open_stream
+from gymwire._remote.connecting import Answer, Silent, next_response
 from gymwire._remote.direct import DirectPath, unreachable
 from gymwire._remote.direct_port import DirectPort, direct_port_of
+from gymwire._remote.releases import Releases
+from gymwire._remote.returning import find_server
 from gymwire._transport.endpoints import Endpoint
 from gymwire._transport.io import Connection, Io, Unopened
 from gymwire._transport.stream import Broken
@@ -22,11 +24,10 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.tensors import Budget
 
 TICK_SECONDS = 0.25
-# A load balancer gets this many tries, for each server seen behind it, to lead back to the right one.
-_BALANCER_TRIES = 12
-_MAX_HANG_UPS = 5
 _MAX_BREAKS = 50
 _MAX_RENEW_SECONDS = 15
+# Unless told otherwise, nginx ends a stream that has sent this much.
+_USUAL_PROXY_LIMIT = 1 << 20
 
 
 class Link:
@@ -52,28 +53,28 @@ class Link:
         self.pool_id = ""
         """Whose lease the heartbeats renew."""
         self.released: deque[str] = deque()
-        """Kept snapshots to free with the next request. Finalizers append here, from any thread."""
+        """Kept snapshots to free, until the server has done so. Finalizers append here, from any thread."""
+        self._releases = Releases(self.released)
         self.snapshots: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         """The snapshots that this link's lease keeps, by their ids."""
         self.on_reply: Callable[[Call, pb.StreamResponse], None] | None = None
         self.direct: DirectPath | None = None
         self.last_was_direct: bool | None = None
         """The path of the last step, if there has been one."""
+        self.spare_seconds = access.timeout
+        """What finding the server left of the client's timeout."""
         self._grpc_bytes = 0
         self._ids = itertools.count(1)
         self._read_limits()
         self._renewed = self._asked = time.monotonic()
         self._probed = 0.0
         self._breaks = 0
+        self._one_at_a_time = False
+        """Only the oldest pending call has been sent on this connection."""
 
     def _read_limits(self) -> None:
         self._max_bytes = int(self.info.limits["max_message_bytes"])
         self._renew_seconds = min(self.info.lease_seconds / 4, _MAX_RENEW_SECONDS)
-
-    @classmethod
-    async def open(cls, io: Io, access: Access, endpoint: Endpoint, timeout: float) -> Link:
-        """Raises `Broken` if the server cannot be reached."""
-        return cls(io, access, endpoint, *await open_stream(io, access, endpoint, timeout))
 
     def new_link(self) -> Link:
         """A link to the same server, which connects when it is first used."""
@@ -98,7 +99,8 @@ class Link:
                 f"the server at {self.endpoint} has no direct port: it is too old, or its setting "
                 "direct is false. Use transport='auto' or 'grpc'"
             )
-        if (port.problem or not port.has_answered) and not await port.probe(self.io, self.access.silence):
+        timeout = min(self.access.silence, max(self.spare_seconds, 0.01))
+        if (port.problem or not port.has_answered) and not await port.probe(self.io, timeout):
             raise unreachable(port)
 
     def serve_pool(self, pool: pb.Pool, first_slot: int) -> None:
@@ -141,7 +143,7 @@ class Link:
         if not self.pending:
             self._asked = now
         self.pending[call.request.id] = call
-        if self.released:
+        if self.released and self._releases.has_unsent():
             self._send_heartbeat(now)
         direct = self.direct
         if direct is not None and direct.is_open and call.sequence:
@@ -158,7 +160,8 @@ class Link:
             self._renewed = now
         if call.name == "step":
             self.last_was_direct = False
-        self._send(call.encoded)
+        if not self._one_at_a_time:
+            self._send(call.encoded)
 
     def _send(self, encoded: bytes) -> None:
         self._grpc_bytes += len(encoded)
@@ -178,12 +181,10 @@ class Link:
         return [self.connection]
 
     def _send_heartbeat(self, now: float) -> None:
-        released = [self.released.popleft() for _ in range(min(len(self.released), self._max_bytes // 100))]
-        heartbeat = pb.HeartbeatRequest(pool_id=self.pool_id)
+        request = pb.StreamRequest(id=next(self._ids), heartbeat=pb.HeartbeatRequest(pool_id=self.pool_id))
+        request.release.extend(self._releases.take(request.id, self._max_bytes))
         self._renewed = now
-        self._send(
-            pb.StreamRequest(id=next(self._ids), release=released, heartbeat=heartbeat).SerializeToString()
-        )
+        self._send(request.SerializeToString())
 
     def take_in(self) -> None:
         """Handles what has arrived, and renews the lease. Raises `Broken` if the server is gone or silent."""
@@ -201,6 +202,10 @@ class Link:
                 if self.direct is not None and call.sequence:
                     self.direct.needs_check = response.needs_check
                 self._complete(call, response)
+                if self._one_at_a_time:
+                    self._send_oldest()
+            else:
+                self._releases.confirm(response.id)
         if connection.error is not None:
             raise connection.error.with_traceback(None)
         self._check_liveness(time.monotonic())
@@ -237,7 +242,7 @@ class Link:
         if self.pending:
             is_due = now - max(connection.heard, self._asked) > self.access.silence / 3
         else:
-            is_due = bool(self.released)
+            is_due = self._releases.has_unsent()
         if is_due or now - self._renewed > self._renew_seconds:
             self._probed = now
             self._send_heartbeat(now)
@@ -245,7 +250,7 @@ class Link:
     async def reconnect(self, timeout: float | None = None) -> bool:
         """Sends the unanswered requests again, or gives False if another server answers in its place.
 
-        Raises `Broken` if none does.
+        Raises `Broken` if none does. Unless given a timeout, it also tries the client's other addresses.
         """
         cause = self.connection.error
         self.close()
@@ -253,42 +258,47 @@ class Link:
             self._breaks += 1
         if self._breaks > _MAX_BREAKS:
             self._breaks = 0
-            raise Unavailable(
-                f"the connection to {self.endpoint} broke {_MAX_BREAKS} times over one request: {cause}"
-            )
-        other_servers: set[str] = set()
-        tries = hang_ups = 0
-        while (tries := tries + 1) <= _BALANCER_TRIES * (len(other_servers) + 1):
-            try:
-                connection, info = await open_stream(
-                    self.io, self.access, self.endpoint, timeout or self.access.silence
-                )
-            except HungUp:
-                # One more cut is no reason to give up a server, and the snapshots that it keeps.
-                if (hang_ups := hang_ups + 1) > _MAX_HANG_UPS:
-                    raise
-                await self.io.sleep(0.01 * hang_ups)
-                continue
-            except Silent as error:
-                if other_servers:
-                    raise Broken(str(error)) from None
-                raise
-            if info.server_id == self.info.server_id:
-                self._resume(connection, info)
-                return True
-            other_servers.add(info.server_id)
-            connection.close()
-        return False
+            raise self._broke_too_often(cause)
+        answer = await find_server(self.io, self.access, self.endpoint, self.info.server_id, timeout)
+        if answer is not None:
+            self._resume(answer)
+        return answer is not None
 
-    def _resume(self, connection: Connection, info: pb.GetServerInfoResponse) -> None:
-        self.connection, self.info, self.draining = connection, info, info.draining
-        self._read_limits()
+    def _broke_too_often(self, cause: Exception | None) -> Unavailable:
+        message = f"the connection to {self.endpoint} broke {_MAX_BREAKS} times over one request: {cause}"
+        size = max((len(call.encoded) for call in self.pending.values()), default=0)
+        if size > _USUAL_PROXY_LIMIT // 2:
+            message += (
+                f". It has {size} bytes: does a proxy limit that, as nginx's client_max_body_size does?"
+            )
+        return Unavailable(message)
+
+    def _resume(self, answer: Answer) -> None:
         self._probed = 0.0
+        self._releases.send_again()
+        self.endpoint, self.connection, self.info = answer
+        self.draining = self.info.draining
+        self._read_limits()
+        if self.direct is not None and (port := self.direct_port()) is not None:
+            self.direct.port = port
         for call in self.pending.values():
             call.is_direct = False
-            self._send(call.encoded)
-        if self.pool_id:
+        # Room that was freed before a call must be free when it arrives.
+        if self.pool_id or self.released:
             self._send_heartbeat(time.monotonic())
+        # Where a proxy limits a stream's bytes, sending them all again could pass that limit every time.
+        self._one_at_a_time = self._breaks > 1
+        if self._one_at_a_time:
+            self._send_oldest()
+        else:
+            for call in self.pending.values():
+                self._send(call.encoded)
+
+    def _send_oldest(self) -> None:
+        if self.pending:
+            self._send(next(iter(self.pending.values())).encoded)
+        else:
+            self._one_at_a_time = False
 
     async def finish(self, calls: Sequence[Call]) -> None:
         """Waits for these replies. Raises `Broken` if this server cannot be reached again."""
@@ -320,6 +330,7 @@ class Link:
         if self.direct is not None:
             self.direct.close()
         self.pending.clear()
+        self._one_at_a_time = False
 
     def hang_up(self) -> None:
         """Closes by the client's own choice, so the unanswered calls are not suspected of the break."""

@@ -28,9 +28,9 @@ class _Protocol(Connection, asyncio.Protocol):
             transport.max_size = READ_BYTES
 
     def data_received(self, data: bytes) -> None:
-        self.heard = time.monotonic()
         try:
-            self.stream.receive(data)
+            if self.stream.receive(data):
+                self.heard = time.monotonic()
         except (Broken, Denied) as error:
             self.fail(error)
         if self.stream.may_answer:

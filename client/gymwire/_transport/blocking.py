@@ -52,8 +52,8 @@ class _Socket(Connection):
     def _read(self) -> None:
         try:
             while data := self.socket.recv(READ_BYTES):
-                self.heard = time.monotonic()
-                self.stream.receive(data)
+                if self.stream.receive(data):
+                    self.heard = time.monotonic()
                 if len(data) < READ_BYTES and type(self.socket) is socket.socket:
                     return
             self.fail(Broken("the connection was closed"))

@@ -8,9 +8,10 @@ import ssl
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gymwire._transport.addresses import ip_version, read_address
+from gymwire._transport.lookups import look_up
 from gymwire.errors import InvalidRequest
 
-DEFAULT_PORT = 50051
 FilePath = str | os.PathLike[str]
 
 
@@ -45,6 +46,9 @@ class Tls:
                 context.load_cert_chain(self.cert, self.key)
         except OSError as error:
             raise InvalidRequest(f"cannot load the TLS files of {self}: {error}") from None
+        # Python 3.13 turns this on, and then refuses an authority made by a plain `openssl req -x509`,
+        # which gRPC's own clients accept. The chain, the dates and the name are checked all the same.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         context.set_alpn_protocols(["h2"])
         return context
 
@@ -62,6 +66,14 @@ class Endpoint(NamedTuple):
             created.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return created
 
+    def authority(self, name: str) -> str:
+        """The `:authority` of a request for `name` here, by which a proxy chooses its route."""
+        if ip_version(name) == 6:
+            name = f"[{name.partition('%')[0]}]"
+        elif not name.isascii():
+            name = name.encode("idna").decode()
+        return name if self.family == socket.AF_UNIX else f"{name}:{self.target[1]}"
+
     def __str__(self) -> str:
         if self.family == socket.AF_UNIX:
             return f"unix:{self.target}"
@@ -72,22 +84,21 @@ class Endpoint(NamedTuple):
         )
 
 
-def split_address(address: str) -> tuple[str, int]:
-    host, colon, port = address.removeprefix("dns:///").rpartition(":")
-    if not colon or port.endswith("]"):
-        host, port = host + colon + port, str(DEFAULT_PORT)
-    if not host or "/" in host or not (port.isascii() and port.isdigit() and 0 < int(port) < 65536):
-        raise InvalidRequest(f"an address is HOST:PORT or unix:PATH, but this one is {address!r}")
-    return host.strip("[]"), int(port)
-
-
 def resolve(address: str) -> list[Endpoint]:
-    """Asks DNS anew, so that new replicas are found. Raises OSError for a name that it does not know."""
+    """Asks DNS anew, so that new replicas are found.
+
+    Raises:
+        StillResolving: DNS needs more than a moment. Ask again.
+        OSError: It does not know the name.
+    """
     if address.startswith("unix:"):
         return [Endpoint("localhost", socket.AF_UNIX, address.removeprefix("unix:").removeprefix("//"))]
-    host, port = split_address(address)
+    return [endpoint for host, port in read_address(address) for endpoint in _resolve_host(host, port)]
+
+
+def _resolve_host(host: str, port: int) -> list[Endpoint]:
     try:
-        records = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        records = look_up(host, port)
     except UnicodeError:
         raise InvalidRequest(f"{host!r} is not a host name") from None
     return sorted({Endpoint(host, int(family), target) for family, _, _, _, target in records})

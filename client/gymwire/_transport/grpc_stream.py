@@ -28,10 +28,15 @@ _ENABLE_PUSH, _INITIAL_WINDOW_SIZE, _MAX_FRAME_SIZE = 2, 4, 5
 _DEFAULT_WINDOW, _DEFAULT_FRAME_BYTES = 65_535, 16_384
 _WINDOW, _FRAME_BYTES = 1 << 30, 1 << 20
 _UINT31 = 2**31 - 1
+# A window that opens by this much has passed more than heartbeats.
+_UPLOAD_BYTES = 1024
+_FIRST_BYTES = 256
 
 # A frame's length (three bytes) and type (one), its flags, and its stream.
 _FRAME = struct.Struct(">IBI")
 _SETTING = struct.Struct(">HI")
+# The last stream that will be served, and an error code.
+_GOING_AWAY = struct.Struct(">II")
 # Whether a gRPC message is compressed, and its length.
 _PREFIX = struct.Struct(">BI")
 
@@ -41,6 +46,8 @@ class GrpcStream:
 
     def __init__(self, authority: str, secure: bool, token: str | None) -> None:
         self.inbox: deque[bytes] = deque()
+        self.first_bytes = b""
+        """The start of what the peer sent, to tell what it is if it is no server."""
         self._unsent: deque[bytes | memoryview] = deque()
         self._frames_out = [_PREFACE]
         self._frames_in = self._header_block = b""
@@ -90,29 +97,39 @@ class GrpcStream:
         frames, self._frames_out = self._frames_out, []
         return b"".join(frames)
 
-    def receive(self, data: bytes) -> None:
-        """Puts whole messages into `inbox`. Raises `Broken` or `Denied` once the stream has ended."""
-        data, start = self._frames_in + data, 0
+    def receive(self, data: bytes) -> bool:
+        """Puts whole messages into `inbox`, and tells whether the data is a sign of life from the server.
+
+        Only DATA comes from the server itself: a proxy answers pings and opens windows even for a frozen
+        one. But a long upload gets no reply until it ends, so its progress counts too.
+
+        Raises `Broken` or `Denied` once the stream has ended.
+        """
+        if len(self.first_bytes) < _FIRST_BYTES:
+            self.first_bytes += data[: _FIRST_BYTES - len(self.first_bytes)]
+        data, start, is_alive = self._frames_in + data, 0, False
         while (body := start + _FRAME.size) <= len(data):
             head, flags, stream = _FRAME.unpack_from(data, start)
             length, kind = head >> 8, head & 0xFF
             if length > _FRAME_BYTES:
                 raise Broken("the peer does not speak gRPC")
+            is_alive |= kind == _DATA
             if body + length > len(data):
                 break
             start = body + length
             if kind == _DATA:
                 self._take(data[body:start], flags)
             elif kind == _WINDOW_UPDATE:
-                self._windows[_STREAM if stream else _CONNECTION] += (
-                    int.from_bytes(data[body:start]) & _UINT31
-                )
+                increment = int.from_bytes(data[body:start]) & _UINT31
+                self._windows[_STREAM if stream else _CONNECTION] += increment
+                is_alive |= increment >= _UPLOAD_BYTES
             else:
                 try:
                     self._control(kind, flags, data[body:start])
                 except (hpack.HPACKError, struct.error, UnicodeError) as error:
                     raise Broken(f"the peer does not speak gRPC ({error!r})") from None
         self._frames_in = data[start:]
+        return is_alive
 
     def _take(self, payload: bytes, flags: int) -> None:
         self._consumed += len(payload)
@@ -149,8 +166,21 @@ class GrpcStream:
             self._put(_SETTINGS, _ACK, _CONNECTION, b"")
         elif kind == _PING and not flags & _ACK:
             self._put(_PING, _ACK, _CONNECTION, payload)
-        elif kind in (_RST_STREAM, _GOAWAY):
+        elif kind == _GOAWAY:
+            # A proxy sends this at each reload. With no error, the streams that it covers go on.
+            last_stream, error_code = _GOING_AWAY.unpack_from(payload)
+            if error_code or last_stream & _UINT31 < _STREAM:
+                raise Broken("the server ended the connection")
+        elif kind == _RST_STREAM:
             raise Broken("the server ended the stream")
+
+
+def is_http2(first_bytes: bytes) -> bool:
+    """Whether a peer began as one that speaks HTTP/2 must: with its settings."""
+    if len(first_bytes) < _FRAME.size:
+        return False
+    head, _, stream = _FRAME.unpack_from(first_bytes)
+    return bool(head & 0xFF == _SETTINGS and stream == _CONNECTION)
 
 
 def _unpadded(payload: bytes) -> bytes:
@@ -161,7 +191,16 @@ def _check(headers: dict[Any, Any]) -> None:
     status, message = headers.get("grpc-status"), unquote(headers.get("grpc-message", ""))
     if status in ("7", "16"):
         raise (Denied if status == "7" else Unauthenticated)(message)
-    if status == "12" or headers.get(":status", "200") != "200":
-        raise Broken(f"the peer is not a gymwire server (HTTP status {headers.get(':status')}: {message})")
+    http_status = headers.get(":status", "200")
+    if http_status in ("401", "403"):
+        kind = Unauthenticated if http_status == "401" else Denied
+        raise kind(f"a proxy refused the request (HTTP status {http_status})")
+    if http_status in ("429", "502", "503", "504"):
+        raise Broken(f"a proxy answers, but no server is available behind it (HTTP status {http_status})")
+    if status == "12" or http_status != "200":
+        detail = f": {message}" if message else ""
+        raise Broken(
+            f"the peer is not a gymwire server, or has no route to one (HTTP status {http_status}{detail})"
+        )
     if status is not None:
         raise Broken(f"the server ended the stream: {message or status}")

@@ -44,6 +44,7 @@ class Connection:
         self.stream = stream
         self.error: Broken | Denied | None = None
         self.heard = time.monotonic()
+        """When the server last showed that it is alive. What a proxy says by itself does not count."""
 
     def send(self, message: bytes) -> None:
         self.stream.send(message)
@@ -111,7 +112,8 @@ class Tended(Protocol):
 class Io(Protocol):
     blocking: bool
 
-    async def resolve(self, address: str) -> list[Endpoint]: ...
+    async def resolve(self, address: str) -> list[Endpoint]:
+        """Raises OSError: `StillResolving` if it is to be asked again."""
 
     async def connect(self, endpoint: Endpoint, timeout: float) -> socket.socket:
         """Raises OSError."""

@@ -22,8 +22,11 @@ class Stream(Protocol):
     def outgoing(self) -> bytes:
         """What to write to the socket now."""
 
-    def receive(self, data: bytes) -> None:
-        """Puts whole messages into `inbox`. Raises `Broken` or `Denied` once the stream has ended."""
+    def receive(self, data: bytes) -> bool:
+        """Puts whole messages into `inbox`, and tells whether the data is a sign of life from the server.
+
+        Raises `Broken` or `Denied` once the stream has ended.
+        """
 
 
 class FrameStream:
@@ -43,8 +46,9 @@ class FrameStream:
         unsent, self._unsent = self._unsent, b""
         return unsent
 
-    def receive(self, data: bytes) -> None:
+    def receive(self, data: bytes) -> bool:
         try:
             self._reader.read_into(self.inbox, data)
         except FrameTooLarge as error:
             raise Broken(f"the peer sent {error}") from None
+        return True

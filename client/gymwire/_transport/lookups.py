@@ -1,0 +1,52 @@
+"""DNS look-ups that can be given up. `getaddrinfo` has no timeout, so each runs on a thread of its own."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import socket
+import threading
+from typing import Any
+
+from gymwire._transport.addresses import ip_version
+
+_MOMENT_SECONDS = 0.05
+
+
+class StillResolving(OSError):
+    """DNS has not answered yet. Asking again waits for the same look-up."""
+
+
+class _Lookup:
+    def __init__(self) -> None:
+        self.done = threading.Event()
+        self.outcome: list[Any] | Exception = []
+
+
+_running: dict[tuple[str, int], _Lookup] = {}
+# A forked child has none of the threads.
+os.register_at_fork(after_in_child=_running.clear)
+
+
+def look_up(host: str, port: int) -> list[Any]:
+    """As `getaddrinfo`, but raises `StillResolving` after a moment."""
+    if ip_version(host):
+        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    if (lookup := _running.get((host, port))) is None or lookup.done.is_set():
+        # Noted only once it runs, so that Ctrl-C cannot leave one that never ends.
+        _thread.start_new_thread(_run, (lookup := _Lookup(), host, port))
+        _running[host, port] = lookup
+    if not lookup.done.wait(_MOMENT_SECONDS):
+        raise StillResolving("DNS did not answer in time")
+    _running.pop((host, port), None)
+    if isinstance(lookup.outcome, Exception):
+        raise lookup.outcome
+    return lookup.outcome
+
+
+def _run(lookup: _Lookup, host: str, port: int) -> None:
+    try:
+        lookup.outcome = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except Exception as error:
+        lookup.outcome = error
+    lookup.done.set()
