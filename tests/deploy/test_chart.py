@@ -176,6 +176,22 @@ def test_with_no_cpu_limit_workers_follow_the_request(limits):
     assert settings_of(pod_of(resources={"limits": limits}, settings={"workers": 3})).workers == 3
 
 
+@pytest.mark.parametrize("resources", [None, {"requests": None, "limits": None}])
+def test_resources_can_be_left_to_the_cluster(resources):
+    pod = pod_of(resources=resources)
+    assert "resources" not in pod["containers"][0] and "GYMWIRE_WORKERS" not in variables_of(pod)
+
+
+@pytest.mark.parametrize("name", yaml.safe_load((CHART / "values.yaml").read_text()))
+def test_a_value_of_null_is_left_out_or_refused_by_its_name(name):
+    if (result := attempt(*TEMPLATE, stdin=json.dumps({name: None}))).returncode:
+        assert f"missing property '{name}'" in result.stderr
+    else:
+        spec = render(**{name: None})["Deployment"]["spec"]
+        assert spec.get("replicas") != 0
+        settings_of(spec["template"]["spec"])
+
+
 def test_an_autoscaled_deployment_names_no_replicas():
     objects = render(autoscaling={"enabled": True, "targetCpuPercent": 0, "targetSlots": 100})
     assert "replicas" not in objects["Deployment"]["spec"]

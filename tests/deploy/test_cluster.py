@@ -147,6 +147,21 @@ def test_a_pod_from_the_template_is_admitted_and_a_looser_one_is_not(cluster):
     assert refusal.returncode and 'violates PodSecurity "restricted' in refusal.stderr
 
 
+@pytest.mark.parametrize("server_side", ["true", "false"])
+def test_no_upgrade_with_autoscaling_changes_the_number_of_pods(cluster, server_side):
+    namespace = Namespace(cluster, f"autoscaled-{server_side}")
+
+    def release(verb, *settings):
+        namespace.run("helm", verb, "gymwire", CHART, f"--server-side={server_side}", *settings)
+        return namespace.get("deployment", "gymwire")["spec"]["replicas"]
+
+    assert release("install", "--set=replicas=4") == 4
+    assert release("upgrade", "--set=autoscaling.enabled=true") == 4
+    # As the autoscaler would.
+    namespace.run("kubectl", "scale", "deployment", "gymwire", "--replicas=6")
+    assert release("upgrade", "--set=autoscaling.enabled=true,autoscaling.minReplicas=3") == 6
+
+
 def test_every_option_is_accepted(cluster):
     namespace = Namespace(cluster, "everything")
     namespace.create(_service_monitor_kind())

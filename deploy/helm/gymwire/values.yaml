@@ -17,6 +17,7 @@ fullnameOverride: ""
 replicas: 2
 
 # A server runs one worker for each CPU of the limit, rounded up. With no limit, it goes by the request.
+# With neither, set settings.workers, or it runs one for each core of the node.
 resources:
   requests: {cpu: 2, memory: 2Gi}
   limits: {cpu: 2, memory: 2Gi}

@@ -18,7 +18,7 @@
   {{- /* toJson writes a large number in full, where Helm would write 2e+09. */}}
   value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}
 {{- end }}
-{{- if not (or .Values.settings.workers (dig "limits" "cpu" "" .Values.resources)) }}
+{{- if and ((.Values.resources).requests).cpu (not (or (.Values.settings).workers ((.Values.resources).limits).cpu)) }}
 # With no quota to follow, the server would start a worker for each of the node's cores.
 - name: GYMWIRE_WORKERS
   valueFrom:

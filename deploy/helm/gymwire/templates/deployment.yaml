@@ -7,8 +7,13 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "gymwire.labels" . | nindent 4 }}
 spec:
-  {{- if not .Values.autoscaling.enabled }}
+  {{- if and (hasKey .Values "replicas") (not .Values.autoscaling.enabled) }}
   replicas: {{ int .Values.replicas }}
+  {{- else }}
+  {{- /* An upgrade that takes this field away resets it to 1, so the number of the moment is kept. */}}
+  {{- with lookup "apps/v1" "Deployment" .Release.Namespace (include "gymwire.name" .) }}
+  replicas: {{ max .spec.replicas 1 }}
+  {{- end }}
   {{- end }}
   minReadySeconds: {{ int .Values.minReadySeconds }}
   progressDeadlineSeconds: {{ add .Values.minReadySeconds .Values.startupSeconds 600 }}
@@ -22,8 +27,8 @@ spec:
     matchLabels: {{- include "gymwire.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "gymwire.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      annotations: {{- merge (dict "checksum/config" (sha256sum .Values.config)) .Values.podAnnotations | toYaml | nindent 8 }}
+      labels: {{- merge (include "gymwire.selector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      annotations: {{- merge (dict "checksum/config" (sha256sum (.Values.config | default ""))) (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       # The preStop delay counts against it, and the server needs a moment to stop its workers.
       terminationGracePeriodSeconds: {{ add .Values.drain.delaySeconds .Values.drain.seconds 10 }}
@@ -88,7 +93,9 @@ spec:
               sleep: {seconds: {{ int . }}}
           {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
-          resources: {{- toYaml .Values.resources | nindent 12 }}
+          {{- with .Values.resources }}
+          resources: {{- toYaml . | nindent 12 }}
+          {{- end }}
           securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
