@@ -110,8 +110,6 @@ class RemotePool(Failover):
             except GymwireError:
                 self._restores = ()
                 raise
-            for _, call in refused:
-                call.response = None
             self._send(refused, is_awaited=False)
 
     def _send(self, calls: Sequence[Addressed], is_awaited: bool) -> None:
@@ -120,12 +118,12 @@ class RemotePool(Failover):
             if is_awaited:
                 self.repeats.begin(calls)
             for index, call in calls:
-                call.is_posted = True
+                call.is_posted, call.response = True, None
                 parts[index].link.post(call)
         except BaseException:
             # Ctrl-C must not leave some servers a step ahead of the others.
             for index, call in calls:
-                call.is_posted = True
+                call.is_posted, call.response = True, None
                 parts[index].link.pending[call.request.id] = call
             if is_awaited:
                 self.repeats.begin(calls)

@@ -10,10 +10,10 @@ from time import perf_counter
 from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, TakenOver, Unavailable
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import Error
-from gymwire.v1.snapshots_pb2 import Snapshot
 from gymwire.wire.fanout import check_slots
 from gymwire.wire.log import LOGGED_OPERATIONS
 from gymwire.wire.status import encode_error, slot_error
+from gymwire_server.blocks import Draft
 from gymwire_server.shared_memory.counters import Counters
 from gymwire_server.shared_memory.shard_log import Checkpoint, ShardLog
 from gymwire_server.shared_memory.shard_table import (
@@ -76,9 +76,9 @@ class ShardServer:
         return Outcome()
 
     def save(self) -> Work[Outcome]:
-        snapshot = Snapshot()
+        snapshot = Draft()
         yield from self.shard.host.save(self.shard.all_rows, snapshot, pb.TakeSnapshotRequest.PURPOSE_MOVE)
-        return Outcome(Checkpoint(snapshot.SerializeToString(), self.replies.save()))
+        return Outcome(Checkpoint(snapshot.encode(), self.replies.save()))
 
     def replay(self, tasks: Sequence[Task]) -> Work[Outcome]:
         """Runs tasks from the log again, which also brings back their replies. Gives their digests."""
