@@ -6,7 +6,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import crowds, features, memory, replays, scale, simulators, since_release, throughput
+from benchmarks import crowds, features, memory, neighbours, replays, scale, simulators, since_release, throughput
 from benchmarks.harness import FULL, QUICK
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -26,6 +26,7 @@ def main() -> None:
             "crowds",
             "scale",
             "memory",
+            "neighbours",
         ],
     )
     parser.add_argument("--work", default="", help="only the throughput rows whose label has this text")
@@ -52,6 +53,7 @@ def main() -> None:
         "crowds": lambda: crowds.measure(effort),
         "scale": lambda: scale.measure(effort),
         "memory": lambda: memory.measure(effort),
+        "neighbours": lambda: neighbours.measure(effort),
     }
     for name in options.suite or suites:
         print(f"measuring {name}", file=sys.stderr)
