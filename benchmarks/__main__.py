@@ -6,7 +6,17 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import crowds, features, memory, neighbours, replays, scale, simulators, since_release, throughput
+from benchmarks import (
+    crowds,
+    features,
+    memory,
+    neighbours,
+    replays,
+    scale,
+    simulators,
+    since_release,
+    throughput,
+)
 from benchmarks.harness import FULL, QUICK
 
 DOCS = Path(__file__).parents[1] / "docs"
