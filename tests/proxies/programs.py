@@ -4,7 +4,7 @@ import re
 import signal
 import socket
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import psutil
 
@@ -98,8 +98,10 @@ class RealProxy:
         old = self._workers()
         self.process.send_signal(self._reload_signal)
         eventually(lambda: self._workers() - old)
-        for worker in old & self._workers():
-            worker.kill()
+        for worker in old:
+            # One with no streams ends by itself.
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
 
 
 class Nginx(RealProxy):

@@ -19,10 +19,11 @@ class Clock:
     """
     Attributes:
         on_reading: Called whenever the product reads the clock. A worker can be made to die there.
+        slept: The seconds that `time.sleep` has added.
     """
 
     def __init__(self):
-        self.now = 1000.0
+        self.now, self.slept = 1000.0, 0.0
         self.deadline = float("inf")
         self.on_reading = None
 
@@ -51,6 +52,7 @@ class Clock:
 
     def _pass(self, seconds):
         self.now += seconds
+        self.slept += seconds
         self.read()
 
 

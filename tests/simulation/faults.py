@@ -2,13 +2,15 @@
 
 from collections import Counter
 
+from tests.simulation.hosts import MAX_WORKER_BYTES
+
 # gymwire takes a request to be the cause once it has outlived this many workers or servers, and then reports
 # an error by design. A round stays below that, so that any error but `Unavailable` is a failure.
 _MAX_KILLS_AT_WORK, _MAX_OUTAGES = 3, 2
 _OUTAGES = ("kill_server", "drain_server", "isolate_server", "exhaust_descriptors")
 _OTHERS = (
     *("cut_connection", "cut_all_connections", "hold_connection"),
-    *("kill_worker", "kill_worker_at_work", "kill_starting_worker", "freeze_worker"),
+    *("kill_worker", "kill_worker_at_work", "kill_starting_worker", "freeze_worker", "leak_memory"),
 )
 KINDS = (*_OUTAGES, *_OTHERS, "interrupt", "cancel")
 
@@ -25,7 +27,7 @@ class Faults:
         self._countdowns = []
         self._starts_to_kill = 0
         # Runs differ in their mix, since a rare bug may need the absence of some faults.
-        self._kinds = self._draw.sample([*_OUTAGES, *_OTHERS], self._draw.randint(2, 11))
+        self._kinds = self._draw.sample([*_OUTAGES, *_OTHERS], self._draw.randint(2, 12))
         # The moment of this one matters most, so it needs many tries.
         self._kinds += ["kill_worker_at_work"] * self._draw.randint(0, 6)
 
@@ -116,6 +118,9 @@ class Faults:
             case "freeze_worker":
                 if self.may_strike(kind):
                     worker.frozen_until = self._later(0.5, 4, 10_000)
+            case "leak_memory":
+                if self.may_strike(kind):
+                    worker.leaked_bytes = 2 * worker.leaked_bytes + 2 * MAX_WORKER_BYTES
 
     def _kill_if_alive(self, worker, kind):
         if worker.is_alive and self.may_strike(kind):

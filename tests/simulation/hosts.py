@@ -17,6 +17,7 @@ from tests.simulation.network import CLOSED
 from tests.simulation.workers import read_all
 
 DIRECT_PORT = 50052
+MAX_WORKER_BYTES = 1000
 
 
 class _PortlessServer(_Server):
@@ -53,7 +54,9 @@ class Host:
 
     def __init__(self, world, name, **settings):
         self.world, self.name = world, name
-        self.settings = Settings(host=name, snapshot_key="a key for simulations", **settings)
+        self.settings = Settings(
+            host=name, snapshot_key="a key for simulations", max_worker_bytes=MAX_WORKER_BYTES, **settings
+        )
         self.unreachable_until = self.no_descriptors_until = 0.0
         self.service = self._server = None
         self.workers, self._channels = [], []

@@ -43,12 +43,13 @@ class SimulatedWorker(WorkerProcess):
     Attributes:
         frozen_until: It takes no turn before this time.
         fuse: It dies at this many more readings of the clock, in the middle of whatever it is doing.
+        leaked_bytes: All the memory that it seems to use.
     """
 
     def __init__(self, host, *arguments):
         self._host, self._world = host, host.world
         self.is_alive, self._has_turn = True, False
-        self.frozen_until, self.fuse = 0.0, None
+        self.frozen_until, self.fuse, self.leaked_bytes = 0.0, None, 0
         self._worker = self._memory_at_death = None
         self._owned = ExitStack()
         super().__init__(*arguments)
@@ -78,6 +79,9 @@ class SimulatedWorker(WorkerProcess):
 
     def _exit_code(self, *_):
         return None if self.is_alive else -signal.SIGKILL
+
+    def memory_bytes(self):
+        return self.leaked_bytes
 
     def _kill_process_group(self):
         self.die()
@@ -126,10 +130,15 @@ class SimulatedWorker(WorkerProcess):
         self._has_turn = False
         if self.fuse is not None:
             clock.on_reading = self._burn_fuse
+        clock.slept = 0.0
         try:
             was_busy = self._worker.take_turn(self._worker._selector.select(0))
         finally:
             clock.on_reading = None
+        if clock.slept:
+            # A slow step holds up its own worker, and not the network or the other processes.
+            self.frozen_until = clock.now
+            clock.now -= clock.slept
         if self._memory_at_death is not None:
             self._undo_what_followed_death()
             self.die()

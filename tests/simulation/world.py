@@ -168,6 +168,9 @@ class World:
         self.note_delivery = self.note_worker_start = lambda *_: None
         for host in self.hosts:
             host.kill()
+        # A hang may have left a request to stop in the loop.
+        self.loop.stop()
+        self.loop.run_forever()
         while tasks := asyncio.all_tasks(self.loop):
             for task in tasks:
                 task.cancel()

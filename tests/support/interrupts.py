@@ -25,11 +25,9 @@ def interrupted(point, work):
 
     def count(frame, event, _):
         nonlocal point
-        code = frame.f_code
-        is_own = code.co_filename.startswith(_CLIENT) and code.co_name not in _FINALIZERS
-        if is_own and event in ("call", "c_return") and not _is_in_finalizer(frame):
+        if frame.f_code.co_filename.startswith(_CLIENT) and event in ("call", "c_return"):
             point -= 1
-            if point < 0:
+            if point < 0 and not _is_in_finalizer(frame):
                 raise KeyboardInterrupt
 
     sys.setprofile(count)
@@ -42,7 +40,7 @@ def interrupted(point, work):
 
 
 def _is_in_finalizer(frame):
-    return frame.f_back is not None and frame.f_back.f_code.co_name in _FINALIZERS
+    return any(own.f_code.co_name in _FINALIZERS for own, _ in traceback.walk_stack(frame))
 
 
 class Impatient:
@@ -70,9 +68,10 @@ class Impatient:
             signal.pthread_kill(main_thread, signal.SIGINT)
 
     def _interrupt(self, _, frame):
-        codes = [own.f_code for own, _ in traceback.walk_stack(frame)]
-        is_in_client = any(code.co_filename.startswith(_CLIENT) for code in codes)
-        if self._is_calling and is_in_client and not any(code.co_name in _FINALIZERS for code in codes):
+        is_in_client = any(
+            own.f_code.co_filename.startswith(_CLIENT) for own, _ in traceback.walk_stack(frame)
+        )
+        if self._is_calling and is_in_client and not _is_in_finalizer(frame):
             raise KeyboardInterrupt
 
     def __getattr__(self, name):
