@@ -56,6 +56,12 @@ def _size(value: Any) -> Any:
     raise ValueError("it must be a number of bytes, or a size such as 512MiB or 2GB")
 
 
+def _room_for_a_worker(size: int) -> int:
+    if size < 64 * MIB:
+        raise ValueError(f"{size} bytes are too few, since an idle worker needs nearly 64MiB")
+    return size
+
+
 def _token(token: SecretStr) -> SecretStr:
     text = token.get_secret_value()
     if not (text.isascii() and text.isprintable() and text == text.strip()):
@@ -167,7 +173,7 @@ class Settings(_Strict):
     """The most slots in all pools."""
     max_processes: Count = 128
     """The most processes beyond the shared workers."""
-    max_worker_bytes: Size | None = None
+    max_worker_bytes: Annotated[Size, AfterValidator(_room_for_a_worker)] | None = None
     """The memory past which a worker is replaced. By default a share of the container's limit, if there is one."""
     max_connections: Count = 50_000
     """The most gRPC streams, and the most direct connections. The limit on open files may lower it."""

@@ -115,7 +115,7 @@ class Verb(enum.Enum):
     LOAD = enum.auto()
     """A `Checkpoint` to restore."""
     SAVE = enum.auto()
-    """None. Gives a `Checkpoint` from which another worker can go on, and leaves the log as it is."""
+    """Whether slots that have written files will do. Gives a `Checkpoint` for a move, and leaves the log alone."""
     REPLAY = enum.auto()
     """Tasks from the log. Gives their digests."""
     CHECK_FORM = enum.auto()
@@ -128,6 +128,8 @@ class Verb(enum.Enum):
     """An empty `Task`. Gives the shard's `Progress`."""
     CLOSE = enum.auto()
     """None."""
+    CLOSE_SPARE = enum.auto()
+    """None. For a shard that lives on in another worker, whose files must be left alone."""
 
 
 class Task(NamedTuple):

@@ -1,9 +1,13 @@
 """Environments that take memory or time. The servers of these tests import this module."""
 
+import fcntl
 import os
+import shutil
 import time
+from pathlib import Path
 
 import gymnasium
+import numpy as np
 from gymnasium import spaces
 
 HUNGRY, UNSAVABLE = "limits/Hungry-v0", "limits/Unsavable-v0"
@@ -62,3 +66,71 @@ class Unsavable(Hungry):
 
 gymnasium.register(HUNGRY, Hungry, disable_env_checker=True)
 gymnasium.register(UNSAVABLE, Unsavable, disable_env_checker=True)
+
+
+class Plain(gymnasium.Env):
+    """It declares nothing, so it gets a trial. Its constructor draws what its reset shows."""
+
+    observation_space, action_space = spaces.Discrete(2**62), spaces.Discrete(3)
+
+    def __init__(self, seconds=0.0):
+        self.seconds, self.goal, self.secrets = seconds, int(np.random.default_rng().integers(2**60)), ""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.goal, {}
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        return 0, 0.0, False, False, {}
+
+    def pid(self):
+        return os.getpid()
+
+
+class Secretive(Plain):
+    """No digest of its results shows that a replay would give another state."""
+
+    def step(self, action):
+        self.secrets += os.urandom(2).hex()
+        return super().step(action)
+
+
+class Scratching(Hungry):
+    def __init__(self, folder, **rest):
+        super().__init__(**rest)
+        self.folder = Path(folder)
+        self.folder.mkdir(exist_ok=True)
+        (self.folder / "log").write_text("")
+
+    def step(self, action):
+        with (self.folder / "log").open("a") as log:
+            log.write(".")
+        return super().step(action)
+
+    def close(self):
+        shutil.rmtree(self.folder)
+
+
+class Licensed(Hungry):
+    """A second instance waits for the first to end."""
+
+    def __init__(self, **rest):
+        super().__init__(**rest)
+        self.licence = os.open(__file__, os.O_RDONLY)
+        fcntl.flock(self.licence, fcntl.LOCK_EX)
+
+
+class CrashesAtClose(Hungry):
+    def close(self):
+        os._exit(3)
+
+
+class Dripping(Hungry):
+    def step(self, action):
+        _leaked.append(b"x" * MIB)
+        return super().step(action)
+
+
+for kind in (Plain, Secretive, Scratching, Licensed, CrashesAtClose, Dripping):
+    gymnasium.register(f"limits/{kind.__name__}-v0", kind, disable_env_checker=True)

@@ -105,3 +105,29 @@ def test_pools_of_one_pace_stay_together():
         run_for(3, Runner(client, SLOW), Runner(client, SLOW))
         assert len(server.workers()) == 1
         idle.run(3)
+
+
+def test_a_move_keeps_state_that_no_result_shows():
+    with connected() as (_, client):
+        quick, slow = client.make(HUNGRY), client.make("limits/Secretive-v0", seconds=SLOW)
+        home, secrets = quick.call("pid"), ""
+        quick.reset(), slow.reset(seed=0)
+
+        def has_moved():
+            nonlocal secrets
+            quick.step(0), slow.step(0)
+            is_elsewhere, earlier, secrets = slow.call("pid") != home, secrets, slow.get_attr("secrets")
+            assert secrets.startswith(earlier)
+            return is_elsewhere
+
+        eventually(has_moved, SECONDS)
+
+
+@pytest.mark.parametrize(("name", "reason"), [("Scratching", "writes files"), ("Licensed", "takes too long")])
+def test_a_pool_that_a_second_instance_would_harm_or_wait_for_stays(tmp_path, name, reason):
+    arguments = {"folder": str(tmp_path / "scratch")} if name == "Scratching" else {}
+    with connected(allow_files="folder", step_timeout=600) as (server, client):
+        quick, remote = client.make(HUNGRY), client.make(f"limits/{name}-v0", seconds=SLOW, **arguments)
+        pools, home = [Twins(each, gymnasium.make(HUNGRY)) for each in (quick, remote)], remote.call("pid")
+        eventually(lambda: all(pool.run(1) for pool in pools) and quick.call("pid") != home, SECONDS)
+        assert remote.call("pid") == home and reason in server.log()

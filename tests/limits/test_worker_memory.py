@@ -4,6 +4,7 @@ import re
 import subprocess
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
 import psutil
@@ -12,6 +13,7 @@ import pytest
 import gymwire
 from gymwire import PoolOptions
 from gymwire_server.front.memory_limit import container_memory, default_worker_bytes
+from gymwire_server.settings import SettingsError, load_settings
 from tests.faults.support import Twins, bystander, kill, local_vec
 from tests.limits.envs import HUNGRY, MIB, UNSAVABLE
 from tests.support.servers import ServerProcess, eventually, is_running
@@ -23,6 +25,7 @@ SECONDS = 90
 @pytest.fixture
 def server():
     settings = {"imports": "tests.limits.envs", "max_worker_bytes": LIMIT * MIB, "metrics_port": 0}
+    settings["allow_files"] = "folder"
     with ServerProcess(workers=1, max_processes=1, **settings) as process:
         yield process
 
@@ -69,7 +72,7 @@ def test_a_leaking_worker_is_replaced_and_every_kind_of_slot_goes_on(server, cli
 
 
 @pytest.mark.slow
-def test_slots_that_do_not_repeat_their_log_move_by_snapshot(server, client):
+def test_a_move_starts_the_log_anew(server, client):
     env, local = client.make(HUNGRY, noisy=True), gymnasium.make(HUNGRY)
     for each in (env, local):
         each.reset(seed=0)
@@ -127,6 +130,44 @@ def test_closing_a_pool_while_it_moves_harms_nobody(server, client):
 
 
 @pytest.mark.slow
+def test_a_move_keeps_what_a_constructor_drew_and_the_files_that_close_would_delete(server, client, tmp_path):
+    never_reset = client.make("limits/Plain-v0")
+    goal = never_reset.get_attr("goal")
+    scratching = client.make("limits/Scratching-v0", folder=str(tmp_path / "scratch"))
+    pool = Twins(scratching, gymnasium.make(HUNGRY)).run(3)
+    worker = leak(scratching)
+    step_until(lambda: not is_running(worker), pool)
+    pool.run(3)
+    assert never_reset.reset()[0] == goal
+
+
+@pytest.mark.slow
+def test_a_close_that_crashes_costs_no_slot_that_has_to_stay(server, client):
+    stuck, crashing = twins(client, UNSAVABLE), client.make("limits/CrashesAtClose-v0")
+    worker = leak(crashing)
+    step_until(lambda: "cannot be moved" in server.log(), stuck)
+    assert stuck.run(3).remote.call("pid") == worker.pid != crashing.call("pid")
+
+
+@pytest.mark.slow
+def test_a_leak_in_step_is_not_carried_to_the_new_worker(server, client):
+    pool = Twins(client.make("limits/Dripping-v0"), gymnasium.make(HUNGRY)).run(LIMIT)
+    eventually(lambda: "replaced worker" in server.log(), SECONDS)
+    assert psutil.Process(pool.run(1).remote.call("pid")).memory_info().rss < LIMIT * MIB
+
+
+@pytest.mark.slow
+def test_a_long_rollout_holds_up_no_replacement(server, client):
+    planner, leaker = twins(client, seconds=0.02).remote, twins(client)
+    with ThreadPoolExecutor() as threads:
+        rollout = threads.submit(planner.rollout, planner.snapshot(), [[0] * 300])
+        time.sleep(0.5)
+        leak(leaker.remote)
+        step_until(lambda: "in a rollout" in server.log(), leaker)
+        assert len(rollout.result().rewards[0]) == 300
+
+
+@pytest.mark.slow
 def test_no_second_copy_is_made_that_would_overfill_the_container(monkeypatch):
     program = (
         "import runpy; from gymwire_server.front import service; "
@@ -168,3 +209,8 @@ def test_the_default_leaves_room_for_a_replacement():
     assert default_worker_bytes(None, workers=3) is None
     assert default_worker_bytes(10_000 * MIB, workers=3) == 2000 * MIB
     assert default_worker_bytes(1000 * MIB, workers=30) == 256 * MIB
+
+
+def test_a_limit_with_its_unit_forgotten_is_refused():
+    with pytest.raises(SettingsError, match="512 bytes are too few"):
+        load_settings(None, {"GYMWIRE_MAX_WORKER_BYTES": "512"}, {})

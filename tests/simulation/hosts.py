@@ -17,7 +17,7 @@ from tests.simulation.network import CLOSED
 from tests.simulation.workers import read_all
 
 DIRECT_PORT = 50052
-MAX_WORKER_BYTES = 1000
+MAX_WORKER_BYTES = 1 << 30
 
 
 class _PortlessServer(_Server):

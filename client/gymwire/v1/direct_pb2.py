@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from gymwire.v1 import errors_pb2 as gymwire_dot_v1_dot_errors__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gymwire/v1/direct.proto\x12\ngymwire.v1\x1a\x17gymwire/v1/errors.proto\"G\n\x0c\x44irectAccess\x12\x0c\n\x04port\x18\x01 \x01(\r\x12\r\n\x05route\x18\x02 \x01(\x0c\x12\r\n\x05proof\x18\x03 \x01(\x0c\x12\x0b\n\x03key\x18\x04 \x01(\x0c\"(\n\x08Greeting\x12\r\n\x05route\x18\x01 \x01(\x0c\x12\r\n\x05shard\x18\x02 \x01(\r\":\n\x07Welcome\x12\r\n\x05proof\x18\x01 \x01(\x0c\x12 \n\x05\x65rror\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Error\"\x1a\n\x0b\x43redentials\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x42>\n\ngymwire.v1B\x0b\x44irectProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gymwire/v1/direct.proto\x12\ngymwire.v1\x1a\x17gymwire/v1/errors.proto\"T\n\x0c\x44irectAccess\x12\x0c\n\x04port\x18\x01 \x01(\r\x12\r\n\x05route\x18\x02 \x01(\x0c\x12\r\n\x05proof\x18\x03 \x01(\x0c\x12\x0b\n\x03key\x18\x04 \x01(\x0c\x12\x0b\n\x03tls\x18\x05 \x01(\x08\"(\n\x08Greeting\x12\r\n\x05route\x18\x01 \x01(\x0c\x12\r\n\x05shard\x18\x02 \x01(\r\":\n\x07Welcome\x12\r\n\x05proof\x18\x01 \x01(\x0c\x12 \n\x05\x65rror\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Error\"\x1a\n\x0b\x43redentials\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x42>\n\ngymwire.v1B\x0b\x44irectProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,11 +34,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\ngymwire.v1B\013DirectProtoP\001Z\024gymwire/v1;gymwirev1\252\002\nGymwire.V1'
   _globals['_DIRECTACCESS']._serialized_start=64
-  _globals['_DIRECTACCESS']._serialized_end=135
-  _globals['_GREETING']._serialized_start=137
-  _globals['_GREETING']._serialized_end=177
-  _globals['_WELCOME']._serialized_start=179
-  _globals['_WELCOME']._serialized_end=237
-  _globals['_CREDENTIALS']._serialized_start=239
-  _globals['_CREDENTIALS']._serialized_end=265
+  _globals['_DIRECTACCESS']._serialized_end=148
+  _globals['_GREETING']._serialized_start=150
+  _globals['_GREETING']._serialized_end=190
+  _globals['_WELCOME']._serialized_start=192
+  _globals['_WELCOME']._serialized_end=250
+  _globals['_CREDENTIALS']._serialized_start=252
+  _globals['_CREDENTIALS']._serialized_end=278
 # @@protoc_insertion_point(module_scope)

@@ -6,16 +6,18 @@ from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Opti
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class DirectAccess(_message.Message):
-    __slots__ = ("port", "route", "proof", "key")
+    __slots__ = ("port", "route", "proof", "key", "tls")
     PORT_FIELD_NUMBER: _ClassVar[int]
     ROUTE_FIELD_NUMBER: _ClassVar[int]
     PROOF_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
+    TLS_FIELD_NUMBER: _ClassVar[int]
     port: int
     route: bytes
     proof: bytes
     key: bytes
-    def __init__(self, port: _Optional[int] = ..., route: _Optional[bytes] = ..., proof: _Optional[bytes] = ..., key: _Optional[bytes] = ...) -> None: ...
+    tls: bool
+    def __init__(self, port: _Optional[int] = ..., route: _Optional[bytes] = ..., proof: _Optional[bytes] = ..., key: _Optional[bytes] = ..., tls: bool = ...) -> None: ...
 
 class Greeting(_message.Message):
     __slots__ = ("route", "shard")

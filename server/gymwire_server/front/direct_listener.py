@@ -28,7 +28,8 @@ class DirectListener:
         routes: Those of the open pools.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, has_tls: bool) -> None:
+        self._has_tls = has_tls
         self.port: int | None = None
         self.routes: dict[bytes, DirectGrant] = {}
         self._own_route, self._own_proof = secrets.token_bytes(16), secrets.token_bytes(16)
@@ -39,7 +40,9 @@ class DirectListener:
         """For a client that only wants to know whether it can reach the port."""
         if self.port is None:
             return None
-        return direct_pb2.DirectAccess(port=self.port, route=self._own_route, proof=self._own_proof)
+        return direct_pb2.DirectAccess(
+            port=self.port, route=self._own_route, proof=self._own_proof, tls=self._has_tls
+        )
 
     def start(self, listeners: list[socket.socket], max_waiting: int) -> None:
         """Past `max_waiting` connections that have yet to greet, the oldest is dropped."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 import time
 import weakref
 from contextlib import suppress
@@ -11,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gymwire.errors import GymwireError, Unavailable
-from gymwire_server.front.moving import Source, move
-from gymwire_server.front.process import WorkerProcess
+from gymwire_server.front.moving import Need, OldCopy, move
+from gymwire_server.front.process import WorkerProcess, resident_bytes
 from gymwire_server.front.shard_handle import ShardHandle
 from gymwire_server.front.workers import Workers
 from gymwire_server.settings import MIB
@@ -22,6 +23,7 @@ log = logging.getLogger("gymwire")
 _NO_LIMIT = 1 << 60
 # The share of a container's memory that the workers may take together. The rest is the front's.
 _WORKERS_SHARE = 0.8
+_FULL_SHARE = 0.9
 # Any less would be used up by the imports of one simulator.
 _MIN_DEFAULT_BYTES = 256 * MIB
 # A worker that a replacement cannot bring under the limit must grow by this factor before the next try.
@@ -92,7 +94,7 @@ class MemoryLimit:
             return
         if allowance.short_lives >= _SHORT_LIVES and not allowance.is_raised:
             self._tolerate(
-                worker, used, "its slots soon need that much after each replacement", _FURTHER_GROWTH
+                worker, used, "replacements reach that within a minute, so raise the limit", _FURTHER_GROWTH
             )
             return
         self._waiting.append(worker)
@@ -123,40 +125,44 @@ class MemoryLimit:
                 return
             with workers.reserved(old):
                 workers.hand_on_role(old, new)
-                # The second round is for shards that their logs could not rebuild.
-                for source in (Source.LOG, Source.SNAPSHOT):
-                    problems = await self._move_all(old, new, source)
+                old_copies, problems = await self._move_all(old, new)
+                # A `close` that crashes or hangs would cost the shards that have to stay.
+                if not old.shards:
+                    await asyncio.gather(*(copy.close() for copy in old_copies))
             self._set_allowance(old, new)
         if old.shards and old.death is None:
             raise Unavailable(problems[0] if problems else "it has slots that are just being closed")
         log.info("replaced worker %d, which used %d MiB (max_worker_bytes)", old.pid, used // MIB)
         workers.metrics.restarts.labels("memory").inc()
 
-    async def _move_all(self, old: WorkerProcess, new: WorkerProcess, source: Source) -> list[str]:
-        problems: list[str] = []
+    async def _move_all(self, old: WorkerProcess, new: WorkerProcess) -> tuple[list[OldCopy], list[str]]:
+        """Gives the copies that were left behind, and the reasons why other shards stay."""
+        old_copies, problems = [], []
         places = asyncio.Semaphore(_MOVES_AT_ONCE)
 
         async def move_one(shard: ShardHandle) -> None:
-            async with places:
-                problem = await move(self._workers, shard, new, source, lambda _: self._shortage(new))
-            if not problem:
+            try:
+                async with places:
+                    old_copies.append(await move(self._workers, shard, new, Need.URGENT, self._shortage))
                 self._workers.metrics.moves.labels("memory").inc()
-            elif not shard.is_closed:
-                problems.append(f"its slots of {shard.plan.spec.id} cannot be moved: {problem}")
+            except GymwireError as error:
+                if not shard.is_closed:
+                    problems.append(f"its slots of {shard.plan.spec.id} cannot be moved: {error}")
 
-        await asyncio.gather(*(move_one(shard) for shard in old.shards if shard.worker is old))
-        return problems
+        shards = [shard for shard in old.shards if shard.worker is old]
+        # Those with no log go last, when no other shard's constructor can end the new worker any more.
+        await asyncio.gather(*(move_one(shard) for shard in shards if shard.plan.recovery))
+        await asyncio.gather(*(move_one(shard) for shard in shards if not shard.plan.recovery))
+        return old_copies, problems
 
-    def _shortage(self, new: WorkerProcess) -> str:
+    def _shortage(self, _: float) -> str:
         """Two copies of large slots could get the whole container killed."""
         if self._container_bytes is None:
             return ""
-        used = sum(worker.memory_bytes() for worker in self._workers.alive())
-        if used < (1 + _WORKERS_SHARE) / 2 * self._container_bytes:
+        processes = [os.getpid(), *(worker.pid for worker in self._workers.alive())]
+        used = sum(map(resident_bytes, processes)) + 512 * os.fstat(self._workers.logs.fileno()).st_blocks
+        if used < _FULL_SHARE * self._container_bytes:
             return ""
-        if not new.shards:
-            # It may be in the middle of a constructor, which nothing else can stop.
-            new.kill()
         return "the container has no memory for a second copy"
 
     def _set_allowance(self, old: WorkerProcess, new: WorkerProcess) -> None:
@@ -165,15 +171,17 @@ class MemoryLimit:
         short_lives = earlier.short_lives + 1 if now - earlier.since < _SHORT_LIFE_SECONDS else 0
         self._allowances[new] = _Allowance(self.limit, now, short_lives)
         if new.death is None and (used := new.memory_bytes()) > self.limit:
-            self._tolerate(new, used, "its slots need that much even in a new process")
+            self._tolerate(new, used, "it needed that much to rebuild its slots, so raise the limit")
 
     def _tolerate(self, worker: WorkerProcess, used: int, reason: str, growth: float = _GROWTH) -> None:
+        assert self.limit is not None
         allowance = self._allowances[worker]
         allowance.bytes, allowance.is_raised = max(int(growth * used), allowance.bytes), True
         log.warning(
-            "worker %d uses %d MiB, which is past max_worker_bytes, and stays until it uses %d MiB: %s",
+            "worker %d uses %d MiB, which is past max_worker_bytes (%d MiB), and stays until it uses %d MiB: %s",
             worker.pid,
             used // MIB,
+            self.limit // MIB,
             allowance.bytes // MIB,
             reason,
         )

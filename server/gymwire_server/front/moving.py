@@ -1,17 +1,15 @@
 """Moves shards from one live worker to another, without changing their trajectories.
 
-A second copy of the shard is built and checked while the first stands still. Only then is the first
-closed, so a move that fails leaves the shard as it was, and no slot is ever given up here.
+A second copy of the shard is built while the first stands still, and takes over only once it is whole.
 """
 
 from __future__ import annotations
 
 import asyncio
 import enum
-import logging
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gymwire.errors import GymwireError, SnapshotError, Unavailable
 from gymwire.wire.log import Log
@@ -21,91 +19,99 @@ from gymwire_server.front.process import Death, WorkerProcess
 from gymwire_server.front.shard_handle import REPLAY_BATCH, ShardHandle, body_of, new_shard_number
 from gymwire_server.front.workers import Workers
 from gymwire_server.shared_memory.shard_log import Checkpoint
-from gymwire_server.shared_memory.shard_table import NEEDS_CHECK
+from gymwire_server.shared_memory.shard_table import HAS_CHANGED, NEEDS_CHECK
 from gymwire_server.worker_protocol import Task, Verb
 
-log = logging.getLogger("gymwire")
 _CHECK_SECONDS = 0.1
 # Is told now and then for how many seconds the new copy has been building. A reason abandons the move.
 ReasonToStop = Callable[[float], str]
 
 
-class Source(enum.Enum):
-    """What the new copy is built from."""
+class Need(enum.Enum):
+    OPTIONAL = enum.auto()
+    """The move only gains speed. It needs an exact snapshot, and slots that have written no files."""
+    URGENT = enum.auto()
+    """The worker would die sooner or later. So whatever could rebuild the shard then will do now."""
 
-    LOG = enum.auto()
-    """As after a crash, so that the digests check it."""
-    SNAPSHOT = enum.auto()
-    """A new snapshot, for a shard that has no log or does not repeat it."""
+
+class OldCopy(NamedTuple):
+    """What a move has left on the shard's former worker."""
+
+    worker: WorkerProcess
+    number: int
+
+    async def close(self) -> None:
+        await self.worker.submit(Verb.CLOSE_SPARE, self.number)
 
 
 async def move(
-    workers: Workers,
-    shard: ShardHandle,
-    target: WorkerProcess,
-    source: Source,
-    reason_to_stop: ReasonToStop,
-) -> str:
-    """Gives the reason why the shard stays where it is, or an empty string once it has moved.
+    workers: Workers, shard: ShardHandle, target: WorkerProcess, need: Need, reason_to_stop: ReasonToStop
+) -> OldCopy:
+    """Raises `GymwireError` with the reason if the shard stays where it is.
 
-    Args:
-        target: A worker that has started, and that the caller has reserved.
+    The caller must have reserved both workers, and the target must have started.
     """
+    if shard.rollouts:
+        raise Unavailable("it is in a rollout, which may take hours")
     async with Turn([shard]):
         if not shard.is_healthy or shard.worker is target:
-            return "it is being opened, rebuilt or closed"
-        origin, old_number = shard.worker, shard.number
+            raise Unavailable("it is being opened, rebuilt or closed")
+        old = OldCopy(shard.worker, shard.number)
         shard.moving = finished = asyncio.get_running_loop().create_future()
         try:
-            await _Move(shard, target, reason_to_stop).run(source)
-        except GymwireError as error:
-            return str(error)
+            await _Move(shard, target, need, reason_to_stop).run()
         finally:
             shard.moving = None
             finished.set_result(None)
-    log.debug("moved %d slots of %s to worker %d", len(shard.plan.slots), shard.plan.spec.id, target.pid)
-    await origin.submit(Verb.CLOSE, old_number)
-    workers.release(origin, shard)
-    return ""
+    workers.release(old.worker, shard)
+    return old
 
 
 class _Move:
-    def __init__(self, shard: ShardHandle, target: WorkerProcess, reason_to_stop: ReasonToStop) -> None:
-        self._shard, self._target, self._reason_to_stop = shard, target, reason_to_stop
+    def __init__(
+        self, shard: ShardHandle, target: WorkerProcess, need: Need, reason_to_stop: ReasonToStop
+    ) -> None:
+        self._shard, self._target, self._need, self._reason_to_stop = shard, target, need, reason_to_stop
         self._number = new_shard_number()
         self._building_since: float | None = None
 
-    async def run(self, source: Source) -> None:
+    async def run(self) -> None:
         shard = self._shard
         # From here on the client's requests come over gRPC, and wait for this turn.
         end_connections(shard)
-        shard_log = await (self._read_log() if source is Source.LOG else self._take_snapshot())
-        self._building_since = time.monotonic()
+        try:
+            # Like any job, this waits for the direct request that may still be running.
+            checkpoint = await self._ask(shard.worker, shard.number, Verb.SAVE, self._need is Need.URGENT)
+            await self._build_copy(Log(checkpoint))
+        except SnapshotError:
+            if self._need is Need.OPTIONAL or (shard_log := self._whole_log()) is None:
+                raise
+            await self._build_copy(shard_log)
+        else:
+            if shard.plan.recovery:
+                shard.log.restart(checkpoint)
+        shard.settle_on(self._target, self._number)
+
+    def _whole_log(self) -> Log[Checkpoint, Task] | None:
+        shard = self._shard
+        shard_log = shard.log.read()
+        return shard_log if shard.row[HAS_CHANGED] and not shard.obstacle_to_replay(shard_log) else None
+
+    async def _build_copy(self, shard_log: Log[Checkpoint, Task]) -> None:
+        shard, target = self._shard, self._target
+        self._building_since, self._number = time.monotonic(), new_shard_number()
         try:
             await self._ask_copy(Verb.OPEN, (shard.plan, shard.index))
             await shard_log.replay(self._load, self._run_again, REPLAY_BATCH)
             self._check_still_wanted()
         except GymwireError:
-            await self._target.submit(Verb.CLOSE, self._number)
+            if not target.shards and self._reason_to_stop(time.monotonic() - self._building_since):
+                # It may be stuck in a constructor, as on a lock that the first copy holds.
+                target.kill()
+            await target.submit(Verb.CLOSE_SPARE, self._number)
             # Both copies write this cell, and a needless check does no harm.
             shard.row[NEEDS_CHECK] = 1
             raise
-        if source is Source.SNAPSHOT and shard.plan.recovery:
-            assert shard_log.checkpoint is not None
-            shard.log.restart(shard_log.checkpoint)
-        shard.settle_on(self._target, self._number)
-
-    async def _read_log(self) -> Log[Checkpoint, Task]:
-        shard = self._shard
-        # Any job waits for the direct request that may still be running, and after that the log is whole.
-        await self._ask(shard.worker, shard.number, Verb.PROGRESS)
-        shard_log = shard.log.read()
-        if problem := shard.obstacle_to_replay(shard_log):
-            raise SnapshotError(problem)
-        return shard_log
-
-    async def _take_snapshot(self) -> Log[Checkpoint, Task]:
-        return Log(await self._ask(self._shard.worker, self._shard.number, Verb.SAVE))
 
     async def _load(self, checkpoint: Checkpoint) -> None:
         if checkpoint.snapshot:

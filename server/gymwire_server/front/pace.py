@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import enum
 import logging
 import math
 import time
@@ -10,7 +11,7 @@ import weakref
 from dataclasses import dataclass, field
 
 from gymwire.errors import GymwireError
-from gymwire_server.front.moving import Source, move
+from gymwire_server.front.moving import Need, move
 from gymwire_server.front.process import WorkerProcess
 from gymwire_server.front.shard_handle import ShardHandle
 from gymwire_server.front.workers import Workers
@@ -28,6 +29,11 @@ _SLOW_SHARE = 0.25
 # A pool stands still while it moves, and one with a long history would take minutes.
 _MAX_MOVE_SECONDS = 10.0
 _RETRY_SECONDS = 300.0
+
+
+class _Speed(enum.Enum):
+    SLOW = enum.auto()
+    QUICK = enum.auto()
 
 
 @dataclass
@@ -59,8 +65,8 @@ class _Home:
     measured: float = -math.inf
     is_held_up: bool = False
     """Slow shards took much of its time, in the last period in which any step ended."""
-    annexes: dict[bool, WorkerProcess] = field(default_factory=dict)
-    """The workers that have taken its slow shards (True) and its quick ones (False)."""
+    annexes: dict[_Speed, WorkerProcess] = field(default_factory=dict)
+    """The workers that have taken its shards of each speed."""
 
 
 class Pacer:
@@ -68,8 +74,8 @@ class Pacer:
         self._workers = workers
         # Pools that ask for processes of their own must find some left.
         self._max_annexes = max(max_processes // 2, 1)
-        self._annexes: dict[WorkerProcess, bool] = {}
-        """For each worker that was started here, whether it is for slow shards."""
+        self._annex_speeds: dict[WorkerProcess, _Speed] = {}
+        """For each worker that was started here, the shards that it is for."""
         self._paces = weakref.WeakKeyDictionary[ShardHandle, _Pace]()
         self._homes = weakref.WeakKeyDictionary[WorkerProcess, _Home]()
         self._moves: dict[ShardHandle, asyncio.Future[None]] = {}
@@ -88,10 +94,10 @@ class Pacer:
         slow = [shard for shard in slow if self._paces[shard].is_confirmed(was_held_up)]
         if not _fills(period, busy, slow) or busy.keys().isdisjoint(quick):
             return
-        if any(now > self._paces[shard].stays_until for shard in slow):
-            self._send_away(worker, slow, are_slow=True)
+        if any(self._may_move(shard) for shard in slow):
+            self._send_away(worker, slow, _Speed.SLOW)
         else:
-            self._send_away(worker, quick, are_slow=False)
+            self._send_away(worker, quick, _Speed.QUICK)
 
     def _divide(self, worker: WorkerProcess, now: float) -> tuple[list[ShardHandle], list[ShardHandle]]:
         """The slow shards and the quick ones, among those in use."""
@@ -101,15 +107,16 @@ class Pacer:
         slow = [shard for shard, seconds in in_use.items() if seconds >= threshold]
         return slow, [shard for shard, seconds in in_use.items() if seconds < threshold]
 
-    def _send_away(self, worker: WorkerProcess, shards: list[ShardHandle], are_slow: bool) -> None:
+    def _may_move(self, shard: ShardHandle) -> bool:
+        """With recovery off, its user does not want it built a second time."""
+        return shard.plan.recovery and time.monotonic() > self._paces[shard].stays_until
+
+    def _send_away(self, worker: WorkerProcess, shards: list[ShardHandle], speed: _Speed) -> None:
         """All at once: a slow shard stops holding up the quick ones as soon as its move begins."""
-        now = time.monotonic()
-        leaving = [
-            shard for shard in shards if now > self._paces[shard].stays_until and shard not in self._moves
-        ]
-        if leaving and (annex := self._annex_for(worker, are_slow)) is not None:
+        leaving = [shard for shard in shards if self._may_move(shard) and shard not in self._moves]
+        if leaving and (annex := self._annex_for(worker, speed)) is not None:
             for shard in leaving:
-                self._moves[shard] = asyncio.ensure_future(self._move(shard, annex))
+                self._moves[shard] = asyncio.ensure_future(self._move(shard, worker, annex))
 
     def _measure(self, worker: WorkerProcess, now: float) -> dict[ShardHandle, float]:
         """The seconds that each shard has spent on steps since the last time, if it has taken any."""
@@ -125,40 +132,48 @@ class Pacer:
                 pace.requests, pace.nanoseconds = requests, nanoseconds
         return busy
 
-    def _annex_for(self, worker: WorkerProcess, are_slow: bool) -> WorkerProcess | None:
+    def _annex_for(self, worker: WorkerProcess, speed: _Speed) -> WorkerProcess | None:
         """Each worker has its own if there is room, so that the shards of one pool still run side by side."""
-        self._annexes = {annex: kind for annex, kind in self._annexes.items() if annex.death is None}
+        self._annex_speeds = {
+            annex: kind for annex, kind in self._annex_speeds.items() if annex.death is None
+        }
         annexes = self._homes[worker].annexes
-        if annexes.get(are_slow) in self._annexes:
-            return annexes[are_slow]
-        if len(self._annexes) < self._max_annexes and self._workers.has_room():
+        if annexes.get(speed) in self._annex_speeds:
+            return annexes[speed]
+        if len(self._annex_speeds) < self._max_annexes and self._workers.has_room():
             try:
-                annex = annexes[are_slow] = self._workers.private()
+                annex = annexes[speed] = self._workers.private()
             except GymwireError as error:
                 log.debug("slow pools stay with quick ones: %s", error)
                 return None
-            self._annexes[annex] = are_slow
+            self._annex_speeds[annex] = speed
             return annex
-        if worker in self._annexes:
+        if worker in self._annex_speeds:
             # Two of these could otherwise pass a shard back and forth.
             return None
-        alike = [annex for annex, kind in self._annexes.items() if kind == are_slow]
+        alike = [annex for annex, kind in self._annex_speeds.items() if kind == speed]
         return min(alike, key=lambda annex: annex.slots, default=None)
 
-    async def _move(self, shard: ShardHandle, annex: WorkerProcess) -> None:
+    async def _move(self, shard: ShardHandle, home: WorkerProcess, annex: WorkerProcess) -> None:
+        workers = self._workers
         try:
-            with self._workers.reserved(annex):
+            with workers.reserved(home), workers.reserved(annex):
                 await asyncio.shield(annex.ready)
-                # Only a log's digests show that a move changed nothing, and speed is no reason to do with less.
-                problem = await move(self._workers, shard, annex, Source.LOG, _lateness)
+                old_copy = await move(workers, shard, annex, Need.OPTIONAL, _lateness)
+                await old_copy.close()
+        except GymwireError as error:
+            self._paces[shard].stays_until = time.monotonic() + _RETRY_SECONDS
+            log.info("slots of %s stay beside a pool of another pace: %s", shard.plan.spec.id, error)
+        else:
+            milliseconds = 1000 * self._paces[shard].latest
+            log.info(
+                "moved slots of %s (%.3g ms a step) away from a pool of another pace",
+                shard.plan.spec.id,
+                milliseconds,
+            )
+            workers.metrics.moves.labels("pace").inc()
         finally:
             del self._moves[shard]
-        if problem:
-            self._paces[shard].stays_until = time.monotonic() + _RETRY_SECONDS
-            log.info("slots of %s stay beside a pool of another pace: %s", shard.plan.spec.id, problem)
-        else:
-            log.info("moved slots of %s away from a pool of another pace", shard.plan.spec.id)
-            self._workers.metrics.moves.labels("pace").inc()
 
 
 def _lateness(seconds: float) -> str:

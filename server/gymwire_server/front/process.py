@@ -162,13 +162,7 @@ class WorkerProcess(asyncio.Protocol):
         return self._process.pid
 
     def memory_bytes(self) -> int:
-        """Its resident memory, without mapped files, which the system can drop. 0 where that is not known."""
-        try:
-            with open(f"/proc/{self.pid}/statm") as file:
-                _, resident, shared, *_ = map(int, file.read().split())
-        except OSError:
-            return 0
-        return (resident - shared) * mmap.PAGESIZE
+        return resident_bytes(self.pid)
 
     def add_shard(self, shard: ShardHandle) -> None:
         self.shards[shard] = None
@@ -312,6 +306,16 @@ class WorkerProcess(asyncio.Protocol):
             return self._process.wait(0.05)
         except subprocess.TimeoutExpired:
             return None
+
+
+def resident_bytes(pid: int) -> int:
+    """Without mapped files, which the system can drop. 0 where it is not known."""
+    try:
+        with open(f"/proc/{pid}/statm") as file:
+            _, resident, shared, *_ = map(int, file.read().split())
+    except OSError:
+        return 0
+    return (resident - shared) * mmap.PAGESIZE
 
 
 def _exit_text(code: int | None) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -37,10 +39,11 @@ async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -
     shares = split_evenly(range(count), min(count, pool.workers.count))
     new = [_add_shard(pool) for _ in range(len(shares) - len(pool.rollout_shards))]
     shards = pool.rollout_shards[: len(shares)]
-    async with Turn(shards):
-        # One that fails to open is tried again, and reported, when it is given its task.
-        await asyncio.gather(*(shard.open() for shard in new), return_exceptions=True)
-        outcomes = await run_all(shards, [new_task(raw, states.part(share), share) for share in shares])
+    with _counted(shards):
+        async with Turn(shards):
+            # One that fails to open is tried again, and reported, when it is given its task.
+            await asyncio.gather(*(shard.open() for shard in new), return_exceptions=True)
+            outcomes = await run_all(shards, [new_task(raw, states.part(share), share) for share in shares])
     parts = [pb.StreamResponse.FromString(body_of(outcome)) for outcome in outcomes]
     reply = _join(parts, horizon if request.HasField("actions") else 0)
     if request.end_states:
@@ -51,6 +54,17 @@ async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -
     pool.workers.metrics.counters.stepped(steps)
     pool.lease.account.steps += steps
     return pool.encode(reply)
+
+
+@contextmanager
+def _counted(shards: list[ShardHandle]) -> Iterator[None]:
+    for shard in shards:
+        shard.rollouts += 1
+    try:
+        yield
+    finally:
+        for shard in shards:
+            shard.rollouts -= 1
 
 
 def _add_shard(pool: Pool) -> ShardHandle:

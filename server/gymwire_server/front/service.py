@@ -71,7 +71,7 @@ class Service:
         self.workers.observers += [memory_limit.check, Pacer(self.workers, settings.max_processes).check]
         self.specs = SpecResolver(settings, self.workers)
         self._store = Store(settings, self.specs, self.gate.server)
-        self.direct = DirectListener()
+        self.direct = DirectListener(has_tls=settings.tls_cert is not None)
         self.pools = Pools(settings, self.workers, self.specs, self._store, self.direct)
         server, gauge = self.gate.server, self.metrics.gauge
         gauge("pools", "Open pools and seats.", lambda: server.used["max_pools"])

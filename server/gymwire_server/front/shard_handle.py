@@ -51,6 +51,7 @@ class ShardHandle:
         losses: How many times its slots have been given up.
         moving: While it is being moved to another worker, done when that is over.
         is_throwaway: It serves only for a description, which takes no turn, so it must not be moved.
+        rollouts: How many are running on it, or waiting to.
     """
 
     def __init__(self, workers: Workers, plan: ShardPlan, worker: WorkerProcess | None) -> None:
@@ -75,6 +76,7 @@ class ShardHandle:
         self.losses = 0
         self.moving: asyncio.Future[None] | None = None
         self.is_throwaway = False
+        self.rollouts = 0
 
     @property
     def is_healthy(self) -> bool:

@@ -31,7 +31,7 @@ class Checkpoint(NamedTuple):
 
 
 class ShardLog:
-    """The shard's worker writes it. The front touches it only while it rebuilds or closes the shard."""
+    """The shard's worker writes it. The front touches it only while it rebuilds, moves or closes the shard."""
 
     def __init__(self, descriptor: int, index: int, row: memoryview) -> None:
         self._descriptor, self._row = descriptor, row

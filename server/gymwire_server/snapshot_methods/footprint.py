@@ -134,6 +134,11 @@ class Footprint:
             return "it keeps temporary files of its own"
         return ""
 
+    @property
+    def has_fixed_files(self) -> bool:
+        """Whether it has changed any path but its own temporary ones."""
+        return bool(self._built or self._written or self.state_files)
+
     def service(self) -> str:
         """Return the address of a service that the environment uses and did not start, or an empty string."""
         foreign = [address for address in self.addresses if not (self.has_child and is_local(address))]

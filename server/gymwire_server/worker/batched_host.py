@@ -120,6 +120,9 @@ class BatchedHost:
     def addresses(self) -> set[str]:
         return set()
 
+    def has_fixed_files(self) -> bool:
+        return False
+
     def check_reset(self, options: Any) -> None:
         # Resetting no slots checks the options and changes nothing.
         try:

@@ -107,6 +107,9 @@ class Host(Protocol):
     def addresses(self) -> set[str]:
         """What the environments are connected to."""
 
+    def has_fixed_files(self) -> bool:
+        """Whether they have been seen to write anywhere but in temporary files of their own."""
+
     def check_reset(self, options: Any) -> None: ...
 
     def reset(self, rows: Rows, seeds: Sequence[Any], options: Any) -> Work[Report]: ...

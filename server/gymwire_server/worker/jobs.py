@@ -29,6 +29,8 @@ class Jobs:
         self._context, self._table, self._counters = context, table, counters
         self._logs_descriptor = logs_descriptor
         self.shards: dict[int, ShardServer] = {}
+        self._never_closed: list[ShardServer] = []
+        """Their `close`, or their finalizers, might delete files that another copy is using."""
         self.before_close: Callable[[int], None] = lambda _: None
 
     def work_for(self, verb: Verb, number: int, argument: Any) -> Work[Outcome]:
@@ -46,7 +48,7 @@ class Jobs:
             case Verb.LOAD:
                 return (yield from self._shard(number).load(argument))
             case Verb.SAVE:
-                return (yield from self._shard(number).save())
+                return (yield from self._shard(number).save(may_have_files=argument))
             case Verb.REPLAY:
                 return (yield from self._shard(number).replay(argument))
             case Verb.LIST:
@@ -58,8 +60,8 @@ class Jobs:
                 return (yield from self._open(number, *argument))
             case Verb.DESCRIBE:
                 return (yield from self._describe(number))
-            case Verb.CLOSE:
-                return (yield from self._close(number))
+            case Verb.CLOSE | Verb.CLOSE_SPARE:
+                return (yield from self._close(number, is_spare=verb is Verb.CLOSE_SPARE))
 
     def _shard(self, number: int) -> ShardServer:
         if number not in self.shards:
@@ -90,8 +92,12 @@ class Jobs:
         yield from host.finish_trial()
         return Outcome(describe(host).SerializeToString())
 
-    def _close(self, number: int) -> Work[Outcome]:
+    def _close(self, number: int, is_spare: bool) -> Work[Outcome]:
         self.before_close(number)
-        if (server := self.shards.pop(number, None)) is not None:
+        if (server := self.shards.pop(number, None)) is None:
+            return Outcome()
+        if is_spare and server.shard.host.has_fixed_files():
+            self._never_closed.append(server)
+        else:
             yield from server.shard.host.close()
         return Outcome()

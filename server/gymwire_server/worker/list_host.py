@@ -88,7 +88,8 @@ class ListHost:
         return assessment, notes
 
     def finish_trial(self) -> Work[None]:
-        return trust.finish_trial(self._slots[0], self.plan.slots[0])
+        for row, slot in enumerate(self._slots):
+            yield from trust.finish_trial(slot, self.plan.slots[row])
 
     def phases(self, rows: Rows) -> list[int]:
         slots = self._slots
@@ -133,6 +134,9 @@ class ListHost:
 
     def addresses(self) -> set[str]:
         return {address for slot in self._slots if slot.footprint for address in slot.footprint.addresses}
+
+    def has_fixed_files(self) -> bool:
+        return any(slot.has_fixed_files for slot in self._slots)
 
     def check_reset(self, options: Any) -> None:
         """Only the environment knows its options."""

@@ -102,7 +102,7 @@ class Worker:
             ticket, code, shard, argument = message
             verb = Verb(code)
             work = self._jobs.work_for(verb, shard, argument)
-            self._enqueue(_Job(work, 0 if verb is Verb.CLOSE else shard, ticket))
+            self._enqueue(_Job(work, 0 if verb in (Verb.CLOSE, Verb.CLOSE_SPARE) else shard, ticket))
 
     def _take_shortcut(self, connection: DirectConnection, shortcut: Shortcut) -> bool:
         """Takes the shortcut, if it applies to what the connection has just read."""

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from time import perf_counter
 
-from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, TakenOver, Unavailable
+from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, SnapshotError, TakenOver, Unavailable
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.fanout import check_slots
@@ -75,9 +75,13 @@ class ShardServer:
             self.replies = Replies.load(checkpoint.replies)
         return Outcome()
 
-    def save(self) -> Work[Outcome]:
-        snapshot = Draft()
-        yield from self.shard.host.save(self.shard.all_rows, snapshot, pb.TakeSnapshotRequest.PURPOSE_MOVE)
+    def save(self, may_have_files: bool) -> Work[Outcome]:
+        host, snapshot = self.shard.host, Draft()
+        if not may_have_files and host.has_fixed_files():
+            raise SnapshotError("it writes files, which a second instance might start anew")
+        # Before its trial a state is saved as a replay, whose digests cannot see all of it.
+        yield from host.finish_trial()
+        yield from host.save(self.shard.all_rows, snapshot, pb.TakeSnapshotRequest.PURPOSE_MOVE)
         return Outcome(Checkpoint(snapshot.encode(), self.replies.save()))
 
     def replay(self, tasks: Sequence[Task]) -> Work[Outcome]:

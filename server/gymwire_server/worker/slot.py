@@ -84,6 +84,7 @@ class Slot:
     def _finish_footprint(self) -> None:
         """Stops watching what the environment touches, unless that bears on how it is saved."""
         knowledge = self.knowledge
+        self._was_built_with_files = self.footprint is not None and self.footprint.has_fixed_files
         if self.footprint is None:
             return
         if knowledge.saves_itself or not (knowledge.needs_trial or knowledge.is_replayed_anyway):
@@ -93,6 +94,10 @@ class Slot:
         if knowledge.needs_trial and (knowledge.doubt or knowledge.obstacle):
             given = [value for value in self.factory.arguments.values() if isinstance(value, str)]
             self.footprint.watch_held_paths([*given, *inspection.held_texts(self.env)])
+
+    @property
+    def has_fixed_files(self) -> bool:
+        return self._was_built_with_files or (self.footprint is not None and self.footprint.has_fixed_files)
 
     def doubt(self) -> str:
         """Why a copy of this slot might miss some state; or an empty string."""
