@@ -141,3 +141,18 @@ def test_an_authority_from_plain_openssl_is_accepted_under_python_3_13_s_default
         for wrong in (tmp_path / "theirs.crt", gymwire.Tls(tmp_path / "ours.crt", server_name="other.test")):
             with pytest.raises(gymwire.Denied, match="cannot be trusted"):
                 gymwire.connect(server.address, tls=wrong)
+
+
+def test_a_dns_answer_that_comes_between_two_looks_is_used(monkeypatch):
+    answers, real = threading.Semaphore(0), socket.getaddrinfo
+
+    def look_up(_, *arguments, **keywords):
+        answers.acquire(timeout=5)
+        return real("127.0.0.1", *arguments, **keywords)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    with pytest.raises(OSError, match="did not answer"):
+        resolve("late.test:7")
+    answers.release()
+    time.sleep(0.1)
+    assert [endpoint.target for endpoint in resolve("late.test:7")] == [("127.0.0.1", 7)]

@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode
 
 import gymwire
 from gymwire._envs.window import Window
+from gymwire._remote.pool import RemotePool
 from tests.cluster.support import TALLY, Pair, addresses
 from tests.support.equality import assert_same
 from tests.support.interrupts import interrupted
@@ -172,3 +173,24 @@ def test_a_task_that_is_cancelled_while_its_step_is_shown(trio, monkeypatch):
 
     monkeypatch.setattr(Window, "show", show)
     asyncio.run(play())
+
+
+@pytest.mark.parametrize("reads_first", [False, True])
+def test_a_step_that_is_not_made_again_still_ends_its_episodes(trio, monkeypatch, reads_first):
+    def send_and_stop(*arguments, **keywords):
+        monkeypatch.undo()
+        RemotePool._send(*arguments, **keywords)
+        raise KeyboardInterrupt
+
+    options = {"autoreset_mode": AutoresetMode.DISABLED, "max_episode_steps": 2}
+    with gymwire.make_vec("CartPole-v1", 2, address=addresses(*trio[:2]), **options) as envs:
+        envs.reset(seed=0)
+        envs.step(ONES[:2])
+        envs.reset(options={"reset_mask": np.array([False, True])})
+        monkeypatch.setattr(RemotePool, "_send", send_and_stop)
+        with pytest.raises(KeyboardInterrupt):
+            envs.step(ONES[:2])
+        if reads_first:
+            envs.get_attr("state")
+        with pytest.raises(gymwire.InvalidRequest, match="slot 0: "):
+            envs.step(1 - ONES[:2])

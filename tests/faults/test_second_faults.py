@@ -1,5 +1,6 @@
 """A fault during a recovery loses nothing while a log exists, be it the server's or the client's."""
 
+import json
 import resource
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -123,3 +124,21 @@ def test_a_neighbour_is_not_told_that_it_passed_the_timeout(client, fuses):
     with pytest.raises(EnvLost, match="another environment on it hung") as caught:
         neighbour.step(0)
     assert "timeout" not in str(caught.value)
+
+
+@pytest.mark.filterwarnings("ignore:.*can no longer be saved")
+@pytest.mark.parametrize("shortage", ["streams", "slots"])
+def test_the_old_pool_does_not_stand_in_the_way_of_its_rebuild(shortage):
+    tenants = {name: {"token": name * 12} for name in ("ada", "bob")}
+    # Beside another tenant's slots, the number of free ones is rounded up.
+    settings = {"max_connections": 2} if shortage == "streams" else {"max_slots": 36}
+    with (
+        start_server(max_journal_bytes=4000, tenants=json.dumps(tenants), **settings) as server,
+        gymwire.connect(server.address, token="bob" * 12) as neighbour,
+        gymwire.connect(server.address, token="ada" * 12, transport="grpc") as client,
+        neighbour.make(WALK),
+    ):
+        twins = Twins(client.make_vec(WALK, 18, opaque=True), local_vec(WALK, 18)).run(150)
+        kill(server.workers())
+        twins.run(5)
+        assert "its log was full" in server.log()

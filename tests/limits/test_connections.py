@@ -108,3 +108,14 @@ def test_a_flood_of_connections_leaves_room_to_start_a_worker(cramped):
 def test_ten_thousand_pools_fit_under_a_limit_of_16384_open_files():
     limits = connection_limits(50_000, descriptors=16_384, processes=130)
     assert min(limits.streams.most, limits.direct.most, limits.direct_on_a_worker.most) > 10_000
+
+
+@pytest.mark.slow
+def test_a_client_that_insists_on_the_direct_path_is_told_that_it_is_full():
+    with (
+        ServerProcess(workers=3, max_connections=2) as server,
+        gymwire.connect(server.address, transport="direct", timeout=2) as client,
+        pytest.raises(gymwire.Unavailable, match="2 direct connections"),
+    ):
+        pool = cart_poles(client, 3)
+        eventually(lambda: not pool.run(1))

@@ -87,3 +87,11 @@ def test_the_page_s_certificate_serves_a_server_and_a_client(certificates):
                 Pair(client).step(3)
         with pytest.raises(gymwire.Unavailable, match="client certificate"):
             gymwire.connect(server.address, tls=authority).make(TALLY)
+
+
+def test_a_proxy_that_ends_tls_is_no_way_to_a_direct_port_without_it(tmp_path, servers, certificates):
+    with (
+        Haproxy(tmp_path, servers, "127.0.0.1", certificates) as proxy,
+        pytest.raises(gymwire.Unavailable, match="a proxy ends TLS"),
+    ):
+        gymwire.connect(proxy.address, tls=certificates / "ca.crt", transport="direct")

@@ -1,6 +1,7 @@
 """Files that a client sends to a server: in chunks, and kept there only while there is room."""
 
 import asyncio
+import gc
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -11,7 +12,7 @@ from tests.snapshots.support import frozen, play, start_server, started
 from tests.support.proxy import Proxy
 from tests.support.raw_stream import RawStream, create
 
-BULKY, SIZE = "saved/Bulky-v0", 100_000
+BULKY, SIZE, MAX_SLOTS = "saved/Bulky-v0", 100_000, 8
 
 
 @pytest.fixture
@@ -38,7 +39,8 @@ def test_no_request_comes_near_the_body_limit_of_a_proxy(client, request_sizes):
 @pytest.fixture(scope="module")
 def pair():
     """Two servers, each with room for three snapshots of `SIZE`."""
-    with start_server(max_snapshot_bytes=350_000) as one, start_server(max_snapshot_bytes=350_000) as other:
+    limits = {"max_snapshot_bytes": 350_000, "max_slots": MAX_SLOTS}
+    with start_server(**limits) as one, start_server(**limits) as other:
         yield one, other
 
 
@@ -157,3 +159,48 @@ def test_an_upload_is_evicted_only_if_it_is_marked_so_and_has_been_used():
         assert missing("a") == missing("b") == missing("b") == []
         evict(server)
         assert [missing(name) for name in "abc"] == [[], ["b" * 16], []]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("then", ["detach", "stall"])
+def test_a_cancelled_restore_that_one_server_refused_is_finished_whatever_follows(pair, then):
+    async def main(proxy):
+        client = await gymwire.aio.connect([pair[0].address, proxy.address], timeout=2)
+        envs = await client.make_vec(BULKY, 2, size=SIZE)
+        await envs.reset(seed=0)
+        snapshot, expected = await envs.snapshot(), await envs.step([1, 1])
+        await envs.restore(snapshot)
+        await envs.step([2, 2])
+        evict(pair[1])
+        restoring = asyncio.ensure_future(envs.restore(snapshot))
+        while not envs._pool._restores:
+            await asyncio.sleep(0)
+        restoring.cancel()
+        await asyncio.sleep(0.5)
+        assert restoring.cancelled()
+        if then == "detach":
+            envs = await client.attach(await envs.detach())
+        else:
+            # The other server has no room for these slots.
+            filler = await gymwire.aio.make_vec(BULKY, MAX_SLOTS - 1, size=1, address=pair[0].address)
+            proxy.stall()
+            with pytest.raises(gymwire.Unavailable):
+                await envs.step([1, 1])
+            proxy.flow()
+            await filler.close()
+        assert frozen(await envs.step([1, 1])) == frozen(expected)
+        await envs.close()
+
+    with Proxy(pair[1].address) as proxy:
+        asyncio.run(main(proxy))
+
+
+def test_a_restored_handle_is_freed_once_it_is_dropped(client):
+    with started(client.make(BULKY, size=10)) as env:
+        handle = env.snapshot(keep="server")
+        env.restore(handle)
+        link = env._inner._pool.parts[0].link
+        assert link.snapshots
+        del handle
+        gc.collect()
+        assert not link.snapshots

@@ -112,6 +112,8 @@ class Remote:
         return calls
 
     async def _run(self, calls: list[Addressed]) -> list[Any]:
+        if calls[0][1].name != "step":
+            await self._note_unseen_step()
         async with self._pool:
             await self._pool.run(calls)
         return self._results([call for _, call in calls])
@@ -133,6 +135,9 @@ class Remote:
         if isinstance(error, EnvError | EnvLost):
             self._add_partial_results(error, results)
         raise error
+
+    async def _note_unseen_step(self) -> None:
+        """A pool of one has nothing to note."""
 
     def _add_partial_results(self, error: EnvError | EnvLost, messages: list[Any]) -> None:
         """A pool of one has none."""
@@ -209,8 +214,7 @@ class Remote:
         """
         async with self._pool:
             self._check_idle()
-            while any(part.link.pending or part.inherited for part in self._pool.parts):
-                await self._pool.wait()
+            await self._pool.settle()
             ticket = self._ticket(
                 [(part.link, part.pool.id, part.create_request) for part in self._pool.parts]
             )

@@ -86,6 +86,7 @@ class Snapshotting(Remote):
     ) -> list[Selection]:
         """Runs calls that give snapshots. Handles are noted before a drain can move the pool."""
         selections = []
+        await self._note_unseen_step()
         async with self._pool:
             await self._pool.run(calls)
             for index, call in calls:

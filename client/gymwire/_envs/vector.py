@@ -21,7 +21,7 @@ from gymwire._options import AUTORESET
 from gymwire._remote.call import Addressed, Call
 from gymwire._remote.pool import RemotePool
 from gymwire._snapshot import Snapshot, joined
-from gymwire.errors import EnvError, EnvLost, InvalidRequest
+from gymwire.errors import EnvError, EnvLost, GymwireError, InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.actions import check_batch, take_rows, to_numpy
@@ -110,9 +110,9 @@ class ManySlots(Snapshotting):
             await self._pool.run_step(call)
             messages = self._results((call,))
         else:
-            calls = self._repeated_step(actions) or self._step_calls(
-                self._checked(actions, range(self.num_envs))
-            )
+            if not (calls := self._repeated_step(actions)):
+                await self._note_unseen_step()
+                calls = self._step_calls(self._checked(actions, range(self.num_envs)))
             for _, call in calls:
                 call.is_checked = self._knows_live_agents
             messages = await self._run(calls)
@@ -135,6 +135,16 @@ class ManySlots(Snapshotting):
                     return calls
         return []
 
+    async def _note_unseen_step(self) -> None:
+        """A step that was interrupted and is not made again may have left slots that need a reset."""
+        calls = [call for _, call in self._pool.repeats.unseen()]
+        if self._unready is None or not calls or calls[0].name != "step":
+            return
+        async with self._pool:
+            await self._pool.settle()
+        with suppress(GymwireError):
+            self._stepped(_batches(self._results(calls)), range(self.num_envs))
+
     def _stepped(self, batches: list[env_pb.Batch], slots: Sequence[int]) -> tuple[Any, ...]:
         results = self._read(batches)
         if self._unready is not None and self.autoreset_mode is AutoresetMode.DISABLED:
@@ -152,6 +162,7 @@ class ManySlots(Snapshotting):
     async def send(self, actions: Any, env_ids: EnvIds = None) -> None:
         """Starts a step in these slots, and returns at once. `recv` gives the results."""
         given = self._ids(env_ids) or range(self.num_envs)
+        await self._note_unseen_step()
         actions, order = self._checked(actions, given), sorted(range(len(given)), key=given.__getitem__)
         # One request for each shard, so that none waits for another.
         shards = [

@@ -78,10 +78,9 @@ async def survey(
     if not links:
         if denials:
             raise next(iter(denials.values()))
-        message = f"cannot reach a gymwire server at {'; '.join(problems)}"
         if any(isinstance(result, Crowded) for result in results):
-            raise NoFreeConnection(message, "max_connections")
-        raise Unavailable(message)
+            raise NoFreeConnection(f"{'; '.join(problems)}. Each open pool holds one", "max_connections")
+        raise Unavailable(f"cannot reach a gymwire server at {'; '.join(problems)}")
     for endpoint, denial in denials.items():
         warnings.warn(f"the server at {endpoint} is passed over: {denial}", stacklevel=2)
     for link in links.values():

@@ -7,7 +7,9 @@ unanswered calls over gRPC, where the front deals with the fault.
 from __future__ import annotations
 
 import bisect
+import logging
 import resource
+import ssl
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -16,7 +18,7 @@ from google.protobuf.message import DecodeError
 
 from gymwire._remote.access import Access
 from gymwire._remote.call import Call
-from gymwire._remote.direct_port import DirectPort
+from gymwire._remote.direct_port import DirectPort, Refused
 from gymwire._transport.io import Connection, Io, describe_failure
 from gymwire._transport.stream import Broken, FrameStream
 from gymwire.errors import GymwireError, Unavailable
@@ -28,6 +30,7 @@ from gymwire.wire.spaces import AnySpace, SpaceCodec
 from gymwire.wire.tensors import Budget
 from gymwire.wire.values import DECODER
 
+log = logging.getLogger("gymwire")
 # A request up to this size is certain to fit into a socket's buffer.
 _SMALL_BYTES = 16 * 1024
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.05, 60.0
@@ -106,12 +109,19 @@ class DirectPath:
         self.give_up()
         if not isinstance(errors[0], Broken):
             raise errors[0]
-        if self._access.transport == "direct" and self.port.problem:
-            # The whole server may have gone. Failover then replaces this path before the timeout is up.
-            self._failing_since = self._failing_since or time.monotonic()
-            if time.monotonic() - self._failing_since > self._access.timeout:
-                self._next_try = 0.0
-                raise unreachable(self.port)
+        if not (problem := str(errors[0]) if isinstance(errors[0], Refused) else self.port.problem):
+            return
+        if self._failing_since is None:
+            self._failing_since = time.monotonic()
+            if isinstance(errors[0], Refused):
+                log.info("the direct port at %s cannot be used: %s", self.port.endpoint, problem)
+        # The whole server may have gone. Failover then replaces this path before the timeout is up.
+        if (
+            self._access.transport == "direct"
+            and time.monotonic() - self._failing_since > self._access.timeout
+        ):
+            self._next_try = 0.0
+            raise unreachable(self.port, problem)
 
     async def _connect(self, shard: int) -> Connection:
         access, timeout = self._pool.direct, self.port.timeout
@@ -119,6 +129,8 @@ class DirectPath:
         name, tls = self._access.server_name(self.port.endpoint), self._access.tls_context()
         try:
             connection = await self._io.adopt(connected, name, tls, FrameStream(), timeout)
+        except ssl.SSLCertVerificationError as error:
+            raise Refused(f"its certificate cannot be trusted: {error.verify_message}") from None
         except OSError as error:
             raise Broken(describe_failure(error)) from None
         connection.send(Credentials(key=access.key).SerializeToString())
@@ -249,8 +261,8 @@ async def open_all(io: Io, paths: Sequence[DirectPath]) -> None:
         del results[:count]
 
 
-def unreachable(port: DirectPort) -> Unavailable:
+def unreachable(port: DirectPort, problem: str) -> Unavailable:
     return Unavailable(
-        f"cannot reach the direct port at {port.endpoint}: {port.problem}. "
+        f"cannot reach the direct port at {port.endpoint}: {problem}. "
         "Let that port (the server's direct_port) lead to this server, or use transport='auto' or 'grpc'"
     )

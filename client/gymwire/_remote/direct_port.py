@@ -15,6 +15,7 @@ from gymwire._transport.endpoints import Endpoint
 from gymwire._transport.io import Io, describe_failure
 from gymwire._transport.stream import Broken
 from gymwire.v1.direct_pb2 import DirectAccess, Greeting, Welcome
+from gymwire.v1.errors_pb2 import REASON_AT_CAPACITY
 from gymwire.wire.frames import UNIX_SUFFIX, FrameTooLarge
 
 log = logging.getLogger("gymwire")
@@ -29,6 +30,10 @@ class Unreachable(Broken):
     """Nothing answered at the direct port, or something other than this server did."""
 
 
+class Refused(Broken):
+    """The server is there, but trying again is unlikely to help."""
+
+
 @dataclass
 class DirectPort:
     """
@@ -39,6 +44,7 @@ class DirectPort:
 
     endpoint: Endpoint
     probe_access: DirectAccess
+    client_has_tls: bool
     problem: str = ""
     has_answered: bool = False
     timeout: float = _FIRST_TRY_SECONDS
@@ -52,6 +58,8 @@ class DirectPort:
             Unreachable: It has not.
             Broken: The server cannot serve this shard just now.
         """
+        if self.client_has_tls != self.probe_access.tls:
+            raise self._unreachable("a proxy ends TLS, so the client and that port do not agree on it")
         greeting = Greeting(route=access.route, shard=shard).SerializeToString()
         try:
             connected, answer = await io.greet(self.endpoint, greeting, timeout)
@@ -70,7 +78,7 @@ class DirectPort:
             return connected
         connected.close()
         if self.has_answered and welcome.HasField("error"):
-            raise Broken(welcome.error.message)
+            raise (Refused if welcome.error.reason == REASON_AT_CAPACITY else Broken)(welcome.error.message)
         raise self._unreachable("another program or server answers there")
 
     def _unreachable(self, problem: str) -> Unreachable:
@@ -104,7 +112,7 @@ class DirectPort:
 _ports: dict[tuple[Endpoint, bytes], DirectPort] = {}
 
 
-def direct_port_of(endpoint: Endpoint, probe_access: DirectAccess) -> DirectPort:
+def direct_port_of(endpoint: Endpoint, probe_access: DirectAccess, client_has_tls: bool) -> DirectPort:
     """Of the server at this gRPC endpoint. Each run of a server has a route of its own."""
     key = (endpoint, probe_access.route)
     if (port := _ports.get(key)) is None:
@@ -114,5 +122,5 @@ def direct_port_of(endpoint: Endpoint, probe_access: DirectAccess) -> DirectPort
             target = endpoint.target + UNIX_SUFFIX
         else:
             target = (endpoint.target[0], probe_access.port, *endpoint.target[2:])
-        port = _ports[key] = DirectPort(endpoint._replace(target=target), probe_access)
+        port = _ports[key] = DirectPort(endpoint._replace(target=target), probe_access, client_has_tls)
     return port

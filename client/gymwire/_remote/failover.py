@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import warnings
 from collections import deque
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from gymwire._remote.connecting import Silent
 from gymwire._remote.failover_log import FailoverLog, LogLimits
@@ -152,9 +152,12 @@ async def _rebuild_given_up(migration: Migration) -> Part | None:
         # The reply that reported the loss is then asked for again, and believed.
         old.is_given_up = False
         return None
-    for data in old.link.kept_snapshots():
-        with suppress(SnapshotError):
-            await data.fetch()
+    # Its stream may be the last that the server allows.
+    old.link.close()
+    with closing(old.link.new_link()) as link, suppress(Broken):
+        for data in old.link.kept_snapshots():
+            with suppress(SnapshotError):
+                await data.fetch(link)
     try:
         new = await migration.exactly(old.log)
     except GymwireError:

@@ -88,7 +88,7 @@ class Link:
         """None if the server has none, or the user wants gRPC alone."""
         if self.access.transport == "grpc" or not self.info.HasField("direct"):
             return None
-        return direct_port_of(self.endpoint, self.info.direct)
+        return direct_port_of(self.endpoint, self.info.direct, self.access.tls is not None)
 
     async def check_transport(self) -> None:
         """Raises `Unavailable` if the user asked for the direct path alone, and it cannot be had."""
@@ -101,7 +101,7 @@ class Link:
             )
         timeout = min(self.access.silence, max(self.spare_seconds, 0.01))
         if (port.problem or not port.has_answered) and not await port.probe(self.io, timeout):
-            raise unreachable(port)
+            raise unreachable(port, port.problem)
 
     def serve_pool(self, pool: pb.Pool, first_slot: int) -> None:
         self.pool_id = pool.id

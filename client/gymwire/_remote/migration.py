@@ -99,6 +99,8 @@ class Migration:
         try:
             new = await Part.create(link, create_request, limits=None)
         except GymwireError as error:
+            if isinstance(error, AtCapacity) and link.info.server_id == old.link.info.server_id:
+                self.lacked_room_at_home = True
             raise Unavailable(str(error)) from None
         try:
             self._check_lineage(new, across)

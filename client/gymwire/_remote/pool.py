@@ -18,7 +18,7 @@ from gymwire._remote.repeats import Repeats
 from gymwire._remote.snapshot_data import forget_evicted
 from gymwire._transport.io import Chore
 from gymwire._transport.stream import Broken
-from gymwire.errors import GymwireError, InvalidRequest, TakenOver, UnknownPool
+from gymwire.errors import GymwireError, InvalidRequest, TakenOver, Unavailable, UnknownPool
 
 _CLOSE_SECONDS = 2.0
 
@@ -89,15 +89,20 @@ class RemotePool(Failover):
             self._restores = calls
         self._send(calls, is_awaited)
 
+    async def settle(self) -> None:
+        """Waits until every call has taken effect, even those whose callers have given up."""
+        while any(part.link.pending or part.inherited for part in self.parts):
+            await self.wait()
+        await self._finish_restores()
+
     async def _finish_restores(self) -> None:
         """Sends those again, under new numbers, that a server refused because it had evicted an upload.
 
         No other call is sent until this is done, even if the caller of the restore has given up.
         """
         while calls := self._restores:
-            for index, call in calls:
-                while self.parts[index].link.pending.get(call.request.id) is call:
-                    await self.wait()
+            while any(call.is_posted and call.response is None for _, call in calls):
+                await self.wait()
             refused = [(index, call) for index, call in calls if forget_evicted(call, self.parts[index].link)]
             if not refused:
                 self._restores = ()
@@ -107,8 +112,10 @@ class RemotePool(Failover):
                     pass
                 for index, call in refused:
                     self.parts[index].prepare(call)
-            except GymwireError:
-                self._restores = ()
+            except GymwireError as error:
+                # Other servers may have run it, so a fault that may pass is no reason to drop it.
+                if not isinstance(error, Unavailable):
+                    self._restores = ()
                 raise
             self._send(refused, is_awaited=False)
 

@@ -32,7 +32,9 @@ class Repeats:
     def begin(self, calls: Sequence[Addressed]) -> None:
         """These calls have been sent, or are certain to be."""
         if not self._is_follow_up(calls):
-            self._calls, self._attempt, self._is_unfinished = calls, this_thread.attempt, True
+            # Holding on to a restore would keep its handles from being freed.
+            kept = calls if _is_repeatable(calls[0][1]) else ()
+            self._calls, self._attempt, self._is_unfinished = kept, this_thread.attempt, True
 
     def finish(self, calls: Sequence[Addressed]) -> None:
         """Their replies have come. Only Ctrl-C or a failed follow-up can still keep those from the user."""
@@ -63,9 +65,13 @@ def are_alike(sent: Sequence[Addressed], calls: Sequence[Addressed]) -> bool:
     return [_content(*addressed) for addressed in sent] == [_content(*addressed) for addressed in calls]
 
 
+def _is_repeatable(call: Call) -> bool:
+    return call.name in _REPEATABLE and not call.selections
+
+
 def _content(index: int, call: Call) -> Any:
     """What a call asks for, without what sending it adds. Calls that deal in snapshots never match."""
-    if call.selections or call.name not in _REPEATABLE:
+    if not _is_repeatable(call):
         return call
     given = getattr(call.request, call.name)
     message = type(given)()

@@ -57,7 +57,10 @@ async def _find_at(
     with Dialer(io, access, endpoint, timeout, deadline) as dialer:
         while True:
             tries += 1
-            most = tries_for_one_server if len(others) == 1 else _BALANCER_TRIES * (len(others) + 1)
+            most = _BALANCER_TRIES * (len(others) + 1)
+            if len(others) == 1:
+                # There may be no balancer here at all.
+                most = tries_for_one_server
             if tries > most and not dialer.is_waiting:
                 return None
             try:

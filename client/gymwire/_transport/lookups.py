@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import _thread
+import math
 import os
 import socket
 import threading
+import time
 from typing import Any
 
 from gymwire._transport.addresses import ip_version
 
 _MOMENT_SECONDS = 0.05
+# An answer that nobody has fetched by then was given up, and may be out of date.
+_FRESH_SECONDS = 2.0
 
 
 class StillResolving(OSError):
@@ -19,7 +23,7 @@ class StillResolving(OSError):
 
 class _Lookup:
     def __init__(self) -> None:
-        self.done = threading.Event()
+        self.done, self.ended = threading.Event(), math.inf
         self.outcome: list[Any] | Exception = []
 
 
@@ -32,7 +36,7 @@ def look_up(host: str, port: int) -> list[Any]:
     """As `getaddrinfo`, but raises `StillResolving` after a moment."""
     if ip_version(host):
         return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    if (lookup := _running.get((host, port))) is None or lookup.done.is_set():
+    if (lookup := _running.get((host, port))) is None or time.monotonic() - lookup.ended > _FRESH_SECONDS:
         # Noted only once it runs, so that Ctrl-C cannot leave one that never ends.
         _thread.start_new_thread(_run, (lookup := _Lookup(), host, port))
         _running[host, port] = lookup
@@ -49,4 +53,5 @@ def _run(lookup: _Lookup, host: str, port: int) -> None:
         lookup.outcome = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except Exception as error:
         lookup.outcome = error
+    lookup.ended = time.monotonic()
     lookup.done.set()
