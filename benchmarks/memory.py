@@ -86,7 +86,7 @@ class Peaks:
             Path(f"/proc/{process.pid}/clear_refs").write_text("5")
         yield
         self.found[operation] = [
-            (peak - at_first) / self._size
+            max(peak - at_first, 0) / self._size
             for peak, at_first in zip(self._read("VmHWM"), self._at_first, strict=True)
         ]
 

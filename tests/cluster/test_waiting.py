@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import gymnasium
 import pytest
@@ -30,15 +29,6 @@ print("ready", flush=True)
 input()
 print(env.step(2)[0].tolist(), flush=True)
 """
-
-
-@contextmanager
-def frozen(server):
-    server.freeze()
-    try:
-        yield
-    finally:
-        server.thaw()
 
 
 def interrupt(seconds, work):
@@ -121,7 +111,7 @@ def test_a_frozen_server_is_noticed_and_a_repeated_step_runs_once(trio):
     client = gymwire.connect(trio[2].address, timeout=1.5)
     with Pair(client, TALLY, 2) as pair, client.make(TALLY) as other:
         actions, began = pair.actions(), time.monotonic()
-        with frozen(trio[2]):
+        with trio[2].frozen():
             with pytest.raises(gymwire.Unavailable, match=trio[2].address):
                 pair.remote.step(actions)
             other.close()

@@ -85,12 +85,3 @@ def connect(style, address, **options):
 
 def path_of(env):
     return gymwire.transport_of(env._inner if isinstance(env, Awaited) else env)
-
-
-@contextmanager
-def frozen(server):
-    server.freeze()
-    try:
-        yield
-    finally:
-        server.thaw()

@@ -8,7 +8,7 @@ import pytest
 import gymwire
 from tests.cluster.support import TALLY, Census
 from tests.proxies.programs import Nginx
-from tests.proxies.support import FRAGILE, Pair, Route, frozen, path_of, start
+from tests.proxies.support import FRAGILE, Pair, Route, path_of, start
 from tests.support.equality import assert_same
 from tests.support.servers import eventually
 
@@ -36,7 +36,7 @@ def test_a_frozen_server_is_left_for_another(behind, kind, route, servers):
     pair = Pair(client)
     pair.step(5)
     home = census().index(2)
-    with frozen(servers[home]):
+    with servers[home].frozen():
         pair.step(5)
         assert pair.longest_pause < PAUSE_SECONDS
         # The proxy still gives it every other stream.
@@ -50,7 +50,7 @@ def test_a_frozen_server_with_no_other_is_reported_and_the_step_runs_once(behind
     pair = Pair(client, pool=FRAGILE)
     pair.step()
     actions = pair.actions()
-    with frozen(servers[0]), pytest.raises(gymwire.Unavailable, match="silent"):
+    with servers[0].frozen(), pytest.raises(gymwire.Unavailable, match="silent"):
         pair.remote.step(actions)
     pair.both("step", actions)
     pair.step(3)

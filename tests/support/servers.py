@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -57,6 +57,14 @@ class ServerProcess:
         self._frozen = self.workers()
         for process in (self.process, *self._frozen):
             process.send_signal(signal.SIGSTOP)
+
+    @contextmanager
+    def frozen(self):
+        self.freeze()
+        try:
+            yield
+        finally:
+            self.thaw()
 
     def thaw(self):
         for process in (self.process, *self._frozen):
