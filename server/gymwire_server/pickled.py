@@ -17,7 +17,8 @@ _MIN_BYTES_TO_SPOOL = 8 << 20
 def pickle_pieces(value: Any) -> list[bytes]:
     """A pickle in pieces. Each large `bytes` in the value is a piece, and is not copied."""
     pieces: list[bytes] = []
-    pickle.Pickler(SimpleNamespace(write=pieces.append), pickle.HIGHEST_PROTOCOL).dump(value)
+    # Protocol 5 would hand over views of arrays, which might change before they are sent.
+    pickle.Pickler(SimpleNamespace(write=pieces.append), protocol=4).dump(value)
     return pieces
 
 

@@ -95,8 +95,6 @@ class _Server:
 
     async def _start(self) -> str:
         settings, limits = self._settings, self._service.workers.connection_limits
-        if limits.streams.most < settings.max_connections:
-            log.info("there is room for %d streams (%s)", *limits.streams)
         main = listener.new_server(settings, limits.grpc_sockets)
         main.add_generic_rpc_handlers([rpc.handlers(self._service)])
         reflection.enable_server_reflection(
@@ -113,6 +111,8 @@ class _Server:
             self._service.direct.start(listener.direct_sockets(settings), limits.unproven)
             if self._service.direct.port:
                 log.info("direct connections on port %d", self._service.direct.port)
+        if limits.streams.most < settings.max_connections:
+            log.info("there is room for %d streams (%s)", *limits.streams)
         for name in (*_READINESS, "liveness"):
             await self._health.set(name, _SERVING)
         await self._service.workers.start()
