@@ -156,13 +156,33 @@ def assert_lost_with_what_it_had(envs, before):
 @pytest.mark.slow
 def test_a_slot_that_is_lost_past_the_limit_keeps_its_wrappers_generator_and_assignments():
     with start_server(max_journal_bytes=8000) as server:
-        envs = gymwire.make_vec("saved/Locked-v0", 1, address=server.address, wrappers=STATISTICS)
+        envs = gymwire.make_vec(
+            "saved/Locked-v0",
+            1,
+            address=server.address,
+            wrappers=STATISTICS,
+            pool=PoolOptions(failover=False),
+        )
         age_past_the_limit(envs)
         (before,) = envs.get_attr("episode_count")
         for worker in server.workers():
             worker.kill()
         assert_lost_with_what_it_had(envs, before)
         assert envs.get_attr("episode_count") == (before,)
+
+
+@pytest.mark.slow
+def test_past_the_server_s_limit_the_client_s_log_brings_a_slot_back():
+    with start_server(max_journal_bytes=8000) as server:
+        envs = gymwire.make_vec("saved/Locked-v0", 1, address=server.address)
+        age_past_the_limit(envs)
+        for worker in server.workers():
+            worker.kill()
+        after_the_crash = future(envs)
+
+        undisturbed = gymwire.make_vec("saved/Locked-v0", 1, address=server.address)
+        age_past_the_limit(undisturbed)
+        assert after_the_crash == future(undisturbed)
 
 
 @pytest.mark.slow
