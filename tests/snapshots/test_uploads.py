@@ -129,7 +129,9 @@ def test_a_step_does_not_overtake_a_cancelled_restore_whose_file_was_evicted(pai
 @pytest.mark.slow
 def test_a_failover_replays_restores_on_a_server_that_evicts_at_once(pair):
     with (
-        Proxy(pair[0].address) as proxy,
+        # Not one of the pair: the slot that is left behind stays until its lease ends.
+        start_server() as first,
+        Proxy(first.address) as proxy,
         full(pair[1]),
         started(gymwire.make(BULKY, size=SIZE, address=proxy.address)) as env,
     ):
