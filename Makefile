@@ -3,6 +3,8 @@ BIN := .venv/bin
 PINS := requirements/dev.txt
 STUBS := client/gymwire/v1
 PYTEST := -m pytest -q
+# Container images often set this. The tests start thousands of processes, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint protos check-protos test-slow test-simulation test-grpc test-languages test-deploy test-proxies test-trainers test-third-party test-versions test-install fuzz bench
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import psutil
 from gymnasium import spaces
 
 HUNGRY, UNSAVABLE = "limits/Hungry-v0", "limits/Unsavable-v0"
@@ -20,7 +21,7 @@ class Hungry(gymnasium.Env):
 
     Args:
         needs: The MiB that an instance takes when it is built.
-        caches: The MiB that its process takes when `warm_up` is first called there.
+        caches: The MiB that its process grows to when `warm_up` is first called there.
         noisy: Its steps do not repeat.
     """
 
@@ -48,7 +49,7 @@ class Hungry(gymnasium.Env):
 
     def warm_up(self, pid):
         if pid == os.getpid() and not _cache:
-            _cache.append(b"x" * (self.caches * MIB))
+            _cache.append(b"x" * (self.caches * MIB - psutil.Process().memory_info().rss))
 
     def pid(self):
         return os.getpid()

@@ -106,7 +106,8 @@ def test_a_worker_stays_for_slots_that_cannot_be_moved(server, client):
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "replacements"), [("needs", 1), ("caches", 2)])
 def test_slots_that_need_the_memory_cause_no_loop(server, client, kind, replacements):
-    pool = twins(client, **{kind: LIMIT})
+    # Only just past the limit: a worker that is measured while its cache fills must not seem to grow later.
+    pool = twins(client, **{kind: LIMIT + 10})
 
     def is_settled():
         pool.remote.call("warm_up", pool.remote.call("pid"))
