@@ -144,7 +144,7 @@ def bare_workers(work: Work, stack: ExitStack) -> Step:
         host, port = stack.enter_context(peer("bare_worker", work.env_id, half)).address.split(":")
         connections.append(stack.enter_context(socket.create_connection((host, int(port)))))
         connections[-1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    size = int.from_bytes(connections[0].recv(4, socket.MSG_WAITALL))
+    size = int.from_bytes(connections[0].recv(4, socket.MSG_WAITALL), "big")
     connections[1].recv(4, socket.MSG_WAITALL)
 
     def step() -> Any:

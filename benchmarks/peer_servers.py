@@ -79,7 +79,7 @@ def bare_worker(env_id: str, count: str) -> None:
         connection = listener.accept()[0]
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # A reward takes eight bytes, and each flag one.
-    connection.sendall((observations.nbytes + 10 * int(count)).to_bytes(4))
+    connection.sendall((observations.nbytes + 10 * int(count)).to_bytes(4, "big"))
     poll, space = select.poll(), envs.action_space
     poll.register(connection, select.POLLIN)
     while poll_briefly(poll.poll, only_if_idle=False) or poll.poll():

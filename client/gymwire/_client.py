@@ -8,9 +8,10 @@ import os
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, get_args
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, get_args
 
 from gymnasium.vector import AutoresetMode
+from typing_extensions import Self
 
 from gymwire._embedded import implicit_server, local_server
 from gymwire._envs import blocking

@@ -23,12 +23,14 @@ import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.machinery import PathFinder
-from typing import Any, Self
+from typing import Any
 
 import cloudpickle
 import gymnasium
+from typing_extensions import Self
 
 from gymwire._pickling import pickle_definition
+from gymwire._portable import IS_WINDOWS, after_fork_in_child, module_command
 from gymwire.errors import InvalidRequest, Unavailable
 from gymwire.v1 import environments_pb2 as env_pb
 
@@ -46,6 +48,10 @@ class Server:
     """
 
     def __init__(self, settings: dict[str, Any], config: str | os.PathLike[str] | None = None) -> None:
+        if IS_WINDOWS:
+            raise Unavailable(
+                "a server cannot run on Windows: start one in WSL or a container, and give its address"
+            )
         # A socket's path must be short.
         self._folder = tempfile.mkdtemp(
             prefix="gymwire-", dir=None if len(tempfile.gettempdir()) < 70 else "/tmp"
@@ -61,7 +67,7 @@ class Server:
         self._pipe, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "gymwire_server.embedded", str(theirs.fileno())],
+                [*module_command("gymwire_server.embedded"), str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -278,5 +284,5 @@ def _close_all() -> None:
         server.close()
 
 
-os.register_at_fork(after_in_child=_forget_all)
+after_fork_in_child(_forget_all)
 atexit.register(_close_all)

@@ -1,11 +1,12 @@
 """Many slots of one environment, stepped together: seeding, step limits, autoreset and state."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
+from typing_extensions import Self
 
 from gymwire_envs import _checks, _random
 from gymwire_envs._dynamics import Array, Dynamics, Field, State, put_rows, take_rows

@@ -2,12 +2,13 @@
 
 import copy
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete
 from gymnasium.utils import seeding
+from typing_extensions import Self
 
 from gymwire_envs import _checks, _random
 from gymwire_envs._dynamics import Array, Dynamics, State

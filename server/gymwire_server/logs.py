@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import re
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 from gymwire.wire.status import printable
 from gymwire_server.settings import Settings
@@ -19,7 +19,7 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        time = datetime.fromtimestamp(record.created, timezone.utc).isoformat(timespec="milliseconds")
         # Gymnasium colours its warnings.
         message = _COLOUR.sub("", record.getMessage()).strip()
         if record.exc_info:

@@ -6,7 +6,7 @@ import difflib
 import json
 import os
 import re
-import tomllib
+import sys
 import typing
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -24,6 +24,11 @@ from pydantic import (
     TypeAdapter,
     ValidationError,
 )
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 PREFIX = "GYMWIRE_"
 # Read by the client or the CLI, so they are not misspelt settings.

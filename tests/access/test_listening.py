@@ -21,7 +21,7 @@ from tests.support.servers import ServerProcess
 
 def certify(folder, name, issuer=None):
     """Writes NAME.pem and NAME.key. With no issuer it is an authority."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.timezone.utc)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     signer, signer_name = issuer or (key, subject)
     day = datetime.timedelta(days=1)

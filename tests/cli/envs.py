@@ -37,7 +37,7 @@ class Faulty(gymnasium.Env):
         if fault == "raise":
             raise ZeroDivisionError(HOSTILE)
         place = np.array([self.steps, self.total, int(time.time()) if fault == "clock" else 0.0])
-        reward = float(int.from_bytes(os.urandom(6))) if fault == "entropy" else 1.0
+        reward = float(int.from_bytes(os.urandom(6), "big")) if fault == "entropy" else 1.0
         info = {"lock": threading.Lock()} if fault == "lock" else {}
         if fault == "timer":
             info["now"] = time.time()
@@ -60,7 +60,7 @@ class Lottery(Comings):
     def step(self, actions):
         observations, rewards, *rest = super().step(actions)
         if self.time == 2:
-            rewards["steady"] = int.from_bytes(os.urandom(6))
+            rewards["steady"] = int.from_bytes(os.urandom(6), "big")
         return observations, rewards, *rest
 
 

@@ -11,17 +11,17 @@ DATA, HEADERS, SETTINGS, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = 0, 1, 4, 6,
 
 
 def frame(kind, payload=b"", flags=0, stream=1):
-    return len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
+    return len(payload).to_bytes(3, "big") + bytes([kind, flags]) + stream.to_bytes(4, "big") + payload
 
 
 def message(content):
-    return b"\0" + len(content).to_bytes(4) + content
+    return b"\0" + len(content).to_bytes(4, "big") + content
 
 
 def data_sent(stream):
     raw, total = stream.outgoing(), 0
     while raw:
-        length = int.from_bytes(raw[:3])
+        length = int.from_bytes(raw[:3], "big")
         assert length <= 16_384
         total, raw = total + length * (raw[3] == DATA), raw[9 + length :]
     return total
@@ -43,12 +43,12 @@ def test_messages_survive_padding_and_any_split(stream):
 
 
 def test_sending_keeps_within_both_windows(stream):
-    stream.receive(frame(SETTINGS, (4).to_bytes(2) + (100).to_bytes(4), stream=0))
+    stream.receive(frame(SETTINGS, (4).to_bytes(2, "big") + (100).to_bytes(4, "big"), stream=0))
     stream.send(bytes(200_000))
     assert data_sent(stream) == 100
-    stream.receive(frame(WINDOW_UPDATE, (10**6).to_bytes(4)))
+    stream.receive(frame(WINDOW_UPDATE, (10**6).to_bytes(4, "big")))
     assert data_sent(stream) == 65_535 - 100
-    stream.receive(frame(WINDOW_UPDATE, (10**6).to_bytes(4), stream=0))
+    stream.receive(frame(WINDOW_UPDATE, (10**6).to_bytes(4, "big"), stream=0))
     assert data_sent(stream) == 200_005 - 65_535
 
 
@@ -69,18 +69,18 @@ def test_only_the_server_s_own_bytes_and_an_upload_s_progress_are_signs_of_life(
         frame(SETTINGS, stream=0),
         frame(PING, bytes(8), stream=0),
         frame(PING, bytes(8), flags=1, stream=0),
-        frame(WINDOW_UPDATE, (40).to_bytes(4)),
-        frame(WINDOW_UPDATE, (40).to_bytes(4), stream=0),
+        frame(WINDOW_UPDATE, (40).to_bytes(4, "big")),
+        frame(WINDOW_UPDATE, (40).to_bytes(4, "big"), stream=0),
     ]
     assert not any(stream.receive(raw) for raw in from_a_proxy)
-    assert stream.receive(frame(WINDOW_UPDATE, (16_384).to_bytes(4)))
+    assert stream.receive(frame(WINDOW_UPDATE, (16_384).to_bytes(4, "big")))
     slow = frame(DATA, message(bytes(300)))
     assert all(stream.receive(slow[start : start + 100]) for start in range(0, len(slow), 100))
 
 
 @pytest.mark.parametrize("last_stream", [1, 2**31 - 1])
 def test_the_stream_goes_on_after_a_graceful_goaway(stream, last_stream):
-    stream.receive(frame(GOAWAY, last_stream.to_bytes(4) + bytes(4) + b"reloading", stream=0))
+    stream.receive(frame(GOAWAY, last_stream.to_bytes(4, "big") + bytes(4) + b"reloading", stream=0))
     stream.receive(frame(DATA, message(b"more")))
     stream.send(b"still")
     assert (list(stream.inbox), data_sent(stream)) == ([b"more"], 10)
@@ -104,7 +104,7 @@ def test_a_proxy_s_statuses(stream, status, kind, words):
     [
         b"HTTP/1.1 400 Bad Request\r\n",
         frame(GOAWAY, bytes(8), stream=0),
-        frame(GOAWAY, (1).to_bytes(4) + (2).to_bytes(4), stream=0),
+        frame(GOAWAY, (1).to_bytes(4, "big") + (2).to_bytes(4, "big"), stream=0),
         frame(GOAWAY, b"short", stream=0),
         frame(HEADERS, b"\xff", flags=4),
         frame(SETTINGS, b"odd"),

@@ -46,7 +46,7 @@ class Restless(Tally):
     """No replay of it comes out the same."""
 
     def _observe(self):
-        return np.array([self.steps, self.total, int.from_bytes(os.urandom(6))], float)
+        return np.array([self.steps, self.total, int.from_bytes(os.urandom(6), "big")], float)
 
 
 for kind in (Tally, Restless):

@@ -1,7 +1,7 @@
 """A throwaway certificate authority."""
 
 import ipaddress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -41,7 +41,7 @@ class Authority:
         return self._sign(name, subject, key, (x509.SubjectAlternativeName(names), False)), path
 
     def _sign(self, stem, subject, key, *extensions):
-        now, day = datetime.now(UTC), timedelta(days=1)
+        now, day = datetime.now(timezone.utc), timedelta(days=1)
         builder = x509.CertificateBuilder(
             self._name, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
         )

@@ -3,13 +3,12 @@
 import json
 import re
 import shutil
-import tomllib
 
 import pytest
 import yaml
 
 from gymwire_server.front.listener import check_exposure
-from gymwire_server.settings import Settings, load_settings
+from gymwire_server.settings import Settings, load_settings, tomllib
 from tests.deploy.programs import DEPLOY, attempt, run
 from tests.deploy.support import CHART, released_chart
 from tests.support.servers import ROOT

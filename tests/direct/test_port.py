@@ -147,7 +147,7 @@ def test_garbage_after_the_handshake_ends_only_that_connection(client, stream):
 
 def test_a_frame_past_max_message_bytes_is_refused_from_its_length(stream):
     with RawDirect.to_shard(create(stream).direct) as connection:
-        connection.socket.sendall((2**20 + 1).to_bytes(4))
+        connection.socket.sendall((2**20 + 1).to_bytes(4, "big"))
         error = decode_error(connection.receive().error)
     assert isinstance(error, AtCapacity) and error.setting == "max_message_bytes"
 

@@ -23,7 +23,6 @@ ERRORS = {
     "CancelledError": asyncio.CancelledError,
     "KeyboardInterrupt": KeyboardInterrupt,
     "GeneratorExit": GeneratorExit,
-    "BaseExceptionGroup": lambda: BaseExceptionGroup("several", [KeyboardInterrupt()]),
     "StopIteration": StopIteration,
     "SystemExit": SystemExit,
     "Unreadable": Unreadable,

@@ -41,7 +41,7 @@ class _Relay(socketserver.BaseRequestHandler):
             while ready := select.select([client, server], [], [], 60)[0]:
                 source = ready[0]
                 header = _read(source, FRAME_HEADER_BYTES)
-                payload = _read(source, int.from_bytes(header[:3]))
+                payload = _read(source, int.from_bytes(header[:3], "big"))
                 # The examples' messages are small and go one at a time, so each is one frame.
                 if header[3] == DATA and payload and self._loses(source is client, payload):
                     return

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import sys
 
+from gymwire._portable import time_limit
 from gymwire._transport.asynchronous import AsyncIo
 from gymwire._transport.blocking import _Lock
 from gymwire._transport.endpoints import Endpoint
@@ -64,7 +65,7 @@ class SimulatedAsyncIo(AsyncIo):
     async def _reach(self, endpoint, timeout):
         world = self._world
         host = world.draw.choice(world.hosts) if endpoint.name == BALANCER else world.host(endpoint.name)
-        async with asyncio.timeout(timeout):
+        async with time_limit(timeout):
             await asyncio.sleep(0.001)
             while world.clock.now < max(host.unreachable_until, host.no_descriptors_until):
                 await asyncio.sleep(0.1)

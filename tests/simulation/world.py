@@ -5,11 +5,11 @@ import gc
 import itertools
 import logging
 import random
-import warnings
 from contextlib import ExitStack, suppress
 from unittest.mock import patch
 
 import gymwire
+from gymwire._portable import time_limit
 from gymwire._remote import direct_port
 from gymwire._remote.direct import DirectPath
 from gymwire_server.worker.knowledge import knowledge_of
@@ -20,6 +20,7 @@ from tests.simulation.hosts import Host
 from tests.simulation.users import User
 from tests.simulation.workers import SimulatedWorker
 from tests.support.interrupts import interrupted
+from tests.support.warning_filters import all_warnings
 
 ROUNDS = 60
 # Every fault passes far sooner.
@@ -85,7 +86,7 @@ class World:
         stack.enter_context(patch("gc.freeze", lambda: None))
         stack.enter_context(patch.object(DirectPath, "_open_sockets", 0))
         stack.enter_context(patch.object(logging.getLogger("gymwire"), "handle", self._note_log))
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(all_warnings("ignore"))
         direct_port._ports.clear()
         knowledge_of.cache_clear()
         # A collection would run finalizers at moments that the seed does not decide.
@@ -156,7 +157,7 @@ class World:
             self.note(f"asyncio {operation.name}")
             patience = None if self.draw.random() < 0.85 else 2 ** self.draw.uniform(-12, 3)
             try:
-                async with asyncio.timeout(patience):
+                async with time_limit(patience):
                     return await operation.start()
             except TimeoutError:
                 self.faults.may_strike("cancel")

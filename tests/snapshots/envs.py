@@ -99,7 +99,7 @@ class Clocked(Locked):
 
 class Entropic(Locked):
     def draw(self):
-        return int.from_bytes(os.urandom(4))
+        return int.from_bytes(os.urandom(4), "big")
 
 
 class Dice(Walk):

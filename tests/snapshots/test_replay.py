@@ -1,12 +1,11 @@
 """Environments that can only be replayed: the digest, the journal's limits and rebuilding."""
 
-import warnings
-
 import numpy as np
 import pytest
 
 import gymwire
 from tests.snapshots.support import play, started
+from tests.support.warning_filters import all_warnings
 
 LOCKED = "saved/Locked-v0"
 REBUILT = gymwire.PoolOptions(rebuild_on_reset=True)
@@ -73,7 +72,7 @@ def test_without_recovery_nothing_is_kept_to_replay(client):
 @pytest.mark.parametrize("wrappers", [[], ["NormalizeObservation"]])
 @pytest.mark.parametrize("name", [LOCKED, "saved/LockedDice-v0"])
 def test_rebuilding_holds_the_journal_to_one_episode(tight, name, wrappers):
-    with warnings.catch_warnings(action="error"), tight.make(name, pool=REBUILT, wrappers=wrappers) as env:
+    with all_warnings("error"), tight.make(name, pool=REBUILT, wrappers=wrappers) as env:
         snapshot = started(env, 200).snapshot()
         assert snapshot.describe()["operations"] == 1 + 200 % 12
         with env.fork() as twin, twin.fork() as third:

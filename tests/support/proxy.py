@@ -129,7 +129,9 @@ class Proxy:
                 # Traps are for requests and replies: not for the greeting and credentials, or the welcome.
                 for _ in range(2 if side == "request" else 1):
                     length = source.recv(4, socket.MSG_WAITALL)
-                    message = source.recv(int.from_bytes(length), socket.MSG_WAITALL) if length else b""
+                    message = (
+                        source.recv(int.from_bytes(length, "big"), socket.MSG_WAITALL) if length else b""
+                    )
                     flowing.wait()
                     sink.sendall(length + message)
             while data := source.recv(1 << 16):
@@ -177,7 +179,7 @@ def _holds(data, marker):
     """Whether these HTTP/2 frames have a message with the marker, and not just pings and settings."""
     start = len(_PREFACE) * data.startswith(_PREFACE)
     while start + 9 <= len(data) and data[start + 3] != 0:
-        start += 9 + int.from_bytes(data[start : start + 3])
+        start += 9 + int.from_bytes(data[start : start + 3], "big")
     return start + 9 <= len(data) and marker in data[start:]
 
 

@@ -10,7 +10,7 @@ from gymwire.wire.status import decode_error
 
 def framed(message):
     data = message if isinstance(message, bytes) else message.SerializeToString()
-    return len(data).to_bytes(4) + data
+    return len(data).to_bytes(4, "big") + data
 
 
 class RawDirect:
@@ -40,7 +40,7 @@ class RawDirect:
         return data
 
     def read(self):
-        return self._read_exactly(int.from_bytes(self._read_exactly(4)))
+        return self._read_exactly(int.from_bytes(self._read_exactly(4), "big"))
 
     def receive(self):
         return pb.StreamResponse.FromString(self.read())

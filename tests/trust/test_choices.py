@@ -4,7 +4,6 @@ import random
 import subprocess
 import sys
 import threading
-import warnings
 
 import gymnasium
 import numpy as np
@@ -15,6 +14,7 @@ import gymwire_server
 from gymwire import Denied, EnvLost, InvalidRequest, PoolOptions, SnapshotError
 from gymwire_server.snapshot_methods import adapters
 from tests.cli.support import run_process
+from tests.support.warning_filters import all_warnings
 from tests.trust.parts import environment
 from tests.trust.support import future, kill_workers, started
 
@@ -105,7 +105,7 @@ def with_dataset(folder, shared):
 
 
 def test_shared_attributes_are_never_copied(client, tmp_path):
-    with warnings.catch_warnings(action="error"):
+    with all_warnings("error"):
         envs = started(client.make_vec(with_dataset(tmp_path, ("dataset", "names")), 1))
         assert len(envs.snapshot().to_bytes()) < 5000
         assert method_of(envs) == "copy"
@@ -116,7 +116,7 @@ def test_shared_attributes_are_never_copied(client, tmp_path):
 
 @pytest.mark.slow
 def test_a_large_state_gets_one_warning_that_names_its_largest_attribute(client, tmp_path):
-    with warnings.catch_warnings(record=True, action="always") as seen:
+    with all_warnings("always") as seen:
         envs = started(client.make_vec(with_dataset(tmp_path, ()), 2, pool=PoolOptions(shards=2)))
         envs.snapshot(), envs.snapshot()
     assert ["over 10 MB" in str(each.message) and "`dataset`" in str(each.message) for each in seen] == [True]

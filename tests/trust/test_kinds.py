@@ -6,7 +6,6 @@ import socketserver
 import subprocess
 import sys
 import threading
-import warnings
 
 import gymnasium
 import numpy as np
@@ -14,6 +13,7 @@ import pytest
 
 import gymwire
 from gymwire import EnvLost, PoolOptions, SnapshotError
+from tests.support.warning_filters import all_warnings
 from tests.trust import parts
 from tests.trust.parts import environment
 from tests.trust.support import future, kill_workers, started
@@ -234,7 +234,7 @@ def test_a_set_whose_order_cannot_be_kept_gets_one_warning(client, tmp_path, ite
             self.items = items()
 
     envs = started(client.make_vec(Holder, 2))
-    with warnings.catch_warnings(record=True, action="always") as seen:
+    with all_warnings("always") as seen:
         envs.snapshot(), envs.snapshot()
     assert [warning in str(each.message) for each in seen] == ([True] if warning else [])
 

@@ -1,12 +1,12 @@
 """Random mixes of kinds of state, in random pools and orders, are never wrong without an error."""
 
 import random
-import warnings
 
 import gymnasium
 import pytest
 
 import gymwire
+from tests.support.warning_filters import all_warnings
 from tests.trust import parts
 from tests.trust.support import future, kill_workers
 
@@ -77,7 +77,7 @@ class Subject:
 @pytest.mark.parametrize("seed", range(16))
 def test_none_is_ever_wrong_without_an_error(tmp_path, seed):
     rng = random.Random(seed)
-    with warnings.catch_warnings(action="ignore"), gymwire.serve(workers=1) as server:
+    with all_warnings("ignore"), gymwire.serve(workers=1) as server:
         client = gymwire.connect(server.address)
         subjects = [Subject(client, tmp_path / str(number), rng) for number in range(3)]
         for _ in range(30):

@@ -6,7 +6,9 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from gymwire._embedded import local_server
 from gymwire._envs.reporting import callers_level, joined_error

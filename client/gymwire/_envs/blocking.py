@@ -6,12 +6,13 @@ import dataclasses
 import functools
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
+from typing_extensions import Self
 
 from gymwire._envs.base import PoolSpec, Remote, Seed
 from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv, OneGame

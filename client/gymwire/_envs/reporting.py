@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
+from gymwire._portable import add_note
 from gymwire._remote.call import Call
 from gymwire.errors import GymwireError, SlotFailure
 from gymwire.wire.fanout import failures_of
@@ -29,7 +30,7 @@ def joined_error(calls: Sequence[Call], parts: Sequence[range]) -> GymwireError:
         return decode_error(next(error for error in errors if not error.failures))
     joined = slot_error(failures)
     if joined.failures[0].traceback:
-        joined.add_note(f"On the server:\n{joined.failures[0].traceback}")
+        add_note(joined, f"On the server:\n{joined.failures[0].traceback}")
     return joined
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from gymwire._envs.base import PoolSpec
 from gymwire._envs.snapshotting import Keep, Snapshots, Snapshotting

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
+from typing_extensions import Self
 
 from gymwire._envs.base import Remote, Seed, Slots
 from gymwire._envs.rollout import Rollout, fill_rollout, read_rollout

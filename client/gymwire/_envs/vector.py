@@ -7,11 +7,12 @@ import itertools
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
+from typing_extensions import Self
 
 from gymwire._envs.base import PoolSpec, Seed, Slots
 from gymwire._envs.seeds import checked_seeds, is_seed_list

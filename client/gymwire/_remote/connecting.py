@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import ssl
 import time
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
+from typing_extensions import Self
 
 from gymwire._remote.access import Access
 from gymwire._transport.endpoints import Endpoint
@@ -208,6 +209,6 @@ def _is_direct_port(first_bytes: bytes) -> bool:
     """That port answers whatever is not a greeting with one frame, which holds an error."""
     size, message = first_bytes[: LENGTH.size], first_bytes[LENGTH.size :]
     try:
-        return int.from_bytes(size) == len(message) and Welcome.FromString(message).HasField("error")
+        return int.from_bytes(size, "big") == len(message) and Welcome.FromString(message).HasField("error")
     except DecodeError:
         return False

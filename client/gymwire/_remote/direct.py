@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import bisect
 import logging
-import resource
 import ssl
 import time
 from collections import deque
@@ -16,6 +15,7 @@ from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError
 
+from gymwire._portable import open_file_limit
 from gymwire._remote.access import Access
 from gymwire._remote.call import Call
 from gymwire._remote.direct_port import DirectPort, Refused
@@ -92,10 +92,7 @@ class DirectPath:
         if self._access.transport == "direct":
             return True
         # A program that needs most of its descriptors must not run out because of this shortcut.
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        has_room = (
-            limit == resource.RLIM_INFINITY or DirectPath._open_sockets + len(self._shards) <= limit // 4
-        )
+        has_room = DirectPath._open_sockets + len(self._shards) <= open_file_limit() // 4
         return has_room and not self.port.problem
 
     def _open(self, results: Sequence[Connection | BaseException]) -> None:

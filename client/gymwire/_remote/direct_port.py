@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
+from gymwire._portable import UNIX_FAMILY
 from gymwire._transport.endpoints import Endpoint
 from gymwire._transport.io import Io, describe_failure
 from gymwire._transport.stream import Broken
@@ -118,7 +119,7 @@ def direct_port_of(endpoint: Endpoint, probe_access: DirectAccess, client_has_tl
     if (port := _ports.get(key)) is None:
         if len(_ports) >= _MAX_REMEMBERED:
             _ports.clear()
-        if endpoint.family == socket.AF_UNIX:
+        if endpoint.family == UNIX_FAMILY:
             target = endpoint.target + UNIX_SUFFIX
         else:
             target = (endpoint.target[0], probe_access.port, *endpoint.target[2:])

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
+from gymwire._portable import UNIX_FAMILY, time_limit
 from gymwire._transport.endpoints import Endpoint, resolve
 from gymwire._transport.io import TEND_SECONDS, Connection, T, Tended
 from gymwire._transport.stream import Broken, Stream
@@ -87,7 +88,7 @@ class _Lock:
         if not timeout:
             return False
         try:
-            async with asyncio.timeout(timeout):
+            async with time_limit(timeout):
                 return await self._lock.acquire()
         except TimeoutError:
             return False
@@ -111,7 +112,7 @@ class AsyncIo:
         connected = endpoint.new_socket()
         try:
             connected.setblocking(False)
-            async with asyncio.timeout(timeout):
+            async with time_limit(timeout):
                 await asyncio.get_running_loop().sock_connect(connected, endpoint.target)
         except BaseException:
             connected.close()
@@ -123,7 +124,7 @@ class AsyncIo:
         deadline = loop.time() + timeout
         connected = await self.connect(endpoint, timeout)
         try:
-            async with asyncio.timeout_at(deadline):
+            async with time_limit(deadline - loop.time()):
                 await loop.sock_sendall(connected, frame(greeting))
                 while (answer := reader.next_message()) is None:
                     if not (data := await loop.sock_recv(connected, MAX_HANDSHAKE_BYTES)):
@@ -138,8 +139,8 @@ class AsyncIo:
         self, connected: socket.socket, name: str, tls: ssl.SSLContext | None, stream: Stream, timeout: float
     ) -> Connection:
         loop, protocol = asyncio.get_running_loop(), _Protocol(stream)
-        create = loop.create_unix_connection if connected.family == socket.AF_UNIX else loop.create_connection
-        async with asyncio.timeout(timeout):
+        create = loop.create_unix_connection if connected.family == UNIX_FAMILY else loop.create_connection
+        async with time_limit(timeout):
             await create(lambda: protocol, sock=connected, ssl=tls, server_hostname=name if tls else None)
         return protocol
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import _thread
 import atexit
-import os
 import queue
-import select
 import socket
 import ssl
 import threading
@@ -15,6 +13,7 @@ import weakref
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
+from gymwire._portable import READ, WRITE, after_fork_in_child, new_poll
 from gymwire._transport.endpoints import Endpoint, resolve
 from gymwire._transport.io import TEND_SECONDS, Connection, T, Tended, finish, this_thread
 from gymwire._transport.stream import Broken, Stream
@@ -22,7 +21,7 @@ from gymwire.errors import Denied, GymwireError, InvalidRequest
 from gymwire.wire.frames import MAX_HANDSHAKE_BYTES, NOT_NOW, READ_BYTES, FrameReader, frame
 from gymwire.wire.polling import poll_briefly
 
-_READ_OR_WRITE = select.POLLIN | select.POLLOUT
+_READ_OR_WRITE = READ | WRITE
 
 
 class _Socket(Connection):
@@ -99,7 +98,7 @@ class BlockingIo:
     def __init__(self) -> None:
         self._kept: set[Tended] = set()
         self._start_afresh()
-        os.register_at_fork(after_in_child=self._start_afresh)
+        after_fork_in_child(self._start_afresh)
         atexit.register(self._close_all)
 
     def _start_afresh(self) -> None:
@@ -151,13 +150,13 @@ class BlockingIo:
         return _Socket(connected, stream)
 
     async def wait(self, connections: Sequence[_Socket], timeout: float, is_near: bool = False) -> None:
-        poll, by_descriptor = select.poll(), {}
+        poll, by_descriptor = new_poll(), {}
         for connection in connections:
             if connection.error is not None or connection.stream.inbox:
                 return
             descriptor = connection.socket.fileno()
             by_descriptor[descriptor] = connection
-            poll.register(descriptor, _READ_OR_WRITE if connection.unsent else select.POLLIN)
+            poll.register(descriptor, _READ_OR_WRITE if connection.unsent else READ)
         ready = poll_briefly(poll.poll, only_if_idle=True) if is_near else None
         for descriptor, _ in ready or poll.poll(timeout * 1000):
             by_descriptor[descriptor].poll()

@@ -8,6 +8,7 @@ import ssl
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gymwire._portable import UNIX_FAMILY
 from gymwire._transport.addresses import ip_version, read_address
 from gymwire._transport.lookups import look_up
 from gymwire.errors import InvalidRequest
@@ -62,7 +63,7 @@ class Endpoint(NamedTuple):
 
     def new_socket(self) -> socket.socket:
         created = socket.socket(self.family)
-        if self.family != socket.AF_UNIX:
+        if self.family != UNIX_FAMILY:
             created.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return created
 
@@ -72,10 +73,10 @@ class Endpoint(NamedTuple):
             name = f"[{name.partition('%')[0]}]"
         elif not name.isascii():
             name = name.encode("idna").decode()
-        return name if self.family == socket.AF_UNIX else f"{name}:{self.target[1]}"
+        return name if self.family == UNIX_FAMILY else f"{name}:{self.target[1]}"
 
     def __str__(self) -> str:
-        if self.family == socket.AF_UNIX:
+        if self.family == UNIX_FAMILY:
             return f"unix:{self.target}"
         return (
             f"[{self.target[0]}]:{self.target[1]}"
@@ -92,7 +93,9 @@ def resolve(address: str) -> list[Endpoint]:
         OSError: It does not know the name.
     """
     if address.startswith("unix:"):
-        return [Endpoint("localhost", socket.AF_UNIX, address.removeprefix("unix:").removeprefix("//"))]
+        if UNIX_FAMILY is None:
+            raise InvalidRequest(f"this system has no Unix sockets, so {address!r} must be HOST:PORT")
+        return [Endpoint("localhost", UNIX_FAMILY, address.removeprefix("unix:").removeprefix("//"))]
     return [endpoint for host, port in read_address(address) for endpoint in _resolve_host(host, port)]
 
 

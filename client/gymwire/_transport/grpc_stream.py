@@ -59,7 +59,7 @@ class GrpcStream:
         self._consumed = 0
         settings = ((_ENABLE_PUSH, 0), (_INITIAL_WINDOW_SIZE, _WINDOW), (_MAX_FRAME_SIZE, _FRAME_BYTES))
         self._put(_SETTINGS, 0, _CONNECTION, b"".join(_SETTING.pack(*setting) for setting in settings))
-        self._put(_WINDOW_UPDATE, 0, _CONNECTION, _WINDOW.to_bytes(4))
+        self._put(_WINDOW_UPDATE, 0, _CONNECTION, _WINDOW.to_bytes(4, "big"))
         headers = [
             (":method", "POST"),
             (":scheme", "https" if secure else "http"),
@@ -120,7 +120,7 @@ class GrpcStream:
             if kind == _DATA:
                 self._take(data[body:start], flags)
             elif kind == _WINDOW_UPDATE:
-                increment = int.from_bytes(data[body:start]) & _UINT31
+                increment = int.from_bytes(data[body:start], "big") & _UINT31
                 self._windows[_STREAM if stream else _CONNECTION] += increment
                 is_alive |= increment >= _UPLOAD_BYTES
             else:
@@ -135,7 +135,7 @@ class GrpcStream:
         self._consumed += len(payload)
         if self._consumed > _WINDOW // 2:
             for stream in (_CONNECTION, _STREAM):
-                self._put(_WINDOW_UPDATE, 0, stream, self._consumed.to_bytes(4))
+                self._put(_WINDOW_UPDATE, 0, stream, self._consumed.to_bytes(4, "big"))
             self._consumed = 0
         message = self._message
         message += _unpadded(payload) if flags & _PADDED else payload

@@ -153,9 +153,11 @@ def finish(work: Coroutine[Any, Any, T]) -> T:
     outer, attempt = this_thread.attempt, Attempt()
     try:
         this_thread.attempt = attempt
-        work.send(None)
-    except StopIteration as done:
-        return done.value  # type: ignore[no-any-return]
+        # Python 3.10 also handles one where it enters an `except`, so the outer block covers this one.
+        try:
+            work.send(None)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
     except GymwireError:
         raise
     except BaseException as error:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import _thread
 import math
-import os
 import socket
 import threading
 import time
 from typing import Any
 
+from gymwire._portable import after_fork_in_child
 from gymwire._transport.addresses import ip_version
 
 _MOMENT_SECONDS = 0.05
@@ -29,7 +29,7 @@ class _Lookup:
 
 _running: dict[tuple[str, int], _Lookup] = {}
 # A forked child has none of the threads.
-os.register_at_fork(after_in_child=_running.clear)
+after_fork_in_child(_running.clear)
 
 
 def look_up(host: str, port: int) -> list[Any]:

@@ -6,10 +6,11 @@ much longer. So whoever last waited only briefly polls for a moment before going
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from time import perf_counter
 from typing import TypeVar
+
+from gymwire._portable import yield_core
 
 T = TypeVar("T")
 POLL_SECONDS = 0.002
@@ -26,7 +27,7 @@ def poll_briefly(poll: Callable[[int], list[T]], only_if_idle: bool) -> list[T]:
     now = perf_counter()
     deadline = now + POLL_SECONDS
     while not (events := poll(0)) and now < deadline:
-        os.sched_yield()
+        yield_core()
         before, now = now, perf_counter()
         if only_if_idle and now - before > _CONTENDED_SECONDS:
             return poll(0)

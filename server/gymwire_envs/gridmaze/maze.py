@@ -4,7 +4,9 @@ import itertools
 import os
 import string
 import sys
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from gymwire_envs import _checks
 from gymwire_envs._dynamics import Array

@@ -8,7 +8,9 @@ import select
 import sys
 import termios
 import tty
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 _STDIN = 0
 _ARROWS = {"A": "up", "B": "down", "C": "right", "D": "left"}

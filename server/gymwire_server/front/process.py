@@ -15,6 +15,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gymwire._portable import module_command
 from gymwire.errors import Unavailable
 from gymwire_server.front.outbox import Outbox
 from gymwire_server.pickled import Inbox, pipe_message
@@ -143,7 +144,7 @@ class WorkerProcess(asyncio.Protocol):
             self._pulse, self.counters = memory[:PULSE_BYTES].cast("q"), Counters(memory[PULSE_BYTES:])
             descriptors = Descriptors(their_pipe.fileno(), their_handoffs.fileno(), file.fileno(), *shared)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "gymwire_server.worker", *map(str, (os.getpid(), *descriptors))],
+                [*module_command("gymwire_server.worker"), *map(str, (os.getpid(), *descriptors))],
                 pass_fds=descriptors,
                 env=_DEFAULT_VARIABLES | environment,
                 stdin=subprocess.DEVNULL,

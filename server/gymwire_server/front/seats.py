@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from gymwire._portable import time_limit
 from gymwire.errors import Denied, GymwireError, InvalidRequest, SeatTimeout, UnknownPool
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
@@ -114,7 +115,7 @@ class Table:
                 names = ", ".join(map(repr, silent))
                 raise SeatTimeout(f"the seat of agent {names} {state} for {timeouts[silent[0]]:g} s")
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(timeouts.values()) - waited if timeouts else None):
+                async with time_limit(min(timeouts.values()) - waited if timeouts else None):
                     await self._changed.wait()
 
 

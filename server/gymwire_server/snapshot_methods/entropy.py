@@ -30,9 +30,9 @@ class Entropy:
         self.covers_all = False
 
     def draw(self, bits: int) -> int:
-        stream = hashlib.shake_128(self.state.to_bytes(8)).digest(8 + bits // 8)
-        self.state = int.from_bytes(stream[:8])
-        return int.from_bytes(stream[8:])
+        stream = hashlib.shake_128(self.state.to_bytes(8, "big")).digest(8 + bits // 8)
+        self.state = int.from_bytes(stream[:8], "big")
+        return int.from_bytes(stream[8:], "big")
 
 
 def _randbits(bits: int) -> Any:

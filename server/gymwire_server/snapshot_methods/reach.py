@@ -40,7 +40,7 @@ _STATEFUL_PACKAGES = _NATIVE_MODULES | {
 }
 _STATEFUL_CLASSES = frozenset({"generator", "MjData", "cycle", "list_iterator", "range_iterator"})
 _ATTRIBUTE_OPERATIONS = frozenset({"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"})
-_SKIPPED_OPERATIONS = frozenset({"COPY", "EXTENDED_ARG"})
+_SKIPPED_OPERATIONS = frozenset({"COPY", "DUP_TOP", "EXTENDED_ARG"})
 _IMPORT = "import"
 
 

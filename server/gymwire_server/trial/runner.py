@@ -15,6 +15,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any, TypeVar
 
+from gymwire._portable import module_command
 from gymwire_server.settings import Settings
 from gymwire_server.signing import Signer
 from gymwire_server.trial.jobs import CutCheck, Job, Trial, Verdict, Verification
@@ -41,7 +42,7 @@ class _Process:
         withhold(self._connection)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "gymwire_server.trial", str(os.getpid()), str(theirs.fileno())],
+                [*module_command("gymwire_server.trial"), str(os.getpid()), str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 # If the environment's output showed, users would think that their steps had run twice.
                 stdin=subprocess.DEVNULL,

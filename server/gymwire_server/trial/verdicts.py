@@ -41,4 +41,4 @@ class Verdicts:
 
 
 def _offset(key: bytes) -> int:
-    return int.from_bytes(key) % _BUCKETS * _BUCKET_BYTES
+    return int.from_bytes(key, "big") % _BUCKETS * _BUCKET_BYTES
