@@ -249,7 +249,7 @@ def _pickled(definition: Any, code: Any, name: str) -> bytes:
 def serve(*, config: str | os.PathLike[str] | None = None, **settings: Any) -> Server:
     """Starts a server, which also serves whatever this program has registered.
 
-    Takes any setting of `gymwire serve`, such as `imports=["my_envs"]` or `workers=2`. It listens on a
+    Takes any setting of `gymwire serve`, such as `imports=["my_envs.py"]` or `workers=2`. It listens on a
     Unix socket that only this user can reach, unless it is given a `host` or a `port`.
     """
     return Server(settings, config)

@@ -176,6 +176,11 @@ def fill_request(
     if local is not None:
         env_id = local._share_environment(spec.kind, env_id)
         local._share_adapters()
+    if callable(env_id):
+        raise InvalidRequest(
+            f"{getattr(env_id, '__name__', 'it')} is a class or a function, and only an embedded server can be "
+            "sent one. Register it in a module, start the server with --import, and give its id"
+        )
     if not isinstance(env_id, str):
         raise InvalidRequest(
             f"the id must be text, or for an embedded server a class or a function, but is {env_id!r}"
@@ -260,7 +265,8 @@ def _add_wrapper(message: env_pb.EnvironmentSpec.Wrapper, wrapper: Any, local: S
     if by_name or local is None:
         if not by_name and not isinstance(wrapper, type):
             raise InvalidRequest(
-                f"a remote server takes wrappers by name, as ('FrameStackObservation', {{...}}), not {wrapper!r}"
+                "only an embedded server can be sent a function. Any other takes wrappers by name, "
+                f"as ('FrameStackObservation', {{...}}), not {wrapper!r}"
             )
         try:
             message.name = name if by_name else f"{wrapper.__module__}:{name}"

@@ -1,4 +1,4 @@
-"""Top-level functions that make a `Client` and call its method of the same name."""
+"""Functions that make a `Client` and call one of its methods."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from gymwire._envs.blocking import (
     RemoteParallelVectorEnv,
     RemoteVectorEnv,
 )
+from gymwire._envs.specs import limit_given_to_gymnasium
+from gymwire._options import PoolOptions
 
 
 def make(env_id: Any, *, address: Address = None, **kwargs: Any) -> RemoteEnv:
     """Makes a `gymnasium.Env` that runs on a server. See `Client.make`."""
-    return Client(address).make(env_id, **kwargs)
+    return Client(address).make(env_id, **limit_given_to_gymnasium() | kwargs)
 
 
 def make_vec(env_id: Any, num_envs: int = 1, *, address: Address = None, **kwargs: Any) -> RemoteVectorEnv:
@@ -44,3 +46,29 @@ def make_parallel_vec(
 def attach(ticket: str) -> Any:
     """Takes over an environment or a seat, given its ticket. See `Client.attach`."""
     return Client().attach(ticket)
+
+
+def make_from_json(gymwire: dict[str, Any], **kwargs: Any) -> RemoteEnv:
+    """The entry point that a spec's JSON names. Users keep such files, so its name and arguments must stay."""
+    kwargs = limit_given_to_gymnasium() | kwargs
+    kwargs.pop("num_envs", None)
+    own_kwargs = gymwire["env_kwargs"] and gymwire["env_kwargs"][:1]
+    return make(gymwire["id"], env_kwargs=own_kwargs, **_arguments_from_json(gymwire, kwargs))
+
+
+def make_vec_from_json(gymwire: dict[str, Any], num_envs: int = 1, **kwargs: Any) -> RemoteVectorEnv:
+    """As `make_from_json`, for a pool."""
+    own = {name: gymwire[name] for name in ("env_kwargs", "autoreset_mode", "vectorization_mode")}
+    return make_vec(gymwire["id"], num_envs, **own, **_arguments_from_json(gymwire, kwargs))
+
+
+def _arguments_from_json(facts: dict[str, Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    # The server has this limit anyway, and its policy might refuse it as an argument.
+    if "max_episode_steps" in kwargs and kwargs["max_episode_steps"] == facts["registered_limit"]:
+        del kwargs["max_episode_steps"]
+    return {
+        "address": facts["address"],
+        "wrappers": facts["wrappers"],
+        "pool": PoolOptions(**facts["pool"]),
+        **kwargs,
+    }

@@ -61,7 +61,7 @@ _FILE_NAME = re.compile(
 _DESCRIPTOR_NAME = re.compile(r"(^|_)(file|file_?name|file_?path|fileno|fd)$|^path$")
 # Names of methods that suggest reading or writing a file, or running code.
 _FILE_METHOD = re.compile(
-    r"(^|_)(re)?(save|load|dump|write|read|open|export|import|exec|execute|eval)(s|z|fig|txt|file)?($|_)"
+    r"(^|_)(re)?(save|load|dump|tofile|fromfile|write|read|open|export|import|exec|execute|eval)(s|z|fig|txt|file)?($|_)"
 )
 # Text that looks like a path or a URL, whatever its argument is called.
 _FILE_VALUE = re.compile(
@@ -124,10 +124,14 @@ class Policy:
         return "wrap on the client, or see its setting allow_wrappers"
 
     def check_member(self, name: str) -> None:
-        """Checks the name of a method or an attribute."""
-        allowed = self._settings.allow_methods
-        if len(name) > 200 or not name.isidentifier():
+        """Checks the name of a method or an attribute. In a dotted name, each part must pass."""
+        if len(name) > 200 or not all(part.isidentifier() for part in name.split(".")):
             raise InvalidRequest(f"{name!r:.100} is not the name of an attribute")
+        for part in name.split("."):
+            self._check_part(part)
+
+    def _check_part(self, name: str) -> None:
+        allowed = self._settings.allow_methods
         if name in _LIFECYCLE:
             raise InvalidRequest(f"{name!r} cannot be used as an attribute: use the pool's own {name}()")
         if name.startswith("_") or name in _INDIRECT:
@@ -149,7 +153,7 @@ class Policy:
 
     def check_set(self, name: str, value: Any) -> None:
         self.check_member(name)
-        self._check_render_mode(name, value)
+        self._check_render_mode(name.rpartition(".")[2], value)
         self.check_no_files({name: value})
 
     def check_no_files(self, values: Any, name: str = "options") -> None:

@@ -1,6 +1,7 @@
 """An environment that forks, or raises something unusual, at a moment that a test chooses."""
 
 import asyncio
+import builtins
 import ctypes
 import multiprocessing
 import os
@@ -27,6 +28,8 @@ ERRORS = {
     "SystemExit": SystemExit,
     "Unreadable": Unreadable,
 }
+if sys.version_info >= (3, 11):
+    ERRORS["BaseExceptionGroup"] = lambda: builtins.BaseExceptionGroup("several", [KeyboardInterrupt()])
 # How a forked child ends, and the status that its parent must see.
 ENDINGS = {"exit": 7, "exit with text": 1, "raise": 1, "return": 0}
 

@@ -13,6 +13,7 @@ from typing_extensions import Self
 from gymwire._embedded import local_server
 from gymwire._envs.reporting import callers_level, joined_error
 from gymwire._envs.seeds import fill_seeds
+from gymwire._envs.spaces import CurrentSpaces
 from gymwire._envs.window import Window
 from gymwire._options import PoolOptions
 from gymwire._remote.access import Access
@@ -23,7 +24,9 @@ from gymwire._remote.snapshot_data import Selection, take
 from gymwire._transport.io import Io, finish
 from gymwire.errors import EnvError, EnvLost, InvalidRequest
 from gymwire.v1 import service_pb2 as pb
+from gymwire.v1.environments_pb2 import SlotSpaces
 from gymwire.v1.values_pb2 import Space
+from gymwire.wire.batches import slots_of
 from gymwire.wire.fanout import positions_in
 from gymwire.wire.spaces import AnySpace, SpaceCodec, SpacePath
 from gymwire.wire.values import DECODER, ENCODER, decode
@@ -55,6 +58,10 @@ class Remote:
         self._warned: set[str] = set()
         self.metadata: dict[str, Any] = decode(description.metadata)
         self.render_mode: str | None = "human" if pool_spec.human else description.render_mode or None
+        self._spaces = CurrentSpaces(description, pool.size)
+        self._shown_spaces = self._spaces.of(0)
+        self._on_new_spaces: Callable[[], Callable[[], None] | None] = lambda: None
+        """A weak reference to a method that is to be told."""
         weakref.finalize(self, setattr, pool, "abandoned", True).atexit = False
 
     @classmethod
@@ -82,6 +89,24 @@ class Remote:
             return finish(use(path, name, arguments, keywords))
 
         return SpaceCodec(DECODER, call if self._pool.io.blocking else None).decode(message, path)
+
+    def _note_spaces(self, messages: list[Any]) -> None:
+        """Takes up the spaces that the slots of these replies now have, if all slots agree."""
+        for message in messages:
+            if hasattr(message, "results") and (message.results.spaces or self._spaces.changed):
+                results = message.results
+                slots = [*slots_of(results.batches), *(result.slot for result in results.slots)]
+                self._spaces.note(slots, results.spaces)
+                common = self._spaces.common()
+                if common is not None and common != self._shown_spaces:
+                    self._take_up_spaces(common, self._shown_spaces)
+                    self._shown_spaces = common
+                    if (listener := self._on_new_spaces()) is not None:
+                        listener()
+
+    def _take_up_spaces(self, new: SlotSpaces, old: SlotSpaces) -> None:
+        """Replaces those spaces that differ. The others must keep their generators."""
+        raise NotImplementedError
 
     async def _use_space(
         self, path: SpacePath, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]
@@ -131,6 +156,7 @@ class Remote:
             if response.HasField("error"):
                 has_error = True
             results.append(getattr(response, call.name))
+        self._note_spaces(results)
         if not has_error:
             return results
         error = joined_error(calls, [part.slots for part in self._pool.parts])

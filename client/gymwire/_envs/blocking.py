@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
+import weakref
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import gymnasium
@@ -15,20 +14,18 @@ from pettingzoo import AECEnv, ParallelEnv
 from typing_extensions import Self
 
 from gymwire._envs.base import PoolSpec, Remote, Seed
-from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv, OneGame
+from gymwire._envs.games import TURN_ATTRIBUTES, AsyncAECEnv, AsyncParallelEnv, OneGame
 from gymwire._envs.parallel_vector import AsyncParallelVectorEnv
 from gymwire._envs.single import AsyncEnv, OneSlot
 from gymwire._envs.snapshotting import Snapshotting
+from gymwire._envs.specs import as_remote_spec, spec_of
 from gymwire._envs.vector import AsyncVectorEnv, EnvIds, ManySlots
-from gymwire._options import fill_arguments
 from gymwire._remote.access import Access
 from gymwire._transport.blocking import BLOCKING
 from gymwire._transport.io import finish
 from gymwire.errors import Denied, InvalidRequest
-from gymwire.v1 import environments_pb2 as env_pb
-from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.spaces import AnySpace
-from gymwire.wire.values import Untransferable, decode
+from gymwire.wire.values import Untransferable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,12 +49,20 @@ class _Facade:
         vars(self).update(
             {name: getattr(inner, name) for name in self._COPIED if hasattr(inner, name)}, _inner=inner
         )
+        inner._on_new_spaces = weakref.WeakMethod(self._copy_spaces)
+
+    def _copy_spaces(self) -> None:
+        names = [name for name in self._COPIED if name.endswith("_space") and hasattr(self._inner, name)]
+        vars(self).update({name: getattr(self._inner, name) for name in names})
 
     rollout = blocking(Snapshotting.rollout)
     detach = blocking(Remote.detach)
 
-    def close(self) -> None:
-        """Frees the pool. It may be called twice, and always returns."""
+    def close(self, **_: Any) -> None:
+        """Frees the pool. It may be called twice, and always returns.
+
+        Options such as the `terminate` of Gymnasium's `AsyncVectorEnv` are accepted, and change nothing.
+        """
         finish(self._inner.close())
 
     def __enter__(self) -> Self:
@@ -109,14 +114,24 @@ class _OneSlot(_Facade):
             self.set_attr(name, value)
 
 
-class RemoteEnv(_OneSlot, gymnasium.Env[Any, Any]):
+class _WithSpec:
+    @property
+    def spec(self) -> EnvSpec | None:
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: EnvSpec | None) -> None:
+        self._spec = as_remote_spec(spec)
+
+
+class RemoteEnv(_OneSlot, _WithSpec, gymnasium.Env[Any, Any]):
     """A Gymnasium environment that runs on a server."""
 
     _COPIED = (*_Facade._COPIED, "observation_space", "action_space")
 
     def __init__(self, inner: AsyncEnv) -> None:
         super().__init__(inner)
-        self.spec = _spec_of(inner)
+        self.spec = spec_of(inner, _open)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -156,7 +171,7 @@ class _ManySlots(_Facade):
         return bool(self._inner._pool.closed)
 
 
-class RemoteVectorEnv(_ManySlots, VectorEnv[Any, Any, Any]):  # type: ignore[misc, override]
+class RemoteVectorEnv(_ManySlots, _WithSpec, VectorEnv[Any, Any, Any]):  # type: ignore[misc, override]
     """A Gymnasium vector environment whose slots run on one or more servers."""
 
     _COPIED = (
@@ -169,7 +184,7 @@ class RemoteVectorEnv(_ManySlots, VectorEnv[Any, Any, Any]):  # type: ignore[mis
 
     def __init__(self, inner: AsyncVectorEnv) -> None:
         super().__init__(inner)
-        self.spec = _spec_of(inner)
+        self.spec = spec_of(inner, _open, inner.num_envs)
 
     @property
     def np_random_seed(self) -> Any:
@@ -220,6 +235,12 @@ class RemoteAECEnv(_OneGame, AECEnv[Any, Any, Any]):
     def last(self, observe: bool = True) -> Any:
         return self._inner.last(observe)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in TURN_ATTRIBUTES:
+            finish(self._inner._assign(name, value))
+        else:
+            super().__setattr__(name, value)
+
 
 class RemoteParallelVectorEnv(_ManySlots):
     """Many parallel games, stepped at once. Each result maps an agent to a batch, with one row for each game.
@@ -243,51 +264,6 @@ FACADES: dict[type[Remote], Any] = {
 }
 
 
-@dataclass(frozen=True, repr=False)
-class _Maker:
-    """The entry point of a spec: makes one more environment on the same servers."""
-
-    access: Access
-    pool_spec: PoolSpec
-    known: dict[str, Any]
-
-    def __call__(self, **arguments: Any) -> RemoteEnv:
-        request = pb.CreatePoolRequest()
-        request.CopyFrom(self.pool_spec.request)
-        request.num_slots, request.autoreset, request.encoding.per_slot = 1, env_pb.AUTORESET_NONE, True
-        request.spec.native_vector = False
-        del request.slot_arguments[1:]
-        # What the registry gave must not come back as the client's own, which the policy might refuse.
-        changed = {
-            name: value
-            for name, value in arguments.items()
-            if name not in self.known or repr(value) != repr(self.known[name])
-        }
-        human = fill_arguments(request.spec.arguments, changed) or (
-            self.pool_spec.human and "render_mode" not in changed
-        )
-        return RemoteEnv(
-            finish(
-                AsyncEnv._open(
-                    BLOCKING, self.access, dataclasses.replace(self.pool_spec, request=request, human=human)
-                )
-            )
-        )
-
-    def __repr__(self) -> str:
-        return f"<remote at {', '.join(self.access.addresses)}>"
-
-
-class _RemoteSpec(EnvSpec):
-    def make(self, **kwargs: Any) -> Any:
-        # The step limit and the checks are on the server, where snapshots cover them.
-        assert isinstance(self.entry_point, _Maker)
-        return gymnasium.make(self, **kwargs) if self.additional_wrappers else self.entry_point(**kwargs)
-
-
-def _spec_of(inner: Remote) -> EnvSpec:
-    facts = decode(inner._description.registration)
-    if inner._pool_spec.human:
-        facts["kwargs"]["render_mode"] = "human"
-    maker = _Maker(inner._pool.access, inner._pool_spec, dict(facts["kwargs"]))
-    return _RemoteSpec(inner._description.id, maker, order_enforce=False, disable_env_checker=True, **facts)
+def _open(access: Access, pool_spec: PoolSpec, is_vector: bool) -> Any:
+    kind = AsyncVectorEnv if is_vector else AsyncEnv
+    return FACADES[kind](finish(kind._open(BLOCKING, access, pool_spec)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,16 @@ from gymwire.wire.spaces import AnySpace
 from gymwire.wire.tensors import EncodeError
 from gymwire.wire.timesteps import Game, decode_game
 from gymwire.wire.values import DECODER, ENCODER, decode
+
+# The attributes of a turn-based game that the client has copies of, and their fields in `Game`.
+TURN_ATTRIBUTES = {
+    "agents": "live",
+    "agent_selection": "turn",
+    "rewards": "rewards",
+    "terminations": "terminations",
+    "truncations": "truncations",
+    "infos": "infos",
+}
 
 
 class Roster(Remote):
@@ -48,6 +59,18 @@ class Roster(Remote):
                 self.observation_spaces[agent] = self._space(
                     spec.observation_space, "observation_space", agent
                 )
+                self.action_spaces[agent] = self._space(spec.action_space, "action_space", agent)
+
+    def _take_up_spaces(self, new: env_pb.SlotSpaces, old: env_pb.SlotSpaces) -> None:
+        for spec in new.agents:
+            agent = decode(spec.agent)
+            earlier = self._specs.get(agent, env_pb.AgentSpec())
+            self._specs[agent] = spec
+            if spec.observation_space != earlier.observation_space:
+                self.observation_spaces[agent] = self._space(
+                    spec.observation_space, "observation_space", agent
+                )
+            if spec.action_space != earlier.action_space:
                 self.action_spaces[agent] = self._space(spec.action_space, "action_space", agent)
 
     def _known(self, agent: Any) -> Any:
@@ -180,6 +203,14 @@ class AsyncAECEnv(OneGame):
         if mode != pb.CallRequest.MODE_GET and name not in ("observe", "state"):
             await self._pool.repeats.follow_up(self._catch_up)
         return values
+
+    async def _assign(self, name: str, value: Any) -> None:
+        """Sets one of the `TURN_ATTRIBUTES`. PettingZoo's wrappers also change those in place, which must last."""
+        game = self._game
+        await self.set_attr(name, value)
+        self._game = dataclasses.replace(
+            game, observations=self._game.observations, **{TURN_ATTRIBUTES[name]: value}
+        )
 
     @property
     def agent_selection(self) -> Any:

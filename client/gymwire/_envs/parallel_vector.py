@@ -87,7 +87,7 @@ class AsyncParallelVectorEnv(ManySlots, Roster):
     def _take_actions(self, actions: Any, rows: Any) -> Any:
         return {agent: take_rows(self.action_spaces[agent], batch, rows) for agent, batch in actions.items()}
 
-    def _write_actions(self, message: pb.StepRequest, actions: Any) -> None:
+    def _write_actions(self, message: pb.StepRequest, actions: Any, count: int) -> None:
         write_agent_actions(message.agent_actions, actions)
 
     def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:

@@ -22,7 +22,7 @@ class Rollout:
     """The results of K action sequences of at most H steps. Arrays are zero past each sequence's length.
 
     Attributes:
-        rewards: Of shape [K, H], or [K, H, agents] in a game.
+        rewards: Of shape [K, H], or [K, H, agents] in a game. Vector rewards add their own axes.
         terminated: Of shape [K, H]. True at the step where an episode terminated.
         truncated: Of shape [K, H]. True at the step where an episode was truncated.
         lengths: Of shape [K]. The number of steps that each sequence took.

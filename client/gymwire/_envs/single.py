@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from typing_extensions import Self
@@ -11,7 +12,7 @@ from gymwire._envs.snapshotting import Keep, Snapshots, Snapshotting
 from gymwire._remote.call import Call
 from gymwire._remote.pool import RemotePool
 from gymwire._snapshot import Snapshot, joined
-from gymwire.errors import EnvError, InvalidRequest
+from gymwire.errors import EnvError, EnvLost, InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.packed import unpack_timestep
@@ -111,6 +112,16 @@ class AsyncEnv(OneSlot):
         super().__init__(pool, pool_spec)
         self.observation_space = self._space(self._description.observation_space, "observation_space")
         self.action_space = self._space(self._description.action_space, "action_space")
+
+    def _take_up_spaces(self, new: env_pb.SlotSpaces, old: env_pb.SlotSpaces) -> None:
+        if new.observation_space != old.observation_space:
+            self.observation_space = self._space(new.observation_space, "observation_space")
+        if new.action_space != old.action_space:
+            self.action_space = self._space(new.action_space, "action_space")
+
+    async def _catch_up(self) -> None:
+        with suppress(EnvLost):
+            await self._run(self._address("observe", None, None))
 
     def _read_start(self, result: env_pb.SlotResult) -> tuple[Any, dict[str, Any]]:
         timestep = decode_timestep(result.timestep)

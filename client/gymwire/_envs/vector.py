@@ -25,7 +25,7 @@ from gymwire._snapshot import Snapshot, joined
 from gymwire.errors import EnvError, EnvLost, GymwireError, InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
-from gymwire.wire.actions import check_batch, take_rows, to_numpy
+from gymwire.wire.actions import check_action, check_batch, split_batch, take_rows, to_numpy
 from gymwire.wire.batches import Columns, slots_of
 from gymwire.wire.packed import join_shards
 from gymwire.wire.status import name_slots
@@ -62,7 +62,7 @@ class ManySlots(Snapshotting):
     def _take_actions(self, actions: Any, rows: Any) -> Any:
         raise NotImplementedError
 
-    def _write_actions(self, message: pb.StepRequest, actions: Any) -> None:
+    def _write_actions(self, message: pb.StepRequest, actions: Any, count: int) -> None:
         raise NotImplementedError
 
     def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
@@ -105,7 +105,7 @@ class ManySlots(Snapshotting):
         self._check_idle()
         if self._unready is None:
             call = Call(pb.StreamRequest(), "step")
-            self._write_actions(call.request.step, actions)
+            self._write_actions(call.request.step, actions, self.num_envs)
             call.is_checked = self._fits_live_agents(actions)
             self._knows_live_agents = False
             await self._pool.run_step(call)
@@ -113,7 +113,7 @@ class ManySlots(Snapshotting):
         else:
             if not (calls := self._repeated_step(actions)):
                 await self._note_unseen_step()
-                calls = self._step_calls(self._checked(actions, range(self.num_envs)))
+                calls = self._step_calls(await self._checked(actions, range(self.num_envs)))
             for _, call in calls:
                 call.is_checked = self._knows_live_agents
             messages = await self._run(calls)
@@ -123,7 +123,7 @@ class ManySlots(Snapshotting):
 
     def _step_calls(self, actions: Any) -> list[Addressed]:
         def fill(message: pb.StepRequest, rows: slice) -> None:
-            self._write_actions(message, self._take_actions(actions, rows))
+            self._write_actions(message, self._take_actions(actions, rows), rows.stop - rows.start)
 
         return self._address("step", None, fill)
 
@@ -152,8 +152,11 @@ class ManySlots(Snapshotting):
             self._unready.update(itertools.compress(slots, self._finished(results, slots)))
         return results
 
-    def _checked(self, actions: Any, slots: Sequence[int]) -> Any:
-        self._check_actions(actions := to_numpy(actions), slots)
+    async def _check_actions_that_count(self, actions: Any, slots: Sequence[int]) -> None:
+        self._check_actions(actions, slots)
+
+    async def _checked(self, actions: Any, slots: Sequence[int]) -> Any:
+        await self._check_actions_that_count(actions := to_numpy(actions), slots)
         if self._unready and (unready := sorted(self._unready.intersection(slots))):
             raise InvalidRequest(
                 f"{name_slots(unready)}: not reset yet, finished or failed: call reset() before step()"
@@ -164,7 +167,7 @@ class ManySlots(Snapshotting):
         """Starts a step in these slots, and returns at once. `recv` gives the results."""
         given = self._ids(env_ids) or range(self.num_envs)
         await self._note_unseen_step()
-        actions, order = self._checked(actions, given), sorted(range(len(given)), key=given.__getitem__)
+        actions, order = await self._checked(actions, given), sorted(range(len(given)), key=given.__getitem__)
         # One request for each shard, so that none waits for another.
         shards = [
             (index, size) for index, part in enumerate(self._pool.parts) for size in part.pool.shard_sizes
@@ -174,7 +177,7 @@ class ManySlots(Snapshotting):
         for shard, group in itertools.groupby(order, lambda row: bisect.bisect_right(ends, given[row])):
             rows = list(group)
             call = Call(pb.StreamRequest(step=pb.StepRequest(slots=[given[row] for row in rows])), "step")
-            self._write_actions(call.request.step, self._take_actions(actions, rows))
+            self._write_actions(call.request.step, self._take_actions(actions, rows), len(rows))
             calls.append((shards[shard][0], call))
         async with self._pool:
             if self._sent.is_repeat(calls):
@@ -350,18 +353,66 @@ class AsyncVectorEnv(ManySlots):
         self.single_action_space = self._space(self._description.action_space, "action_space")
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._described_action_space = self.single_action_space
+
+    def _take_up_spaces(self, new: env_pb.SlotSpaces, old: env_pb.SlotSpaces) -> None:
+        if new.observation_space != old.observation_space:
+            self.single_observation_space = self._space(new.observation_space, "observation_space")
+            self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        if new.action_space != old.action_space:
+            self.single_action_space = self._space(new.action_space, "action_space")
+            self.action_space = batch_space(self.single_action_space, self.num_envs)
+
+    async def _check_actions_that_count(self, actions: Any, slots: Sequence[int]) -> None:
+        """Checks each action against its own slot's space, and none that a finished slot will ignore."""
+        if not self._needs_check_by_slot(actions, len(slots)):
+            return self._check_actions(actions, slots)
+        ignoring = await self._ignoring(slots)
+        for slot, action in zip(
+            slots, split_batch(self.single_action_space, actions, len(slots)), strict=True
+        ):
+            if slot not in ignoring:
+                space = self._space(self._spaces.of(slot).action_space, "action_space")
+                check_action(space, action, f"the action of slot {slot}")
+
+    async def _ignoring(self, slots: Sequence[int]) -> set[int]:
+        """Those of the slots whose next step only resets them."""
+        if self.autoreset_mode is not AutoresetMode.NEXT_STEP:
+            return set()
+        # A slot that has been sent a step may have reset since. Either this is a repeat, or it will be refused.
+        if self._sent.slots().intersection(slots):
+            return set(slots)
+        replies = await self._run(self._address("observe", sorted(slots), None))
+        return {slot for reply in replies for slot in reply.finished_slots}
+
+    def _needs_check_by_slot(self, actions: Any, count: int) -> bool:
+        """Whether this is a batch of the right form, with some action outside the space that the pool began with."""
+        space = self._described_action_space
+        try:
+            check_batch(space, actions, count, str)
+        except InvalidRequest:
+            with suppress(InvalidRequest):
+                check_batch(space, actions, count, str, values=False)
+                return not self._description.indivisible
+        return False
 
     def _check_actions(self, actions: Any, slots: Sequence[int]) -> None:
         check_batch(
-            self.single_action_space, actions, len(slots), lambda row: f"the action of slot {slots[row]}"
+            self._described_action_space, actions, len(slots), lambda row: f"the action of slot {slots[row]}"
         )
 
     def _take_actions(self, actions: Any, rows: Any) -> Any:
         return take_rows(self.single_action_space, actions, rows)
 
-    def _write_actions(self, message: pb.StepRequest, actions: Any) -> None:
+    def _write_actions(self, message: pb.StepRequest, actions: Any, count: int) -> None:
         message.packed_results = self._reads_packed
-        _ACTION_ENCODER.value(message.actions, actions)
+        actions = to_numpy(actions)
+        if self._needs_check_by_slot(actions, count):
+            # A server refuses such a batch whole. Actions that come slot by slot are checked only where they count.
+            for action in split_batch(self.single_action_space, actions, count):
+                _ACTION_ENCODER.value(message.slot_actions.add().action, action)
+        else:
+            _ACTION_ENCODER.value(message.actions, actions)
 
     def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
         return as_tuple(join_shards(batches))

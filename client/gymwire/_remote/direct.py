@@ -178,7 +178,7 @@ class DirectPath:
             first, last = (bisect.bisect_right(self._ends, step.slots[end]) for end in (0, -1))
             return ((channels[first], call.encoded),) if first == last else None
         # Only the front can make sure that all shards take it or none, as in its `Pool._may_disagree`.
-        if self.needs_check or not (self._action_space is not None or call.is_checked):
+        if self.needs_check or step.slot_actions or not (self._action_space is not None or call.is_checked):
             return None
         if len(call.encoded) < MIN_BYTES_TO_SPLIT:
             return [(channel, call.encoded) for channel in channels]

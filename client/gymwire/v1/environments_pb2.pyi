@@ -175,12 +175,26 @@ class SlotAction(_message.Message):
     def __init__(self, action: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., agents: _Optional[_Iterable[_Union[AgentAction, _Mapping]]] = ...) -> None: ...
 
 class Results(_message.Message):
-    __slots__ = ("batches", "slots")
+    __slots__ = ("batches", "slots", "spaces")
     BATCHES_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
+    SPACES_FIELD_NUMBER: _ClassVar[int]
     batches: _containers.RepeatedCompositeFieldContainer[Batch]
     slots: _containers.RepeatedCompositeFieldContainer[SlotResult]
-    def __init__(self, batches: _Optional[_Iterable[_Union[Batch, _Mapping]]] = ..., slots: _Optional[_Iterable[_Union[SlotResult, _Mapping]]] = ...) -> None: ...
+    spaces: _containers.RepeatedCompositeFieldContainer[SlotSpaces]
+    def __init__(self, batches: _Optional[_Iterable[_Union[Batch, _Mapping]]] = ..., slots: _Optional[_Iterable[_Union[SlotResult, _Mapping]]] = ..., spaces: _Optional[_Iterable[_Union[SlotSpaces, _Mapping]]] = ...) -> None: ...
+
+class SlotSpaces(_message.Message):
+    __slots__ = ("slot", "observation_space", "action_space", "agents")
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_SPACE_FIELD_NUMBER: _ClassVar[int]
+    ACTION_SPACE_FIELD_NUMBER: _ClassVar[int]
+    AGENTS_FIELD_NUMBER: _ClassVar[int]
+    slot: int
+    observation_space: _values_pb2.Space
+    action_space: _values_pb2.Space
+    agents: _containers.RepeatedCompositeFieldContainer[AgentSpec]
+    def __init__(self, slot: _Optional[int] = ..., observation_space: _Optional[_Union[_values_pb2.Space, _Mapping]] = ..., action_space: _Optional[_Union[_values_pb2.Space, _Mapping]] = ..., agents: _Optional[_Iterable[_Union[AgentSpec, _Mapping]]] = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ("count", "first_slot", "slots", "columns", "agents")

@@ -415,10 +415,12 @@ class ObserveRequest(_message.Message):
     def __init__(self, pool_id: _Optional[str] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., slots: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ObserveResponse(_message.Message):
-    __slots__ = ("results",)
+    __slots__ = ("results", "finished_slots")
     RESULTS_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_SLOTS_FIELD_NUMBER: _ClassVar[int]
     results: _environments_pb2.Results
-    def __init__(self, results: _Optional[_Union[_environments_pb2.Results, _Mapping]] = ...) -> None: ...
+    finished_slots: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, results: _Optional[_Union[_environments_pb2.Results, _Mapping]] = ..., finished_slots: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class RenderRequest(_message.Message):
     __slots__ = ("pool_id", "order", "slots")

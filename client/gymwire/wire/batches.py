@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate
 
+from gymwire.errors import GymwireError
 from gymwire.v1 import environments_pb2 as pb
 from gymwire.v1.values_pb2 import Tensor, Value
 from gymwire.wire.infos import encode_vector_infos, merge_infos
@@ -94,10 +95,25 @@ def join_columns(shards: Sequence[pb.Columns], counts: Sequence[int], leaf: type
                 merge_infos(joined.infos, shard.infos, range(start, start + count), total)
             start += count
     if first.HasField("rewards"):
-        joined.rewards = join_tensors([shard.rewards for shard in shards])
+        joined.rewards = join_rewards([decode_tensor(shard.rewards) for shard in shards])
         joined.terminated = join_tensors([shard.terminated for shard in shards])
         joined.truncated = join_tensors([shard.truncated for shard in shards])
     return joined
+
+
+def join_rewards(shards: list[Array]) -> Array:
+    """A shard that took no real step gives plain zeros, even where the others give vectors."""
+    if len(shards) == 1:
+        return shards[0]
+    widest = max(shards, key=np.ndim)
+    return np.concatenate(
+        [
+            shard
+            if shard.ndim == widest.ndim
+            else np.zeros(shard.shape + widest.shape[shard.ndim :], widest.dtype)
+            for shard in shards
+        ]
+    )
 
 
 def join_agents(batches: Sequence[pb.Batch], leaf: type = tuple) -> dict[Any, Columns]:
@@ -131,6 +147,12 @@ def join_tensors(shards: Sequence[Tensor]) -> Array:
         return decode_tensor(first)
     counts = [shard.shape[0] for shard in shards]
     shape, dtype = (sum(counts), *first.shape[1:]), DTYPES[first.dtype]
+    for shard in shards[1:]:
+        if shard.dtype != first.dtype or shard.shape[1:] != first.shape[1:]:
+            raise GymwireError(
+                f"the slots' spaces have changed in different ways, so their results make no batch: one gives "
+                f"{dtype} {shape[1:]}, and another {DTYPES[shard.dtype]} {tuple(shard.shape[1:])}"
+            )
     if all(pieces := [shard.data for shard in shards]):
         return np.frombuffer(b"".join(pieces), dtype).reshape(shape).copy()
     joined, start = np.empty(shape, dtype), 0

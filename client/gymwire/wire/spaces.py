@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -27,6 +28,7 @@ AnySpace = spaces.Space[Any]
 SpacePath = tuple[Any, ...]
 SpaceCall = Callable[[SpacePath, str, tuple[Any, ...], dict[str, Any]], Any]
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_DISCRETE_PARAMETERS = inspect.signature(spaces.Discrete.__init__).parameters
 # What each space costs of a request's budget. It is far above a space's real size, because the limit is
 # also meant to bound the time spent building spaces.
 _BUDGET_BYTES_PER_SPACE = 64 * 1024
@@ -198,7 +200,7 @@ class SpaceCodec:
         if kind == "discrete":
             discrete = message.discrete
             dtype = DTYPES[discrete.dtype or pb.DTYPE_INT64]
-            return spaces.Discrete(discrete.n, start=discrete.start, dtype=dtype.type)
+            return _discrete(discrete.n, discrete.start, dtype)
         if kind == "multi_discrete":
             counts = decode_tensor(message.multi_discrete.n, budget)
             start = decode_tensor(message.multi_discrete.start, budget)
@@ -258,6 +260,15 @@ class SpaceCodec:
             box.bounded_below = ~full(message.unbounded_below).astype(bool)
             box.bounded_above = ~full(message.unbounded_above).astype(bool)
         return box
+
+
+def _discrete(count: int, start: int, dtype: np.dtype[Any]) -> AnySpace:
+    if "dtype" in _DISCRETE_PARAMETERS:
+        return spaces.Discrete(count, start=start, dtype=dtype.type)
+    # An older Gymnasium has only int64, but batches must still come in the server's dtype.
+    space = spaces.Discrete(count, start=start)
+    space.dtype = dtype
+    return space
 
 
 def _encode_box(message: pb.Space.Box, box: spaces.Box) -> None:

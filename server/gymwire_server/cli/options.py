@@ -7,7 +7,6 @@ import functools
 import json
 import math
 import os
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
@@ -66,20 +65,6 @@ seed_option = click.option(
 )
 
 
-def importable(modules: Iterable[str]) -> list[str]:
-    """Lets servers find modules in the current folder, and gives the module's name for a .py file."""
-    names = []
-    for module in modules:
-        path = Path(module)
-        is_file = path.suffix == ".py" and (os.sep in module or path.is_file())
-        if is_file and not path.is_file():
-            raise click.ClickException(f"cannot import {module}: there is no such file")
-        if (folder := os.path.abspath(path.parent if is_file else ".")) not in sys.path:
-            sys.path.append(folder)
-        names.append(path.stem if is_file else module)
-    return names
-
-
 def _with_options(command: Command, options: list[Callable[[Command], Command]]) -> Command:
     """Puts them after the command's own in its help."""
     own = vars(command).pop("__click_params__", [])
@@ -103,6 +88,8 @@ def server_options(command: Command) -> Command:
             raise click.UsageError("--tls-client-key needs --tls-client-cert")
         listed = own["addresses"] or (() if own["imports"] else [os.environ.get("GYMWIRE_ADDRESS", "")])
         own["addresses"] = tuple(each.strip() for text in listed for each in text.split(",") if each.strip())
+        from gymwire_server.imports import importable
+
         own["imports"] = tuple(importable(own["imports"]))
         return command(servers=Servers(**own), **given)
 

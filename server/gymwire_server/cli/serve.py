@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
-
-from gymwire_server.cli.options import importable
 
 _METAVARS = {
     "host": "HOST",
@@ -120,6 +119,8 @@ def serve(config: Path | None, **given: Any) -> None:
     """
     from gymwire_server.settings import load_settings, parse_text
 
+    if sys.platform == "win32":
+        raise click.ClickException("a server cannot run on Windows: run it in WSL or a container")
     if click.get_current_context().args:
         # Click's own error would print the extra arguments, which may be part of an unquoted secret.
         raise click.UsageError(
@@ -133,7 +134,6 @@ def serve(config: Path | None, **given: Any) -> None:
         elif value is not None:
             flags[name] = parse_text(name, str(value), flag_of(name))
     settings = load_settings(config, os.environ, flags)
-    settings = settings.model_copy(update={"imports": importable(settings.imports)})
 
     from gymwire_server.front.server import run
 

@@ -13,6 +13,7 @@ from gymwire.errors import AtCapacity, InvalidRequest, UnknownPool
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.values_pb2 import Value
+from gymwire.wire.batches import join_rewards
 from gymwire.wire.tensors import Array, decode_tensor, encode_tensor
 from gymwire_server.front.dispatch import Turn, new_task, run_all
 from gymwire_server.front.placement import split_evenly
@@ -117,9 +118,13 @@ def _join(parts: list[pb.StreamResponse], horizon: int) -> pb.StreamResponse:
     reply = pb.StreamResponse(warnings=dict.fromkeys(warning for part in parts for warning in part.warnings))
     joined, rollouts = reply.rollout, [part.rollout for part in parts]
     horizon = max(horizon, *(rollout.rewards.shape[1] for rollout in rollouts))
-    for name in ("rewards", "terminated", "truncated"):
-        arrays = [decode_tensor(getattr(rollout, name)) for rollout in rollouts]
-        encode_tensor(getattr(joined, name), np.concatenate([_padded(array, horizon) for array in arrays]))
+    for name, join in (
+        ("rewards", join_rewards),
+        ("terminated", np.concatenate),
+        ("truncated", np.concatenate),
+    ):
+        arrays = [_padded(decode_tensor(getattr(rollout, name)), horizon) for rollout in rollouts]
+        encode_tensor(getattr(joined, name), join(arrays))
     encode_tensor(joined.lengths, np.concatenate([decode_tensor(rollout.lengths) for rollout in rollouts]))
     joined.agents.extend(rollouts[0].agents)
     for rollout in rollouts:

@@ -21,6 +21,7 @@ from prometheus_client import start_http_server
 
 from gymwire_server.front import listener, rpc
 from gymwire_server.front.service import Service
+from gymwire_server.imports import importable
 from gymwire_server.logs import configure_logging
 from gymwire_server.settings import Settings, SettingsError
 from gymwire_server.signing import Signer, load_key
@@ -36,6 +37,7 @@ OnReady = Callable[[str, Service], Awaitable[None] | None]
 
 def run(settings: Settings, on_ready: OnReady) -> None:
     """Serves until a signal comes. Raises `SettingsError` if the server cannot start."""
+    settings = settings.model_copy(update={"imports": importable(settings.imports)})
     listener.check_exposure(settings)
     configure_logging(settings)
     with suppress(ValueError, OSError):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-from gymwire.errors import InvalidRequest, UnknownAttribute
+from gymwire.errors import InvalidRequest
 from gymwire.v1.snapshots_pb2 import Operation
 from gymwire.wire.values import Untransferable
 from gymwire_server import snapshot_methods
@@ -14,6 +16,7 @@ from gymwire_server.snapshot_methods.declarations import shared_names
 from gymwire_server.snapshot_methods.footprint import unobserved
 from gymwire_server.snapshot_methods.layers import all_layers
 from gymwire_server.snapshot_methods.variables import accepting_changes
+from gymwire_server.worker import members
 from gymwire_server.worker.apis.driver import Driver
 from gymwire_server.worker.copying import detached
 from gymwire_server.worker.history import encode_operation
@@ -34,20 +37,30 @@ class Attributes:
         self._assigned: dict[str, _Assignment] = {}
 
     def get(self, env: Any, name: str) -> Any:
-        return read_member(find_member(self._driver, env, name))
+        return read_member(members.find(self._reader(env), name))
 
     def call(self, env: Any, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         with self._noting_settings(env):
-            return call_member(find_member(self._driver, env, name), arguments, keywords)
+            *holders, found = members.follow(self._reader(env), name)
+            if holders and callable(found):
+                members.check_own(holders, all_layers(env), name)
+            return call_member(found, arguments, keywords)
 
     def set(self, env: Any, name: str, value: Any) -> None:
-        if any(name in shared_names(type(layer)) for layer in all_layers(env)):
+        first, (path, _, last) = name.partition(".")[0], name.rpartition(".")
+        if any(first in shared_names(type(layer)) for layer in all_layers(env)):
             raise InvalidRequest(
-                f"{name!r} cannot be set: its class lists it in gymwire_shared, as read-only"
+                f"{first!r} cannot be set: its class lists it in gymwire_shared, as read-only"
             )
-        assignment = _Assignment(detached(value), snapshot_methods.lands_on_simulator(env, name))
+        assignment = _Assignment(detached(value), snapshot_methods.lands_on_simulator(env, first))
         with self._noting_settings(env):
-            self._driver.set(env, name, value)
+            if path:
+                holders = members.follow(self._reader(env), path)
+                members.check_open(holders[-1], name)
+                members.check_own(holders, all_layers(env), name)
+                setattr(holders[-1], last, value)
+            else:
+                self._driver.set(env, name, value)
         # Keep assignments in the order of their latest use, because one setter may undo another.
         self._assigned.pop(name, None)
         self._assigned[name] = assignment
@@ -75,17 +88,13 @@ class Attributes:
     def forget_assignments(self) -> None:
         self._assigned = {}
 
+    def _reader(self, env: Any) -> Callable[[str], Any]:
+        return functools.partial(self._driver.get, env)
+
     def _noting_settings(self, env: Any) -> AbstractContextManager[Any]:
         if self._knowledge.method.name == "clone_state":
             return clone.noting_settings(env)
         return nullcontext()
-
-
-def find_member(driver: Driver[Any], env: Any, name: str) -> Any:
-    try:
-        return driver.get(env, name)
-    except AttributeError as error:
-        raise UnknownAttribute(f"the environment has no attribute {name!r}: {error}") from None
 
 
 def call_member(found: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:

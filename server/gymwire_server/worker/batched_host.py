@@ -23,9 +23,9 @@ from gymwire.wire.timesteps import Game, Timestep
 from gymwire.wire.values import ENCODER
 from gymwire_envs.batch import make_batch
 from gymwire_server.blocks import Draft, Payloads
-from gymwire_server.worker import origins
+from gymwire_server.worker import members, origins
 from gymwire_server.worker.apis.driver import Result
-from gymwire_server.worker.attributes import call_member, find_member, read_member
+from gymwire_server.worker.attributes import call_member, read_member
 from gymwire_server.worker.factory import METHODS, Context, EnvFactory
 from gymwire_server.worker.host import (
     Actions,
@@ -78,6 +78,12 @@ class BatchedHost:
 
     def env(self, row: int) -> Any:
         return self._batch.view(row)
+
+    def as_built(self) -> Any:
+        return self.env(0)
+
+    def changed_spaces(self, rows: Rows, after_step: bool) -> list[env_pb.SlotSpaces]:
+        return []
 
     def assess(self) -> tuple[Assessment, list[str]]:
         return Assessment("clone_state", "a built-in's state is a few arrays", "tested"), []
@@ -232,14 +238,20 @@ class BatchedHost:
             return env.render()
         name, extras = arguments[0], self._extras.get(row, {})
         if verb != pb.Operation.VERB_SET:
-            if name in ("np_random", "np_random_seed"):
+            if name.partition(".")[0] in ("np_random", "np_random_seed"):
                 # The view would create a generator from the OS's entropy, unrelated to the slot's seed.
                 raise UnknownAttribute(f"{self.plan.spec.id} runs as one batch, whose slots have no {name}")
-            found = extras[name] if name in extras else find_member(driver, env, name)
+            if "." in name and verb == pb.Operation.VERB_CALL:
+                raise InvalidRequest(
+                    f"the slots of {self.plan.spec.id} share {name!r}, so it can only be read"
+                )
+            found = members.find(
+                lambda first: extras[first] if first in extras else driver.get(env, first), name
+            )
             return read_member(found) if verb == pb.Operation.VERB_GET else call_member(found, *arguments[1:])
         if _sets_state(env, name):
             return driver.set(env, name, arguments[1])
-        if hasattr(env, name):
+        if "." in name or hasattr(env, name):
             raise InvalidRequest(f"{name!r} of {self.plan.spec.id} cannot be set")
         self._extras[row] = extras | {name: arguments[1]}
         return None

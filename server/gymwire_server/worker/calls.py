@@ -12,6 +12,7 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Operation
 from gymwire.wire.spaces import subspace
 from gymwire.wire.values import Decoder, Encoder
+from gymwire_server.worker.apis.driver import sample
 from gymwire_server.worker.host import Host, failure_of
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.requests import Share
@@ -85,4 +86,4 @@ def use_space(request: pb.CallRequest, host: Host, decoder: Decoder) -> Any:
     # Sample from a copy, because the space's own generator is part of the environment's snapshots.
     copied = copy.deepcopy(space)
     copied._np_random = arguments[0]
-    return copied.sample(**decoder.arguments(request.keywords)), copied.np_random
+    return sample(copied, **decoder.arguments(request.keywords)), copied.np_random

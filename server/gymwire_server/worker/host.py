@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from gymwire.errors import GymwireError, InvalidRequest, SlotFailure
 from gymwire.v1 import snapshots_pb2 as pb
+from gymwire.v1.environments_pb2 import SlotSpaces
 from gymwire.wire.batches import Columns
 from gymwire.wire.status import LOST, name_slots, slot_error
 from gymwire_server.blocks import Draft, Payloads
@@ -82,6 +83,12 @@ class Host(Protocol):
 
     def env(self, row: int) -> Any:
         """The environment of a row, for reading its spaces and metadata."""
+
+    def as_built(self) -> Any:
+        """Has the action spaces against which a batch is checked."""
+
+    def changed_spaces(self, rows: Rows, after_step: bool) -> list[SlotSpaces]:
+        """The spaces of those rows whose spaces are not the described ones."""
 
     def assess(self) -> tuple[Assessment, list[str]]:
         """How the first slot would be saved, and what its snapshots could not promise."""

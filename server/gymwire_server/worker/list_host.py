@@ -33,6 +33,7 @@ from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.restoring import Restorer
 from gymwire_server.worker.saving import ANY_USE, Purpose, Saver, why_no_history
 from gymwire_server.worker.slot import STEP, Slot
+from gymwire_server.worker.space_watch import SpaceWatch
 from gymwire_server.worker.trust import Assessment
 from gymwire_server.worker_protocol import IMPORTING, ShardPlan
 
@@ -76,9 +77,17 @@ class ListHost:
                 slot.phase = pb.PHASE_LOST
             self._slots.append(slot)
         self._autoreset = self.factory.api.autoreset(self.env(0), plan.autoreset)
+        self._as_built = self.factory.api.as_built(self.env(0))
+        self._spaces = SpaceWatch(self._slots, plan.slots.start)
 
     def env(self, row: int) -> Any:
         return self._slots[row].env
+
+    def as_built(self) -> Any:
+        return self._as_built
+
+    def changed_spaces(self, rows: Rows, after_step: bool) -> list[env_pb.SlotSpaces]:
+        return self._spaces.changed(rows, after_step)
 
     def assess(self) -> tuple[Assessment, list[str]]:
         self._assessor.begin()
@@ -199,9 +208,9 @@ class ListHost:
         if slot.phase == pb.PHASE_RUNNING or (slot.phase == pb.PHASE_DONE and not self._resets_automatically):
             result = slot.step(action)
         elif slot.phase == pb.PHASE_DONE:
-            return slot.driver.as_step(slot.reset())
+            return slot.driver.after_autoreset(slot.last, slot.reset())
         else:
-            slot.last = result = slot.driver.as_step(slot.reset(), lost=True)
+            slot.last = result = slot.driver.after_loss(slot.env, slot.reset())
             slot.phase = pb.PHASE_DONE
         if slot.phase == pb.PHASE_DONE and self._autoreset == env_pb.AUTORESET_SAME_STEP:
             return slot.driver.with_final(detached(result), slot.reset())

@@ -16,6 +16,7 @@ class Reporter:
         self._plan = plan = host.plan
         self.encoder = Encoder(Compressor() if plan.zstd else None, self._on_replaced)
         self._writer = host.factory.api.writer(plan, host.env, self.encoder)
+        self._has_changed_spaces = False
 
     def _on_replaced(self, key: str, type_name: str) -> None:
         subject = f"the value of {key!r:.200}" if key else "a value"
@@ -23,9 +24,19 @@ class Reporter:
             f"{subject} is a {type_name}, which cannot be sent: an Untransferable stands in its place"
         )
 
-    def write(self, message: pb.Results, report: Report, may_pack: bool = False) -> int:
+    def write(self, message: pb.Results, report: Report, may_pack: bool, after_step: bool) -> int:
         """Encodes the results and gives their digest. A slot whose result cannot be encoded fails."""
+        changed = self._host.changed_spaces(report.rows, after_step)
+        if report.rows and (changed or self._has_changed_spaces):
+            self._has_changed_spaces = True
+            self._writer.follow_spaces_of(self._host.env(report.rows[0]))
+        digest = self._write_or_blame(message, report, may_pack)
         message.SetInParent()
+        if changed:
+            message.spaces.extend(changed)
+        return digest
+
+    def _write_or_blame(self, message: pb.Results, report: Report, may_pack: bool) -> int:
         try:
             return self._write(message, report, may_pack)
         except BaseException:

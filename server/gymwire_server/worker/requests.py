@@ -73,7 +73,7 @@ def read_actions(request: pb.StepRequest, host: Host, share: Share, decoder: Dec
     """The actions of the shard's rows. A batch is checked whole, so that all shards refuse it or none does."""
     api, count = host.factory.api, len(share.addressed)
     if api.has_batch(request):
-        actions = Stacked(api.read_batch(request, host.env(0), share.addressed, decoder))
+        actions = Stacked(api.read_batch(request, host.as_built(), share.addressed, decoder))
         if len(share.rows) == count or api.traits.is_indivisible:
             return actions
         return pick_actions(host, actions, share.positions)

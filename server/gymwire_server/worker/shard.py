@@ -118,6 +118,8 @@ class Shard:
             self.all_rows, *decode_blocks(snapshot), [None] * len(self.all_rows)
         )
         commit()
+        # Steps look only for further changes.
+        self.host.changed_spaces(self.all_rows, after_step=False)
         self.has_checkpoint = True
 
     def _prepare(self, envelope: pb.StreamRequest, operation: str, task: Task) -> Work[Ready]:
@@ -250,11 +252,15 @@ class Shard:
 
     def _observe(self, request: pb.ObserveRequest, task: Task) -> Ready:
         rows = share_of(self._plan, request.slots).rows
-        refuse_unready(self._plan, rows, self.host.phases(rows), [PHASE_LOST])
+        phases = self.host.phases(rows)
+        refuse_unready(self._plan, rows, phases, [PHASE_LOST])
 
         def observe(reply: Reply) -> Work[None]:
             yield from self._context.pulse.enter(NO_SLOT)
             self._report(reply, reply.response.observe.results, self.host.observe(rows), task)
+            reply.response.observe.finished_slots.extend(
+                self._plan.slots[row] for row, phase in zip(rows, phases, strict=True) if phase == PHASE_DONE
+            )
 
         return observe
 
@@ -262,7 +268,7 @@ class Shard:
         self, reply: Reply, results: env_pb.Results, report: Report, task: Task, may_pack: bool = False
     ) -> None:
         self._context.pulse.beat(NO_SLOT)
-        reply.response.digest = self._reporter.write(results, report, may_pack)
+        reply.response.digest = self._reporter.write(results, report, may_pack, after_step=reply.steps > 0)
         if report.failures or task.skip:
             reply.failures = sorted([*task.skip, *report.failures])
 

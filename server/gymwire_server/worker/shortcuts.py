@@ -24,6 +24,7 @@ from gymwire.wire.spaces import ARRAY_SPACES
 from gymwire.wire.tensors import DTYPES
 from gymwire.wire.values import Decoder
 from gymwire_server.shared_memory.shard_table import FENCE, GRANT
+from gymwire_server.worker.apis.rewards import reward_space_of
 from gymwire_server.worker.digest import Hasher, feed
 from gymwire_server.worker.host import Report, failure_of
 from gymwire_server.worker.list_host import ListHost
@@ -129,6 +130,8 @@ class Shortcut:
         if self._host.warnings.unsent or (server.plan.recovery and server.checkpoints.needs_attention()):
             return None
         try:
+            if self._host.changed_spaces(self._rows, after_step=True):
+                return None
             return self._pack(results)
         except BaseException:
             # The general path knows how to report a result that cannot be sent.
@@ -185,7 +188,7 @@ class BatchStep(Shortcut):
         self._columns = self._response.step.results.batches.add(count=len(own), first_slot=own.start).columns
 
     def _read_actions(self, request: StepRequest) -> Any:
-        space, tensor, is_own = self._host.env(0).action_space, request.actions.tensor, request.own_rows
+        space, tensor, is_own = self._host.as_built().action_space, request.actions.tensor, request.own_rows
         data, code, shape = tensor.data, tensor.dtype, tensor.shape[:]
         batch = None
         if data and space is self._action_space and (is_own, code, shape) == self._form:
@@ -226,6 +229,8 @@ def shortcut_for(server: ShardServer) -> Shortcut | None:
         is_single = len(plan.pool_slots) == 1 and plan.autoreset == AUTORESET_NONE
         return SingleStep(server, host) if is_single else None
     space = host.env(0).observation_space
+    if reward_space_of(host.env(0)) is not None:
+        return None
     if plan.autoreset == AUTORESET_DISABLED or not isinstance(space, ARRAY_SPACES):
         return None
     size = len(plan.slots) * math.prod(space.shape or ()) * np.dtype(space.dtype).itemsize

@@ -14,6 +14,7 @@ from gymwire_server.snapshot_methods import episodes, inspection
 from gymwire_server.snapshot_methods.entropy import Entropy
 from gymwire_server.snapshot_methods.footprint import Footprint, unobserved
 from gymwire_server.snapshot_methods.global_random import clear_global_random
+from gymwire_server.snapshot_methods.layers import simulator_of
 from gymwire_server.snapshot_methods.running import running
 from gymwire_server.snapshot_methods.variables import accepting_changes
 from gymwire_server.worker.attributes import Attributes
@@ -63,6 +64,7 @@ class Slot:
         self.footprint = None if knowledge.is_tested else Footprint()
         self.set_global_random(birth.global_random)
         self.env = self._build()
+        self.simulator = simulator_of(self.env)
         if not knowledge.is_inspected:
             knowledge.inspect_first(self.env)
         if not factory.origin.versions:

@@ -14,6 +14,7 @@ from gymwire.wire.batches import stack
 from gymwire.wire.spaces import AnySpace
 from gymwire.wire.tensors import encode_tensor
 from gymwire.wire.values import Encoder
+from gymwire_server.worker.apis.rewards import reward_space_of, stack_rewards
 
 
 @dataclass(slots=True)
@@ -47,11 +48,16 @@ def write_trajectories(
     """Pads only to the longest of these trajectories. The front pads all shards to one length."""
     lengths = np.array([len(trajectory.rewards) for trajectory in trajectories], np.int64)
     shape = (len(trajectories), int(lengths.max()))
-    rewards = np.zeros((*shape, len(agents)) if agents else shape)
+    earned = [reward for trajectory in trajectories for reward in trajectory.rewards]
+    if agents:
+        stacked = np.array(earned, np.float64).reshape(-1, len(agents))
+    else:
+        stacked = stack_rewards(earned, reward_space_of(env))
+    rewards = np.zeros((*shape, *stacked.shape[1:]), stacked.dtype)
+    rewards[np.arange(shape[1]) < lengths[:, None]] = stacked
     terminated, truncated = np.zeros(shape, bool), np.zeros(shape, bool)
     for row, trajectory in enumerate(trajectories):
         if length := len(trajectory.rewards):
-            rewards[row, :length] = np.array(trajectory.rewards).reshape(length, *rewards.shape[2:])
             terminated[row, length - 1] = trajectory.terminated
             truncated[row, length - 1] = trajectory.truncated
         if request.observations:

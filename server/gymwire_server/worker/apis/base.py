@@ -82,6 +82,13 @@ class Api:
         """The spaces that must be equal in all slots of a pool."""
         raise NotImplementedError
 
+    def write_spaces(self, message: pb.Description | pb.SlotSpaces, env: Any) -> None:
+        raise NotImplementedError
+
+    def as_built(self, env: Any) -> Any:
+        """Is given a new instance. Gives what stands for it in `read_batch`, however it changes later."""
+        return env
+
     def action_spaces(self, env: Any) -> list[AnySpace]:
         """The spaces from which the next step's actions come."""
         raise NotImplementedError
@@ -124,6 +131,9 @@ class Api:
 
 class ResultWriter:
     """Encodes the results of one shard. With `may_pack`, their reader also knows the packed form."""
+
+    def follow_spaces_of(self, env: Any) -> None:
+        """Lays the next batches out for this environment's spaces."""
 
     def write_slot(
         self, message: pb.SlotResult, row: int, result: Any, hasher: Hasher, may_pack: bool

@@ -50,6 +50,14 @@ class Driver(Generic[R]):
         """A reset's result in the form of a step's: an autoreset, or the truncation of a lost slot."""
         raise NotImplementedError
 
+    def after_autoreset(self, final: R, fresh: R) -> R:
+        """The step that only resets, after an episode whose last result was `final`."""
+        return self.as_step(fresh)
+
+    def after_loss(self, env: Any, fresh: R) -> R:
+        """The step that truncates a lost slot."""
+        return self.as_step(fresh, lost=True)
+
     def with_final(self, final: R, fresh: R) -> R:
         """An episode's last step, and the reset that follows it within the same step."""
         raise NotImplementedError
@@ -94,4 +102,13 @@ def sample_action(space: AnySpace, observation: Any, info: Any, generator: np.ra
         return box.sample()
     copied = copy.deepcopy(space)
     copied.seed(int(generator.integers(2**31)))
-    return copied.sample(masks[0]) if masks else copied.sample()
+    return sample(copied, *masks[:1])
+
+
+def sample(space: AnySpace, *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return space.sample(*arguments, **keywords)
+    except NotImplementedError as error:
+        raise TypeError(
+            f"expected a space that can be sampled, but {type(space).__name__} does not implement sample()"
+        ) from error

@@ -101,6 +101,9 @@ class GameWriter(ResultWriter):
         self._env_of = env_of
         self._encoder = encoder
 
+    def follow_spaces_of(self, env: Any) -> None:
+        self._spaces = {agent: env.observation_space(agent) for agent in self._spaces}
+
     def write_slot(
         self, message: pb.SlotResult, row: int, result: Game, hasher: Hasher, may_pack: bool
     ) -> None:
@@ -165,8 +168,7 @@ class GameApi(Api):
         self, message: pb.Description, env: Any, registration: Any, arguments: dict[str, Any]
     ) -> None:
         message.open_roster = not hasattr(env, "possible_agents")
-        for agent in self.possible_agents(env):
-            _describe_agent(message.agents.add(), env, agent)
+        self.write_spaces(message, env)
         if isinstance(state_space := getattr(env, "state_space", None), Space):
             SpaceCodec.encode(message.state_space, state_space, ENCODER)
         if _communicates(env):
@@ -178,6 +180,10 @@ class GameApi(Api):
     def spaces(self, env: Any) -> list[Any]:
         agents = self.possible_agents(env)
         return [(agent, env.observation_space(agent), env.action_space(agent)) for agent in agents]
+
+    def write_spaces(self, message: pb.Description | pb.SlotSpaces, env: Any) -> None:
+        for agent in self.possible_agents(env):
+            _describe_agent(message.agents.add(), env, agent)
 
     def action_spaces(self, env: Any) -> list[AnySpace]:
         return [env.action_space(agent) for agent in getattr(env, "agents", [])]

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Box
 
 from gymwire.v1 import environments_pb2 as pb
 from gymwire.v1.service_pb2 import StepRequest
+from gymwire.v1.values_pb2 import Space
 from gymwire.wire.actions import check_action, check_batch, split_batch, take_rows
 from gymwire.wire.batches import Columns, stack
 from gymwire.wire.infos import encode_infos
 from gymwire.wire.packed import ColumnPacker, pack_timestep
 from gymwire.wire.spaces import AnySpace, SpaceCodec
 from gymwire.wire.timesteps import Timestep, encode_timestep
-from gymwire.wire.values import ENCODER, Decoder, Encoder
+from gymwire.wire.values import DECODER, ENCODER, Decoder, Encoder
+from gymwire_server.worker.apis import mistakes
 from gymwire_server.worker.apis.base import Api, ResultWriter
 from gymwire_server.worker.apis.driver import Driver, sample_action
+from gymwire_server.worker.apis.rewards import no_reward_like, reward_space_of, stack_rewards
 from gymwire_server.worker.digest import Hasher, feed
 from gymwire_server.worker_protocol import ApiTraits, ResolvedSpec, ShardPlan
 
@@ -30,14 +35,26 @@ _NO_TIMESTEP = Timestep(NO_OBSERVATION, None, None, None, {})
 
 class GymnasiumDriver(Driver[Timestep]):
     def reset(self, env: Any, seed: Any, options: Any) -> Timestep:
-        observation, info = env.reset(seed=seed, options=options)
+        try:
+            result = env.reset(seed=seed, options=options)
+        except Exception as error:
+            mistakes.explain(error, mistakes.RESET_FORM, mistakes.wrong_reset, length=2)
+            raise
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise mistakes.wrong_reset(result)
+        observation, info = result
         return Timestep(observation, None, None, None, info)
 
     def step(self, env: Any, action: Any) -> Timestep:
-        result = env.step(action)
+        try:
+            result = env.step(action)
+        except Exception as error:
+            mistakes.explain(error, mistakes.STEP_FORM, mistakes.wrong_step, length=5)
+            raise
         if type(result) is tuple and len(result) == 5:
             return tuple.__new__(Timestep, result)
-        # `_make` is slower, but raises a clear error for a result of the wrong length.
+        if not isinstance(result, tuple | list) or len(result) != 5:
+            raise mistakes.wrong_step(result)
         return Timestep._make(result)
 
     def check(self, env: Any, last: Timestep | None, action: Any, name: str) -> None:
@@ -58,16 +75,25 @@ class GymnasiumDriver(Driver[Timestep]):
     def as_step(self, fresh: Timestep, lost: bool = False) -> Timestep:
         return Timestep(fresh.observation, 0.0, False, lost, {"env_lost": True} if lost else fresh.info)
 
+    def after_autoreset(self, final: Timestep, fresh: Timestep) -> Timestep:
+        return Timestep(fresh.observation, no_reward_like(final.reward), False, False, fresh.info)
+
+    def after_loss(self, env: Any, fresh: Timestep) -> Timestep:
+        result, space = self.as_step(fresh, lost=True), reward_space_of(env)
+        return result if space is None else result._replace(reward=np.zeros(space.shape, space.dtype))
+
     def with_final(self, final: Timestep, fresh: Timestep) -> Timestep:
         info = {"final_obs": final.observation, "final_info": final.info, **fresh.info}
         return final._replace(observation=fresh.observation, info=info)
 
     def to_data(self, result: Timestep) -> list[Any]:
-        return [result.observation, result.info]
+        no_reward = no_reward_like(result.reward)
+        # An autoreset after a restore must still know the shape of a vector reward.
+        return [result.observation, result.info, *([no_reward] if np.ndim(no_reward) else [])]
 
     def from_data(self, data: Any) -> Timestep:
-        observation, info = data
-        return Timestep(observation, None, None, None, dict(info))
+        observation, info, reward = data if len(data) == 3 else (*data, None)
+        return Timestep(observation, reward, None, None, dict(info))
 
     def get(self, env: Any, name: str) -> Any:
         return env.get_wrapper_attr(name)
@@ -77,10 +103,13 @@ class GymnasiumDriver(Driver[Timestep]):
 
 
 class GymnasiumWriter(ResultWriter):
-    def __init__(self, observation_space: AnySpace, encoder: Encoder) -> None:
-        self._space = observation_space
+    def __init__(self, env: Any, encoder: Encoder) -> None:
+        self._space, self._reward_space = env.observation_space, reward_space_of(env)
         self._encoder = encoder
         self._packer = ColumnPacker()
+
+    def follow_spaces_of(self, env: Any) -> None:
+        self._space = env.observation_space
 
     def write_slot(
         self, message: pb.SlotResult, row: int, result: Timestep, hasher: Hasher, may_pack: bool
@@ -94,7 +123,7 @@ class GymnasiumWriter(ResultWriter):
         if isinstance(results, Columns):
             columns, infos = results, ()
         else:
-            columns, infos = stack_timesteps(self._space, results)
+            columns, infos = stack_timesteps(self._space, results, self._reward_space)
         feed_columns(hasher, columns)
         if not (may_pack and not columns.infos and self._packer.pack(message.columns, columns, infos)):
             columns.encode(message.columns, self._encoder)
@@ -110,14 +139,16 @@ def write_timesteps(
     encode_infos(message.infos, infos, encoder)
 
 
-def stack_timesteps(space: AnySpace, timesteps: list[Any]) -> tuple[Columns, Sequence[Any]]:
+def stack_timesteps(
+    space: AnySpace, timesteps: list[Any], reward_space: Box | None = None
+) -> tuple[Columns, Sequence[Any]]:
     """Gives the columns, and beside them one info for each row."""
     filled = [timestep or _NO_TIMESTEP for timestep in timesteps]
     observations, rewards, terminated, truncated, infos = zip(*filled, strict=True)
     columns = Columns(stack(space, observations, NO_OBSERVATION))
     if terminated[0] is not None:
         count = len(timesteps)
-        columns.rewards = np.fromiter(rewards, np.float64, count)
+        columns.rewards = stack_rewards(rewards, reward_space)
         columns.terminated = np.fromiter(terminated, np.bool_, count)
         columns.truncated = np.fromiter(truncated, np.bool_, count)
     return columns, infos
@@ -150,12 +181,22 @@ class GymnasiumApi(Api):
     def describe(
         self, message: pb.Description, env: Any, registration: Any, arguments: dict[str, Any]
     ) -> None:
-        SpaceCodec.encode(message.observation_space, self.named_space(env, "observation_space", []), ENCODER)
-        SpaceCodec.encode(message.action_space, self.named_space(env, "action_space", []), ENCODER)
+        self.write_spaces(message, env)
         ENCODER.info(message.registration, _registration_fields(registration, arguments))
 
     def spaces(self, env: Any) -> list[Any]:
         return [env.observation_space, env.action_space]
+
+    def write_spaces(self, message: pb.Description | pb.SlotSpaces, env: Any) -> None:
+        for name in ("observation_space", "action_space"):
+            space = self.named_space(env, name, [])
+            SpaceCodec.encode(getattr(message, name), space, ENCODER)
+
+    def as_built(self, env: Any) -> Any:
+        # All shards must check a batch against the same space, or some would step and others refuse.
+        message = Space()
+        SpaceCodec.encode(message, env.action_space, ENCODER)
+        return SimpleNamespace(action_space=SpaceCodec(DECODER).decode(message))
 
     def action_spaces(self, env: Any) -> list[AnySpace]:
         return [env.action_space]
@@ -176,7 +217,7 @@ class GymnasiumApi(Api):
         return split_batch(env.action_space, batch, count)
 
     def writer(self, plan: ShardPlan, env_of: Callable[[int], Any], encoder: Encoder) -> ResultWriter:
-        return GymnasiumWriter(env_of(0).observation_space, encoder)
+        return GymnasiumWriter(env_of(0), encoder)
 
 
 def _registration_fields(registration: Any, arguments: dict[str, Any]) -> dict[str, Any]:

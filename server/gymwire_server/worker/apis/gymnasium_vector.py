@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
@@ -34,6 +35,12 @@ class NativeVectorDriver(GymnasiumDriver):
         flags = np.full(len(leaf), lost)
         info = {"env_lost": flags, "_env_lost": flags} if lost else fresh.info
         return Timestep(fresh.observation, np.zeros(len(leaf)), np.zeros(len(leaf), bool), flags, info)
+
+    def after_loss(self, env: Any, fresh: Timestep) -> Timestep:
+        return self.as_step(fresh, lost=True)
+
+    def to_data(self, result: Timestep) -> list[Any]:
+        return [result.observation, result.info]
 
     # Vector environments have no `get_wrapper_attr` or `set_wrapper_attr`.
     get = Driver.get
@@ -88,6 +95,9 @@ class NativeVectorApi(GymnasiumApi):
 
     def named_space(self, env: Any, name: str, path: list[Any]) -> Any:
         return getattr(env, f"single_{name}")
+
+    def as_built(self, env: Any) -> Any:
+        return SimpleNamespace(single_action_space=env.single_action_space)
 
     def split_batch(self, env: Any, batch: Any, count: int, lasts: Iterable[Any]) -> list[Any]:
         """The one instance takes the whole batch as its action."""
