@@ -7,6 +7,7 @@ import base64
 import dataclasses
 import functools
 import hashlib
+import importlib
 import json
 import os
 import pickle
@@ -35,6 +36,7 @@ from gymwire.errors import InvalidRequest, Unavailable
 from gymwire.v1 import environments_pb2 as env_pb
 
 _START_SECONDS = 180
+_GUEST_PREFIX = "local/#guest-"
 _running: dict[str, Server] = {}
 _implicit: Server | None = None
 _guard = threading.Lock()
@@ -132,6 +134,8 @@ class Server:
 
     def _share_environment(self, kind: int, env_id: Any) -> Any:
         """Sends this program's registration of an id, or a class that has none. Gives the id to ask for."""
+        if isinstance(env_id, str) and ":" in env_id:
+            env_id = _imported(kind, env_id)
         if isinstance(env_id, str):
             spec = _registered(kind, env_id)
             if spec is None or env_id.startswith("gymwire/"):
@@ -147,6 +151,22 @@ class Server:
                 spec = dataclasses.replace(spec, **{name: pkgutil.resolve_name(code)})
         self._share(kind, env_id, _pickled(spec, spec.entry_point, env_id))
         return env_id
+
+    def _share_guest(self, kind: int, env_id: Any, python: str) -> str:
+        """Sends an id with the interpreter that is to run it. Gives the id to ask for."""
+        if not isinstance(env_id, str):
+            raise InvalidRequest(f'another interpreter takes an id or "module:Name", and not {env_id!r}')
+        if os.sep in python:
+            python = os.path.abspath(os.path.expanduser(python))
+        script = getattr(sys.modules.get("__main__"), "__file__", None)
+        path = [os.getcwd()]
+        # The folder of an installed program, such as pytest, holds this Python's own modules.
+        if script and not os.path.abspath(script).startswith((sys.prefix, sys.base_prefix)):
+            path.append(os.path.dirname(os.path.abspath(script)))
+        definition = json.dumps([env_id, python, path]).encode()
+        name = f"{_GUEST_PREFIX}{hashlib.sha256(definition).hexdigest()[:16]}"
+        self._define(kind, name, definition)
+        return name
 
     def _name_for(self, maker: Any) -> str:
         """Forks and snapshots go by the id, so makers of one name, as all lambdas are, each get their own."""
@@ -209,6 +229,18 @@ def _spec_class(kind: int) -> Any:
     from pettingzoo.env_registry.spec import EnvSpec
 
     return EnvSpec
+
+
+def _imported(kind: int, env_id: str) -> Any:
+    """For "module:Name": the id that importing the module registers, or else the module's class of that name."""
+    module_name, _, name = env_id.partition(":")
+    try:
+        module = importlib.import_module(module_name)
+    except (ImportError, ValueError, TypeError) as error:
+        raise InvalidRequest(f"cannot import {module_name!r} for the id {env_id!r}: {error}") from error
+    if _registered(kind, name) is None and callable(getattr(module, name, None)):
+        return getattr(module, name)
+    return name
 
 
 def _registered(kind: int, env_id: str) -> Any:

@@ -38,7 +38,7 @@ AUTORESET: dict[AutoresetMode, env_pb.Autoreset] = {
 
 @dataclass(frozen=True, kw_only=True)
 class PoolOptions:
-    """How a pool is run. Only `global_seed`, `rebuild_on_reset` and `on_lost` can change its results.
+    """How a pool is run. Only `python`, `global_seed`, `rebuild_on_reset` and `on_lost` can change its results.
 
     Attributes:
         process_per_slot: Give each slot its own process, for environments that block or leak.
@@ -58,6 +58,8 @@ class PoolOptions:
         max_replay_seconds: For failover, the client logs its requests while the server cannot give it a
             checkpoint. It drops the log once replaying it would take this long.
         max_journal_bytes: The client also drops a server's log once it takes this much memory.
+        python: Another interpreter to run the environments in, which needs only NumPy, and `gym` or
+            `gymnasium`. Only for an embedded server; on any other, the operator names it in a preset.
     """
 
     process_per_slot: bool = False
@@ -71,10 +73,15 @@ class PoolOptions:
     global_seed: int | None = None
     max_replay_seconds: float = 600
     max_journal_bytes: int = 256 << 20
+    python: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         if self.on_lost not in ("raise", "truncate"):
             raise InvalidRequest(f"on_lost must be 'raise' or 'truncate', but is {self.on_lost!r}")
+        if self.python is not None:
+            if not self.python or not isinstance(self.python, str | os.PathLike):
+                raise InvalidRequest(f"python must be the path of an interpreter, but is {self.python!r}")
+            object.__setattr__(self, "python", os.fspath(self.python))
         if self.shards is not None:
             object.__setattr__(self, "shards", positive("shards", self.shards))
         if self.snapshot_method is not None and self.snapshot_method not in SNAPSHOT_METHODS:
@@ -173,7 +180,14 @@ def fill_request(
         InvalidRequest: An argument is invalid or cannot be sent.
     """
     spec = request.spec
-    if local is not None:
+    if options.python is not None:
+        if local is None:
+            raise InvalidRequest(
+                "only an embedded server lets a client choose an interpreter. "
+                "On any other, its operator sets `python` in a preset"
+            )
+        env_id = local._share_guest(spec.kind, env_id, os.fspath(options.python))
+    elif local is not None:
         env_id = local._share_environment(spec.kind, env_id)
         local._share_adapters()
     if callable(env_id):

@@ -1,8 +1,10 @@
 """gymwire's built-in environments. Importing this package registers them with Gymnasium and PettingZoo."""
 
+from gymwire_envs._dynamics import Dynamics, Field, State
 from gymwire_envs._registry import register_all as _register_all
 from gymwire_envs.cartpole import FlickeringCartPole, MaskedCartPole
 from gymwire_envs.communication import AgentLayout, Communicating, place_message, split_action
+from gymwire_envs.custom import register_batched
 from gymwire_envs.goright.envs import DoubleGoRight, GoRight
 from gymwire_envs.gridmaze.cells import Cell, Jump
 from gymwire_envs.gridmaze.env import GridMaze
@@ -16,6 +18,8 @@ __all__ = [
     "Cell",
     "Communicating",
     "DoubleGoRight",
+    "Dynamics",
+    "Field",
     "FlickeringCartPole",
     "GoRight",
     "GridMaze",
@@ -26,8 +30,10 @@ __all__ = [
     "Signaling",
     "SignalingSolo",
     "SignalingTurns",
+    "State",
     "TMaze",
     "place_message",
+    "register_batched",
     "split_action",
 ]
 

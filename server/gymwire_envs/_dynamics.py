@@ -17,12 +17,12 @@ State: TypeAlias = dict[str, Array]
 
 @dataclass(frozen=True)
 class Field:
-    """One entry of a slot's state. The bounds are inclusive, and broadcast against `shape`."""
+    """One entry of a slot's state. A snapshot must keep to any bounds, which broadcast against `shape`."""
 
     dtype: type[np.generic]
-    low: int | Array = 0
-    high: int | Array = 1
-    initial: int = 0
+    low: float | Array | None = None
+    high: float | Array | None = None
+    initial: float = 0
     shape: tuple[int, ...] = ()
 
     def allocate(self, rows: int) -> Array:
@@ -36,9 +36,20 @@ class Field:
             raise ValueError(f"{name} must be an array of {np.dtype(self.dtype)} {shape}, got {got}")
         # A bool array built from raw bytes can hold values that are neither True nor False.
         numbers = values.view(np.uint8) if self.dtype is np.bool_ else values
-        inside = (numbers >= self.low) & (numbers <= self.high)
-        if not inside.all():
-            raise ValueError(f"{name} must be from {self.low} to {self.high}, got {numbers[~inside][0]}")
+        low, high = self._bounds()
+        if low is None and high is None:
+            return
+        inside = (True if low is None else numbers >= low) & (True if high is None else numbers <= high)
+        if not np.all(inside):
+            raise ValueError(f"{name} must be from {low} to {high}, got {numbers[np.logical_not(inside)][0]}")
+
+    def _bounds(self) -> tuple[Any, Any]:
+        if self.dtype is np.bool_:
+            return 0, 1
+        if np.dtype(self.dtype).kind not in "iu":
+            return self.low, self.high
+        limits = np.iinfo(self.dtype)  # type: ignore[type-var]
+        return limits.min if self.low is None else self.low, limits.max if self.high is None else self.high
 
     def one_row(self, name: str, value: Any) -> Array:
         """Convert a plain value to an array of one row. The result must still pass `check`."""
@@ -46,19 +57,37 @@ class Field:
             return np.asarray(value)[None]
         if self.dtype is np.bool_:
             return np.array([_checks.flag(name, value)])
-        return np.array([_checks.integer(name, value, int(self.low), int(self.high))], self.dtype)
+        if np.dtype(self.dtype).kind == "f":
+            if not isinstance(value, int | float | np.number):
+                raise ValueError(f"{name} must be a number, got {_checks.shown(value)}")
+            return np.array([value], self.dtype)
+        return np.array([_checks.integer(name, value, *map(int, self._bounds()))], self.dtype)
 
 
 class Dynamics(ABC):
     """The rules of an environment, applied to every row of a `State`.
 
     An instance holds only arguments and tables, so batches and views can share it. Methods change the state's
-    arrays in place, and return arrays that share no memory with them.
+    arrays in place. Those of the built-ins also return arrays that share no memory with the state.
+
+    Attributes:
+        fields: All that a slot remembers.
+        rows_per_call: If set, every call gets just so many rows, some of them padding. Compiled code, such
+            as JAX's, is then compiled once, and gives a row the same result in a batch of any size.
     """
 
     fields: dict[str, Field]
     observation_space: Space[Any]
-    num_actions: int
+    action_space: Space[Any]
+    rows_per_call: int | None = None
+
+    @staticmethod
+    def uniform(state: State, count: int = 1) -> Array:
+        """Draw `count` numbers in [0, 1) for each row, from that slot's own generator."""
+        # Imported here, since that module is built on this one.
+        from gymwire_envs import _random
+
+        return _random.uniforms(state, count)
 
     @abstractmethod
     def start(self, state: State) -> None:
@@ -75,7 +104,7 @@ class Dynamics(ABC):
     def infos(self, state: State) -> dict[str, Array]:
         return {}
 
-    def read_options(self, options: dict[str, Any]) -> dict[str, int]:
+    def read_options(self, options: dict[str, Any]) -> dict[str, Any]:
         """Check the options of a reset, and return the fields that they override after `start`."""
         return {}
 

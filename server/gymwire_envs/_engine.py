@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeAlias
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode
 from typing_extensions import Self
 
@@ -64,6 +65,11 @@ class Batch:
         self.max_episode_steps = max_episode_steps
         self._prototype = prototype
         self._dynamics: Dynamics = prototype._dynamics
+        space = self._dynamics.action_space
+        self._num_actions = int(space.n) if isinstance(space, Discrete) and space.start == 0 else 0
+        """Zero unless the actions are the integers from 0, which have a quicker check."""
+        if clashes := self._dynamics.fields.keys() & {*_EPISODE_FIELDS, *_random.FIELDS}:
+            raise ValueError(f"the batch has its own field {min(clashes)!r}: give yours another name")
         self._views: dict[int, Any] = {}
         self.fields = {**self._dynamics.fields, **_EPISODE_FIELDS, **_random.FIELDS}
         self._state: State = {name: field.allocate(self.num_slots) for name, field in self.fields.items()}
@@ -119,8 +125,11 @@ class Batch:
         """Raise ValueError unless `step_slots` may be given these actions."""
         state = self._rows(slots)
         ignored = self._check_running(slots, state)
-        indices = self._check_indices(slots, "action", actions, (), self._dynamics.num_actions, ignored)
-        refusal = self._dynamics.refusal(state, indices, ignored)
+        if self._num_actions:
+            checked = self._check_indices(slots, "action", actions, (), self._num_actions, ignored)
+        else:
+            checked = self._check_arrays(slots, actions, ignored)
+        refusal = self._dynamics.refusal(state, checked, ignored)
         if refusal is not None:
             row, reason = refusal
             raise ValueError(self._name_slot_in(slots, row, reason))
@@ -133,7 +142,9 @@ class Batch:
             except that `final_obs` is a dense array, zero outside its mask.
         """
         state = self._rows(slots)
-        actions = np.asarray(actions).astype(np.int64, copy=False)
+        actions = (
+            np.asarray(actions).astype(np.int64, copy=False) if self._num_actions else np.asarray(actions)
+        )
         mode = self._autoreset_mode
         if mode is AutoresetMode.NEXT_STEP and np.count_nonzero(state["done"]):
             rewards, terminated, truncated = self._advance_or_restart(state, actions)
@@ -208,7 +219,7 @@ class Batch:
         restarted = take_rows(state, rows)
         self._start(restarted)
         actions = actions.copy()
-        actions[rows] = 0
+        actions[rows] = getattr(self._dynamics.action_space, "start", 0)
         results = self._advance(state, actions)
         put_rows(state, rows, restarted)
         for values in results:
@@ -300,6 +311,24 @@ class Batch:
             row = refused.argmax()
             raise ValueError(self._name_slot_in(slots, row, f"{wanted}, got {values[row].tolist()}"))
         return np.where(outside.reshape(indices.shape), 0, indices)
+
+    def _check_arrays(self, slots: Slots, given: Any, ignored: Array | None) -> Array:
+        """As `_check_indices`, for any other action space. The bounds of a Box are not checked."""
+        space, values = self._dynamics.action_space, np.asarray(given)
+        shape, is_box = (self._count(slots), *(space.shape or ())), isinstance(space, Box)
+        if values.shape != shape or values.dtype.kind not in ("biuf" if is_box else "biu"):
+            raise ValueError(
+                f"the actions must have the shape {shape} for {space}, got {values.dtype} {values.shape}"
+            )
+        if not is_box:
+            for row, action in enumerate(values.astype(space.dtype)):
+                if (ignored is None or not ignored[row]) and not (
+                    action in space and np.all(action == values[row])
+                ):
+                    raise ValueError(
+                        self._name_slot_in(slots, row, f"{values[row].tolist()} is outside {space}")
+                    )
+        return values
 
     def _name_slot_in(self, slots: Slots, row: int | np.integer, problem: str) -> str:
         if self._autoreset_mode is None and self.num_slots == 1:

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Discrete
 from gymnasium.utils import seeding
 from typing_extensions import Self
 
@@ -98,7 +97,7 @@ class BatchedEnv(SlotView[DynamicsT], gymnasium.Env[Any, Any]):
     def __init__(self, dynamics: DynamicsT, seed: int | None, render_mode: str | None) -> None:
         super().__init__(dynamics, seed, render_mode)
         self.observation_space = dynamics.observation_space
-        self.action_space = Discrete(dynamics.num_actions)
+        self.action_space = copy.deepcopy(dynamics.action_space)
         if seed is not None:
             self._seed_np_random(seed)
 

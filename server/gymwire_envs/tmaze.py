@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 
 from gymwire_envs import _canvas as paint
 from gymwire_envs import _checks, _random
@@ -20,7 +20,7 @@ _OBSERVATIONS = np.array([[1, 1, 0], [-1, 1, 0], [0, 1, 0], [0, 0, 1]], np.float
 
 
 class TMazeDynamics(Dynamics):
-    num_actions = 2
+    action_space = Discrete(2)
 
     def __init__(self, corridor_length: int) -> None:
         self.length = _checks.integer("corridor_length", corridor_length, 1, MAX_CORRIDOR_LENGTH)

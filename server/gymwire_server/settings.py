@@ -108,6 +108,7 @@ class Preset(_Strict):
     arguments: dict[str, Any] = {}
     wrappers: list[str | tuple[str, dict[str, Any]]] = []
     allow_arguments: list[str] = ["render_mode"]
+    python: Annotated[str, Field(min_length=1)] | None = None
 
 
 class Settings(_Strict):
@@ -274,6 +275,11 @@ def _read_file(path: Path) -> dict[str, Any]:
     for name, value in found.items():
         if name in Settings.model_fields and is_path(name) and isinstance(value, str):
             found[name] = path.parent / os.path.expanduser(value)
+    presets = found.get("presets")
+    for preset in presets.values() if isinstance(presets, dict) else ():
+        # A name without a slash is looked up in PATH.
+        if isinstance(preset, dict) and isinstance(preset.get("python"), str) and "/" in preset["python"]:
+            preset["python"] = os.path.abspath(path.parent / os.path.expanduser(preset["python"]))
     return found
 
 

@@ -29,6 +29,8 @@ STARTED, WATCH_ME = 0, -1
 NO_SLOT, IMPORTING = -1, -2
 # The name under which an embedding program sends its adapters, beside its wrappers.
 ADAPTERS = "local/#adapters"
+# Starts the names under which it sends an id together with the interpreter to run it in.
+GUEST_PREFIX = "local/#guest-"
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,14 @@ class ApiTraits:
     """It is never reset by the server, and its results come slot by slot."""
     is_indivisible: bool = False
     """One instance holds all slots of the pool, which can only be used together."""
+
+
+class Interpreter(NamedTuple):
+    """Another Python, in which environments run."""
+
+    python: str
+    path: tuple[str, ...]
+    """Folders from which it can also import. The first is its current folder."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,8 @@ class ResolvedSpec:
     """What the pool or the server's settings ask for. Empty leaves the choice to the worker."""
     may_run_again: bool = True
     """False if recovery is off, which also rules out a trial."""
+    interpreter: Interpreter | None = None
+    """From a preset or from the embedding program, and never from a request."""
 
 
 @dataclass(frozen=True)

@@ -171,7 +171,7 @@ class _ManySlots(_Facade):
         return bool(self._inner._pool.closed)
 
 
-class RemoteVectorEnv(_ManySlots, _WithSpec, VectorEnv[Any, Any, Any]):  # type: ignore[misc, override]
+class RemoteVectorEnv(_ManySlots, _WithSpec, VectorEnv[Any, Any, Any]):  # type: ignore[override]
     """A Gymnasium vector environment whose slots run on one or more servers."""
 
     _COPIED = (

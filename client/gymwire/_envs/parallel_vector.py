@@ -32,6 +32,13 @@ class AsyncParallelVectorEnv(ManySlots, Roster):
     def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
         super().__init__(pool, pool_spec)
         self.alive = {agent: np.zeros(self.num_envs, bool) for agent in self.possible_agents}
+        self._batch_spaces()
+
+    def _take_up_spaces(self, new: env_pb.SlotSpaces, old: env_pb.SlotSpaces) -> None:
+        super()._take_up_spaces(new, old)
+        self._batch_spaces()
+
+    def _batch_spaces(self) -> None:
         self._batched = {
             agent: (batch_space(space, self.num_envs), batch_space(self.action_spaces[agent], self.num_envs))
             for agent, space in self.observation_spaces.items()

@@ -110,6 +110,8 @@ class AsyncEnv(OneSlot):
 
     def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
         super().__init__(pool, pool_spec)
+        if self._description.indivisible:
+            raise InvalidRequest(f"{self._description.id} runs only as a whole pool: use make_vec()")
         self.observation_space = self._space(self._description.observation_space, "observation_space")
         self.action_space = self._space(self._description.action_space, "action_space")
 

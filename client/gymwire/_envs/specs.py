@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from gymwire.wire.values import DECODER, decode
 Opener = Callable[[Access, PoolSpec, bool], Any]
 
 
-def limit_given_to_gymnasium() -> dict[str, int]:
+def limit_given_to_gymnasium() -> dict[str, Any]:
     """The `max_episode_steps` of the `gymnasium.make` that called the caller, as constructor arguments.
 
     Gymnasium keeps that argument from entry points. But the server has a step limit of its own, which
@@ -85,7 +86,9 @@ class Maker:
         has_own_limit = "max_episode_steps" in request.spec.arguments
         modes = {code: mode.value for mode, code in AUTORESET.items()}
         return {
-            "id": request.spec.id,
+            "id": json.loads(self.pool_spec.definition)[0]
+            if self.pool_spec.options.python
+            else request.spec.id,
             "address": None if is_private else addresses,
             "wrappers": [[each.name, DECODER.arguments(each.arguments)] for each in request.spec.wrappers],
             "env_kwargs": [DECODER.arguments(each.arguments) for each in request.slot_arguments] or None,
@@ -112,7 +115,7 @@ class RemoteSpec(EnvSpec):
         arguments = DECODER.arguments(maker.pool_spec.request.spec.arguments) | maker.changed(self.kwargs)
         if maker.pool_spec.human:
             arguments["render_mode"] = "human"
-        fields = _fields_of(self) | {
+        fields: dict[str, Any] = _fields_of(self) | {
             "entry_point": "gymwire._shortcuts:make_from_json",
             "vector_entry_point": self.vector_entry_point and "gymwire._shortcuts:make_vec_from_json",
             "kwargs": arguments | {"gymwire": maker.as_data()},

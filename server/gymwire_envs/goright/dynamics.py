@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 
 from gymwire_envs import _checks, _random
 from gymwire_envs._dynamics import Array, Dynamics, Field, State
@@ -37,7 +37,7 @@ _tables = functools.lru_cache(maxsize=8)(Tables)
 
 
 class GoRightDynamics(Dynamics):
-    num_actions = 2
+    action_space = Discrete(2)
 
     def __init__(self, corridor: Corridor, noise: bool, show_previous_status: bool) -> None:
         self.corridor = corridor

@@ -20,7 +20,7 @@ _TICKS = 2**44
 
 
 class GridMazeDynamics(Dynamics):
-    num_actions = len(ACTIONS)
+    action_space = Discrete(len(ACTIONS))
 
     def __init__(self, grid: Grid, illegal_moves: str) -> None:
         self.illegal_moves: str = _checks.one_of("illegal_moves", illegal_moves, ["stay", "error"])

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 
 from gymwire_envs import _checks, _random
 from gymwire_envs._dynamics import Array, Dynamics, Field, State
@@ -22,7 +22,8 @@ class SignalingDynamics(Dynamics):
     """
 
     def __init__(self, vocab: int, hidden: int | str) -> None:
-        self.num_actions = self.vocab = _checks.integer("vocab", vocab, 1, MAX_VOCAB)
+        self.vocab = _checks.integer("vocab", vocab, 1, MAX_VOCAB)
+        self.action_space = Discrete(self.vocab)
         self.draws_hidden = isinstance(hidden, str) and hidden == "random"
         first = 0
         if not self.draws_hidden:
@@ -96,7 +97,7 @@ class SignalingBatch(Batch):
             if agent not in actions:
                 raise ValueError(f"agent {agent!r} has no action")
             name = f"the {entry} of agent {agent!r}"
-            self._check_indices(slots, name, actions[agent], (1,), self._dynamics.num_actions, ignored)
+            self._check_indices(slots, name, actions[agent], (1,), self._num_actions, ignored)
 
     def step_slots(self, slots: Slots, actions: Any) -> tuple[Any, Any, Any, Any, Infos]:
         joint_actions = np.empty((self._count(slots), 2), np.int64)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +15,14 @@ from gymwire.wire.values import Decoder
 from gymwire_server.front.workers import Workers
 from gymwire_server.policy import Policy
 from gymwire_server.settings import Settings, SettingsError
-from gymwire_server.worker_protocol import ADAPTERS, ResolvedSpec, Verb, request_decoder
+from gymwire_server.worker_protocol import (
+    ADAPTERS,
+    GUEST_PREFIX,
+    Interpreter,
+    ResolvedSpec,
+    Verb,
+    request_decoder,
+)
 
 _MAX_ID_LENGTH = 200
 _MAX_WRAPPERS = 64
@@ -38,7 +47,13 @@ class SpecResolver:
         decoder = request_decoder(self._settings)
         env_id, arguments = asked.id, self.arguments(asked, asked.arguments, decoder)
         wrappers: list[tuple[str, dict[str, Any]]] = []
-        if preset := self._settings.presets.get(asked.id):
+        interpreter = None
+        if asked.id.startswith(GUEST_PREFIX) and (asked.kind, asked.id) in self.definitions:
+            env_id, python, path = json.loads(self.definitions[asked.kind, asked.id])
+            interpreter = Interpreter(python, tuple(path))
+            self._policy.check_environment(env_id)
+        elif preset := self._settings.presets.get(asked.id):
+            interpreter = Interpreter(preset.python, (os.getcwd(),)) if preset.python else None
             env_id, arguments = preset.id, preset.arguments | arguments
             for entry in preset.wrappers:
                 name, keywords = (entry, {}) if isinstance(entry, str) else entry
@@ -46,9 +61,9 @@ class SpecResolver:
         elif re.search(r"-v\d+$", env_id) or not self._settings.allow_envs:
             # An id without its version is checked once a worker has completed it.
             self._policy.check_environment(env_id)
-        definitions = (
-            {"env": self.definitions[asked.kind, env_id]} if (asked.kind, env_id) in self.definitions else {}
-        )
+        definitions = {}
+        if interpreter is None and (asked.kind, env_id) in self.definitions:
+            definitions["env"] = self.definitions[asked.kind, env_id]
         if adapters := self.definitions.get((pb.KIND_UNSPECIFIED, ADAPTERS)):
             definitions[ADAPTERS] = adapters
         for wrapper in asked.wrappers:
@@ -71,6 +86,7 @@ class SpecResolver:
             asked.rebuild_on_reset,
             encoded,
             definitions,
+            interpreter=interpreter,
         )
 
     def arguments(
@@ -98,5 +114,6 @@ class SpecResolver:
         registered: dict[str, list[int]] = await self._workers.ask(Verb.LIST)
         served = {env_id: kinds for env_id, kinds in registered.items() if self._policy.serves(env_id)}
         return served | {
-            name: registered.get(preset.id, []) for name, preset in self._settings.presets.items()
+            name: [pb.KIND_SINGLE_AGENT] if preset.python else registered.get(preset.id, [])
+            for name, preset in self._settings.presets.items()
         }

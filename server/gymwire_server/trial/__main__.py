@@ -10,6 +10,7 @@ import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from gymwire_guest.lifetime import die_with
 from gymwire_server.policy import Policy
 from gymwire_server.trial.experiments import judge
 from gymwire_server.trial.isolation import allow_seconds, in_new_process
@@ -19,7 +20,6 @@ from gymwire_server.trial.verification import verify
 from gymwire_server.worker.child_processes import confine_children
 from gymwire_server.worker.cut_checks import check_cut
 from gymwire_server.worker.factory import Context, EnvFactory
-from gymwire_server.worker.lifetime import die_with
 from gymwire_server.worker.pulse import Pulse, finish
 from gymwire_server.worker_protocol import PULSE_BYTES
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import TypeVar
 
+from gymwire_guest.lifetime import die_with
 from gymwire_server.trial.sandbox import Sandbox
-from gymwire_server.worker.lifetime import die_with
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ import socket
 import sys
 from contextlib import suppress
 
+from gymwire_guest.lifetime import die_with
 from gymwire_server.worker.child_processes import confine_children
-from gymwire_server.worker.lifetime import die_with
 
 
 def main(parent: int, *numbers: int) -> None:

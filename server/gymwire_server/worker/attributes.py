@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
-from gymwire.errors import InvalidRequest
+from gymwire.errors import Denied, InvalidRequest, UnknownAttribute
 from gymwire.v1.snapshots_pb2 import Operation
 from gymwire.wire.values import Untransferable
+from gymwire_guest import members
 from gymwire_server import snapshot_methods
 from gymwire_server.snapshot_methods import clone, drawing
 from gymwire_server.snapshot_methods.declarations import shared_names
 from gymwire_server.snapshot_methods.footprint import unobserved
 from gymwire_server.snapshot_methods.layers import all_layers
 from gymwire_server.snapshot_methods.variables import accepting_changes
-from gymwire_server.worker import members
 from gymwire_server.worker.apis.driver import Driver
+from gymwire_server.worker.apis.guest_env import guest_holding
 from gymwire_server.worker.copying import detached
 from gymwire_server.worker.history import encode_operation
 from gymwire_server.worker.knowledge import Knowledge
@@ -37,28 +38,30 @@ class Attributes:
         self._assigned: dict[str, _Assignment] = {}
 
     def get(self, env: Any, name: str) -> Any:
-        return read_member(members.find(self._reader(env), name))
+        with as_gymwire_errors():
+            if guest := guest_holding(env, name):
+                return guest.get_member(name)
+            return read_member(members.find(self._reader(env), name))
 
     def call(self, env: Any, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        with self._noting_settings(env):
-            *holders, found = members.follow(self._reader(env), name)
-            if holders and callable(found):
-                members.check_own(holders, all_layers(env), name)
+        with self._noting_settings(env), as_gymwire_errors():
+            if guest := guest_holding(env, name):
+                return guest.call_member(name, arguments, keywords)
+            found = members.find_to_call(self._reader(env), all_layers(env) if "." in name else [], name)
             return call_member(found, arguments, keywords)
 
     def set(self, env: Any, name: str, value: Any) -> None:
-        first, (path, _, last) = name.partition(".")[0], name.rpartition(".")
+        first = name.partition(".")[0]
         if any(first in shared_names(type(layer)) for layer in all_layers(env)):
             raise InvalidRequest(
                 f"{first!r} cannot be set: its class lists it in gymwire_shared, as read-only"
             )
         assignment = _Assignment(detached(value), snapshot_methods.lands_on_simulator(env, first))
-        with self._noting_settings(env):
-            if path:
-                holders = members.follow(self._reader(env), path)
-                members.check_open(holders[-1], name)
-                members.check_own(holders, all_layers(env), name)
-                setattr(holders[-1], last, value)
+        with self._noting_settings(env), as_gymwire_errors():
+            if guest := guest_holding(env, name):
+                guest.set_member(name, value)
+            elif "." in name:
+                members.set_inside(self._reader(env), all_layers(env), name, value)
             else:
                 self._driver.set(env, name, value)
         # Keep assignments in the order of their latest use, because one setter may undo another.
@@ -95,6 +98,16 @@ class Attributes:
         if self._knowledge.method.name == "clone_state":
             return clone.noting_settings(env)
         return nullcontext()
+
+
+@contextmanager
+def as_gymwire_errors() -> Iterator[None]:
+    try:
+        yield
+    except members.Missing as error:
+        raise UnknownAttribute(str(error)) from None
+    except members.Forbidden as error:
+        raise Denied(str(error)) from None
 
 
 def call_member(found: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:

@@ -1,7 +1,8 @@
-"""Hosts a built-in environment as one batch of arrays."""
+"""Hosts an environment that has `Dynamics`, such as a built-in, as one batch of arrays."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from importlib import metadata
@@ -21,11 +22,13 @@ from gymwire.wire.spaces import AnySpace
 from gymwire.wire.tensors import Array
 from gymwire.wire.timesteps import Game, Timestep
 from gymwire.wire.values import ENCODER
+from gymwire_envs.alignment import check_alignment
 from gymwire_envs.batch import make_batch
+from gymwire_guest import members
 from gymwire_server.blocks import Draft, Payloads
-from gymwire_server.worker import members, origins
+from gymwire_server.worker import origins
 from gymwire_server.worker.apis.driver import Result
-from gymwire_server.worker.attributes import call_member, read_member
+from gymwire_server.worker.attributes import as_gymwire_errors, call_member, read_member
 from gymwire_server.worker.factory import METHODS, Context, EnvFactory
 from gymwire_server.worker.host import (
     Actions,
@@ -35,6 +38,7 @@ from gymwire_server.worker.host import (
     Trouble,
     Warnings,
     construction_error,
+    failure_of,
     pick_actions,
 )
 from gymwire_server.worker.pulse import Work
@@ -64,14 +68,23 @@ class BatchedHost:
         """By row: attributes that a client has added, which the dynamics never read."""
 
     def build(self) -> Work[None]:
-        plan, arguments = self.plan, dict(self.factory.arguments)
+        plan, arguments, knowledge = self.plan, dict(self.factory.arguments), self.factory.knowledge
         yield from self._context.pulse.enter(plan.slots.start)
         arguments.pop("disable_env_checker", None)
         try:
             if isinstance(arguments.get("seed"), int | np.integer):
                 arguments["seed"] += plan.slots.start
             mode = _MODES.get(plan.autoreset)
-            self._batch = make_batch(plan.spec.id, len(plan.slots), autoreset_mode=mode, **arguments)
+            make: Any = functools.partial(
+                make_batch,
+                self.factory.registration,
+                max_episode_steps=arguments.pop("max_episode_steps", None),
+                **arguments,
+            )
+            self._batch = make(len(plan.slots), autoreset_mode=mode)
+            if not (knowledge.is_tested or knowledge.is_aligned):
+                check_alignment(functools.partial(make, autoreset_mode=AutoresetMode.NEXT_STEP))
+                knowledge.is_aligned = True
         except BaseException as error:
             raise construction_error(plan, plan.slots.start, error) from None
         self._batch.first_slot = plan.slots.start
@@ -86,7 +99,8 @@ class BatchedHost:
         return []
 
     def assess(self) -> tuple[Assessment, list[str]]:
-        return Assessment("clone_state", "a built-in's state is a few arrays", "tested"), []
+        basis = "tested" if self.factory.knowledge.is_tested else "declared"
+        return Assessment("clone_state", "its state is a few arrays", basis), []
 
     def finish_trial(self) -> Work[None]:
         yield from ()
@@ -139,7 +153,10 @@ class BatchedHost:
     def reset(self, rows: Rows, seeds: Sequence[Any], options: Any) -> Work[Report]:
         yield from self._context.pulse.enter(self.plan.slots.start)
         self._marks[self._where(rows)] = 0
-        observations, infos = self._batch.reset_slots(self._index(rows), seeds, options)
+        try:
+            observations, infos = self._batch.reset_slots(self._index(rows), seeds, options)
+        except BaseException as error:
+            return self._failed(rows, error)
         return self._report(rows, observations, infos=infos)
 
     def check_step(self, rows: Rows, actions: Actions) -> None:
@@ -154,7 +171,17 @@ class BatchedHost:
         if np.count_nonzero(self._marks) and self._marks[self._where(rows)].any():
             return (yield from self._step_with_lost(rows, actions))
         self._context.pulse.beat(self.plan.slots.start)
-        return self._report(rows, *self._batch.step_slots(self._index(rows), self._stacked(actions)))
+        try:
+            results = self._batch.step_slots(self._index(rows), self._stacked(actions))
+        except BaseException as error:
+            return self._failed(rows, error)
+        return self._report(rows, *results)
+
+    def _failed(self, rows: Rows, error: BaseException) -> Report:
+        """The dynamics may have changed any of the rows before they raised."""
+        self.fail(rows)
+        failure = failure_of(0, error)
+        return Report([], [], [failure._replace(slot=self.plan.slots[row]) for row in rows])
 
     def _stacked(self, actions: Actions) -> Any:
         if isinstance(actions, Stacked):
@@ -175,17 +202,21 @@ class BatchedHost:
         driver, lost = self.factory.driver, [row for row in rows if self._marks[row]]
         others, actions = self._without_lost(rows, actions)
         results: dict[int, Result] = {}
+        failures = []
         if others:
             stepped = yield from self.step(others, actions)
-            results.update(zip(others, self.listed(stepped), strict=True))
+            results.update(zip(stepped.rows, self.listed(stepped), strict=True))
+            failures += stepped.failures
         restarted = yield from self.reset(lost, [None] * len(lost), None)
-        for row, fresh in zip(lost, self.listed(restarted), strict=True):
+        for row, fresh in zip(restarted.rows, self.listed(restarted), strict=True):
             results[row] = driver.as_step(fresh, lost=True)
             if self._batch.autoreset_mode is AutoresetMode.SAME_STEP:
                 results[row] = driver.with_final(results[row], fresh)
             else:
                 self._batch.done[row] = True
-        return Report(rows, [results[row] for row in rows])
+        return Report(
+            sorted(results), [results[row] for row in sorted(results)], failures + restarted.failures
+        )
 
     def observe(self, rows: Rows) -> Report:
         observations, infos = self._batch.observe_slots(self._index(rows))
@@ -245,9 +276,10 @@ class BatchedHost:
                 raise InvalidRequest(
                     f"the slots of {self.plan.spec.id} share {name!r}, so it can only be read"
                 )
-            found = members.find(
-                lambda first: extras[first] if first in extras else driver.get(env, first), name
-            )
+            with as_gymwire_errors():
+                found = members.find(
+                    lambda first: extras[first] if first in extras else driver.get(env, first), name
+                )
             return read_member(found) if verb == pb.Operation.VERB_GET else call_member(found, *arguments[1:])
         if _sets_state(env, name):
             return driver.set(env, name, arguments[1])

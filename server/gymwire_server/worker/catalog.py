@@ -6,22 +6,25 @@ import dataclasses
 import difflib
 import functools
 import importlib
+import importlib.util
 import pkgutil
 from contextlib import suppress
 from typing import Any
 
 from gymwire.errors import InvalidRequest
-from gymwire_envs.batch import is_batched
+from gymwire.v1.environments_pb2 import KIND_SINGLE_AGENT
+from gymwire_envs.batch import runs_batched
 from gymwire_server.snapshot_methods import libraries
 from gymwire_server.snapshot_methods.classes import module_of
 from gymwire_server.snapshot_methods.objects import walk
-from gymwire_server.worker.apis import APIS, api_for
+from gymwire_server.worker.apis import APIS, api_for, envpool_vector
 from gymwire_server.worker.apis.base import Api
+from gymwire_server.worker.apis.guest_env import GuestRegistration
 from gymwire_server.worker.definitions import load_definition
 from gymwire_server.worker_protocol import ResolvedSpec
 
 # These register environments when imported. They are large, so each is imported only when it is needed.
-_OPTIONAL = {"ale_py": "ALE/", "minigrid": "MiniGrid-", "mpe2": "mpe/"}
+_OPTIONAL = {"ale_py": "ALE/", "minigrid": "MiniGrid-", "mpe2": "mpe/", "envpool": envpool_vector.PREFIX}
 # APIs of one kind share their registry, so one of each kind is enough for looking ids up.
 _API_OF_KIND: dict[int, Api] = {api.kind: api for api in APIS}
 
@@ -30,6 +33,8 @@ _API_OF_KIND: dict[int, Api] = {api.kind: api for api in APIS}
 def _import_optional(module: str) -> None:
     with suppress(ImportError):
         importlib.import_module(module)
+        if module == "envpool":
+            envpool_vector.register_all()
 
 
 def list_environments() -> dict[str, list[int]]:
@@ -45,6 +50,8 @@ def list_environments() -> dict[str, list[int]]:
 def resolve(spec: ResolvedSpec) -> ResolvedSpec:
     """Gives the spec its full id, its kind and the traits of its API. Raises InvalidRequest."""
     registration, kind = _registration_and_kind(spec)
+    if spec.interpreter is None and registration.id.startswith(envpool_vector.PREFIX):
+        spec = dataclasses.replace(spec, native_vector=True)
     spec = dataclasses.replace(spec, id=registration.id, kind=kind)
     api = api_for(spec)
     api.check_spec(spec, registration)
@@ -53,13 +60,15 @@ def resolve(spec: ResolvedSpec) -> ResolvedSpec:
         _wrapper(spec, name)
     # Gymnasium implements a render mode such as "rgb_array_list" with a wrapper.
     is_wrapped = bool(spec.wrappers) or str(spec.arguments.get("render_mode")).endswith("_list")
-    if is_batched(spec.id) and api.can_run_batched and not is_wrapped:
+    if api.can_run_batched and runs_batched(registration) and not is_wrapped:
         # The batch takes the place of the built-in's vector class, and can be split into shards.
         spec = dataclasses.replace(spec, batched=True, native_vector=False)
     return dataclasses.replace(spec, traits=api_for(spec).traits)
 
 
 def _registration_and_kind(spec: ResolvedSpec) -> tuple[Any, int]:
+    if spec.interpreter is not None:
+        return GuestRegistration(spec.id, spec.interpreter), spec.kind or KIND_SINGLE_AGENT
     if "env" in spec.definitions:
         return load_definition(spec.definitions["env"]), spec.kind
     return _find(spec.id, spec.kind)
@@ -69,7 +78,7 @@ def _find(env_id: str, kind: int) -> tuple[Any, int]:
     if ":" in env_id:
         raise InvalidRequest(
             f"the id {env_id!r} names a module, and clients cannot make the server import one: "
-            "start the server with --import. With an embedded server, import it yourself and give the plain id"
+            "start the server with --import, and give the plain id"
         )
     for module, prefix in _OPTIONAL.items():
         if env_id.startswith(prefix):
@@ -83,6 +92,8 @@ def _find(env_id: str, kind: int) -> tuple[Any, int]:
     if found := _look_up(env_id):
         _, other_kind = found
         raise InvalidRequest(f"{env_id} is {_API_OF_KIND[other_kind].label}, not {_API_OF_KIND[kind].label}")
+    if env_id.startswith(envpool_vector.PREFIX) and not importlib.util.find_spec("envpool"):
+        raise InvalidRequest(f"{env_id} needs the package 'envpool', which the server does not have")
     by_lower = {known.lower(): known for known in listing}
     near = [by_lower[known] for known in difflib.get_close_matches(env_id.lower(), by_lower)]
     if not near:

@@ -10,7 +10,7 @@ from gymwire_server import snapshot_methods
 from gymwire_server.snapshot_methods import inspection
 from gymwire_server.snapshot_methods.classes import module_of
 from gymwire_server.snapshot_methods.declarations import declared_method
-from gymwire_server.snapshot_methods.layers import all_layers, wrappers_of
+from gymwire_server.snapshot_methods.layers import all_layers, simulator_of, wrappers_of
 from gymwire_server.snapshot_methods.libraries import is_tested
 from gymwire_server.snapshot_methods.reach import Reach
 from gymwire_server.snapshot_methods.variables import Variable
@@ -42,6 +42,8 @@ class Knowledge:
         self.is_inspected = self.has_seen_a_reset = self.saves_itself = self.is_native_when_built = False
         self.needs_trial = not (tested or declared)
         self.wrappers_hide_state = self.has_own_wrappers = False
+        self.is_aligned = False
+        """As a batch, it has passed `check_alignment`."""
         self.copy_failed_late = False
         """A copy was trusted and then proved impossible, so from now on every slot keeps its history."""
         self.trial: Future[Verdict] | None = None
@@ -70,8 +72,11 @@ class Knowledge:
         self.needs_trial = not (
             self.is_tested or self.declared or (self.saves_itself and not self.has_own_wrappers)
         )
-        if self.declared == "full_replay" or any(
-            module_of(type(layer)).startswith(_NEVER_CUT) for layer in all_layers(env)
+        asks_for_all = getattr(simulator_of(env), "gymwire_snapshot", None) == "full_replay"
+        if (
+            self.declared == "full_replay"
+            or asks_for_all
+            or any(module_of(type(layer)).startswith(_NEVER_CUT) for layer in all_layers(env))
         ):
             self.episodes.failure = "its episodes depend on earlier ones"
         self.inspect_again(env)

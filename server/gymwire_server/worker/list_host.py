@@ -57,6 +57,7 @@ class ListHost:
         width = len(plan.slots) if plan.spec.traits.is_indivisible else 1
         first_arguments = plan.slot_arguments[0] if plan.slot_arguments else {}
         self.factory = EnvFactory(context, plan.spec, first_arguments, count=width)
+        self._steps_ahead = self.factory.api.steps_ahead and not plan.spec.wrappers
         self._guard = ForkGuard(self.factory.knowledge)
 
     def build(self) -> Work[None]:
@@ -173,8 +174,22 @@ class ListHost:
     def step(self, rows: Rows, actions: Actions) -> Work[Report]:
         # A slot in mid-episode can skip `_advance`, unless its step may have to be followed by a reset.
         mid_episode = self._advance if self._autoreset == env_pb.AUTORESET_SAME_STEP else Slot.step
-        work = self._each(rows, self._split(rows, actions), self._advance, mid_episode)
+        own = self._split(rows, actions)
+        work = self._each(rows, own, self._advance, mid_episode)
+        if self._steps_ahead:
+            work = self._after_stepping_ahead(rows, own, work)
         return self._guarded(rows, work) if self._guard.is_needed else work
+
+    def _after_stepping_ahead(self, rows: Rows, actions: list[Any], work: Work[Report]) -> Work[Report]:
+        slots, first = self._slots, self.plan.slots.start
+        running = [index for index, row in enumerate(rows) if slots[row].phase == _RUNNING]
+        yield from self.factory.api.step_ahead(
+            [slots[rows[index]].env for index in running],
+            [actions[index] for index in running],
+            [first + rows[index] for index in running],
+            self._pulse,
+        )
+        return (yield from work)
 
     def slot_to_step_alone(self) -> Slot | None:
         """The first slot, if `step` would do no more to it than call `Slot.step`."""

@@ -25,7 +25,9 @@ def fingerprint(spec: ResolvedSpec, registration: Any, arguments: dict[str, Any]
     relevant = {name: value for name, value in merged.items() if name not in ignored}
     wrappers = [(name, sorted(keywords.items())) for name, keywords in spec.wrappers]
     hasher = hashlib.sha256()
-    facts = (spec.id, spec.kind, spec.native_vector, spec.rebuild_on_reset)
+    facts = [spec.id, spec.kind, spec.native_vector, spec.rebuild_on_reset]
+    if spec.interpreter is not None:
+        facts.append("in another interpreter")
     for part in (*facts, *sorted(relevant.items()), *wrappers):
         message = values_pb2.Value()
         ENCODER.info(message, dict(enumerate(part)) if isinstance(part, tuple) else part)

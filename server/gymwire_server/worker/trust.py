@@ -30,6 +30,8 @@ def assess(slot: Slot, changed_variables: set[str], has_own_process: bool) -> As
     """What is known so far. This waits for no trial."""
     knowledge, verdict = slot.knowledge, slot.knowledge.verdict
     method = knowledge.method
+    if slot.factory.spec.interpreter is not None and not slot.factory.spec.snapshot_method:
+        return _assess_guest(slot)
     if knowledge.declared in REPLAYS:
         return Assessment("replay", knowledge.declared_by, "declared")
     if knowledge.declared == "none":
@@ -68,11 +70,25 @@ def assess(slot: Slot, changed_variables: set[str], has_own_process: bool) -> As
     return Assessment(method.name, reason, basis, is_random=verdict.randomness == "steps")
 
 
+def _assess_guest(slot: Slot) -> Assessment:
+    """A slot in another interpreter gets no trial, so any sign of shared state rules a replay out."""
+    overrule = "If that is no state of it, ask for snapshot_method='replay'"
+    if conflict := outside_conflict(slot):
+        return Assessment(
+            "none", f"{conflict}, which a second instance would use too. {overrule}", "inspected"
+        )
+    if name := slot.factory.api.changed_variable(slot.simulator):
+        return Assessment(
+            "none", f"the module or class variable `{name}` has changed. {overrule}", "inspected"
+        )
+    return Assessment("replay", "it runs in another interpreter", "inspected")
+
+
 def outside_conflict(slot: Slot) -> str:
     """What the slot uses outside its process that running its operations again would change."""
     verdict, footprint = slot.knowledge.verdict, slot.footprint
     if not slot.knowledge.needs_trial:
-        return ""
+        return "" if slot.factory.spec.snapshot_method else slot.factory.api.outside_use(slot.simulator)
     if footprint is not None and footprint.service():
         return f"it talks to {footprint.service()}"
     if footprint is not None and footprint.state_files and not (verdict and verdict.has_private_files):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gymwire_server.worker.apis.base import Api
+from gymwire_server.worker.apis.guest_env import GuestApi
 from gymwire_server.worker.apis.gymnasium_env import GymnasiumApi
 from gymwire_server.worker.apis.gymnasium_vector import NativeVectorApi
 from gymwire_server.worker.apis.pettingzoo_aec import AecApi
@@ -11,6 +12,7 @@ from gymwire_server.worker_protocol import ResolvedSpec
 
 # An id that is asked for without a kind is looked up in this order.
 APIS: tuple[Api, ...] = (
+    GuestApi(),
     GymnasiumApi(),
     NativeVectorApi(),
     ParallelApi(),

@@ -12,6 +12,7 @@ from gymwire.wire.spaces import AnySpace
 from gymwire.wire.values import Decoder, Encoder
 from gymwire_server.worker.apis.driver import Driver
 from gymwire_server.worker.digest import Hasher
+from gymwire_server.worker.pulse import Pulse, Work
 from gymwire_server.worker_protocol import ApiTraits, ResolvedSpec, ShardPlan
 
 _VERSION = re.compile(r"[-_]v(\d{1,9})$")
@@ -38,6 +39,9 @@ class Api:
     """How error messages name the batch of a `StepRequest`. Empty if the API takes none."""
     checks_batch_values = False
     """`read_batch` checks a batch completely, so its actions need no check slot by slot."""
+
+    steps_ahead = False
+    """`step_ahead` is worth calling."""
 
     # Looking up and building
 
@@ -121,6 +125,22 @@ class Api:
     def read_slot_actions(self, messages: Sequence[pb.SlotAction], decoder: Decoder) -> list[Any]:
         """Decodes actions that come slot by slot. `Driver.check` checks them."""
         return [decoder.value(message.action) for message in messages]
+
+    # Running in another process
+
+    def step_ahead(
+        self, envs: Sequence[Any], actions: Sequence[Any], slots: Sequence[int], pulse: Pulse
+    ) -> Work[None]:
+        """Takes the next steps of several unwrapped instances at once. Their `step` then gives the results."""
+        raise NotImplementedError
+
+    def outside_use(self, simulator: Any) -> str:
+        """A file or a service that it has used where the worker cannot see, and that a replay would use too."""
+        return ""
+
+    def changed_variable(self, simulator: Any) -> str:
+        """A module or class variable that has changed where the worker cannot see."""
+        return ""
 
     # Writing results
 

@@ -92,7 +92,8 @@ class GymnasiumDriver(Driver[Timestep]):
         return [result.observation, result.info, *([no_reward] if np.ndim(no_reward) else [])]
 
     def from_data(self, data: Any) -> Timestep:
-        observation, info, reward = data if len(data) == 3 else (*data, None)
+        observation, info, *rest = data
+        (reward,) = rest or [None]
         return Timestep(observation, reward, None, None, dict(info))
 
     def get(self, env: Any, name: str) -> Any:

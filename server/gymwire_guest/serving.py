@@ -1,0 +1,133 @@
+"""The guest's side of the channel. A request is a verb and its arguments, and a reply is one `_outcome`."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import socket
+import traceback
+from time import perf_counter
+from typing import Any, Callable
+
+from gymwire_guest import chance, members, sharing
+from gymwire_guest.channel import Channel, pack, unpack
+from gymwire_guest.hosted import Hosted
+from gymwire_guest.making import Maker
+
+# After this long, a batch of steps is answered as far as it has come, so that other pools get their turn.
+_SLICE_SECONDS = 0.02
+_KNOWN_ERRORS = (
+    members.Missing,
+    members.Forbidden,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+    AssertionError,
+)
+
+
+class Service:
+    def __init__(self, progress: memoryview) -> None:
+        self._progress = progress
+        self._pid = os.getpid()
+        self._outside = sharing.OutsideUse()
+        self._makers: dict[str, Maker] = {}
+        self._hosted: dict[int, Hosted] = {}
+        self._chances: dict[int, chance.Chance] = {}
+        self._first_variables: dict[type, dict[str, Any]] = {}
+
+    def answer(self, verb: str, number: int, packed: Any) -> Any:
+        if verb == "step":
+            return self._step_all(packed)
+        arguments = unpack(packed)
+        if verb == "make":
+            env_id, keywords, states, entropy = arguments
+            self._chances[number] = chance.Chance(states, entropy)
+            loaded = self._outcome(self._load, env_id)
+            return loaded if loaded[1] else self._run(number, self._make, number, env_id, keywords)
+        hosted = self._hosted[number]
+        if verb == "inspect":
+            return self._outcome(self._inspect, number)
+        if verb == "use_space":
+            return self._outcome(lambda: pack(hosted.use_space(*arguments)))
+        operations: dict[str, Callable[..., Any]] = {
+            "reset": hosted.reset,
+            "render": hosted.render,
+            "get": hosted.get,
+            "call": hosted.call,
+            "set": hosted.set,
+            "reseed": hosted.reseed,
+            "close": hosted.close,
+        }
+        outcome = self._run(number, lambda: pack(operations[verb](*arguments)))
+        if verb == "close":
+            del self._hosted[number], self._chances[number]
+        return outcome
+
+    def _load(self, env_id: str) -> None:
+        if env_id not in self._makers:
+            self._makers[env_id] = Maker(env_id)
+            chance.clear_caches()
+
+    def _make(self, number: int, env_id: str, keywords: dict[str, Any]) -> Any:
+        hosted = self._hosted[number] = Hosted(self._makers[env_id], keywords)
+        simulator = type(hosted.layers[-1])
+        if simulator not in self._first_variables:
+            self._first_variables[simulator] = sharing.read_variables(hosted.layers)
+        return pack(hosted.describe())
+
+    def _inspect(self, number: int) -> Any:
+        hosted, own = self._hosted[number], self._chances[number]
+        first = self._first_variables[type(hosted.layers[-1])]
+        return pack(
+            {
+                "generators": hosted.generator_digest() + own.state(),
+                "has_generator": bool(hosted.generators()) or own.has_drawn,
+                "changed_variable": sharing.changed_variable(first, hosted.layers),
+            }
+        )
+
+    def _step_all(self, steps: list[tuple[int, Any]]) -> list[Any]:
+        outcomes, deadline = [], perf_counter() + _SLICE_SECONDS
+        for position, (number, action) in enumerate(steps):
+            self._progress[0] = position
+            outcomes.append(self._run(number, self._hosted[number].step, unpack(action)))
+            if perf_counter() > deadline:
+                break
+        return outcomes
+
+    def _run(self, number: int, function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any, str]:
+        own = self._chances[number]
+        own.enter()
+        try:
+            return self._outcome(function, *arguments)
+        finally:
+            own.leave()
+
+    def _outcome(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any, str]:
+        """The result, the error, and what was touched outside this process."""
+        self._outside.found = ""
+        try:
+            result, failure = function(*arguments), None
+        except BaseException as error:
+            if self._pid != os.getpid():
+                os._exit(error.code if isinstance(error, SystemExit) and type(error.code) is int else 1)
+            bases = [base.__name__ for base in _KNOWN_ERRORS if isinstance(error, base)]
+            result, failure = None, (type(error).__name__, bases, str(error), traceback.format_exc())
+        # A child that the environment has forked must not go on as a second guest.
+        if self._pid != os.getpid():
+            os._exit(0)
+        return result, failure, self._outside.found
+
+
+def serve(connected: socket.socket, progress_descriptor: int) -> None:
+    progress = memoryview(mmap.mmap(progress_descriptor, 8)).cast("q")
+    os.close(progress_descriptor)
+    chance.take_over_entropy()
+    channel, service = Channel(connected), Service(progress)
+    while True:
+        try:
+            request = channel.receive()
+        except (EOFError, ConnectionError):
+            return
+        channel.send(service.answer(*request))

@@ -1,0 +1,66 @@
+"""EnvPool's environments, under the ids "envpool/ID"."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+PREFIX = "envpool/"
+# With these, EnvPool answers for only some of its environments at a time, or in another form.
+_FIXED_ARGUMENTS = ("batch_size", "env_type", "gym_reset_return_info")
+
+
+class EnvPoolVector(VectorEnv[Any, Any, Any]):
+    """EnvPool takes a seed only when it is made, so a reset with a seed makes it anew."""
+
+    gymwire_snapshot = "full_replay"
+
+    def __init__(self, task: str, /, num_envs: int = 1, **arguments: Any) -> None:
+        for name in _FIXED_ARGUMENTS:
+            if name in arguments:
+                raise ValueError(f"{name} cannot be given: all slots of an EnvPool are stepped together")
+        self._task, self._arguments, self.num_envs = task, arguments, num_envs
+        self.pool = self._make()
+        self.metadata = {"render_modes": ["rgb_array"], "autoreset_mode": AutoresetMode.NEXT_STEP}
+        self.render_mode = arguments.get("render_mode")
+        self.single_observation_space = self.pool.observation_space
+        self.single_action_space = self.pool.action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def _make(self, **overrides: Any) -> Any:
+        import envpool
+
+        return envpool.make_gymnasium(self._task, num_envs=self.num_envs, **self._arguments | overrides)
+
+    def reset(self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None) -> Any:
+        if options:
+            raise ValueError("an EnvPool is reset whole, and takes no options")
+        if seed is not None:
+            old, self.pool = self.pool, self._make(seed=seed)
+            old.close()
+        return self.pool.reset()
+
+    def step(self, actions: Any) -> Any:
+        return self.pool.step(actions)
+
+    def render(self) -> Any:
+        return tuple(self.pool.render(env_ids=list(range(self.num_envs))))
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.pool.close()
+
+
+def register_all() -> None:
+    """Raises ImportError if EnvPool is not installed."""
+    import envpool
+
+    for task in envpool.list_all_envs():
+        # Gymnasium allows one slash in an id.
+        name = task.replace("/", ".")
+        gymnasium.register(PREFIX + name, vector_entry_point=functools.partial(EnvPoolVector, task))
