@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from importlib import metadata
@@ -23,7 +22,7 @@ from gymwire.wire.tensors import Array
 from gymwire.wire.timesteps import Game, Timestep
 from gymwire.wire.values import ENCODER
 from gymwire_envs.alignment import check_alignment
-from gymwire_envs.batch import make_batch
+from gymwire_envs.batch import Batch, make_batch
 from gymwire_guest import members
 from gymwire_server.blocks import Draft, Payloads
 from gymwire_server.worker import origins
@@ -75,15 +74,15 @@ class BatchedHost:
             if isinstance(arguments.get("seed"), int | np.integer):
                 arguments["seed"] += plan.slots.start
             mode = _MODES.get(plan.autoreset)
-            make: Any = functools.partial(
-                make_batch,
-                self.factory.registration,
-                max_episode_steps=arguments.pop("max_episode_steps", None),
-                **arguments,
-            )
+
+            def make(count: int, autoreset_mode: AutoresetMode | None = AutoresetMode.NEXT_STEP) -> Batch:
+                return make_batch(
+                    self.factory.registration, count, autoreset_mode=autoreset_mode, **arguments
+                )
+
             self._batch = make(len(plan.slots), autoreset_mode=mode)
             if not (knowledge.is_tested or knowledge.is_aligned):
-                check_alignment(functools.partial(make, autoreset_mode=AutoresetMode.NEXT_STEP))
+                check_alignment(make)
                 knowledge.is_aligned = True
         except BaseException as error:
             raise construction_error(plan, plan.slots.start, error) from None
