@@ -8,8 +8,9 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-import psutil
 from gymnasium import spaces
+
+from gymwire_server.front.process import resident_bytes
 
 HUNGRY, UNSAVABLE = "limits/Hungry-v0", "limits/Unsavable-v0"
 MIB = 1 << 20
@@ -49,7 +50,7 @@ class Hungry(gymnasium.Env):
 
     def warm_up(self, pid):
         if pid == os.getpid() and not _cache:
-            _cache.append(b"x" * (self.caches * MIB - psutil.Process().memory_info().rss))
+            _cache.append(b"x" * (self.caches * MIB - resident_bytes(os.getpid())))
 
     def pid(self):
         return os.getpid()
