@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
 import random
 import secrets
 import sys
@@ -107,7 +106,7 @@ class _SystemRandom(random.SystemRandom):
 def take_over_entropy() -> None:
     """Redirects the usual sources of automatic seeds. `os.urandom`, `secrets` and `uuid` stay as they are."""
     vars(random)["SystemRandom"] = _SystemRandom
-    vars(importlib.import_module("numpy.random.bit_generator"))["randbits"] = _random_bits
+    vars(sys.modules[np.random.SeedSequence.__module__])["randbits"] = _random_bits
 
 
 def take_over_seeds_of(library: Any) -> None:

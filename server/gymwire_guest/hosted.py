@@ -24,8 +24,7 @@ class Hosted:
         self.layers = layers_of(self.env)
         self._attributes = vars(self.layers[-1])
         self._reset_parameters = parameters_of(self.layers[-1].reset)
-        has_new_reset = "seed" in self._reset_parameters or "kwargs" in self._reset_parameters
-        self._is_old = maker.is_old or (maker.spec is None and not has_new_reset)
+        self._is_old = maker.is_old
         self._spaces: Any = None
         self._space_objects: tuple[Any, Any] = (None, None)
 
@@ -68,7 +67,8 @@ class Hosted:
             given["options"] = options
         if seed is not None and "seed" in self._reset_parameters:
             given["seed"] = seed
-        elif seed is not None:
+        # Procgen's takes no seed, since it is seeded when it is made.
+        elif seed is not None and parameters_of(getattr(self.layers[-1], "seed", None)):
             self.env.seed(seed)
         return (self.env.reset(**given), {}), self.changed_spaces()
 

@@ -41,7 +41,7 @@ class Maker:
     """Imports all that an id needs.
 
     Attributes:
-        is_old: Its library is from before `gym` 0.26, where a reset gives only the observation.
+        is_old: It has the interface of `gym` before 0.26, where a reset gives only the observation.
     """
 
     def __init__(self, env_id: str) -> None:
@@ -50,7 +50,10 @@ class Maker:
         module = import_module(module_name) if module_name else None
         self.library, self.spec, self._creator = _find(libraries, module, self._name)
         major, minor = map(int, self.library.__version__.split(".")[:2])
-        self.is_old = (major, minor) < (0, 26)
+        reset = getattr(self._creator, "reset", None)
+        has_old_reset = reset is not None and not parameters_of(reset) & {"seed", "kwargs"}
+        # The wrappers of a later `make` could not run an old class, but one that is not registered gets none.
+        self.is_old = (major, minor) < (0, 26) or (self.spec is None and has_old_reset)
         chance.take_over_seeds_of(self.library)
 
     def make(self, arguments: dict[str, Any]) -> Any:

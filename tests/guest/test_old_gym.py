@@ -77,5 +77,5 @@ def test_the_client_sees_an_ordinary_environment(client, guest):
     env.reset(seed=0)
     assert "+---------+" in env.render()
     assert [env.step(0)[3] for _ in range(300)] == [False] * 299 + [True]
-    with pytest.raises(InvalidRequest, match="gym 0.2.* says"):
+    with pytest.raises(InvalidRequest, match=r"gym 0\.2.* says"):
         client.make("CartPol-v1", pool=pool)

@@ -16,7 +16,7 @@ def digest(observation):
     return hashlib.sha256(array.dtype.str.encode() + array.tobytes()).hexdigest()
 
 
-if is_old:
+if is_old and "procgen" not in env_id:
     env.seed(seed)
 trace, is_over = [digest(env.reset() if is_old else env.reset(seed=seed)[0])], False
 for action in actions:
