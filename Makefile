@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # $(call venv,FOLDER,PYTHON,PIP ARGUMENTS) sets up a virtual environment, and marks it as done.
 define venv
-	@$(2) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gymwire needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@$(2) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "gymwire needs Python 3.10 or later: try make PYTHON=python3.11")'
 	@echo "Setting up $(1)"
 	@test -x $(1)/bin/pip || $(2) -m venv $(1)
 	@$(1)/bin/pip install --quiet --disable-pip-version-check $(3)
