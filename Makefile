@@ -14,7 +14,7 @@ define venv
 	@$(2) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gymwire needs Python 3.11 or later: try make PYTHON=python3.11")'
 	@echo "Setting up $(1)"
 	@test -x $(1)/bin/pip || $(2) -m venv $(1)
-	@$(1)/bin/pip install --quiet --disable-pip-version-check $(3)
+	@$(1)/bin/pip install --quiet --disable-pip-version-check --no-compile $(3)
 	@touch $(1)/done
 endef
 
@@ -61,10 +61,12 @@ test-slow: .venv/done
 test-simulation: .venv/done
 	$(BIN)/python $(PYTEST) -m simulation -n 2
 
-# The other targets step directly. This runs the suites of the three promises again, over gRPC alone.
+# `make test-slow` steps directly. This runs its tests of the three promises again, over gRPC alone.
+# The quick tests run over gRPC in test-versions.
 test-grpc: .venv/done
-	$(BIN)/python $(PYTEST) --transport grpc -m "slow or not slow" -n 2 --dist loadfile \
-		$(addprefix tests/,client snapshots faults cluster chaos access limits) --ignore tests/snapshots/test_matrix.py
+	$(BIN)/python $(PYTEST) --transport grpc -m slow -n 2 --dist loadfile \
+		$(addprefix tests/,client snapshots faults cluster chaos access limits) \
+		--ignore tests/snapshots/test_matrix.py --ignore-glob '*/test_large_states.py'
 
 # These need the programs that .ci/install-languages, install-deploy and install-proxies put in place.
 test-languages test-deploy test-proxies: test-%: .venv/done
