@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PINS := requirements/dev.txt
+# The pins of dev.txt need Python 3.11.
+PINS := requirements/$(if $(findstring Python 3.10.,$(shell $(PYTHON) -V)),lowest,dev).txt
 STUBS := client/gymwire/v1
 PYTEST := -m pytest -q
 # Container images often set this. The tests start thousands of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint protos check-protos test-slow test-simulation test-grpc test-languages test-deploy test-proxies test-trainers test-third-party test-versions test-install fuzz bench
+.PHONY: demo test lint protos check-protos test-slow test-simulation test-grpc test-languages test-deploy test-proxies test-trainers test-third-party test-neighbours test-guests test-versions test-install fuzz bench
 
 
 # $(call venv,FOLDER,PYTHON,PIP ARGUMENTS) sets up a virtual environment, and marks it as done.
@@ -24,13 +25,16 @@ endef
 .venv/done: pyproject.toml $(PINS)
 	$(call venv,.venv,$(PYTHON),-r $(PINS) -e .)
 
+# Some packages pin an older MuJoCo, Gymnasium or NumPy. So a file's own pins replace those of dev.txt.
 .venv-%/done: pyproject.toml requirements/%.txt
-	$(call venv,.venv-$*,$(PYTHON),-c $(PINS) -r requirements/$*.txt -e .)
+	@mkdir -p .tools && sed -n 's/^\([^[]*\)==.*/^\1[=-]/p' requirements/$*.txt | grep -vif - $(PINS) > .tools/$*-pins.txt
+	$(call venv,.venv-$*,$(PYTHON),-c .tools/$*-pins.txt -r requirements/$*.txt -e .)
 
-# Meta-World pins its own MuJoCo, so that one is left out of the constraints.
-.venv-robots/done: pyproject.toml requirements/robots.txt
-	@mkdir -p .tools && grep -v '^mujoco' $(PINS) > .tools/pins-without-mujoco.txt
-	$(call venv,.venv-robots,$(PYTHON),-c .tools/pins-without-mujoco.txt -r requirements/robots.txt -e .)
+.venv-newest/done: pyproject.toml $(PINS)
+	$(call venv,.venv-newest,$$(.ci/find-python 3.13),-r $(PINS) -e .)
+
+.venv-lowest/done: pyproject.toml requirements/lowest.txt
+	$(call venv,.venv-lowest,$$(.ci/find-python 3.10),-r requirements/lowest.txt -e .)
 
 .tools/protoc/done: requirements/protoc.txt
 	$(call venv,.tools/protoc,$(PYTHON),-r $<)
@@ -82,9 +86,20 @@ test-third-party: .venv-simulators/done .venv-robots/done
 test-install: .venv/done
 	$(BIN)/python $(PYTEST) -m install
 
-# The quick tests on the newest Python that we support, and with the lowest versions that we declare.
-test-versions: .venv/done
-	.ci/test-versions
+test-neighbours: .venv-neighbours/done
+	.venv-neighbours/bin/python $(PYTEST) -m neighbours tests/neighbours
+
+test-guests: .venv/done
+	.ci/install-guests
+	$(BIN)/python $(PYTEST) -m guests tests/guest
+
+# The quick tests on the newest Python that we support, then with the lowest versions that we declare,
+# and then with the client on one and the server on the other.
+test-versions: .venv-newest/done .venv-lowest/done
+	.venv-newest/bin/python $(PYTEST) -n 2 --dist loadfile --transport grpc
+	.venv-lowest/bin/python $(PYTEST) -n 2 --dist loadfile
+	.venv-newest/bin/python $(PYTEST) -m versions tests/test_versions.py
+	.venv-lowest/bin/python $(PYTEST) -m versions tests/test_versions.py
 
 fuzz: .venv/done
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements/fuzz.txt

@@ -15,11 +15,11 @@ EXAMPLES = ROOT / "examples"
 SECONDS = 580
 
 
-def run(script, folder, meanwhile=lambda process: None, **variables):
+def run(script, folder, meanwhile=lambda process: None, flags=(), **variables):
     """Gives what the script printed. `meanwhile` is called with its process once a second."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = psutil.Popen(
-            [sys.executable, script], cwd=folder, env=os.environ | variables, stdout=output, stderr=errors
+            [sys.executable, script, *flags], cwd=folder, env=os.environ | variables, stdout=output, stderr=errors
         )
         status, deadline = "still running", time.monotonic() + SECONDS
         try:
@@ -36,6 +36,14 @@ def run(script, folder, meanwhile=lambda process: None, **variables):
         errors.seek(0)
         assert status == 0, output.read() + errors.read()
         return output.read()
+
+
+def run_blocks(page, label, folder, **variables):
+    """Runs those blocks of a page that need more than `tests/test_docs.py` has, as one script."""
+    blocks = re.findall(rf"^```{label}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    assert blocks
+    (folder / "page.py").write_text("\n".join(blocks))
+    return run(folder / "page.py", folder, **variables)
 
 
 def numbers_after(label, printed):

@@ -6,7 +6,7 @@ import runpy
 import pytest
 from PIL import Image
 
-from tests.examples.running import EXAMPLES, number_after, numbers_after, run
+from tests.examples.running import EXAMPLES, number_after, numbers_after, run, run_blocks
 from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.timeout(600)
@@ -101,10 +101,16 @@ def test_ppo_solves_cartpole(tmp_path):
 
 
 @pytest.mark.trainers
+def test_ppo_in_one_file_learns_and_reaches_its_local_weights(tmp_path):
+    printed = run(EXAMPLES / "cleanrl_ppo.py", tmp_path)
+    returns = numbers_after("mean return", printed)
+    assert returns[0] < -1000
+    assert returns[-1] > -400
+    assert "digest of the weights" in printed
+    assert printed == run(EXAMPLES / "cleanrl_ppo.py", tmp_path, flags=["--local"])
+
+
+@pytest.mark.trainers
 def test_the_trainers_page_runs(tmp_path):
-    page = (ROOT / "docs/trainers.md").read_text()
-    blocks = re.findall(r"^```python trainers\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    assert blocks
-    (tmp_path / "page.py").write_text("\n".join(blocks))
-    run(tmp_path / "page.py", tmp_path, OMP_NUM_THREADS="1")
+    run_blocks("docs/trainers.md", "python trainers", tmp_path, OMP_NUM_THREADS="1")
     assert (tmp_path / "pool.snapshot").stat().st_size

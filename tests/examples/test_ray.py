@@ -42,6 +42,12 @@ def test_the_actor_learner_job_learns(tmp_path):
     assert returns[-1] >= 475
 
 
+def test_rllib_learns_through_one_pool(tmp_path):
+    returns = numbers_after("mean return", run_on_loopback(EXAMPLES / "rllib_ppo.py", tmp_path))
+    assert returns[0] < 50
+    assert returns[-1] >= 200
+
+
 def test_actors_hand_over_snapshots_and_live_pools(tmp_path):
     with ServerProcess(workers=1, token="a token for tests") as server:
         printed = run_on_loopback(

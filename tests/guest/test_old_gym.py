@@ -3,6 +3,7 @@
 import hashlib
 import json
 import subprocess
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -10,6 +11,7 @@ import psutil
 import pytest
 
 from gymwire import InvalidRequest, PoolOptions
+from tests.examples.running import run_blocks
 from tests.faults.support import kill
 from tests.guest.support import GUESTS, INSIDE
 
@@ -79,3 +81,8 @@ def test_the_client_sees_an_ordinary_environment(client, guest):
     assert [env.step(0)[3] for _ in range(300)] == [False] * 299 + [True]
     with pytest.raises(InvalidRequest, match=r"gym 0\.2.* says"):
         client.make("CartPol-v1", pool=pool)
+
+
+def test_the_page_runs(tmp_path):
+    (tmp_path / "old").symlink_to(Path(GUESTS["gym21"]).parents[1])
+    run_blocks("docs/another-python.md", "python guests", tmp_path)

@@ -21,7 +21,7 @@ DIRECT_PORTS = {}
 class ServerProcess:
     """`ServerProcess("--workers", "2", step_timeout=1)`: keywords become GYMWIRE_* variables."""
 
-    def __init__(self, *flags, cwd=ROOT, **settings):
+    def __init__(self, *flags, cwd=ROOT, python=sys.executable, **settings):
         settings = {"port": 0, "snapshot_key": SNAPSHOT_KEY, "imports": "tests.support.envs", **settings}
         variables = {
             f"GYMWIRE_{name.upper()}": str(value) for name, value in settings.items() if value is not None
@@ -29,7 +29,7 @@ class ServerProcess:
         self._frozen = []
         self._log = tempfile.NamedTemporaryFile("a+")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "gymwire_server", "serve", *map(str, flags)],
+            [python, "-m", "gymwire_server", "serve", *map(str, flags)],
             env=os.environ | variables,
             cwd=cwd,
             stdout=subprocess.PIPE,
