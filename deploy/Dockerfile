@@ -1,6 +1,6 @@
 # From the repository's root:  docker build -f deploy/Dockerfile -t gymwire:0.1.0 .
 
-# Any Debian or Ubuntu image with Python 3.10 or later and its venv module.
+# Any Debian or Ubuntu image with Python 3.11 or later and its venv module.
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
