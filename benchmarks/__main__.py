@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks import (
     crowds,
     features,
+    guests,
     memory,
     neighbours,
     replays,
@@ -33,6 +34,7 @@ def main() -> None:
             "since-release",
             "replays",
             "simulators",
+            "guests",
             "crowds",
             "scale",
             "memory",
@@ -60,6 +62,7 @@ def main() -> None:
         "since-release": lambda: since_release.measure(effort),
         "replays": lambda: replays.measure(effort),
         "simulators": lambda: simulators.measure(effort),
+        "guests": lambda: guests.measure(effort),
         "crowds": lambda: crowds.measure(effort),
         "scale": lambda: scale.measure(effort),
         "memory": lambda: memory.measure(effort),

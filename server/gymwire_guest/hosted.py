@@ -72,6 +72,9 @@ class Hosted:
             self.env.seed(seed)
         return (self.env.reset(**given), {}), self.changed_spaces()
 
+    def autoreset(self) -> Any:
+        return pack(self.reset(None, None))
+
     def step(self, action: Any) -> tuple[Any, ...]:
         """The five results, and any new spaces. All are packed, as the environment may reuse its arrays."""
         result = self.env.step(action)

@@ -87,11 +87,16 @@ class Service:
             }
         )
 
-    def _step_all(self, steps: list[tuple[int, Any]]) -> list[Any]:
+    def _step_all(self, steps: list[tuple[Any, ...]]) -> list[Any]:
+        """A step is an environment's number and its action. One without an action is an autoreset."""
         outcomes, deadline = [], perf_counter() + _SLICE_SECONDS
-        for position, (number, action) in enumerate(steps):
+        for position, step in enumerate(steps):
             self._progress[0] = position
-            outcomes.append(self._run(number, self._hosted[number].step, unpack(action)))
+            hosted = self._hosted[step[0]]
+            if len(step) == 1:
+                outcomes.append(self._run(step[0], hosted.autoreset))
+            else:
+                outcomes.append(self._run(step[0], hosted.step, unpack(step[1])))
             if perf_counter() > deadline:
                 break
         return outcomes

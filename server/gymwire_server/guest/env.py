@@ -39,7 +39,7 @@ class GuestEnv(gymnasium.Env[Any, Any]):
     """
     Attributes:
         facts: What the guest's registry says of it.
-        next_outcome: That of the next step, if it has already been taken together with other slots' steps.
+        next_outcome: That of the next step or autoreset, if it has already been taken together with other slots'.
         outside_use: What it has touched outside its process, which a replay would touch again.
     """
 
@@ -64,7 +64,11 @@ class GuestEnv(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         # Wrappers in the worker draw from this object's own generator.
         super().reset(seed=seed)
-        result, spaces = self._ask("reset", seed, options)
+        outcome, self.next_outcome = self.next_outcome, None
+        if outcome is None:
+            result, spaces = self._ask("reset", seed, options)
+        else:
+            result, spaces = unpack(self._result_of(outcome))
         if spaces is not None:
             self._take_spaces(spaces)
         return result

@@ -12,7 +12,7 @@ import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -81,7 +81,7 @@ class GuestProcess:
         except (EOFError, OSError):
             self._die_too()
 
-    def step_many(self, steps: list[tuple[int, Any]], on_progress: Callable[[int], object]) -> list[Any]:
+    def step_many(self, steps: Sequence[tuple[Any, ...]], on_progress: Callable[[int], object]) -> list[Any]:
         """The outcomes of at least the first step. `on_progress` is told the position of one that takes long."""
         position = self._progress[0] = 0
         try:

@@ -13,6 +13,7 @@ from gymwire.wire.status import slot_error
 from gymwire_server.blocks import Draft, Payloads
 from gymwire_server.snapshot_methods.global_random import state_after_seeding
 from gymwire_server.worker import origins, slot_state, staging, trust
+from gymwire_server.worker.apis.base import AUTORESET
 from gymwire_server.worker.apis.driver import Result
 from gymwire_server.worker.assessor import Assessor, snapshot_notes
 from gymwire_server.worker.copying import detached
@@ -182,13 +183,14 @@ class ListHost:
 
     def _after_stepping_ahead(self, rows: Rows, actions: list[Any], work: Work[Report]) -> Work[Report]:
         slots, first = self._slots, self.plan.slots.start
-        running = [index for index, row in enumerate(rows) if slots[row].phase == _RUNNING]
-        yield from self.factory.api.step_ahead(
-            [slots[rows[index]].env for index in running],
-            [actions[index] for index in running],
-            [first + rows[index] for index in running],
-            self._pulse,
-        )
+        moves = []
+        for row, action in zip(rows, actions, strict=True):
+            slot = slots[row]
+            if slot.phase == _RUNNING:
+                moves.append((first + row, slot.env, action))
+            elif slot.phase == pb.PHASE_DONE and self._resets_automatically:
+                moves.append((first + row, slot.env, AUTORESET))
+        yield from self.factory.api.step_ahead(moves, self._pulse)
         return (yield from work)
 
     def slot_to_step_alone(self) -> Slot | None:

@@ -17,6 +17,9 @@ from gymwire_server.worker_protocol import ApiTraits, ResolvedSpec, ShardPlan
 
 _VERSION = re.compile(r"[-_]v(\d{1,9})$")
 
+# Takes the place of an action, for a slot whose episode is over.
+AUTORESET = object()
+
 
 class Api:
     """One way of calling environments, such as Gymnasium's `Env` or PettingZoo's `AECEnv`.
@@ -128,10 +131,12 @@ class Api:
 
     # Running in another process
 
-    def step_ahead(
-        self, envs: Sequence[Any], actions: Sequence[Any], slots: Sequence[int], pulse: Pulse
-    ) -> Work[None]:
-        """Takes the next steps of several unwrapped instances at once. Their `step` then gives the results."""
+    def step_ahead(self, moves: Sequence[tuple[int, Any, Any]], pulse: Pulse) -> Work[None]:
+        """Moves several unwrapped instances at once. Their next `step` or `reset` then gives the result.
+
+        Args:
+            moves: Each is a slot, its instance, and an action or `AUTORESET`.
+        """
         raise NotImplementedError
 
     def outside_use(self, simulator: Any) -> str:

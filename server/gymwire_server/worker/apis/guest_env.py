@@ -14,6 +14,7 @@ from gymwire_guest.channel import pack
 from gymwire_server.guest.env import GuestEnv
 from gymwire_server.guest.process import find_python
 from gymwire_server.snapshot_methods.layers import wrappers_of
+from gymwire_server.worker.apis.base import AUTORESET
 from gymwire_server.worker.apis.gymnasium_env import GymnasiumApi
 from gymwire_server.worker.pulse import Pulse, Work
 from gymwire_server.worker_protocol import Interpreter, ResolvedSpec
@@ -60,17 +61,21 @@ class GuestApi(GymnasiumApi):
         )
         message.versions.update(facts["versions"])
 
-    def step_ahead(
-        self, envs: Sequence[Any], actions: Sequence[Any], slots: Sequence[int], pulse: Pulse
-    ) -> Work[None]:
+    def step_ahead(self, moves: Sequence[tuple[int, Any, Any]], pulse: Pulse) -> Work[None]:
         """One message for all slots, since a message for each would take longer than a cheap step."""
-        steps = [(env.number, pack(action)) for env, action in zip(envs, actions, strict=True)]
+        requests = [
+            (env.number,) if action is AUTORESET else (env.number, pack(action)) for _, env, action in moves
+        ]
         done = 0
-        while done < len(steps):
-            yield from pulse.enter(slots[done])
-            remaining = slots[done:]
-            for outcome in envs[0].guest.step_many(steps[done:], lambda at: pulse.beat(remaining[at])):  # noqa: B023
-                envs[done].next_outcome = outcome
+
+        def on_progress(position: int) -> None:
+            pulse.beat(moves[done + position][0])
+
+        while done < len(moves):
+            slot, env, _ = moves[done]
+            yield from pulse.enter(slot)
+            for outcome in env.guest.step_many(requests[done:], on_progress):
+                moves[done][1].next_outcome = outcome
                 done += 1
 
     def outside_use(self, simulator: Any) -> str:
