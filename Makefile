@@ -14,7 +14,7 @@ define venv
 	@$(2) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gymwire needs Python 3.11 or later: try make PYTHON=python3.11")'
 	@echo "Setting up $(1)"
 	@test -x $(1)/bin/pip || $(2) -m venv $(1)
-	@$(1)/bin/pip install --quiet --disable-pip-version-check --no-compile $(3)
+	@$(1)/bin/pip install --quiet --disable-pip-version-check $(3)
 	@touch $(1)/done
 endef
 
