@@ -179,6 +179,7 @@ def test_a_preset_serves_what_the_lists_would_not(strict):
         strict.make("short-pole", max_episode_steps=500)
 
 
+@pytest.mark.slow
 def test_a_snapshot_from_a_laxer_server_passes_the_same_policy(client, strict):
     changed, other = started(client), client.make("CartPole-v1")
     changed.set_attr("size", 9)

@@ -115,6 +115,7 @@ def test_it_ends_quietly(cli_server, ending):
         assert (process.stderr.read().strip(), process.wait()) == expected
 
 
+@pytest.mark.slow
 def test_the_demo_needs_no_extras(tmp_path):
     for module in ("pygame", "mujoco", "ale_py", "Box2D", "minigrid", "mpe2", "cv2", "psutil", "torch"):
         (tmp_path / f"{module}.py").write_text(f"raise ModuleNotFoundError('No module named {module}')")

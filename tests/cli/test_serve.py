@@ -17,6 +17,7 @@ def test_each_setting_has_a_flag(run):
     assert "--max-message-bytes SIZE" in shown and "128MiB" in shown and " TEXT " not in shown
 
 
+@pytest.mark.slow
 def test_a_file_variables_and_flags_on_a_unix_socket(run):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         address = f"unix:{folder}/socket"
@@ -48,6 +49,7 @@ def test_a_file_variables_and_flags_on_a_unix_socket(run):
             run_process("serve", "--host", address).assert_one_line("already in use")
 
 
+@pytest.mark.slow
 def test_client_commands_speak_tls(run, tmp_path, monkeypatch):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=envs -addext subjectAltName=DNS:envs"

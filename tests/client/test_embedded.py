@@ -89,6 +89,7 @@ def test_serve_says_why_it_cannot_start(settings, cause):
         gymwire.serve(**settings)
 
 
+@pytest.mark.slow
 def test_two_factories_of_one_name_are_two_environments():
     def make(gravity):
         return gymwire.make(lambda: gymnasium.make("Pendulum-v1", g=gravity).unwrapped)
@@ -102,6 +103,7 @@ def test_two_factories_of_one_name_are_two_environments():
             heavy.restore(light.snapshot())
 
 
+@pytest.mark.slow
 def test_a_fork_is_of_the_class_that_its_original_was_made_from():
     def paying(reward):
         class Payer(gymnasium.Env):

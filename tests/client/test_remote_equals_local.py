@@ -61,6 +61,7 @@ def test_a_thousand_steps(client, env_id):
     run_side_by_side(client.make(env_id), gymnasium.make(env_id), 1000)
 
 
+@pytest.mark.slow
 def test_atari_with_preprocessing_on_the_server(client):
     wrappers = ["AtariPreprocessing", ("FrameStackObservation", {"stack_size": 4})]
     remote = client.make("ALE/Breakout-v5", frameskip=1, wrappers=wrappers)
@@ -160,6 +161,7 @@ def test_actions_options_and_arguments_arrive_as_given(client, space, action):
     assert_same(env.get_attr("arguments"), {"extra": options, "pool": 1})
 
 
+@pytest.mark.slow
 def test_large_messages_pass_with_default_settings(client):
     observations, actions = (
         spaces.Box(0, 255, (5_000_000,), np.uint8),

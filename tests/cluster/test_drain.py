@@ -23,6 +23,7 @@ def is_ready(server):
     return reply.status == reply.SERVING
 
 
+@pytest.mark.slow
 def test_every_kind_of_client_moves_and_the_empty_server_exits(trio):
     census, local = Census(trio[1]), gymnasium.make(TALLY)
     # The spare server appears only after the pools are made, so all of them start on the old one.

@@ -300,6 +300,7 @@ def test_a_takeover_leaves_no_shard_a_step_behind_in_silence(stream, own_rows):
             stream.ask(step={**step(0, [0, 0], pool_id=pool.id), "order": order})
 
 
+@pytest.mark.slow
 def test_the_last_holders_crash_is_not_blamed_on_the_next_ones_request(tmp_path):
     with start_server(step_timeout=1) as server, RawStream(server.address) as stream:
         pool = stream.ask(create_pool={"spec": spec(WALK, fuses=str(tmp_path))}).pool

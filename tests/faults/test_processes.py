@@ -16,6 +16,7 @@ from tests.support.raw_stream import RawStream, create, step
 from tests.support.servers import ServerProcess, eventually, is_running
 
 
+@pytest.mark.slow
 def test_a_process_for_each_slot_ends_with_its_pool(client):
     envs = client.make_vec(WALK, 2, pool=PoolOptions(process_per_slot=True))
     twins = Twins(envs, local_vec(WALK, 2)).run(3)

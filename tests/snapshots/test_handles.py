@@ -94,6 +94,7 @@ def test_a_full_budget_refuses_and_never_evicts_and_a_dropped_handle_makes_room(
         eventually(lambda: kept_or_none(env))
 
 
+@pytest.mark.slow
 def test_a_large_file_goes_in_chunks_and_only_once(server, tmp_path):
     size, path = 3_500_000, tmp_path / "large.snapshot"
     with (

@@ -94,6 +94,7 @@ class Remembering(gymnasium.Env):
         return np.array([value]), 0.0, self.time == LENGTH, False, {}
 
 
+@pytest.mark.slow
 def test_state_that_outlives_a_reset_stops_a_cut_before_it_shows_in_results(client):
     assert operations_after_an_exact_restore(started(client.make_vec(Remembering, 1), 100)) == 101
 

@@ -86,6 +86,7 @@ def failures_elsewhere(factories, lead, steps):
     return {name: points for name, points in found.items() if points}
 
 
+@pytest.mark.slow
 def test_each_family_restores_exactly_in_another_process():
     assert failures_elsewhere(QUICK, lead=45, steps=25) == {}
 
