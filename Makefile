@@ -62,11 +62,12 @@ test-simulation: .venv/done
 	$(BIN)/python $(PYTEST) -m simulation -n 2
 
 # `make test-slow` steps directly. This runs its tests of the three promises again, over gRPC alone.
-# The quick tests run over gRPC in test-versions.
+# The quick tests run over gRPC in test-versions. Of the long runs, it takes one pool and one pool of games.
 test-grpc: .venv/done
 	$(BIN)/python $(PYTEST) --transport grpc -m slow -n 2 --dist loadfile \
 		$(addprefix tests/,client snapshots faults cluster chaos access limits) \
-		--ignore tests/snapshots/test_matrix.py --ignore-glob '*/test_large_states.py'
+		--ignore tests/snapshots/test_matrix.py --ignore-glob '*/test_large_states.py' \
+		-k 'not (butterfly or (test_chaos or test_rolling_restart) and (Ant or ALE or TMaze or Flickering))'
 
 # These need the programs that .ci/install-languages, install-deploy and install-proxies put in place.
 test-languages test-deploy test-proxies: test-%: .venv/done
