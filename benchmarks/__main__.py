@@ -42,7 +42,9 @@ def main() -> None:
     parser.add_argument("--work", default="", help="only the throughput rows whose label has this text")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
-        "--quick", action="store_true", help="prove that everything runs; the figures mean little"
+        "--quick",
+        action="store_true",
+        help="prove that each suite runs, on a few cases; the figures mean little",
     )
     mode.add_argument("--write", action="store_true", help="put the tables and the chart into docs/")
     options = parser.parse_args()

@@ -137,9 +137,9 @@ def measure(effort: Effort) -> str:
     with gymwire_server() as server:
         rows = [
             row
-            for env_id, target in costs.items()
+            for env_id, target in effort.cases(costs.items(), (0, 1))
             for row in _snapshot_cost(server.address, env_id, target, effort)
         ]
         rows.append(_rollout_gain(server.address, effort))
-        rows += [_recovery_share(server.address, work, effort) for work in WORK[1:4]]
+        rows += [_recovery_share(server.address, work, effort) for work in effort.cases(WORK[1:4], (0,))]
     return table(["what", "measured", "target", ""], [*rows, _async_gain(effort), _slow_link_gain(effort)])

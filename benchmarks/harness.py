@@ -6,15 +6,16 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import psutil
 
 Step = Callable[[], object]
+T = TypeVar("T")
 
 
 class Timed(NamedTuple):
@@ -33,6 +34,10 @@ class Effort:
     def in_short_rounds(self) -> "Effort":
         """The same time in three times as many rounds, so that contenders meet more nearly the same noise."""
         return Effort(3 * self.rounds, self.seconds / 3, self.scale)
+
+    def cases(self, every: Iterable[T], in_quick_run: Collection[int]) -> list[T]:
+        """Starting a case's servers takes most of a quick run, so that takes only those at some positions."""
+        return [case for position, case in enumerate(every) if self.scale == 1 or position in in_quick_run]
 
 
 FULL, QUICK = Effort(7, 0.6, 1.0), Effort(2, 0.15, 0.02)

@@ -122,7 +122,8 @@ def peaks_of(name: str, slots: int, is_noise: bool, size: int) -> dict[str, list
 
 
 def measure(effort: Effort) -> str:
-    found = {label: peaks_of(*row, size=int(STATE_BYTES * effort.scale)) for label, row in ROWS.items()}
+    size = int(STATE_BYTES * effort.scale)
+    found = {label: peaks_of(*row, size=size) for label, row in effort.cases(ROWS.items(), (0, 3))}
     rows = [
         [operation, *("{:.1f} / {:.1f}".format(*peaks[operation]) for peaks in found.values())]
         for operation in next(iter(found.values()))

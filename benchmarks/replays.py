@@ -121,7 +121,7 @@ def measure(effort: Effort) -> str:
     works = {"CartPole-v1": "CartPole", LANDER: "LunarLander", "Drift-v0": "a user's class with a 3 µs step"}
     with tempfile.TemporaryDirectory() as folder:
         release_path = unpack_release(folder)
-        for env_id, label in works.items():
+        for env_id, label in effort.cases(works.items(), (2,)):
             rate = _rate_over_release(env_id, 64, release_path, effort)
             rows.append(
                 ratio_row(f"64 x {label}: steps a second, over the server of gymwire 0.1", rate, 0.97)

@@ -71,6 +71,6 @@ def measure(effort: Effort) -> str:
 
 
 if __name__ == "__main__":
-    for each in SIMULATORS:
-        if each.group == sys.argv[1]:
-            print(*_row(each, QUICK if sys.argv[2:] else FULL), sep="\t", flush=True)
+    asked = QUICK if sys.argv[2:] else FULL
+    for each in asked.cases((one for one in SIMULATORS if one.group == sys.argv[1]), (0,)):
+        print(*_row(each, asked), sep="\t", flush=True)

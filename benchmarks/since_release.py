@@ -50,7 +50,7 @@ def measure(effort: Effort) -> str:
     works.append(("A 256 x 32 CartPole rollout", rollout))
     works.append(("16 x Breakout over 5 ms and 100 Mbit/s", slow_link))
     rows = []
-    for label, *work in works:
+    for label, *work in effort.cases(works, (0, 1, 6)):
         with ExitStack() as stack:
             both = {
                 "today": elsewhere(stack, {}, *work),

@@ -79,7 +79,8 @@ def _cell(rates: list[float] | None) -> str:
 def measure(effort: Effort, chart: Path | None = None, only: str = "") -> str:
     results: dict[str, Rates] = {}
     ratios = []
-    for work in (work for work in WORK if only in work.label):
+    chosen = [work for work in WORK if only in work.label] if only else effort.cases(WORK, (0, 1, 5))
+    for work in chosen:
         print(f"  {work.label}", file=sys.stderr)
         with ExitStack() as stack:
             calls = interleave(_field(work, stack), effort.in_short_rounds())
