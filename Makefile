@@ -28,13 +28,13 @@ endef
 # Some packages pin an older MuJoCo, Gymnasium or NumPy. So a file's own pins replace those of dev.txt.
 .venv-%/done: pyproject.toml requirements/%.txt
 	@mkdir -p .tools && sed -n 's/^\([^[]*\)==.*/^\1[=-]/p' requirements/$*.txt | grep -vif - $(PINS) > .tools/$*-pins.txt
-	$(call venv,.venv-$*,$(PYTHON),-c .tools/$*-pins.txt -r requirements/$*.txt -e .)
+	$(call venv,.venv-$*,$(PYTHON),--no-compile -c .tools/$*-pins.txt -r requirements/$*.txt -e .)
 
 .venv-newest/done: pyproject.toml $(PINS)
-	$(call venv,.venv-newest,$$(.ci/find-python 3.13),-r $(PINS) -e .)
+	$(call venv,.venv-newest,$$(.ci/find-python 3.13),--no-compile -r $(PINS) -e .)
 
 .venv-lowest/done: pyproject.toml requirements/lowest.txt
-	$(call venv,.venv-lowest,$$(.ci/find-python 3.10),-r requirements/lowest.txt -e .)
+	$(call venv,.venv-lowest,$$(.ci/find-python 3.10),--no-compile -r requirements/lowest.txt -e .)
 
 .tools/protoc/done: requirements/protoc.txt
 	$(call venv,.tools/protoc,$(PYTHON),-r $<)
@@ -66,11 +66,12 @@ test-simulation: .venv/done
 	$(BIN)/python $(PYTEST) -m simulation -n 2
 
 # `make test-slow` steps directly. This runs its tests of the three promises again, over gRPC alone.
-# The quick tests run over gRPC in test-versions.
+# The quick tests run over gRPC in test-versions. Of the long runs, it takes one pool and one pool of games.
 test-grpc: .venv/done
 	$(BIN)/python $(PYTEST) --transport grpc -m slow -n 2 --dist loadfile \
 		$(addprefix tests/,client snapshots faults cluster chaos access limits) \
-		--ignore tests/snapshots/test_matrix.py --ignore-glob '*/test_large_states.py'
+		--ignore tests/snapshots/test_matrix.py --ignore-glob '*/test_large_states.py' \
+		-k 'not (butterfly or (test_chaos or test_rolling_restart) and (Ant or ALE or TMaze or Flickering))'
 
 # These need the programs that .ci/install-languages, install-deploy and install-proxies put in place.
 test-languages test-deploy test-proxies: test-%: .venv/done

@@ -15,7 +15,9 @@ def _guest_row(effort: Effort) -> list[str]:
         config = Path(stack.enter_context(tempfile.TemporaryDirectory()), "gymwire.toml")
         config.write_text(f"[presets.guest]\npython = '{sys.executable}'\nid = 'CartPole-v1'\n")
         address = stack.enter_context(gymwire_server("--config", config)).address
-        contenders = {name: stepping_at(address, Work(name, 64, name), stack) for name in ("guest", "CartPole-v1")}
+        contenders = {
+            name: stepping_at(address, Work(name, 64, name), stack) for name in ("guest", "CartPole-v1")
+        }
         rates = interleave(contenders, effort.in_short_rounds())
     return ratio_row("64 x CartPole: in a guest, over in a worker", ratio(*rates.values()), 0.5)
 

@@ -57,7 +57,9 @@ def test_the_lowest_pins_are_the_declared_floors():
 
 
 def test_the_client_needs_nothing_that_windows_lacks(server):
-    left_out = {one.name for one in REQUIRED if one.marker and not one.marker.evaluate({"sys_platform": "win32"})}
+    left_out = {
+        one.name for one in REQUIRED if one.marker and not one.marker.evaluate({"sys_platform": "win32"})
+    }
     assert {"uvloop", "prometheus-client", "grpcio-health-checking", "grpcio-reflection"} <= left_out
     command = [sys.executable, "-c", ON_WINDOWS, server.address]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -19,7 +19,11 @@ def run(script, folder, meanwhile=lambda process: None, flags=(), **variables):
     """Gives what the script printed. `meanwhile` is called with its process once a second."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = psutil.Popen(
-            [sys.executable, script, *flags], cwd=folder, env=os.environ | variables, stdout=output, stderr=errors
+            [sys.executable, script, *flags],
+            cwd=folder,
+            env=os.environ | variables,
+            stdout=output,
+            stderr=errors,
         )
         status, deadline = "still running", time.monotonic() + SECONDS
         try:

@@ -4,7 +4,6 @@ import gymnasium
 import numpy as np
 import pytest
 
-import gymwire
 from tests.faults.support import Twins
 from tests.support.equality import assert_same
 from tests.support.servers import ServerProcess
@@ -26,7 +25,10 @@ def test_nethack_equals_local(client):
     import nle  # noqa: F401
 
     arguments = {"fix_moon_phase": True}
-    remote, local = client.make("NetHackScore-v0", **arguments), gymnasium.make("NetHackScore-v0", **arguments)
+    remote, local = (
+        client.make("NetHackScore-v0", **arguments),
+        gymnasium.make("NetHackScore-v0", **arguments),
+    )
     # NetHack takes its seeds from this call, and not from a reset.
     remote.call("seed", 1, 2, False)
     local.unwrapped.seed(1, 2, False)
