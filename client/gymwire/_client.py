@@ -219,8 +219,9 @@ class AsyncClient:
             options = dataclasses.replace(options, failover=False)
         human = fill_request(request, env_id, arguments, env_kwargs, wrappers or (), options, local)
         definition = local._shared.get((request.spec.kind, request.spec.id), b"") if local else b""
+        given_id = env_id if isinstance(env_id, str) else ""
         try:
-            made = await kind._open(self._io, access, PoolSpec(request, options, human, definition))
+            made = await kind._open(self._io, access, PoolSpec(request, options, human, definition, given_id))
         except (InvalidRequest, Denied, Unavailable) as error:
             if hint := misplaced(arguments):
                 raise type(error)(f"{error} ({hint})") from None

@@ -238,7 +238,9 @@ def _imported(kind: int, env_id: str) -> Any:
         module = importlib.import_module(module_name)
     except (ImportError, ValueError, TypeError) as error:
         raise InvalidRequest(f"cannot import {module_name!r} for the id {env_id!r}: {error}") from error
-    if _registered(kind, name) is None and callable(getattr(module, name, None)):
+    # Without its version, a name such as "Pendulum" would also find another package's id.
+    is_exact_id = getattr(_registered(kind, name), "id", None) == name
+    if not is_exact_id and callable(getattr(module, name, None)):
         return getattr(module, name)
     return name
 

@@ -12,13 +12,21 @@ from gymwire._envs.blocking import (
     RemoteParallelVectorEnv,
     RemoteVectorEnv,
 )
-from gymwire._envs.specs import limit_given_to_gymnasium
+from gymwire._envs.specs import limit_given_to_gymnasium, outlasts
 from gymwire._options import PoolOptions
 
 
 def make(env_id: Any, *, address: Address = None, **kwargs: Any) -> RemoteEnv:
     """Makes a `gymnasium.Env` that runs on a server. See `Client.make`."""
-    return Client(address).make(env_id, **limit_given_to_gymnasium() | kwargs)
+    return _make_for_limit(limit_given_to_gymnasium(), env_id, address=address, **kwargs)
+
+
+def _make_for_limit(limit: int | None, env_id: Any, /, *, address: Address, **kwargs: Any) -> RemoteEnv:
+    env = Client(address).make(env_id, **kwargs)
+    if env.spec is None or not outlasts(limit, env.spec.max_episode_steps):
+        return env
+    env.close()
+    return Client(address).make(env_id, **kwargs | {"max_episode_steps": limit})
 
 
 def make_vec(env_id: Any, num_envs: int = 1, *, address: Address = None, **kwargs: Any) -> RemoteVectorEnv:
@@ -50,10 +58,10 @@ def attach(ticket: str) -> Any:
 
 def make_from_json(gymwire: dict[str, Any], **kwargs: Any) -> RemoteEnv:
     """The entry point that a spec's JSON names. Users keep such files, so its name and arguments must stay."""
-    kwargs = limit_given_to_gymnasium() | kwargs
     kwargs.pop("num_envs", None)
     own_kwargs = gymwire["env_kwargs"] and gymwire["env_kwargs"][:1]
-    return make(gymwire["id"], env_kwargs=own_kwargs, **_arguments_from_json(gymwire, kwargs))
+    arguments = _arguments_from_json(gymwire, kwargs)
+    return _make_for_limit(limit_given_to_gymnasium(), gymwire["id"], env_kwargs=own_kwargs, **arguments)
 
 
 def make_vec_from_json(gymwire: dict[str, Any], num_envs: int = 1, **kwargs: Any) -> RemoteVectorEnv:

@@ -25,6 +25,15 @@ def make(env_id: Any, *, seed: int | None = None, **kwargs: Any) -> Environment:
         raise
 
 
+class Snapshot(NamedTuple):
+    """A snapshot of the remote environment, and what `Environment` keeps beside it."""
+
+    remote: Any
+    needs_reset: bool
+    seed: int | None
+    info: dict[str, Any]
+
+
 class Environment(dm_env.Environment):
     """A termination has the discount 0, and a truncation 1. A step after the last one starts a new episode.
 
@@ -69,6 +78,15 @@ class Environment(dm_env.Environment):
             discount=0.0 if terminated else 1.0,
             observation=_as_arrays(self.env.observation_space, observation),
         )
+
+    def snapshot(self, **options: Any) -> Snapshot:
+        """Takes the arguments of `RemoteEnv.snapshot`."""
+        remote = self.env.unwrapped.snapshot(**options)
+        return Snapshot(remote, self._needs_reset, self._seed, self.info)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.env.unwrapped.restore(snapshot.remote)
+        self._needs_reset, self._seed, self.info = snapshot.needs_reset, snapshot.seed, snapshot.info
 
     def observation_spec(self) -> Any:
         return _spec_of(self.env.observation_space, "observation")

@@ -103,13 +103,17 @@ class Batch:
             self._views[slot] = self._prototype._bound_to(self, slot)
         return self._views[slot]
 
+    def read_options(self, options: Any) -> dict[str, Any]:
+        """The fields that a reset's options override. Raises ValueError for options that it would refuse."""
+        if options is not None and not isinstance(options, dict):
+            raise ValueError(f"options must be a dict or None, got {_checks.shown(options)}")
+        return self._dynamics.read_options(options or {})
+
     def reset_slots(
         self, slots: Slots, seeds: Seeds = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, Infos]:
         """Begin new episodes, and return observations and infos. A seed of None keeps the generator."""
-        if options is not None and not isinstance(options, dict):
-            raise ValueError(f"options must be a dict or None, got {_checks.shown(options)}")
-        chosen = self._dynamics.read_options(options or {})
+        chosen = self.read_options(options)
         state = self._rows(slots)
         if seeds is not None:
             seeds = _random.checked_seeds(seeds, self._count(slots))
@@ -117,7 +121,7 @@ class Batch:
             put_rows(state, np.array(given, np.intp), _random.seeded([seeds[row] for row in given]))
         self._start(state)
         for name, value in chosen.items():
-            state[name].fill(value)
+            state[name][...] = value
         self._store(slots, state)
         return self._observe(state)
 

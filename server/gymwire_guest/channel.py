@@ -62,8 +62,11 @@ def pack(value: Any) -> Any:
         return [pack(item) for item in value]
     if isinstance(value, tuple):
         return (TUPLE, *map(pack, value))
+    if isinstance(value, str):
+        # `str(value)` would give the name of a member of an Enum.
+        return str.__str__(value)
     plain: Any
-    for plain in (str, int, float, bytes):
+    for plain in (int, float, bytes):
         if isinstance(value, plain):
             return plain(value)
     # Such as the LazyFrames of old Gym's FrameStack.
@@ -76,6 +79,19 @@ def pack_key(key: Any) -> Any:
     packed = pack(key)
     is_foreign = type(packed) is tuple and packed[0] == FOREIGN
     return str(key) if is_foreign else packed
+
+
+def foreign_in(packed: Any) -> str:
+    """The class of an object that `pack` had to leave out, or an empty string."""
+    if type(packed) is dict:
+        packed = list(packed.values())
+    if type(packed) is tuple and packed[0] == FOREIGN:
+        return str(packed[1])
+    if type(packed) is tuple and packed[0] == OBJECTS:
+        packed = packed[2]
+    if type(packed) is list or (type(packed) is tuple and packed[0] == TUPLE):
+        return next(filter(None, map(foreign_in, packed)), "")
+    return ""
 
 
 def unpack(packed: Any) -> Any:

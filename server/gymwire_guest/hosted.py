@@ -24,7 +24,9 @@ class Hosted:
         self.layers = layers_of(self.env)
         self._attributes = vars(self.layers[-1])
         self._reset_parameters = parameters_of(self.layers[-1].reset)
-        self._is_old = maker.is_old
+        self._is_old = maker.is_old(self.layers[-1])
+        if not self._is_old:
+            self._render_mode = None
         self._spaces: Any = None
         self._space_objects: tuple[Any, Any] = (None, None)
 

@@ -38,11 +38,7 @@ def _libraries(preferred: str) -> list[Any]:
 
 
 class Maker:
-    """Imports all that an id needs.
-
-    Attributes:
-        is_old: It has the interface of `gym` before 0.26, where a reset gives only the observation.
-    """
+    """Imports all that an id needs."""
 
     def __init__(self, env_id: str) -> None:
         module_name, _, self._name = env_id.rpartition(":")
@@ -50,17 +46,23 @@ class Maker:
         module = import_module(module_name) if module_name else None
         self.library, self.spec, self._creator = _find(libraries, module, self._name)
         major, minor = map(int, self.library.__version__.split(".")[:2])
-        reset = getattr(self._creator, "reset", None)
+        self._is_old_library = (major, minor) < (0, 26)
+        for library in libraries:
+            chance.take_over_seeds_of(library)
+
+    def is_old(self, env: Any) -> bool:
+        """Whether it, or its class, has the interface of `gym` before 0.26: a reset gives only the observation."""
+        reset = getattr(env, "reset", None)
         has_old_reset = reset is not None and not parameters_of(reset) & {"seed", "kwargs"}
         # The wrappers of a later `make` could not run an old class, but one that is not registered gets none.
-        self.is_old = (major, minor) < (0, 26) or (self.spec is None and has_old_reset)
-        chance.take_over_seeds_of(self.library)
+        return self._is_old_library or (self.spec is None and has_old_reset)
 
     def make(self, arguments: dict[str, Any]) -> Any:
-        arguments = dict(arguments)
+        arguments, parameters = dict(arguments), parameters_of(self._creator)
         limit = arguments.pop("max_episode_steps", None)
         # An old environment is told its mode in each call of `render`.
-        if self.is_old and "render_mode" not in parameters_of(self._creator):
+        may_be_old = self.is_old(self._creator) or (self.spec is None and "kwargs" not in parameters)
+        if may_be_old and "render_mode" not in parameters:
             arguments.pop("render_mode", None)
         make = self._creator if self.spec is None else functools.partial(self.library.make, self._name)
         env = make(**arguments)

@@ -48,8 +48,13 @@ class Service:
         hosted = self._hosted[number]
         if verb == "inspect":
             return self._outcome(self._inspect, number)
+        if verb == "changed_variable":
+            first = self._first_variables[type(hosted.layers[-1])]
+            return self._outcome(sharing.changed_variable, first, hosted.layers)
         if verb == "use_space":
-            return self._outcome(lambda: pack(hosted.use_space(*arguments)))
+            outcome = self._outcome(lambda: pack(hosted.use_space(*arguments)))
+            chance.clear_caches()
+            return outcome
         operations: dict[str, Callable[..., Any]] = {
             "reset": hosted.reset,
             "render": hosted.render,
@@ -78,12 +83,10 @@ class Service:
 
     def _inspect(self, number: int) -> Any:
         hosted, own = self._hosted[number], self._chances[number]
-        first = self._first_variables[type(hosted.layers[-1])]
         return pack(
             {
                 "generators": hosted.generator_digest() + own.state(),
                 "has_generator": bool(hosted.generators()) or own.has_drawn,
-                "changed_variable": sharing.changed_variable(first, hosted.layers),
             }
         )
 

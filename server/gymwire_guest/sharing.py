@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import random
 import sys
+import types
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 _LIBRARIES = ("gym", "gymnasium", "builtins", "typing", "abc")
 _DATA = (bool, int, float, str, list, dict, set, np.ndarray, np.generic, type(None))
 _GENERATORS = (np.random.RandomState, np.random.Generator, random.Random)
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_MAX_DEPTH = 3
 
 
 class OutsideUse:
@@ -50,23 +53,57 @@ class OutsideUse:
 
 
 def read_variables(layers: list[Any]) -> dict[str, Any]:
-    """The plain data in the environment's own classes and their modules, by name."""
+    """The data in the environment's own classes, and in its modules and those that they use, by name."""
     classes = {cls for layer in layers for cls in type(layer).__mro__}
-    own = [cls for cls in classes if cls.__module__.partition(".")[0] not in _LIBRARIES]
-    holders: list[Any] = [
-        *own,
-        *{sys.modules[cls.__module__] for cls in own if cls.__module__ in sys.modules},
-    ]
-    found = {}
+    own = [cls for cls in classes if _package_of(cls.__module__) not in _LIBRARIES]
+    modules = _modules_near({cls.__module__ for cls in own})
+    found: dict[str, Any] = {}
+    holders: list[Any] = [*own, *modules.values()]
     for holder in holders:
-        for name, value in vars(holder).items():
-            if name.startswith("__"):
-                continue
-            if isinstance(value, _GENERATORS):
-                found[f"{holder.__name__}.{name}"] = pack(state_of(value))
-            elif isinstance(value, _DATA):
-                found[f"{holder.__name__}.{name}"] = set(value) if isinstance(value, set) else pack(value)
+        _read_into(found, holder.__name__, holder, {*modules, "types"}, _MAX_DEPTH)
     return found
+
+
+def _package_of(module_name: str) -> str:
+    return module_name.partition(".")[0]
+
+
+def _modules_near(names: set[str]) -> dict[str, Any]:
+    """These, and all that they lead to in their own packages or outside the installed ones."""
+    packages, waiting, found = set(map(_package_of, names)), set(names), {}
+    while waiting:
+        name = waiting.pop()
+        module = sys.modules.get(name)
+        file = getattr(module, "__file__", None)
+        if name in found or not file or (_package_of(name) not in packages and _is_installed(file)):
+            continue
+        found[name] = module
+        waiting.update(map(_origin_of, vars(module).values()))
+    return found
+
+
+def _is_installed(file: str) -> bool:
+    return "-packages" in file or file.startswith(_STANDARD_LIBRARY)
+
+
+def _origin_of(value: Any) -> str:
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    is_definition = isinstance(value, (type, types.FunctionType))
+    return str((value if is_definition else type(value)).__module__)
+
+
+def _read_into(found: dict[str, Any], path: str, holder: Any, modules: set[str], depth: int) -> None:
+    """Also looks inside objects whose classes come from `modules`."""
+    for name, value in vars(holder).items():
+        if name.startswith("__"):
+            continue
+        if isinstance(value, _GENERATORS):
+            found[f"{path}.{name}"] = pack(state_of(value))
+        elif isinstance(value, _DATA):
+            found[f"{path}.{name}"] = set(value) if isinstance(value, set) else pack(value)
+        elif depth and type(value).__module__ in modules and hasattr(value, "__dict__"):
+            _read_into(found, f"{path}.{name}", value, modules, depth - 1)
 
 
 def changed_variable(earlier: dict[str, Any], layers: list[Any]) -> str:

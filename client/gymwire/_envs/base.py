@@ -46,6 +46,8 @@ class PoolSpec:
     human: bool = False
     definition: bytes = b""
     """What an embedded server was told that the id means. The program may have redefined it since."""
+    given_id: str = ""
+    """The id as the program wrote it, which may name a module. An embedded server knows it by another."""
 
 
 class Remote:

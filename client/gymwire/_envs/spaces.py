@@ -33,6 +33,9 @@ class CurrentSpaces:
     def of(self, slot: int) -> SlotSpaces:
         return self.changed.get(slot, self._described)
 
+    def has_new_action_space(self) -> bool:
+        return any(own.action_space != self._described.action_space for own in self.changed.values())
+
     def common(self) -> SlotSpaces | None:
         """The spaces of all slots, or None if they differ."""
         first = self.of(0)

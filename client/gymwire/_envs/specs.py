@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,15 +24,18 @@ from gymwire.wire.values import DECODER, decode
 Opener = Callable[[Access, PoolSpec, bool], Any]
 
 
-def limit_given_to_gymnasium() -> dict[str, Any]:
-    """The `max_episode_steps` of the `gymnasium.make` that called the caller, as constructor arguments.
-
-    Gymnasium keeps that argument from entry points. But the server has a step limit of its own, which
-    would end episodes before a longer one on this side did.
-    """
+def limit_given_to_gymnasium() -> int | None:
+    """The `max_episode_steps` of the `gymnasium.make` that called the caller, which entry points are not given."""
     frame = sys._getframe(2)
-    limit = frame.f_locals.get("max_episode_steps") if frame.f_code is gymnasium.make.__code__ else None
-    return {} if limit is None else {"max_episode_steps": limit}
+    return frame.f_locals.get("max_episode_steps") if frame.f_code is gymnasium.make.__code__ else None
+
+
+def outlasts(limit: int | None, limit_on_server: int | None) -> bool:
+    """Whether the server would end episodes too early for the `TimeLimit` that Gymnasium adds on this side.
+
+    Only then is the server asked for another limit, since its policy may refuse that argument.
+    """
+    return limit is not None and limit_on_server is not None and (limit == -1 or limit > limit_on_server)
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +54,8 @@ class Maker:
     is_vector: bool = False
 
     def __call__(self, **arguments: Any) -> Any:
-        arguments = limit_given_to_gymnasium() | arguments
+        if outlasts(limit := limit_given_to_gymnasium(), self.known["max_episode_steps"]):
+            arguments["max_episode_steps"] = limit
         count = arguments.pop("num_envs", 1)
         request = pb.CreatePoolRequest()
         request.CopyFrom(self.pool_spec.request)
@@ -86,9 +89,7 @@ class Maker:
         has_own_limit = "max_episode_steps" in request.spec.arguments
         modes = {code: mode.value for mode, code in AUTORESET.items()}
         return {
-            "id": json.loads(self.pool_spec.definition)[0]
-            if self.pool_spec.options.python
-            else request.spec.id,
+            "id": self.pool_spec.given_id or request.spec.id,
             "address": None if is_private else addresses,
             "wrappers": [[each.name, DECODER.arguments(each.arguments)] for each in request.spec.wrappers],
             "env_kwargs": [DECODER.arguments(each.arguments) for each in request.slot_arguments] or None,

@@ -367,13 +367,15 @@ class AsyncVectorEnv(ManySlots):
         """Checks each action against its own slot's space, and none that a finished slot will ignore."""
         if not self._needs_check_by_slot(actions, len(slots)):
             return self._check_actions(actions, slots)
-        ignoring = await self._ignoring(slots)
-        for slot, action in zip(
-            slots, split_batch(self.single_action_space, actions, len(slots)), strict=True
-        ):
-            if slot not in ignoring:
-                space = self._space(self._spaces.of(slot).action_space, "action_space")
+        faults = {}
+        for slot, action in zip(slots, split_batch(self.single_action_space, actions, len(slots)), strict=True):
+            space = self._space(self._spaces.of(slot).action_space, "action_space")
+            try:
                 check_action(space, action, f"the action of slot {slot}")
+            except InvalidRequest as error:
+                faults[slot] = error
+        if faults and (counting := faults.keys() - await self._ignoring(slots)):
+            raise faults[min(counting)]
 
     async def _ignoring(self, slots: Sequence[int]) -> set[int]:
         """Those of the slots whose next step only resets them."""
@@ -386,7 +388,10 @@ class AsyncVectorEnv(ManySlots):
         return {slot for reply in replies for slot in reply.finished_slots}
 
     def _needs_check_by_slot(self, actions: Any, count: int) -> bool:
-        """Whether this is a batch of the right form, with some action outside the space that the pool began with."""
+        """Whether this is a batch of the right form, which the space that the pool began with cannot vouch for."""
+        if self._spaces.changed and self._spaces.has_new_action_space() and not self._description.indivisible:
+            check_batch(self.single_action_space, actions, count, str, values=False)
+            return True
         space = self._described_action_space
         try:
             check_batch(space, actions, count, str)

@@ -8,10 +8,11 @@ from typing import Any, NoReturn
 import gymnasium
 import numpy as np
 
+from gymwire.errors import InvalidRequest
 from gymwire.wire.spaces import SpacePath
 from gymwire.wire.values import Untransferable
 from gymwire_guest import members
-from gymwire_guest.channel import pack, unpack
+from gymwire_guest.channel import foreign_in, pack, unpack
 from gymwire_server.guest.process import guest_for
 from gymwire_server.guest.spaces import build_space
 from gymwire_server.snapshot_methods import StateError, register_adapter
@@ -117,6 +118,9 @@ class GuestEnv(gymnasium.Env[Any, Any]):
         found: dict[str, Any] = self._ask("inspect")
         return found
 
+    def changed_variable(self) -> str:
+        return str(self._ask("changed_variable"))
+
     def reseed_guest(self, seed: int) -> None:
         if not self.inspect()["has_generator"]:
             raise StateError(
@@ -132,7 +136,10 @@ class GuestEnv(gymnasium.Env[Any, Any]):
         return self._ask("use_space", list(path), name, argument)
 
     def _ask(self, verb: str, *arguments: Any) -> Any:
-        return unpack(self._result_of(self.guest.ask(verb, self.number, pack(arguments))))
+        packed = pack(arguments)
+        if foreign := foreign_in(packed):
+            raise InvalidRequest(f"a {foreign} cannot be sent to another interpreter: only plain data and arrays can")
+        return unpack(self._result_of(self.guest.ask(verb, self.number, packed)))
 
     def _result_of(self, outcome: tuple[Any, Any, str]) -> Any:
         result, failure, outside_use = outcome

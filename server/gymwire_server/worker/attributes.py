@@ -44,6 +44,7 @@ class Attributes:
             return read_member(members.find(self._reader(env), name))
 
     def call(self, env: Any, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        _check_not_shared(env, name.split(".")[:-1])
         with self._noting_settings(env), as_gymwire_errors():
             if guest := guest_holding(env, name):
                 return guest.call_member(name, arguments, keywords)
@@ -52,10 +53,7 @@ class Attributes:
 
     def set(self, env: Any, name: str, value: Any) -> None:
         first = name.partition(".")[0]
-        if any(first in shared_names(type(layer)) for layer in all_layers(env)):
-            raise InvalidRequest(
-                f"{first!r} cannot be set: its class lists it in gymwire_shared, as read-only"
-            )
+        _check_not_shared(env, name.split("."))
         assignment = _Assignment(detached(value), snapshot_methods.lands_on_simulator(env, first))
         with self._noting_settings(env), as_gymwire_errors():
             if guest := guest_holding(env, name):
@@ -98,6 +96,12 @@ class Attributes:
         if self._knowledge.method.name == "clone_state":
             return clone.noting_settings(env)
         return nullcontext()
+
+
+def _check_not_shared(env: Any, parts: list[str]) -> None:
+    for part in parts:
+        if any(part in shared_names(type(layer)) for layer in all_layers(env)):
+            raise InvalidRequest(f"{part!r} cannot be set or changed: its class lists it in gymwire_shared, as read-only")
 
 
 @contextmanager

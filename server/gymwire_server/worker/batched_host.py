@@ -143,9 +143,8 @@ class BatchedHost:
         return False
 
     def check_reset(self, options: Any) -> None:
-        # Resetting no slots checks the options and changes nothing.
         try:
-            self._batch.reset_slots(np.zeros(0, np.intp), None, options)
+            self._batch.read_options(options)
         except ValueError as error:
             raise InvalidRequest(str(error)) from None
 

@@ -6,7 +6,7 @@ and its parent then share it, neither can go on as if alone, so both must get an
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from gymwire.errors import SnapshotError
 from gymwire_server.worker import trust
@@ -22,8 +22,8 @@ class ForkGuard:
         is_fork: Its slots began as copies of others, which may still be running.
     """
 
-    def __init__(self, knowledge: Knowledge) -> None:
-        self._knowledge = knowledge
+    def __init__(self, knowledge: Knowledge, is_guest: bool) -> None:
+        self._knowledge, self._is_guest = knowledge, is_guest
         self._disturbances_seen = len(knowledge.disturbances)
         self.is_fork = False
         knowledge.open_shards += 1
@@ -34,11 +34,11 @@ class ForkGuard:
     @property
     def is_needed(self) -> bool:
         knowledge = self._knowledge
-        return knowledge.needs_trial and (
+        return (knowledge.needs_trial or self._is_guest) and (
             self.is_fork or len(knowledge.disturbances) > self._disturbances_seen
         )
 
-    def before(self, slots: Iterable[Slot], number: int) -> Work[SnapshotError | None]:
+    def before(self, slots: Sequence[Slot], number: int) -> Work[SnapshotError | None]:
         """Gives the error with which the slots must fail, if a fork has changed what they share."""
         disturbances = self._knowledge.disturbances
         if len(disturbances) > self._disturbances_seen:
@@ -48,15 +48,17 @@ class ForkGuard:
             )
         return (yield from self._find(slots, number, has_just_run=False))
 
-    def after(self, slots: Iterable[Slot], number: int) -> Work[SnapshotError | None]:
+    def after(self, slots: Sequence[Slot], number: int) -> Work[SnapshotError | None]:
         return self._find(slots, number, has_just_run=True)
 
-    def _find(self, slots: Iterable[Slot], number: int, has_just_run: bool) -> Work[SnapshotError | None]:
+    def _find(self, slots: Sequence[Slot], number: int, has_just_run: bool) -> Work[SnapshotError | None]:
         knowledge, reason = self._knowledge, ""
         # Variables are shared only within this process.
         changed = knowledge.changed_variables() if knowledge.open_shards > 1 else set()
         if not self.is_fork:
             return None
+        if self._is_guest:
+            reason = trust.guest_conflict(slots, with_variables=knowledge.open_shards > 1)
         for slot in slots:
             if changed or (slot.footprint is not None and slot.footprint.needs_review):
                 yield from trust.finish_trial_of_variables(slot, number, changed)

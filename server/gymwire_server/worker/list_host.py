@@ -59,7 +59,7 @@ class ListHost:
         first_arguments = plan.slot_arguments[0] if plan.slot_arguments else {}
         self.factory = EnvFactory(context, plan.spec, first_arguments, count=width)
         self._steps_ahead = self.factory.api.steps_ahead and not plan.spec.wrappers
-        self._guard = ForkGuard(self.factory.knowledge)
+        self._guard = ForkGuard(self.factory.knowledge, trust.is_watched_guest(plan.spec))
 
     def build(self) -> Work[None]:
         plan, count = self.plan, len(self.plan.slots) // self.factory.count
@@ -190,7 +190,11 @@ class ListHost:
                 moves.append((first + row, slot.env, action))
             elif slot.phase == pb.PHASE_DONE and self._resets_automatically:
                 moves.append((first + row, slot.env, AUTORESET))
-        yield from self.factory.api.step_ahead(moves, self._pulse)
+        seconds = yield from self.factory.api.step_ahead(moves, self._pulse)
+        # The recorder times only what is left of each step, but a replay would take all of it.
+        for row in rows:
+            if (history := slots[row].recorder.history) is not None:
+                history.seconds += seconds / len(rows)
         return (yield from work)
 
     def slot_to_step_alone(self) -> Slot | None:

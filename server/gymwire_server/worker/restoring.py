@@ -66,6 +66,8 @@ class Restorer:
 
     def _check_nothing_is_shared(self, slot: Slot, number: int, saved: Saved) -> Work[None]:
         """Refuses if the slot keeps state in a shared variable or file, which a restore cannot roll back."""
+        if trust.is_watched_guest(self._plan.spec) and (conflict := trust.guest_conflict([slot])):
+            raise snapshot_methods.StateError(conflict)
         if not slot.knowledge.needs_trial:
             return
         changed = self._assessor.changed_variables(slot)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from gymwire_server.trial.jobs import Trial
 from gymwire_server.worker.knowledge import REPLAYS, Knowledge
 from gymwire_server.worker.pulse import Pulse, Work
 from gymwire_server.worker.slot import Slot
+from gymwire_server.worker_protocol import ResolvedSpec
 
 _MAX_TRIAL_OPERATIONS = 300
 _POLL_SECONDS = 0.005
@@ -30,7 +32,7 @@ def assess(slot: Slot, changed_variables: set[str], has_own_process: bool) -> As
     """What is known so far. This waits for no trial."""
     knowledge, verdict = slot.knowledge, slot.knowledge.verdict
     method = knowledge.method
-    if slot.factory.spec.interpreter is not None and not slot.factory.spec.snapshot_method:
+    if is_watched_guest(slot.factory.spec):
         return _assess_guest(slot)
     if knowledge.declared in REPLAYS:
         return Assessment("replay", knowledge.declared_by, "declared")
@@ -70,17 +72,25 @@ def assess(slot: Slot, changed_variables: set[str], has_own_process: bool) -> As
     return Assessment(method.name, reason, basis, is_random=verdict.randomness == "steps")
 
 
+def is_watched_guest(spec: ResolvedSpec) -> bool:
+    """Whether it runs in another interpreter, and the client has not chosen its method."""
+    return spec.interpreter is not None and not spec.snapshot_method
+
+
+def guest_conflict(slots: Sequence[Slot], with_variables: bool = True) -> str:
+    """What these slots of one shard share with other instances, as far as their guest has seen."""
+    for slot in slots:
+        if conflict := outside_conflict(slot):
+            return f"{conflict}, which a second instance would use too"
+    name = slots[0].factory.api.changed_variable(slots[0].simulator) if with_variables else ""
+    return f"the module or class variable `{name}` has changed" if name else ""
+
+
 def _assess_guest(slot: Slot) -> Assessment:
     """A slot in another interpreter gets no trial, so any sign of shared state rules a replay out."""
-    overrule = "If that is no state of it, ask for snapshot_method='replay'"
-    if conflict := outside_conflict(slot):
-        return Assessment(
-            "none", f"{conflict}, which a second instance would use too. {overrule}", "inspected"
-        )
-    if name := slot.factory.api.changed_variable(slot.simulator):
-        return Assessment(
-            "none", f"the module or class variable `{name}` has changed. {overrule}", "inspected"
-        )
+    if conflict := guest_conflict([slot]):
+        overrule = "If that is no state of it, ask for snapshot_method='replay'"
+        return Assessment("none", f"{conflict}. {overrule}", "inspected")
     return Assessment("replay", "it runs in another interpreter", "inspected")
 
 

@@ -131,11 +131,14 @@ class Api:
 
     # Running in another process
 
-    def step_ahead(self, moves: Sequence[tuple[int, Any, Any]], pulse: Pulse) -> Work[None]:
+    def step_ahead(self, moves: Sequence[tuple[int, Any, Any]], pulse: Pulse) -> Work[float]:
         """Moves several unwrapped instances at once. Their next `step` or `reset` then gives the result.
 
         Args:
             moves: Each is a slot, its instance, and an action or `AUTORESET`.
+
+        Returns:
+            The seconds that they took.
         """
         raise NotImplementedError
 

@@ -13,6 +13,7 @@ from gymnasium.vector.utils import batch_space
 PREFIX = "envpool/"
 # With these, EnvPool answers for only some of its environments at a time, or in another form.
 _FIXED_ARGUMENTS = ("batch_size", "env_type", "gym_reset_return_info")
+_NO_LIMIT = 2**31 - 1
 
 
 class EnvPoolVector(VectorEnv[Any, Any, Any]):
@@ -24,6 +25,8 @@ class EnvPoolVector(VectorEnv[Any, Any, Any]):
         for name in _FIXED_ARGUMENTS:
             if name in arguments:
                 raise ValueError(f"{name} cannot be given: all slots of an EnvPool are stepped together")
+        if arguments.get("max_episode_steps") == -1:
+            arguments["max_episode_steps"] = _NO_LIMIT
         self._task, self._arguments, self.num_envs = task, arguments, num_envs
         self.pool = self._make()
         self.metadata = {"render_modes": ["rgb_array"], "autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -58,9 +61,13 @@ class EnvPoolVector(VectorEnv[Any, Any, Any]):
 
 def register_all() -> None:
     """Raises ImportError if EnvPool is not installed."""
-    import envpool
+    from envpool.registration import registry
 
-    for task in envpool.list_all_envs():
-        # Gymnasium allows one slash in an id.
-        name = task.replace("/", ".")
-        gymnasium.register(PREFIX + name, vector_entry_point=functools.partial(EnvPoolVector, task))
+    for task, (*_, defaults) in registry.specs.items():
+        gymnasium.register(
+            # Gymnasium allows one slash in an id.
+            PREFIX + task.replace("/", "."),
+            vector_entry_point=functools.partial(EnvPoolVector, task),
+            max_episode_steps=defaults.get("max_episode_steps"),
+            reward_threshold=defaults.get("reward_threshold"),
+        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
@@ -61,12 +62,12 @@ class GuestApi(GymnasiumApi):
         )
         message.versions.update(facts["versions"])
 
-    def step_ahead(self, moves: Sequence[tuple[int, Any, Any]], pulse: Pulse) -> Work[None]:
+    def step_ahead(self, moves: Sequence[tuple[int, Any, Any]], pulse: Pulse) -> Work[float]:
         """One message for all slots, since a message for each would take longer than a cheap step."""
         requests = [
             (env.number,) if action is AUTORESET else (env.number, pack(action)) for _, env, action in moves
         ]
-        done = 0
+        done, seconds = 0, 0.0
 
         def on_progress(position: int) -> None:
             pulse.beat(moves[done + position][0])
@@ -74,15 +75,18 @@ class GuestApi(GymnasiumApi):
         while done < len(moves):
             slot, env, _ = moves[done]
             yield from pulse.enter(slot)
+            started = perf_counter()
             for outcome in env.guest.step_many(requests[done:], on_progress):
                 moves[done][1].next_outcome = outcome
                 done += 1
+            seconds += perf_counter() - started
+        return seconds
 
     def outside_use(self, simulator: Any) -> str:
         return str(simulator.outside_use)
 
     def changed_variable(self, simulator: Any) -> str:
-        return str(simulator.inspect()["changed_variable"])
+        return str(simulator.changed_variable())
 
 
 def guest_holding(env: Any, name: str) -> GuestEnv | None:

@@ -28,12 +28,13 @@ def no_reward_like(reward: Any) -> Any:
 
 def stack_rewards(rewards: Sequence[Any], space: spaces.Box | None) -> Array:
     """One row for each reward: float64 numbers, or vectors in the dtype of `space`."""
-    if space is None or not any(map(np.ndim, rewards)):
+    # A wrapper may turn vectors into numbers, and leave the reward_space as it is.
+    if space is None or (space.shape != (1,) and not any(map(np.ndim, rewards))):
         return _stack_numbers(rewards)
     stacked = np.zeros((len(rewards), *space.shape), space.dtype)
     for row, reward in enumerate(rewards):
-        is_plain_zero = np.ndim(reward) == 0 and reward == 0
-        if np.shape(reward) != space.shape and not is_plain_zero:
+        fits_as_number = np.ndim(reward) == 0 and (reward == 0 or space.shape == (1,))
+        if np.shape(reward) != space.shape and not fits_as_number:
             raise ValueError(
                 f"expected a reward of shape {space.shape}, as in reward_space, but got {_describe(reward)}"
             )
