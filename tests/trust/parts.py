@@ -61,9 +61,14 @@ class Finalized(Part):
             os.close(end)
 
 
+def memory_file():
+    """Conda's Python has no `os.memfd_create`."""
+    return ctypes.CDLL(None).memfd_create(b"engine", 1)
+
+
 class Number(Part):
     def __init__(self, folder):
-        self.engine = os.memfd_create("engine")
+        self.engine = memory_file()
 
     def start(self):
         os.ftruncate(self.engine, 0)

@@ -11,7 +11,7 @@ import gymwire
 from gymwire import EnvLost, PoolOptions
 from tests.cluster.support import addresses
 from tests.snapshots.support import start_server
-from tests.trust.parts import environment
+from tests.trust.parts import environment, memory_file
 from tests.trust.support import future, kill_workers, started
 
 LENGTH = 6
@@ -103,7 +103,7 @@ def test_state_that_outlives_a_reset_stops_a_cut_before_it_shows_in_results(clie
 def test_a_cut_is_undone_once_an_episode_fails_to_repeat(client):
     class Hidden(Remembering):
         def __init__(self):
-            self.engine = os.memfd_create("turns")
+            self.engine = memory_file()
 
         def step(self, action):
             self.time += 1
@@ -204,7 +204,7 @@ def test_the_clients_limit_is_a_setting_and_past_it_a_slot_keeps_the_same_on_ano
 def test_a_setting_that_only_the_simulator_holds_outlasts_a_cut(client, way):
     class Tunable(Remembering):
         def __init__(self):
-            self.engine = os.memfd_create("gravity")
+            self.engine = memory_file()
 
         def set_gravity(self, gravity):
             os.ftruncate(self.engine, gravity)

@@ -10,18 +10,28 @@ import tempfile
 from typing import IO
 
 _KEEP_SIZE, _PUNCH_HOLE = 0x1, 0x2
-_LIBC = ctypes.CDLL(None)
+_CLOSE_ON_EXEC = 0x1
+_LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def anonymous_file(name: str, size: int = 0) -> IO[bytes]:
     """Its `size` bytes are zero, and take no memory until they are written."""
     file: IO[bytes]
     if sys.platform == "linux":
-        file = open(os.memfd_create(f"gymwire-{name}"), "r+b")  # noqa: SIM115
+        file = open(_memfd_create(f"gymwire-{name}"), "r+b")  # noqa: SIM115
     else:
         file = tempfile.TemporaryFile()  # noqa: SIM115
     file.truncate(size)
     return file
+
+
+def _memfd_create(name: str) -> int:
+    """`os.memfd_create` is missing from Pythons that were built for old systems, as conda's are."""
+    descriptor: int = _LIBC.memfd_create(name.encode(), _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return descriptor
 
 
 def map_file(descriptor: int) -> memoryview:
