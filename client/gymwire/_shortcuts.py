@@ -26,7 +26,8 @@ def _make_for_limit(limit: int | None, env_id: Any, /, *, address: Address, **kw
     if env.spec is None or not outlasts(limit, env.spec.max_episode_steps):
         return env
     env.close()
-    return Client(address).make(env_id, **kwargs | {"max_episode_steps": limit})
+    kwargs["max_episode_steps"] = limit
+    return Client(address).make(env_id, **kwargs)
 
 
 def make_vec(env_id: Any, num_envs: int = 1, *, address: Address = None, **kwargs: Any) -> RemoteVectorEnv:

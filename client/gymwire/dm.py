@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import dm_env
 import numpy as np
@@ -12,7 +12,7 @@ from gymnasium import spaces
 import gymwire
 from gymwire.wire.spaces import AnySpace
 
-__all__ = ["Environment", "make"]
+__all__ = ["Environment", "Snapshot", "make"]
 
 
 def make(env_id: Any, *, seed: int | None = None, **kwargs: Any) -> Environment:
@@ -42,7 +42,7 @@ class Environment(dm_env.Environment):
         seed: For the first episode.
 
     Attributes:
-        env: The Gymnasium environment, with its snapshots and attributes.
+        env: The Gymnasium environment, with its attributes.
         info: The info of the latest time step, for which dm_env has no place.
 
     Raises:

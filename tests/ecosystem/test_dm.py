@@ -56,6 +56,15 @@ def test_time_steps_follow_the_local_episode(server, limit, last_discount):
         assert np.array_equal(step.observation, local.reset()[0])
 
 
+def test_a_restore_goes_back_into_an_episode_that_has_ended(server):
+    with gymwire.dm.make("CartPole-v1", address=server.address, seed=3, max_episode_steps=2) as env:
+        env.reset()
+        snapshot, expected = env.snapshot(), [env.step(1), env.step(1)]
+        env.restore(snapshot)
+        assert repr([env.step(1), env.step(1)]) == repr(expected)
+        assert expected[1].last()
+
+
 def test_a_space_without_a_spec_is_refused(client):
     graph = gymnasium.spaces.Sequence(gymnasium.spaces.Discrete(2))
     env = gymnasium.wrappers.TransformObservation(client.make("CartPole-v1"), lambda _: (0,), graph)

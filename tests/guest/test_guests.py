@@ -19,7 +19,7 @@ from tests.support.equality import assert_same
 from tests.support.servers import ServerProcess, eventually, is_running
 
 OLD = "old_envs:Old"
-PRINT, RAISE, HANG, CRASH, COUNT, WRITE, FORK, GROW = range(1, 9)
+PRINT, RAISE, HANG, CRASH, COUNT, WRITE, FORK, GROW, TURN, DAWDLE = range(1, 11)
 pytestmark = pytest.mark.filterwarnings("ignore:the value of 'helper'")
 
 
@@ -52,12 +52,17 @@ def test_the_old_interface_is_translated(client, python):
     assert_same(info["level"], np.int32(3))
     assert info["helper"].type_name == "RandomState"
     env.step(GROW)
-    assert env.action_space == spaces.Discrete(11)
+    assert env.action_space == spaces.Discrete(12)
     env.call("notes.append", np.arange(2))
     env.set_attr("draws", True)
     assert_same(env.fork().get_attr("notes"), [np.arange(2)])
     with pytest.raises(AttributeError, match="nothing"):
         env.get_attr("nothing")
+    assert env.get_attr("mode") == "easy"
+    with pytest.raises(InvalidRequest, match="Generator cannot be sent"):
+        env.set_attr("random", np.random.default_rng(0))
+    with client.make("old_envs:make_old", pool=pool, render_mode="ansi") as made:
+        assert made.reset(seed=4)[1] == {} and made.render() == "ansi"
     with pytest.raises(Denied):
         env.call("metadata.clear")
     with gymnasium.make(EnvSpec.from_json(env.spec.to_json())) as again:
@@ -119,6 +124,26 @@ def test_shared_state_is_refused(server, client, python):
         counting.snapshot()
     overruled = started(client, python, options={"snapshot_method": "replay"})
     assert future(overruled.fork()) == future(overruled)
+
+
+@pytest.mark.parametrize(("action", "name"), [(COUNT, r"Old\.steps_of_all"), (TURN, r"ENGINE\.turns")])
+def test_state_that_is_first_shared_after_a_snapshot_stops_restores_and_forks(client, python, action, name):
+    with started(client, python) as envs, envs.fork() as fork:
+        snapshot = envs.snapshot()
+        future(envs, action)
+        with pytest.raises(SnapshotError, match=name):
+            envs.restore(snapshot)
+        with pytest.raises(EnvError, match=name):
+            future(fork)
+
+
+def test_steps_that_are_taken_together_count_towards_the_replay_limit():
+    with gymwire.serve(workers=1, max_replay_seconds=1) as server:
+        envs = started(gymwire.connect(server.address), sys.executable)
+        with pytest.warns(UserWarning, match="max_replay_seconds"):
+            future(envs, DAWDLE)
+        with pytest.raises(SnapshotError, match="max_replay_seconds"):
+            envs.snapshot()
 
 
 def test_a_file_is_not_written_twice(server, client):

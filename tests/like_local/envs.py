@@ -35,6 +35,24 @@ class Levels(gymnasium.Env):
         return np.full(self.observation_space.shape, action, np.float32), 0.0, bool(action == 0), False, {}
 
 
+class Tools(gymnasium.Env):
+    """The options of a reset are the keys of its actions, and their sizes."""
+
+    gymwire_snapshot = "copy"
+    observation_space = spaces.Discrete(9)
+
+    def __init__(self):
+        self.action_space = spaces.Dict(move=spaces.Discrete(5))
+
+    def reset(self, *, seed=None, options=None):
+        if options:
+            self.action_space = spaces.Dict({name: spaces.Discrete(size) for name, size in options.items()})
+        return 0, {}
+
+    def step(self, action):
+        return len(action), 0.0, False, False, {}
+
+
 class Countdown(gymnasium.Env):
     """An episode takes one step more than its seed. Rewards are as the constructor is told."""
 
@@ -77,12 +95,17 @@ class Mistaken(gymnasium.Env):
         return (0, 0.0, False, {}) if self.mistake == "old step" else (0, 0.0, False, False, {})
 
 
+CONFIG = {"level": 1}
+
+
 class Nested(Countdown):
+    gymwire_shared = ("dataset",)
     table = {"shared": 1}  # noqa: RUF012
 
     def __init__(self):
         super().__init__()
         self.inner = types.SimpleNamespace(numbers=[1], _secret=7, folder=Path("."), path=None)
+        self.config, self.dataset, self.note, self.weights = CONFIG, np.ones(2), "{0._shape}", np.ones(2)
 
     @property
     def library(self):
@@ -107,7 +130,7 @@ class GrowingGame(ParallelEnv):
         }
 
 
-for kind in (Levels, Countdown, Nested):
+for kind in (Levels, Tools, Countdown, Nested):
     gymnasium.register(f"like/{kind.__name__}-v0", kind, disable_env_checker=True)
 gymnasium.register("like/Mistaken-v0", Mistaken)
 register_game("parallel", "like/Growing-v0", GrowingGame)

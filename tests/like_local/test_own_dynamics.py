@@ -23,13 +23,22 @@ class Walk(Dynamics):
         self.flaw, self.rows_per_call, self.calls = flaw, rows_per_call, 0
         self.fields = {"place": Field(np.float64, shape=(2,)), "moves": Field(np.int32)}
 
+    def read_options(self, options):
+        return {"place": options["place"]} if options else {}
+
+    def refusal(self, state, actions, ignored):
+        illegal = np.flatnonzero(actions[:, 0] == 0)
+        return (illegal[0], "it must move") if self.flaw == "clock" and len(illegal) else None
+
     def start(self, state):
+        assert self.rows_per_call in (None, len(state["moves"]))
         state["place"], state["moves"][:] = self.uniform(state, 2), 0
 
     def advance(self, state, actions):
         assert self.rows_per_call in (None, len(actions))
         self.calls += 1
-        noise = {"global": np.random.random(), "self": self.calls, "rows": len(actions)}.get(self.flaw, 0)
+        flaws = {"global": np.random.random(), "self": self.calls, "clock": self.calls, "rows": len(actions)}
+        noise = flaws.get(self.flaw, 0)
         state["place"] += actions + self.uniform(state) + noise
         state["moves"] += 1
         if self.flaw == "late" and state["moves"].max() > 13:
@@ -38,7 +47,7 @@ class Walk(Dynamics):
         return state["place"] if self.flaw == "shape" else state["place"][:, 1], ended
 
     def observe(self, state):
-        return state["place"]
+        return state["place"] + self.uniform(state) if self.flaw == "noisy" else state["place"]
 
     def infos(self, state):
         return {"moves": state["moves"]}
@@ -84,10 +93,20 @@ def test_restores_and_rollouts_are_exact(embedded, wrappers):
         envs.step(actions - 1)
 
 
-@pytest.mark.parametrize("flaw", ["global", "self", "rows"])
+@pytest.mark.parametrize("flaw", ["global", "self", "clock", "rows"])
 def test_dynamics_with_hidden_state_are_refused(embedded, flaw):
     with pytest.raises(InvalidRequest, match="different results in two batches"):
         embedded.make_vec("own/Walk-v0", 2, flaw=flaw)
+
+
+def test_observations_that_draw_are_refused(embedded):
+    with pytest.raises(InvalidRequest, match=r"observe\(\) or infos\(\) changed the state"):
+        embedded.make_vec("own/Walk-v0", 2, flaw="noisy")
+
+
+def test_options_set_a_field_with_a_shape(embedded):
+    envs = embedded.make_vec("own/Walk-v0", 2, rows_per_call=4)
+    assert envs.reset(options={"place": [1.0, 2.0]})[0].tolist() == [[1, 2], [1, 2]]
 
 
 def test_errors_are_named_and_a_reset_mends_them(embedded):

@@ -56,3 +56,9 @@ def test_a_reward_of_the_wrong_shape_is_named(client, arguments, text):
     envs.reset(seed=0)
     with pytest.raises(EnvError, match=text):
         envs.step(np.ones(2, int))
+
+
+def test_a_reward_of_one_goal_keeps_its_shape_through_an_autoreset(client):
+    envs = client.make_vec("like/Countdown-v0", 2, goals=1)
+    envs.reset(seed=[0, 0])
+    assert [envs.step(np.ones(2, int))[1].tolist() for _ in range(2)] == [[[1], [1]], [[0], [0]]]

@@ -89,3 +89,12 @@ def test_a_finished_slots_action_is_not_checked(client, two_servers, env_id, how
         assert_same(results, local.step(actions))
         finished = results[2] | results[3]
     assert ignored >= 4
+
+
+def test_actions_are_checked_against_a_space_that_has_shrunk_or_gained_a_key(client):
+    envs = client.make_vec("like/Tools-v0", 2)
+    envs.reset(options={"move": 2})
+    with pytest.raises(InvalidRequest, match="slot 1"):
+        envs.step({"move": np.array([0, 4])})
+    envs.reset(options={"move": 2, "grab": 3})
+    assert envs.step(envs.action_space.sample())[0].tolist() == [2, 2]

@@ -70,3 +70,20 @@ def test_json_holds_no_token_and_passes_a_strict_policy(monkeypatch):
         with gymnasium.make(EnvSpec.from_json(text)) as env:
             assert env.reset(seed=0)[0] == 0
         gymnasium.make_vec(EnvSpec.from_json(text)).close()
+
+
+@ways
+def test_a_shorter_limit_needs_no_leave_from_the_server(way):
+    with gymwire.serve(workers=1, presets={"swing": {"id": "Pendulum-v1"}}) as server:
+        env = gymnasium.make("gymwire/Remote-v0", env_id="swing", address=server.address, max_episode_steps=5)
+        assert episode_length(env) == 5
+        spec = way(gymwire.make("swing", address=server.address).spec)
+        assert episode_length(gymnasium.make(spec, max_episode_steps=6)) == 6
+
+
+def test_a_modules_class_is_not_taken_for_an_id_and_its_spec_names_the_module(tmp_path, monkeypatch):
+    (tmp_path / "my_swings.py").write_text("from tests.like_local.envs import Countdown as Pendulum")
+    monkeypatch.syspath_prepend(tmp_path)
+    with gymwire.make("my_swings:Pendulum") as env:
+        assert env.reset(seed=3)[0] == 4
+        assert EnvSpec.from_json(env.spec.to_json()).kwargs["gymwire"]["id"] == "my_swings:Pendulum"

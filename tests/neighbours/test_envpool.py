@@ -47,5 +47,12 @@ def test_what_it_cannot_do_is_refused(client):
         envs.step(np.array([0, 5]))
 
 
+def test_its_limit_is_in_the_spec_and_can_be_lifted(client):
+    assert client.make_vec("envpool/CartPole-v1", 2).spec.max_episode_steps == 500
+    envs = client.make_vec("envpool/Pendulum-v1", 2, max_episode_steps=-1)
+    envs.reset(seed=0)
+    assert not any(envs.step(actions)[3].any() for actions in plan_for(envs, 210))
+
+
 def test_its_page_runs(tmp_path):
     run_blocks("docs/batched.md", "python neighbours", tmp_path)

@@ -368,7 +368,9 @@ class AsyncVectorEnv(ManySlots):
         if not self._needs_check_by_slot(actions, len(slots)):
             return self._check_actions(actions, slots)
         faults = {}
-        for slot, action in zip(slots, split_batch(self.single_action_space, actions, len(slots)), strict=True):
+        for slot, action in zip(
+            slots, split_batch(self.single_action_space, actions, len(slots)), strict=True
+        ):
             space = self._space(self._spaces.of(slot).action_space, "action_space")
             try:
                 check_action(space, action, f"the action of slot {slot}")

@@ -138,7 +138,9 @@ class GuestEnv(gymnasium.Env[Any, Any]):
     def _ask(self, verb: str, *arguments: Any) -> Any:
         packed = pack(arguments)
         if foreign := foreign_in(packed):
-            raise InvalidRequest(f"a {foreign} cannot be sent to another interpreter: only plain data and arrays can")
+            raise InvalidRequest(
+                f"a {foreign} cannot be sent to another interpreter: only plain data and arrays can"
+            )
         return unpack(self._result_of(self.guest.ask(verb, self.number, packed)))
 
     def _result_of(self, outcome: tuple[Any, Any, str]) -> Any:

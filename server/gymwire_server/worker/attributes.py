@@ -101,7 +101,9 @@ class Attributes:
 def _check_not_shared(env: Any, parts: list[str]) -> None:
     for part in parts:
         if any(part in shared_names(type(layer)) for layer in all_layers(env)):
-            raise InvalidRequest(f"{part!r} cannot be set or changed: its class lists it in gymwire_shared, as read-only")
+            raise InvalidRequest(
+                f"{part!r} cannot be set or changed: its class lists it in gymwire_shared, as read-only"
+            )
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Environments for a guest, in the style of whichever Gym it has."""
 
+import enum
 import os
 import random
 import signal
@@ -12,6 +13,18 @@ try:
     import gymnasium as gym
 except ImportError:
     import gym
+
+
+class Engine:
+    def __init__(self):
+        self.turns = 0
+
+
+ENGINE = Engine()
+
+
+class Mode(str, enum.Enum):
+    EASY = "easy"
 
 
 class Odd(gym.Space):
@@ -27,6 +40,7 @@ class Old(gym.Env):
 
     metadata = {"render.modes": ["ansi"], "video.frames_per_second": 7}  # noqa: RUF012
     steps_of_all = 0
+    mode = Mode.EASY
 
     def __init__(self, draws=False):
         self.draws, self.notes, self.random = (
@@ -34,7 +48,7 @@ class Old(gym.Env):
             [],
             np.random.RandomState(np.random.SeedSequence().generate_state(1)),
         )
-        self.action_space = gym.spaces.Discrete(10)
+        self.action_space = gym.spaces.Discrete(11)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
 
     def seed(self, seed=None):
@@ -64,7 +78,11 @@ class Old(gym.Env):
             if child:
                 os.waitpid(child, 0)
         elif action == 8:
-            self.action_space = gym.spaces.Discrete(11)
+            self.action_space = gym.spaces.Discrete(12)
+        elif action == 9:
+            ENGINE.turns += 1
+        elif action == 10:
+            time.sleep(0.2)
         drawn = np.random.normal() + random.gauss(0, 1) if self.draws else 0.0
         return np.array([self.random.rand(), drawn]), 1, False, {"helper": self.random, "level": np.int32(3)}
 
@@ -81,3 +99,7 @@ class ManySpaces(Old):
         parts = [gym.spaces.MultiDiscrete([2, 3]), gym.spaces.MultiBinary(4), Odd()]
         self.action_space = gym.spaces.Tuple(parts)
         self.observation_space = gym.spaces.Dict({"picture": gym.spaces.Box(0, 255, (2, 2), np.uint8)})
+
+
+def make_old():
+    return Old()
