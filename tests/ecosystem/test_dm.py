@@ -19,8 +19,12 @@ def _address(request, server):
 
 @pytest.mark.usefixtures("_address")
 class Conforms(test_utils.EnvironmentTestMixin):
+    wrappers = ()
+
     def make_object_under_test(self):
-        return gymwire.dm.make(self.env_id, address=self.address, seed=0, max_episode_steps=7)
+        return gymwire.dm.make(
+            self.env_id, address=self.address, seed=0, max_episode_steps=7, wrappers=self.wrappers
+        )
 
 
 class TestDiscreteActions(Conforms, unittest.TestCase):
@@ -37,6 +41,7 @@ class TestTupleObservations(Conforms, unittest.TestCase):
 
 class TestDictObservations(Conforms, unittest.TestCase):
     env_id = "MiniGrid-Empty-5x5-v0"
+    wrappers = (("FilterObservation", {"filter_keys": ["image", "direction"]}),)
 
 
 @pytest.mark.parametrize(("limit", "last_discount"), [(5, 1.0), (500, 0.0)], ids=["truncated", "terminated"])

@@ -72,13 +72,13 @@ def test_json_holds_no_token_and_passes_a_strict_policy(monkeypatch):
         gymnasium.make_vec(EnvSpec.from_json(text)).close()
 
 
-@ways
-def test_a_shorter_limit_needs_no_leave_from_the_server(way):
-    with gymwire.serve(workers=1, presets={"swing": {"id": "Pendulum-v1"}}) as server:
+def test_a_shorter_limit_passes_a_policy_that_allows_no_arguments():
+    with gymwire.serve(workers=1, port=0, presets={"swing": {"id": "Pendulum-v1"}}) as server:
         env = gymnasium.make("gymwire/Remote-v0", env_id="swing", address=server.address, max_episode_steps=5)
         assert episode_length(env) == 5
-        spec = way(gymwire.make("swing", address=server.address).spec)
-        assert episode_length(gymnasium.make(spec, max_episode_steps=6)) == 6
+        for way in WAYS.values():
+            spec = way(gymwire.make("swing", address=server.address).spec)
+            assert episode_length(gymnasium.make(spec, max_episode_steps=6)) == 6
 
 
 def test_a_modules_class_is_not_taken_for_an_id_and_its_spec_names_the_module(tmp_path, monkeypatch):
