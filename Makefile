@@ -56,7 +56,7 @@ check-protos: protos
 	@test -z "$$(git status --porcelain $(STUBS))" || { echo "The stubs are stale: run make protos, and commit $(STUBS)"; exit 1; }
 
 test-slow: .venv/done
-	$(BIN)/python $(PYTEST) -m slow -n 2 --dist loadfile
+	$(BIN)/python $(PYTEST) -m slow -n 2 --dist loadfile --no-loadscope-reorder
 
 test-simulation: .venv/done
 	$(BIN)/python $(PYTEST) -m simulation -n 2
@@ -64,7 +64,7 @@ test-simulation: .venv/done
 # `make test-slow` steps directly. This runs its tests of the three promises again, over gRPC alone.
 # The quick tests run over gRPC in test-versions. Of the long runs, it takes one pool and one pool of games.
 test-grpc: .venv/done
-	$(BIN)/python $(PYTEST) --transport grpc -m slow -n 2 --dist loadfile \
+	$(BIN)/python $(PYTEST) --transport grpc -m slow -n 2 --dist loadfile --no-loadscope-reorder \
 		$(addprefix tests/,client snapshots faults cluster chaos access limits) \
 		--ignore tests/snapshots/test_matrix.py --ignore-glob '*/test_large_states.py' \
 		-k 'not (butterfly or (test_chaos or test_rolling_restart) and (Ant or ALE or TMaze or Flickering))'
@@ -83,7 +83,6 @@ test-third-party: .venv-simulators/done .venv-robots/done
 test-install: .venv/done
 	$(BIN)/python $(PYTEST) -m install
 
-# The quick tests on the newest Python that we support, and with the lowest versions that we declare.
 test-versions: .venv/done
 	.ci/test-versions
 

@@ -18,6 +18,15 @@ def pytest_addoption(parser):
     parser.addoption("--transport", choices=["direct", "grpc", "auto"], default="direct")
 
 
+def pytest_collection_modifyitems(items):
+    """Files with long timeouts go first, so that no core is left waiting for one of them at the end."""
+    longest = {}
+    for item in items:
+        marker = item.get_closest_marker("timeout")
+        longest[item.path] = max(longest.get(item.path, 0), marker.args[0] if marker else 0)
+    items.sort(key=lambda item: longest[item.path] < 300)
+
+
 @pytest.fixture(scope="session")
 def step_path(request):
     """The path that steps take in this run."""

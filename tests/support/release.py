@@ -8,6 +8,12 @@ from pathlib import Path
 
 RELEASE = "696d2e6"
 _ROOT = Path(__file__).parents[2]
+# That release's server needs this function, which conda's Python lacks.
+_MEMFD_CREATE = """
+import ctypes, os
+if not hasattr(os, "memfd_create"):
+    os.memfd_create = lambda name: ctypes.CDLL(None).memfd_create(name.encode(), 1)
+"""
 
 
 def unpack_release(folder):
@@ -16,4 +22,5 @@ def unpack_release(folder):
     archive = subprocess.run(command, cwd=_ROOT, capture_output=True, check=True).stdout
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
+    Path(folder, "server/sitecustomize.py").write_text(_MEMFD_CREATE)
     return os.pathsep.join(str(Path(folder, part)) for part in ("client", "server"))
