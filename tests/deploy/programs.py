@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import signal
 import socket
 import subprocess
 from contextlib import contextmanager, suppress
@@ -51,6 +52,8 @@ def running(command, log, **options):
         yield process
     finally:
         if process.poll() is None:
+            # Otherwise nginx would replace the worker that is killed first.
+            process.send_signal(signal.SIGSTOP)
             for member in [*psutil.Process(process.pid).children(recursive=True), process]:
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
