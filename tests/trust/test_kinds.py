@@ -123,8 +123,12 @@ def test_with_a_process_for_each_slot_shared_variables_can_be_forked(client, tmp
     assert future(envs) == expected
 
 
-def test_a_service_hears_each_step_once(server, client):
+def test_a_service_hears_each_step_once(server, client, tmp_path, monkeypatch):
     heard = []
+    # Many packages run a program as they are imported. That does not make the service the environment's own.
+    (tmp_path / "runs_a_program.py").write_text("import os\nos.system('true')\nGREETING = b'x'")
+    monkeypatch.syspath_prepend(tmp_path)
+    import runs_a_program
 
     class Counter(socketserver.BaseRequestHandler):
         def handle(self):
@@ -142,7 +146,7 @@ def test_a_service_hears_each_step_once(server, client):
 
         def step(self, action):
             with socket.create_connection(("127.0.0.1", self.port)) as connection:
-                connection.sendall(b"x")
+                connection.sendall(runs_a_program.GREETING)
                 return connection.recv(1)[0], 0.0, False, False, {}
 
     with socketserver.TCPServer(("127.0.0.1", 0), Counter) as service:

@@ -81,6 +81,8 @@ class Sandbox:
 
     def fork(self) -> int:
         """Starts the process of one experiment."""
+        # What imports or earlier jobs have started is no child of this experiment's environment.
+        self._has_child = False
         with self._pause():
             return os.fork()
 
@@ -204,7 +206,8 @@ class Sandbox:
         elif event in footprint.SPAWNING_EVENTS:
             if self.plays_randomly:
                 self._refuse("child", event)
-            self._has_child = True
+            if not is_inside("importlib"):
+                self._has_child = True
         elif event in footprint.CONNECTING_EVENTS and arguments[1] is not None:
             self._check_connection(footprint.address_text(arguments[1]))
         elif event in ("os.kill", "os.killpg"):
