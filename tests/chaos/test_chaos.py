@@ -16,6 +16,8 @@ from tests.support.interrupts import Impatient
 from tests.support.proxy import Proxy
 from tests.support.servers import eventually
 
+pytestmark = pytest.mark.slow
+
 # What is done besides stepping. Most of these change what follows, so that a lost or repeated one shows.
 CHANGES = {
     "CartPole-v1": lambda draw: [("set_attr", "force_mag", draw.uniform(5, 15)), ("call", "force_mag")],
@@ -135,7 +137,6 @@ def test_each_fault_once(victim, env_id):
     run(victim, env_id, FAULTS, seed=0)
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.parametrize("env_id", CHANGES)

@@ -4,8 +4,9 @@ import pytest
 from gymwire_server.cli.comparison import differences
 from tests.cli.support import run_process
 
+pytestmark = pytest.mark.slow
+
 CHECKS = ["runs", "deterministic", "travels whole", "restores exactly"]
-slow = pytest.mark.slow
 
 OWN_MODULE = """
 import sys, gymnasium
@@ -32,7 +33,7 @@ def findings(ask, env_id, *arguments):
 
 @pytest.mark.parametrize(
     "env_id",
-    ["test/Comings-v0", "classic/connect_four-v3", pytest.param("gymwire/SignalingTurns-v0", marks=slow)],
+    ["test/Comings-v0", "classic/connect_four-v3", "gymwire/SignalingTurns-v0"],
 )
 def test_sound_games_pass(ask, env_id):
     assert {name: each["result"] for name, each in findings(ask, env_id).items()} == dict.fromkeys(
@@ -45,10 +46,8 @@ def test_sound_games_pass(ask, env_id):
     [
         ("cli/Faulty-v0 -a fault=clock", "deterministic", 5, "observation['place'][2]"),
         ("cli/Faulty-v0 -a fault=entropy", "deterministic", 5, "reward"),
-        pytest.param(
-            "cli/Faulty-v0 -a fault=reset", "deterministic", 12, "observation['place'][1]", marks=slow
-        ),
-        pytest.param("cli/Lottery-v0", "deterministic", 2, "reward['steady']", marks=slow),
+        ("cli/Faulty-v0 -a fault=reset", "deterministic", 12, "observation['place'][1]"),
+        ("cli/Lottery-v0", "deterministic", 2, "reward['steady']"),
         ("cli/Faulty-v0 -a fault=lock", "travels whole", 5, "info['lock']"),
         ("cli/Forgetful-v0", "restores exactly", 16, "observation['place'][1]"),
     ],
@@ -67,14 +66,12 @@ def test_an_exception_is_reported_as_text(ask):
     assert "envs.py" in result.out and "\x1b" not in result.out
 
 
-@slow
 def test_a_clock_in_an_info_is_noted(ask):
     found = findings(ask, "cli/Faulty-v0", "-a", "fault=timer")
     assert [found[name]["result"] for name in CHECKS] == ["pass"] * 4
     assert (found["infos"]["result"], found["infos"]["field"]) == ("note", "info['now']")
 
 
-@pytest.mark.slow
 def test_an_imported_file_is_compared_with_a_local_copy(tmp_path):
     (tmp_path / "narrow.py").write_text(OWN_MODULE)
     result = run_process("check", "Narrow-v0", "--import", tmp_path / "narrow.py", "--steps", 6, "--json")
@@ -84,7 +81,6 @@ def test_an_imported_file_is_compared_with_a_local_copy(tmp_path):
     assert (result.status, failed) == (1, [("travels whole", "info['served']")])
 
 
-@slow
 @pytest.mark.parametrize(
     "env_id",
     [

@@ -9,6 +9,8 @@ from jupyter_client.manager import start_new_kernel
 import gymwire
 from tests.support.servers import eventually, is_running
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import gymnasium, gymwire, psutil
 
@@ -49,7 +51,6 @@ def test_a_program_gets_a_server_that_knows_its_classes_and_ends_with_it(tmp_pat
     eventually(lambda: not any(is_running(each) for each in psutil.process_iter() if each.pid in children))
 
 
-@pytest.mark.slow
 def test_a_notebook_kernel(tmp_path):
     manager, kernel = start_new_kernel(cwd=tmp_path)
     printed = []
@@ -89,7 +90,6 @@ def test_serve_says_why_it_cannot_start(settings, cause):
         gymwire.serve(**settings)
 
 
-@pytest.mark.slow
 def test_two_factories_of_one_name_are_two_environments():
     def make(gravity):
         return gymwire.make(lambda: gymnasium.make("Pendulum-v1", g=gravity).unwrapped)
@@ -103,7 +103,6 @@ def test_two_factories_of_one_name_are_two_environments():
             heavy.restore(light.snapshot())
 
 
-@pytest.mark.slow
 def test_a_fork_is_of_the_class_that_its_original_was_made_from():
     def paying(reward):
         class Payer(gymnasium.Env):

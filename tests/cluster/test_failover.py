@@ -16,8 +16,9 @@ from tests.support.equality import assert_same
 from tests.support.proxy import Proxy
 from tests.support.servers import eventually
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_a_killed_server_is_replaced_by_another_or_by_its_restart(trio):
     with (
         start() as doomed,
@@ -226,7 +227,6 @@ def test_a_loss_can_be_a_truncation(proxy, trio):
 
 
 @pytest.mark.parametrize(("odd", "difference"), [("stranger", "snapshot key"), ("small", "tests 2.0")])
-@pytest.mark.slow
 def test_state_never_crosses_to_a_server_that_differs(request, proxy, odd, difference):
     odd = request.getfixturevalue(odd)
     with gymwire.connect(proxy.address, timeout=1).make(TALLY) as env:
@@ -277,7 +277,6 @@ def test_a_refused_step_from_leaves_no_stale_journal(proxy, trio):
         assert_same(game.wait(), before)
 
 
-@pytest.mark.slow
 def test_a_replay_stays_within_the_new_servers_limits_or_fails(proxy):
     with (
         start(max_unread_bytes=200_000, allow_methods="steps") as strict,

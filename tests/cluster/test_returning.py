@@ -16,10 +16,12 @@ from tests.support.equality import assert_same
 from tests.support.proxy import Proxy
 from tests.support.servers import eventually
 
+pytestmark = pytest.mark.slow
+
 NO_FAILOVER = gymwire.PoolOptions(failover=False)
 
 
-@pytest.mark.parametrize("fault", ["closed", "replaced", pytest.param("silent", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("fault", ["closed", "replaced", "silent"])
 def test_a_pool_returns_to_its_server_through_a_second_address(proxy, trio, step_path, fault):
     with Proxy() as second, Pair(addresses(proxy, second), TALLY, 2, pool=NO_FAILOVER) as pair:
         pair.step(3)
@@ -55,7 +57,6 @@ def test_so_does_a_ticket_under_asyncio(proxy, trio):
     asyncio.run(play(ticket))
 
 
-@pytest.mark.slow
 def test_a_frozen_neighbour_behind_the_balancer_does_not_hide_a_pool_s_server(proxy, trio):
     with Proxy(trio[1].address) as stalled, Pair(proxy.address, TALLY, 2, pool=NO_FAILOVER) as pair:
         stalled.stall()
@@ -67,7 +68,6 @@ def test_a_frozen_neighbour_behind_the_balancer_does_not_hide_a_pool_s_server(pr
         assert stalled.connections and census() == [0]
 
 
-@pytest.mark.slow
 def test_a_server_that_is_slow_to_answer_is_waited_for(proxy):
     proxy.stall()
     threading.Timer(2, proxy.flow).start()
@@ -84,7 +84,7 @@ def is_kept(server, snapshot_id):
     return True
 
 
-@pytest.mark.parametrize("is_idle", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("is_idle", [False, True])
 def test_a_release_that_is_lost_in_a_cut_is_sent_again(proxy, trio, is_idle):
     with gymwire.make(TALLY, address=proxy.address, pool=NO_FAILOVER) as env:
         env.reset()
@@ -100,7 +100,6 @@ def test_a_release_that_is_lost_in_a_cut_is_sent_again(proxy, trio, is_idle):
         assert proxy.cuts == 1
 
 
-@pytest.mark.slow
 def test_a_server_with_no_free_connection_says_so_and_is_passed_over(trio):
     with start(max_connections=2) as crowded, Pair(crowded.address, TALLY, 1) as first:
         with gymwire.make(TALLY, address=crowded.address):

@@ -19,6 +19,8 @@ from tests.cluster.support import TALLY, Census, Pair, addresses, program
 from tests.support.equality import assert_same
 from tests.support.servers import eventually
 
+pytestmark = pytest.mark.slow
+
 NO_FAILOVER = gymwire.PoolOptions(failover=False)
 HOLDER = """
 env = gymwire.make("cluster/Tally-v0", address=sys.argv[1])
@@ -57,7 +59,6 @@ def interrupt(seconds, work):
         signal.signal(signal.SIGINT, before)
 
 
-@pytest.mark.slow
 def test_leases_free_the_pools_of_killed_and_frozen_clients_and_keep_those_of_idle_ones(small):
     census, local = Census(small), gymnasium.make(TALLY)
     local.reset(seed=0), local.step(1)
@@ -93,7 +94,6 @@ def test_a_step_longer_than_the_timeout_and_the_lease_is_waited_for(small):
         assert env.step(1)[0][0] == 1
 
 
-@pytest.mark.slow
 def test_a_lease_is_kept_while_the_client_waits_for_another_server(small, proxy):
     client = gymwire.connect([small.address, proxy.address], timeout=60)
     census = Census(small)
@@ -272,7 +272,6 @@ def test_a_closed_pools_handle_is_looked_after_again_after_an_outage(proxy, trio
     assert handle.export().portable
 
 
-@pytest.mark.slow
 def test_checkpoints_seldom_make_send_wait_for_the_slowest_slot(trio):
     with gymwire.make_vec(
         TALLY,

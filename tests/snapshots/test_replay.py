@@ -8,6 +8,8 @@ import pytest
 import gymwire
 from tests.snapshots.support import play, started
 
+pytestmark = pytest.mark.slow
+
 LOCKED = "saved/Locked-v0"
 REBUILT = gymwire.PoolOptions(rebuild_on_reset=True)
 

@@ -18,6 +18,8 @@ from tests.cli.support import run_process
 from tests.trust.parts import environment
 from tests.trust.support import future, kill_workers, started
 
+pytestmark = pytest.mark.slow
+
 
 def method_of(envs):
     snapshot, expected = envs.snapshot(), future(envs)
@@ -114,7 +116,6 @@ def test_shared_attributes_are_never_copied(client, tmp_path):
         envs.set_attr("names", [[]])
 
 
-@pytest.mark.slow
 def test_a_large_state_gets_one_warning_that_names_its_largest_attribute(client, tmp_path):
     with warnings.catch_warnings(record=True, action="always") as seen:
         envs = started(client.make_vec(with_dataset(tmp_path, ()), 2, pool=PoolOptions(shards=2)))
@@ -172,7 +173,6 @@ gymnasium.register("Engine-v0", Engine)
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "shown"),
     [("LockAdapter", "LockAdapter saves Engine basis declared"), ("Typo", "is no adapter")],
@@ -215,7 +215,6 @@ def test_global_seed_makes_each_slot_equal_a_seeded_process(server, client, meth
         assert [rows[slot] for rows in remote] == [local.step(0)[0].tolist() for _ in range(6)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("env_id", ["gymwire/GoRight-v0", "LunarLander-v3", "CartPole-v1"])
 def test_verify_passes_what_is_exact(client, env_id):
     envs = started(client.make_vec(env_id, 3))
@@ -224,7 +223,6 @@ def test_verify_passes_what_is_exact(client, env_id):
     assert [rows[::2] for rows in future(envs)] == [rows[::2] for rows in expected]
 
 
-@pytest.mark.slow
 def test_verify_refuses_today_what_a_restore_would_refuse_later(client, tmp_path):
     class Local(environment(["Locked"], tmp_path, gymwire_snapshot="replay")):
         def step(self, action):
@@ -244,7 +242,6 @@ def test_verify_refuses_today_what_a_restore_would_refuse_later(client, tmp_path
         started(client.make_vec("CartPole-v1", 1, pool=PoolOptions(recovery=False))).snapshot(verify=True)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env_id", "method", "basis"),
     [
@@ -293,7 +290,6 @@ assert (envs.fork().step([0, 0])[0] == envs.step([0, 0])[0]).all()
 """
 
 
-@pytest.mark.slow
 def test_a_script_may_import_from_random_and_cache_its_functions():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
