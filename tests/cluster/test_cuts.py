@@ -12,6 +12,8 @@ import gymwire
 from tests.cluster.support import TALLY, Census, Pair
 from tests.support.equality import assert_same
 
+pytestmark = pytest.mark.slow
+
 # Before the server has the request, in the middle of it, once it has it, and likewise for the reply.
 MOMENTS = [(side, passing) for side in ("request", "reply") for passing in (0, 0.7, 1)]
 at_any_moment = pytest.mark.parametrize("moment", MOMENTS, ids=lambda moment: "{}-{}".format(*moment))

@@ -13,6 +13,8 @@ from tests.cluster.support import GAME, TALLY, Census, Pair, addresses, pair
 from tests.support.equality import assert_same
 from tests.support.proxy import Proxy
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def twins(trio):

@@ -39,6 +39,7 @@ def make(request, client):
     return lambda: getattr(client, maker)(name, **arguments)
 
 
+@pytest.mark.slow
 def test_every_way_back_gives_the_future_of_an_environment_that_was_never_saved(make):
     with started(make(), 1) as untouched, started(make(), 1) as env, make() as fresh:
         future = play(untouched, 16)

@@ -31,6 +31,7 @@ def assert_row(result, row, expected):
 
 @pytest.mark.parametrize("seeds", [None, 5, [9, None, 0, 9, 2]])
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_each_sequence_equals_its_steps(client, name, seeds):
     actions = np.random.default_rng(0).integers(2, size=(5, 12))
     with started(client.make(name, max_episode_steps=13)) as env, env.fork() as control:

@@ -25,6 +25,7 @@ def operations_after_an_exact_restore(envs, steps=40):
     return snapshot.describe()["operations"] / envs.num_envs
 
 
+@pytest.mark.slow
 def test_a_lander_is_replayed_from_its_last_reset_and_still_equals_local(client):
     wrappers = [gymnasium.wrappers.NormalizeObservation]
     local = gymnasium.make_vec("LunarLander-v3", 2, "sync", wrappers=wrappers, max_episode_steps=30)
