@@ -60,7 +60,7 @@ check-protos: protos
 	@test -z "$$(git status --porcelain $(STUBS))" || { echo "The stubs are stale: run make protos, and commit $(STUBS)"; exit 1; }
 
 test-slow: .venv/done
-	$(BIN)/python $(PYTEST) -m slow -n 2 --dist loadfile
+	$(BIN)/python $(PYTEST) -m slow -n 2 --dist loadfile --no-loadscope-reorder
 
 test-simulation: .venv/done
 	$(BIN)/python $(PYTEST) -m simulation -n 2
@@ -68,7 +68,7 @@ test-simulation: .venv/done
 # `make test-slow` steps directly. This runs its tests of the three promises again, over gRPC alone.
 # The quick tests run over gRPC in test-versions. Of the long runs, it takes one pool and one pool of games.
 test-grpc: .venv/done
-	$(BIN)/python $(PYTEST) --transport grpc -m slow -n 2 --dist loadfile \
+	$(BIN)/python $(PYTEST) --transport grpc -m slow -n 2 --dist loadfile --no-loadscope-reorder \
 		$(addprefix tests/,client snapshots faults cluster chaos access limits) \
 		--ignore tests/snapshots/test_matrix.py --ignore-glob '*/test_large_states.py' \
 		-k 'not (butterfly or (test_chaos or test_rolling_restart) and (Ant or ALE or TMaze or Flickering))'
@@ -94,11 +94,11 @@ test-guests: .venv/done
 	.ci/install-guests
 	$(BIN)/python $(PYTEST) -m guests tests/guest
 
-# The quick tests on the newest Python that we support, then with the lowest versions that we declare,
-# and then with the client on one and the server on the other.
+# The newest Python runs the tests that depend on the interpreter: its bytecode, pickles, TLS and event loop.
 test-versions: .venv-newest/done .venv-lowest/done
-	.venv-newest/bin/python $(PYTEST) -n 2 --dist loadfile --transport grpc
-	.venv-lowest/bin/python $(PYTEST) -n 2 --dist loadfile
+	.venv-newest/bin/python $(PYTEST) -n 2 --dist loadfile \
+		$(addprefix tests/,trust server wire access direct client/test_interface.py)
+	.venv-lowest/bin/python $(PYTEST) -n 2 --dist loadfile --transport grpc
 	.venv-newest/bin/python $(PYTEST) -m versions tests/test_versions.py
 	.venv-lowest/bin/python $(PYTEST) -m versions tests/test_versions.py
 

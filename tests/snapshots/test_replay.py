@@ -7,6 +7,8 @@ import gymwire
 from tests.snapshots.support import play, started
 from tests.support.warning_filters import all_warnings
 
+pytestmark = pytest.mark.slow
+
 LOCKED = "saved/Locked-v0"
 REBUILT = gymwire.PoolOptions(rebuild_on_reset=True)
 
