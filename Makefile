@@ -62,7 +62,7 @@ test-simulation: .venv/done
 	$(BIN)/python $(PYTEST) -m simulation -n 2
 
 # `make test-slow` steps directly. This runs its tests of the three promises again, over gRPC alone.
-# The quick tests run over gRPC in test-versions. Of the long runs, it takes one pool and one pool of games.
+# The chaos and restart tests take only CartPole and one game here. test-versions runs the quick tests over gRPC.
 test-grpc: .venv/done
 	$(BIN)/python $(PYTEST) --transport grpc -m slow -n 2 --dist loadfile --no-loadscope-reorder \
 		$(addprefix tests/,client snapshots faults cluster chaos access limits) \

@@ -36,7 +36,7 @@ class Effort:
         return Effort(3 * self.rounds, self.seconds / 3, self.scale)
 
     def cases(self, every: Iterable[T], in_quick_run: Collection[int]) -> list[T]:
-        """Starting a case's servers takes most of a quick run, so that takes only those at some positions."""
+        """All cases, or in a quick run those at the given positions, since each takes seconds to start."""
         return [case for position, case in enumerate(every) if self.scale == 1 or position in in_quick_run]
 
 

@@ -20,11 +20,12 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     """Files with long timeouts go first, so that no core is left waiting for one of them at the end."""
-    longest = {}
+    long_files = set()
     for item in items:
         marker = item.get_closest_marker("timeout")
-        longest[item.path] = max(longest.get(item.path, 0), marker.args[0] if marker else 0)
-    items.sort(key=lambda item: longest[item.path] < 300)
+        if marker and marker.args[0] >= 300:
+            long_files.add(item.path)
+    items.sort(key=lambda item: item.path not in long_files)
 
 
 @pytest.fixture(scope="session")

@@ -81,7 +81,7 @@ class Sandbox:
 
     def fork(self) -> int:
         """Starts the process of one experiment."""
-        # What imports or earlier jobs have started is no child of this experiment's environment.
+        # An environment may call local services only if it has started a child process in this experiment.
         self._has_child = False
         with self._pause():
             return os.fork()
