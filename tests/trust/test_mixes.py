@@ -74,7 +74,7 @@ class Subject:
 
 @pytest.mark.timeout(300)
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(16))
 def test_none_is_ever_wrong_without_an_error(tmp_path, seed):
     rng = random.Random(seed)
     with warnings.catch_warnings(action="ignore"), gymwire.serve(workers=1) as server:
