@@ -82,10 +82,16 @@ def test_a_refused_direct_connection_falls_back_to_grpc():
 def test_a_worker_keeps_descriptors_for_its_environments(cramped):
     with gymwire.connect(cramped.address, transport="direct") as client:
         pools = [cart_poles(client, 20, shards=20) for _ in range(10)]
-        assert direct_pools(cramped.address) == [True] * 2 + [False] * 8
+
+        def step_and_count_direct_pools():
+            for pool in pools:
+                pool.run(1)
+            return sum(direct_pools(cramped.address))
+
+        # This server lets only five connections wait at once, so a pool's 20 may need several tries.
+        eventually(lambda: step_and_count_direct_pools() == 2)
         assert cramped.workers()[0].num_fds() < DESCRIPTORS * 3 // 4
-        for pool in pools:
-            pool.run(3)
+        assert [step_and_count_direct_pools() for _ in range(3)] == [2, 2, 2]
 
 
 @pytest.mark.slow
