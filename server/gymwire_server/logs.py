@@ -8,7 +8,7 @@ import re
 from datetime import UTC, datetime
 
 from gymwire.wire.status import printable
-from gymwire_server.settings import Settings
+from gymwire_server.worker_settings import WorkerSettings
 
 _COLOUR = re.compile(r"\x1b\[(33|0)m")
 
@@ -32,7 +32,7 @@ class _Formatter(logging.Formatter):
         return f"{time} {record.levelname.lower():7} {printable(message)}".replace("\n", "\n    | ")
 
 
-def configure_logging(settings: Settings) -> None:
+def configure_logging(settings: WorkerSettings) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(settings.log_format == "json"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gymwire.errors import Denied, InvalidRequest
-from gymwire_server.settings import Settings
+from gymwire_server.worker_settings import WorkerSettings
 
 # These touch no file, open no window and take no function.
 HARMLESS_WRAPPERS = (
@@ -79,7 +79,7 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 class Policy:
     """Applies the `allow_*` settings. The `check_*` methods raise `Denied` or `InvalidRequest`."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
         self._wrappers = {
             name: f"gymnasium.wrappers:{name}"

@@ -25,6 +25,10 @@ from pydantic import (
     ValidationError,
 )
 
+from gymwire_server.config_files import SettingsError as SettingsError
+from gymwire_server.config_files import read_text as read_text
+from gymwire_server.worker_settings import WorkerSettings
+
 PREFIX = "GYMWIRE_"
 # Read by the client or the CLI, so they are not misspelt settings.
 _OTHER_VARIABLES = (
@@ -77,14 +81,8 @@ Secret = Annotated[SecretStr, Field(min_length=1)]
 Token = Annotated[Secret, AfterValidator(_token)]
 
 
-class SettingsError(ValueError):
-    """The server cannot start as it is configured."""
-
-
 class _Strict(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, hide_input_in_errors=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 
 class Tenant(_Strict):
@@ -106,6 +104,9 @@ class Preset(_Strict):
 
 
 class Settings(_Strict):
+    # The docstrings below are the flags' help.
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     host: str = "127.0.0.1"
     """The address to listen on, or unix:PATH for a Unix socket."""
     port: Port = 50051
@@ -205,6 +206,9 @@ class Settings(_Strict):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least severe messages to log: debug, info, warning or error."""
 
+    def for_workers(self) -> WorkerSettings:
+        return WorkerSettings(*(getattr(self, name) for name in WorkerSettings._fields))
+
 
 def container_of(name: str) -> type | None:
     """`list` or `dict` for a setting that holds several things."""
@@ -246,18 +250,6 @@ def load_settings(config: Path | None, environment: Mapping[str, str], flags: Ma
 def _suggestion(name: str, known: Iterable[str]) -> str:
     near = difflib.get_close_matches(name.lower().replace("-", "_"), list(known), 1)
     return f"; did you mean {near[0]!r}?" if near else ""
-
-
-def read_text(path: Path) -> str:
-    """Reads a file as editors save it: UTF-8 or UTF-16, with or without a BOM, with any line ending."""
-    try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise SettingsError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise SettingsError(f"cannot read {path}: it is not UTF-8 text") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _read_file(path: Path) -> dict[str, Any]:

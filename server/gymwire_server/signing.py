@@ -12,10 +12,14 @@ import stat
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gymwire.errors import SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
-from gymwire_server.settings import Settings, SettingsError, read_text
+from gymwire_server.config_files import SettingsError, read_text
+
+if TYPE_CHECKING:
+    from gymwire_server.settings import Settings
 
 log = logging.getLogger("gymwire")
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ssl
 
-from gymwire_server.settings import Settings, SettingsError, read_text
+from gymwire_server.config_files import SettingsError, read_text
+from gymwire_server.worker_settings import WorkerSettings
 
 
-def server_context(settings: Settings) -> ssl.SSLContext | None:
+def server_context(settings: WorkerSettings) -> ssl.SSLContext | None:
     """None without TLS. Raises `SettingsError` if the files cannot be used."""
     if settings.tls_cert is None or settings.tls_key is None:
         return None

@@ -14,7 +14,7 @@ from gymwire.errors import SlotFailure
 from gymwire.wire.tensors import Budget
 from gymwire.wire.values import Decoder
 from gymwire_server.blocks import Blocks, size_of
-from gymwire_server.settings import Settings
+from gymwire_server.worker_settings import WorkerSettings
 
 # A worker's pulse is a few int64s in shared memory. From them the front tells that an environment
 # hangs, and after a crash which one it was.
@@ -190,10 +190,10 @@ class Handoff(NamedTuple):
     grant: int
 
 
-def request_budget(settings: Settings) -> Budget:
+def request_budget(settings: WorkerSettings) -> Budget:
     """What the values of one request may expand to."""
     return Budget(settings.max_tensor_bytes, settings.max_decompressed_bytes)
 
 
-def request_decoder(settings: Settings) -> Decoder:
+def request_decoder(settings: WorkerSettings) -> Decoder:
     return Decoder(request_budget(settings), settings.max_depth)

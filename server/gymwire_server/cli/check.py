@@ -175,7 +175,9 @@ def _build_here(servers: Servers, environment: Environment, description: env_pb.
         return None
     for module in settings.imports:
         importlib.import_module(module)
-    wrappers = [(Policy(settings).wrapper_path(name), own) for name, own in environment.wrappers]
+    wrappers = [
+        (Policy(settings.for_workers()).wrapper_path(name), own) for name, own in environment.wrappers
+    ]
     spec = ResolvedSpec(
         id=description.id,
         kind=description.kind,

@@ -152,6 +152,6 @@ def tls_credentials(settings: Settings) -> Any:
     chain, key = read_text(settings.tls_cert), read_text(settings.tls_key)
     authority = read_text(settings.tls_client_ca) if settings.tls_client_ca else None
     # gRPC would accept files that do not match, and then fail every handshake.
-    server_context(settings)
+    server_context(settings.for_workers())
     roots = None if authority is None else authority.encode()
     return grpc.ssl_server_credentials([(key.encode(), chain.encode())], roots, roots is not None)

@@ -162,7 +162,7 @@ class Pool:
         if request.own_rows:
             raise InvalidRequest("own_rows is for the direct path: over gRPC, send the actions of all slots")
         if self._action_space is not None and len(raw) >= fanout.MIN_BYTES_TO_SPLIT:
-            budget = request_budget(self._settings)
+            budget = request_budget(self._settings.for_workers())
             if pieces := fanout.split_step(request, self._action_space, self._shard_slots, budget):
                 return [new_task(piece) for piece in pieces]
         return [new_task(raw)] * count

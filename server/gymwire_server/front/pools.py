@@ -105,7 +105,7 @@ class Pools:
                 f"expected arguments for each of {request.num_slots} slots, "
                 f"but got {len(request.slot_arguments)}"
             )
-        decoder = request_decoder(self._settings)
+        decoder = request_decoder(self._settings.for_workers())
         own = [
             self._specs.arguments(request.spec, slot.arguments, decoder) for slot in request.slot_arguments
         ]

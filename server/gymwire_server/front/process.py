@@ -128,8 +128,7 @@ class WorkerProcess(asyncio.Protocol):
         self.death: Death | None = None
         self.ready: asyncio.Future[str] = self._loop.create_future()
         """Empty once the worker has started, or else why it could not."""
-        hello = settings.model_copy(update={"token": None, "tenants": {}, "snapshot_key": None})
-        self._outbox.send(pipe_message((hello, signer, [*sys.path, os.getcwd()])))
+        self._outbox.send(pipe_message((settings.for_workers(), signer, [*sys.path, os.getcwd()])))
         self._spawn(shared)
 
     def _spawn(self, shared: SharedFiles) -> None:

@@ -139,7 +139,7 @@ class Seat:
                 raise InvalidRequest(f"agent {agent!r} already has a seat")
 
     def _read_agents(self, messages: Sequence[Value]) -> list[Any]:
-        decoder = request_decoder(self._settings)
+        decoder = request_decoder(self._settings.for_workers())
         decoder.expect(len(messages))
         return [decoder.key(message) for message in messages]
 

@@ -37,7 +37,7 @@ OnReady = Callable[[str, Service], Awaitable[None] | None]
 def run(settings: Settings, on_ready: OnReady) -> None:
     """Serves until a signal comes. Raises `SettingsError` if the server cannot start."""
     listener.check_exposure(settings)
-    configure_logging(settings)
+    configure_logging(settings.for_workers())
     with suppress(ValueError, OSError):
         # Each actor holds a connection.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -22,7 +22,7 @@ _MAX_WRAPPERS = 64
 class SpecResolver:
     def __init__(self, settings: Settings, workers: Workers) -> None:
         self._settings, self._workers = settings, workers
-        self._policy = Policy(settings)
+        self._policy = Policy(settings.for_workers())
         self.definitions: dict[tuple[int, str], bytes] = {}
         """From the embedding program, by kind and id. Wrappers have no kind."""
 
@@ -35,7 +35,7 @@ class SpecResolver:
             )
         if asked.kind not in pb.Kind.values():
             raise InvalidRequest(f"unknown kind of environment: {asked.kind}")
-        decoder = request_decoder(self._settings)
+        decoder = request_decoder(self._settings.for_workers())
         env_id, arguments = asked.id, self.arguments(asked, asked.arguments, decoder)
         wrappers: list[tuple[str, dict[str, Any]]] = []
         if preset := self._settings.presets.get(asked.id):

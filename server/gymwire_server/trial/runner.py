@@ -15,12 +15,12 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any, TypeVar
 
-from gymwire_server.settings import Settings
 from gymwire_server.signing import Signer
 from gymwire_server.trial.jobs import CutCheck, Job, Trial, Verdict, Verification
 from gymwire_server.trial.verdicts import Verdicts
 from gymwire_server.worker.child_processes import withhold
 from gymwire_server.worker.evidence import EpisodeEvidence
+from gymwire_server.worker_settings import WorkerSettings
 
 log = logging.getLogger("gymwire")
 T = TypeVar("T")
@@ -35,7 +35,7 @@ class TrialError(Exception):
 
 
 class _Process:
-    def __init__(self, settings: Settings, signer: Signer) -> None:
+    def __init__(self, settings: WorkerSettings, signer: Signer) -> None:
         self._timeout = _IMPORT_SECONDS + settings.max_replay_seconds + settings.step_timeout
         self._connection, theirs = Pipe()
         withhold(self._connection)
@@ -74,7 +74,7 @@ class _Process:
 class Trials:
     """Runs one job at a time. The process ends soon after the last."""
 
-    def __init__(self, settings: Settings, signer: Signer, verdicts: Verdicts) -> None:
+    def __init__(self, settings: WorkerSettings, signer: Signer, verdicts: Verdicts) -> None:
         self._settings, self._signer, self._verdicts = settings, signer, verdicts
         self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None

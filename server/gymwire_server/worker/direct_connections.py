@@ -13,13 +13,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from gymwire.errors import Unauthenticated, Unavailable, UnknownPool
-from gymwire_server.settings import Settings, SettingsError
+from gymwire_server.config_files import SettingsError
 from gymwire_server.tls import server_context
 from gymwire_server.worker.direct_connection import DirectConnection
 from gymwire_server.worker.pulse import Pulse
 from gymwire_server.worker.shard_server import ShardServer
 from gymwire_server.worker.shortcuts import shortcut_for
 from gymwire_server.worker_protocol import Handoff
+from gymwire_server.worker_settings import WorkerSettings
 
 log = logging.getLogger("gymwire")
 # For one shard: the client's connection, and a few that have yet to show their credentials.
@@ -35,7 +36,11 @@ class DirectConnections:
     """
 
     def __init__(
-        self, handoffs: socket.socket, selector: selectors.BaseSelector, settings: Settings, pulse: Pulse
+        self,
+        handoffs: socket.socket,
+        selector: selectors.BaseSelector,
+        settings: WorkerSettings,
+        pulse: Pulse,
     ) -> None:
         self._handoffs, self._selector, self._pulse = handoffs, selector, pulse
         self._max_message_bytes = settings.max_message_bytes

@@ -10,7 +10,6 @@ from typing import Any
 from gymwire.v1 import environments_pb2, snapshots_pb2
 from gymwire.wire.values import ENCODER
 from gymwire_server.policy import Policy, matches
-from gymwire_server.settings import Settings
 from gymwire_server.signing import Signer
 from gymwire_server.trial.runner import Trials
 from gymwire_server.worker import catalog, definitions, origins
@@ -18,6 +17,7 @@ from gymwire_server.worker.apis import api_for
 from gymwire_server.worker.knowledge import knowledge_of
 from gymwire_server.worker.pulse import Pulse
 from gymwire_server.worker_protocol import ResolvedSpec
+from gymwire_server.worker_settings import WorkerSettings
 
 METHODS: dict[str, Any] = {
     name: environments_pb2.SnapshotMethod.Value(f"SNAPSHOT_METHOD_{name.upper()}")
@@ -29,7 +29,7 @@ METHODS: dict[str, Any] = {
 class Context:
     """What all shards of a worker share."""
 
-    settings: Settings
+    settings: WorkerSettings
     policy: Policy
     signer: Signer
     pulse: Pulse

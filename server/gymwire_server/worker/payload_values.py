@@ -11,8 +11,8 @@ from gymwire.v1 import values_pb2 as pb
 from gymwire.wire.tensors import DTYPE_CODES, DTYPES, MAX_AXES, Array
 from gymwire.wire.values import Decoder, Encoder
 from gymwire_server.blocks import MIN_PAYLOAD_BYTES, Payloads, content_of, set_aside
-from gymwire_server.settings import Settings
 from gymwire_server.worker_protocol import request_budget
+from gymwire_server.worker_settings import WorkerSettings
 
 
 class PayloadEncoder(Encoder):
@@ -46,7 +46,7 @@ class PayloadEncoder(Encoder):
 class PayloadDecoder(Decoder):
     """A large array is a read-only view of its payload. A method copies it before an environment gets it."""
 
-    def __init__(self, settings: Settings, payloads: Payloads) -> None:
+    def __init__(self, settings: WorkerSettings, payloads: Payloads) -> None:
         super().__init__(request_budget(settings), settings.max_depth)
         self._payloads = payloads
 
