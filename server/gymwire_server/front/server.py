@@ -39,7 +39,7 @@ def run(settings: Settings, on_ready: OnReady) -> None:
     """Serves until a signal comes. Raises `SettingsError` if the server cannot start."""
     settings = settings.model_copy(update={"imports": importable(settings.imports)})
     listener.check_exposure(settings)
-    configure_logging(settings)
+    configure_logging(settings.for_workers())
     with suppress(ValueError, OSError):
         # Each actor holds a connection.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
