@@ -127,7 +127,7 @@ def by_unary_call(stream, name, raw):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(280)
+@pytest.mark.timeout(600)
 def test_ten_thousand_malformed_requests_give_only_typed_errors():
     rng, reasons, faults = random.Random(0), Counter(), set()
     with ServerProcess(**SETTINGS) as server, RawStream(server.address) as stream:

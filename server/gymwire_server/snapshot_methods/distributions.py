@@ -1,5 +1,6 @@
 """The versions of the packages that an environment's behaviour depends on."""
 
+import re
 import sys
 from functools import cache
 from importlib import metadata
@@ -9,7 +10,7 @@ from typing import Any
 from gymwire_server.snapshot_methods.classes import package_of, per_class
 from gymwire_server.snapshot_methods.layers import all_layers, wrappers_of
 
-# Import names and the distributions that may provide them. This avoids a slow scan of all distributions.
+# Import names and the distributions that may provide them. This avoids a scan of all distributions.
 _SIMULATORS = {
     "mujoco": ("mujoco",),
     "ale_py": ("ale-py",),
@@ -48,7 +49,7 @@ def _versions_for(cls: type) -> dict[str, str]:
 
 @cache
 def _installed(package: str) -> dict[str, str]:
-    return _look_up(_KNOWN.get(package, (package,))) or _look_up(_providers().get(package, ()))
+    return _look_up(_KNOWN.get(package, (package,))) or _look_up(_providers(package))
 
 
 def _look_up(names: Any) -> dict[str, str]:
@@ -61,4 +62,13 @@ def _look_up(names: Any) -> dict[str, str]:
     return found
 
 
-_providers = cache(metadata.packages_distributions)
+def _providers(package: str) -> list[str]:
+    """`metadata.packages_distributions` gives the same, but takes half a second to parse every record."""
+    return [found.metadata["Name"] for found in metadata.distributions() if _provides(found, package)]
+
+
+def _provides(distribution: metadata.Distribution, package: str) -> bool:
+    if declared := (distribution.read_text("top_level.txt") or "").split():
+        return package in declared
+    files = distribution.read_text("RECORD") or ""
+    return bool(re.search(rf"^{re.escape(package)}(/.*)?\.py,", files, re.MULTILINE))
