@@ -126,9 +126,11 @@ def run(server, env_id, faults, seed, with_interrupts=False):
     assert bool(impatient.interrupts) == with_interrupts
 
 
-@pytest.fixture(scope="module")
-def victim():
-    with start(workers=2, imports="mpe2,ale_py") as server:
+@pytest.fixture
+def victim(env_id):
+    # Each worker that replaces a killed one imports these again, so they are kept to what is needed.
+    imports = {GAME: "mpe2", "ALE/Breakout-v5": "ale_py"}.get(env_id)
+    with start(workers=2, imports=imports) as server:
         yield server
 
 

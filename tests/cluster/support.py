@@ -25,7 +25,7 @@ TALLY, RESTLESS, GAME = "cluster/Tally-v0", "cluster/Restless-v0", "mpe/simple_s
 
 
 def start(**settings):
-    return ServerProcess(**{"workers": 1, "imports": "tests.cluster.envs,mpe2", **settings})
+    return ServerProcess(**{"workers": 1, "imports": "tests.cluster.envs", **settings})
 
 
 @contextmanager
