@@ -33,8 +33,9 @@ endef
 .venv-newest/done: pyproject.toml $(PINS)
 	$(call venv,.venv-newest,$$(.ci/find-python 3.13),--no-compile -r $(PINS) -e .)
 
+# mpe2 has ids only from 1.2 on. That version asks for Python 3.11, but runs on 3.10.
 .venv-lowest/done: pyproject.toml requirements/lowest.txt
-	$(call venv,.venv-lowest,$$(.ci/find-python 3.10),--no-compile -r requirements/lowest.txt -e .)
+	$(call venv,.venv-lowest,$$(.ci/find-python 3.10),--no-compile --ignore-requires-python -r requirements/lowest.txt -e .)
 
 .tools/protoc/done: requirements/protoc.txt
 	$(call venv,.tools/protoc,$(PYTHON),-r $<)

@@ -1,9 +1,10 @@
-"""PPO in one file, in the manner of CleanRL, learns Pendulum from one pool whose wrappers run on the server.
+"""PPO in one file, in the manner of CleanRL, learns CartPole from one pool whose wrappers run on the server.
 
 With `--local` it uses Gymnasium's own vector environment, and ends with the same weights, bit for bit.
 """
 
 import argparse
+import collections
 import functools
 import hashlib
 
@@ -14,12 +15,11 @@ from torch import nn
 
 import gymwire
 
-SLOTS, HORIZON = 32, 200  # Pendulum's episodes have 200 steps, so each update sees one episode a slot.
-EPOCHS, MINIBATCH, LEARNING_RATE = 6, 256, 1e-3
-DISCOUNT, GAE_LAMBDA, CLIP, MAX_GRADIENT_NORM = 0.95, 0.95, 0.2, 0.5
+SLOTS, HORIZON = 16, 128
+EPOCHS, MINIBATCH, LEARNING_RATE = 4, 256, 3e-3
+DISCOUNT, GAE_LAMBDA, CLIP, MAX_GRADIENT_NORM = 0.99, 0.95, 0.2, 0.5
 WRAPPERS = [
     ("RecordEpisodeStatistics", {}),
-    ("ClipAction", {}),
     ("NormalizeObservation", {}),
     ("NormalizeReward", {"gamma": DISCOUNT}),
 ]
@@ -28,25 +28,24 @@ WRAPPERS = [
 def make_envs(local: bool) -> gymnasium.vector.VectorEnv:
     same_step = gymnasium.vector.AutoresetMode.SAME_STEP
     if not local:
-        return gymwire.make_vec("Pendulum-v1", SLOTS, wrappers=WRAPPERS, autoreset_mode=same_step)
+        return gymwire.make_vec("CartPole-v1", SLOTS, wrappers=WRAPPERS, autoreset_mode=same_step)
     wrappers = [functools.partial(getattr(gymnasium.wrappers, name), **given) for name, given in WRAPPERS]
     return gymnasium.make_vec(
-        "Pendulum-v1", SLOTS, "sync", wrappers=wrappers, vector_kwargs={"autoreset_mode": same_step}
+        "CartPole-v1", SLOTS, "sync", wrappers=wrappers, vector_kwargs={"autoreset_mode": same_step}
     )
 
 
-def network() -> nn.Module:
-    return nn.Sequential(nn.Linear(3, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 1))
+def network(outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, outputs))
 
 
 class Agent(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.actor, self.critic = network(), network()
-        self.log_deviation = nn.Parameter(torch.zeros(1))
+        self.actor, self.critic = network(2), network(1)
 
-    def policy(self, observations: torch.Tensor) -> torch.distributions.Normal:
-        return torch.distributions.Normal(self.actor(observations), self.log_deviation.exp())
+    def policy(self, observations: torch.Tensor) -> torch.distributions.Categorical:
+        return torch.distributions.Categorical(logits=self.actor(observations))
 
     def value(self, observations: torch.Tensor) -> torch.Tensor:
         return self.critic(observations).squeeze(-1)
@@ -71,7 +70,7 @@ def collect(envs: gymnasium.vector.VectorEnv, agent: Agent, observations: np.nda
             returns.extend(infos["final_info"]["episode"]["r"][ended])
         values = agent.value(seen)
         errors = tensor(rewards) + DISCOUNT * tensor(~terminated) * agent.value(tensor(reached)) - values
-        steps.append((seen, actions, policy.log_prob(actions).sum(-1), values, errors, tensor(~ended)))
+        steps.append((seen, actions, policy.log_prob(actions), values, errors, tensor(~ended)))
 
     seen, actions, log_chances, values, errors, goes_on = map(torch.stack, zip(*steps, strict=True))
     advantages = errors.clone()
@@ -86,7 +85,7 @@ def improve(agent: Agent, optimizer: torch.optim.Optimizer, batch: list[torch.Te
         for rows in torch.randperm(SLOTS * HORIZON).split(MINIBATCH):
             seen, actions, old_log_chances, advantages, targets = (part[rows] for part in batch)
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-            ratios = (agent.policy(seen).log_prob(actions).sum(-1) - old_log_chances).exp()
+            ratios = (agent.policy(seen).log_prob(actions) - old_log_chances).exp()
             gain = torch.min(ratios * advantages, ratios.clamp(1 - CLIP, 1 + CLIP) * advantages)
             loss = 0.5 * (agent.value(seen) - targets).square().mean() - gain.mean()
             optimizer.zero_grad()
@@ -100,17 +99,19 @@ def train(envs: gymnasium.vector.VectorEnv, updates: int) -> Agent:
     agent = Agent()
     optimizer = torch.optim.Adam(agent.parameters(), LEARNING_RATE)
     observations, _ = envs.reset(seed=0)
+    latest_returns = collections.deque(maxlen=SLOTS)
     for update in range(1, updates + 1):
         batch, returns, observations = collect(envs, agent, observations)
         improve(agent, optimizer, batch)
-        print(f"update {update:2}: mean return {np.mean(returns):.0f}", flush=True)
+        latest_returns.extend(returns)
+        print(f"update {update:2}: mean return {np.mean(latest_returns):.0f}", flush=True)
     return agent
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--local", action="store_true", help="step the environments in this process")
-    parser.add_argument("--updates", type=int, default=20)
+    parser.add_argument("--updates", type=int, default=15)
     options = parser.parse_args()
     # The networks are too small to gain from threads, which would take cores from an embedded server.
     torch.set_num_threads(1)

@@ -95,6 +95,10 @@ class UnknownPool(InvalidRequest):
     """The server has no such pool."""
 
 
+class UnknownArgument(InvalidRequest, TypeError):
+    """The constructor takes no such argument. Tools such as TorchRL catch `TypeError` to try without it."""
+
+
 class TakenOver(InvalidRequest):
     """Another client now holds the pool."""
 

@@ -49,7 +49,8 @@ class _PartialCartPole(Rendered, gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Array, SupportsFloat, bool, bool, Infos]:
         if self._cart.state is None:
             raise ResetNeeded("call reset before step")
-        if not self.action_space.contains(action):
+        # Older Gymnasium's `contains` overflows on a huge integer.
+        if (isinstance(action, int) and action not in (0, 1)) or not self.action_space.contains(action):
             raise ValueError(f"action must be an integer from 0 to 1, got {_checks.shown(action)}")
         _, reward, terminated, truncated, info = self.env.step(action)
         self._blank = self._draw_blank()

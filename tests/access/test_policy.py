@@ -107,7 +107,7 @@ def test_private_attributes_are_out_of_reach(client, name):
             attempt()
 
 
-@pytest.mark.parametrize("name", ["unwrapped._secret", "", "step", "close"])
+@pytest.mark.parametrize("name", ["unwrapped..state", "unwrapped.step", "", "step", "close"])
 def test_only_plain_names_are_attributes(client, name):
     with pytest.raises(InvalidRequest):
         started(client).call(name)

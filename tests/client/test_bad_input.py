@@ -8,6 +8,7 @@ from gymnasium import spaces
 import gymwire
 from gymwire import InvalidRequest
 from tests.support.equality import assert_same
+from tests.support.versions import TAXI
 
 
 @pytest.mark.parametrize(
@@ -24,7 +25,7 @@ from tests.support.equality import assert_same
         ("CartPole-v1", {"autoreset_mode": "Sometimes"}, "autoreset_mode"),
         ("CartPole-v1", {"num_envs": 0}, "num_envs"),
         ("CartPole-v1", {"env_kwargs": [{}, {}]}, "env_kwargs"),
-        ("Taxi-v4", {"vectorization_mode": "vector_entry_point"}, "vector_entry_point"),
+        (TAXI, {"vectorization_mode": "vector_entry_point"}, "vector_entry_point"),
         ("classic/chess-v6", {}, "make_aec"),
         ("FrozenLake-v1", {"num_envs": 2, "env_kwargs": [{}, {"map_name": "8x8"}]}, "spaces"),
         ("CartPole-v1", {"token": "x"}, "gymwire.connect"),

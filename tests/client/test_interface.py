@@ -12,6 +12,7 @@ import gymwire
 from gymwire_envs import Maze
 from tests.support.equality import assert_same
 from tests.support.servers import ROOT
+from tests.support.versions import own_metadata
 
 
 def test_spec_and_metadata(client):
@@ -20,7 +21,7 @@ def test_spec_and_metadata(client):
         gymnasium.make("CartPole-v1"),
     )
     assert isinstance(env, gymnasium.Env)
-    assert env.metadata == local.metadata
+    assert env.metadata == own_metadata(local)
     assert (env.spec.id, env.spec.max_episode_steps, env.spec.reward_threshold) == ("CartPole-v1", 7, 475.0)
     with copy.deepcopy(env.spec).make(render_mode="rgb_array") as twin:
         assert isinstance(twin, gymwire.RemoteEnv)

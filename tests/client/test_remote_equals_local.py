@@ -14,6 +14,7 @@ import gymwire
 import gymwire_envs  # noqa: F401
 import tests.support.envs  # noqa: F401
 from tests.support.equality import assert_same
+from tests.support.versions import TAXI
 
 gymnasium.register_envs(ale_py)
 BUILT_INS = [
@@ -49,7 +50,7 @@ def run_side_by_side(remote, local, steps):
         "Pendulum-v1",
         "FrozenLake-v1",
         "Blackjack-v1",
-        "Taxi-v4",
+        TAXI,
         "LunarLander-v3",
         "Ant-v5",
         "ALE/Breakout-v5",

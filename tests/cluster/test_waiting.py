@@ -168,7 +168,7 @@ def test_a_cancelled_step_that_is_repeated_runs_once(proxy):
         async with await gymwire.aio.make(TALLY, address=proxy.address) as env:
             await env.reset()
             proxy.stall()
-            with pytest.raises(TimeoutError):
+            with pytest.raises(asyncio.TimeoutError):
                 await asyncio.wait_for(env.step(1), 0.1)
             proxy.flow()
             assert [(await env.step(1))[0][0] for _ in range(2)] == [1, 2]

@@ -184,7 +184,7 @@ def test_asyncio_steps_directly_and_survives_a_cancelled_step(server):
             assert_same(await envs.reset(seed=0), local.reset(seed=0))
             for _ in range(3):
                 assert_same(await envs.step(actions), local.step(actions))
-                with pytest.raises(TimeoutError):
+                with pytest.raises(asyncio.TimeoutError):
                     await asyncio.wait_for(envs.step(actions), 0.005)
                 assert_same(await envs.step(actions), local.step(actions))
                 assert transport_of(envs) == "direct"

@@ -22,7 +22,7 @@ def test_minari_records_a_remote_environment_and_recovers_it(server, tmp_path, m
     dataset = minari.load_dataset("poles/right-v0")
     (episode,) = dataset.iterate_episodes()
     with dataset.recover_environment() as env:
-        assert gymwire.transport_of(env)
         again = [env.reset(seed=4)[0], *(env.step(action)[0] for action in episode.actions)]
+        assert gymwire.transport_of(env)
     assert len(again) == 7
     assert np.array_equal(again, episode.observations)

@@ -12,6 +12,7 @@ import gymwire_envs  # noqa: F401
 import tests.support.envs  # noqa: F401
 from tests.ecosystem.envs import Tagged
 from tests.support.equality import assert_same
+from tests.support.versions import TAXI, own_metadata
 
 pytestmark = pytest.mark.trainers
 
@@ -65,7 +66,7 @@ def legal_actions(local):
         ("CartPole-v1", {"max_episode_steps": 15}),
         ("Pendulum-v1", {"max_episode_steps": 9}),
         ("FrozenLake-v1", {}),
-        ("Taxi-v4", {"max_episode_steps": 9}),
+        (TAXI, {"max_episode_steps": 9}),
         ("gymwire/GridMaze-v0", {"max_episode_steps": 9}),
         ("gymwire/TMaze-v0", {"corridor_length": 3}),
         ("test/Moody-v0", {}),
@@ -76,7 +77,7 @@ def legal_actions(local):
 def test_it_gives_what_dummy_vec_env_gives(make_pair, env_id, arguments):
     remote, local = make_pair(env_id, **arguments)
     assert (remote.observation_space, remote.action_space) == (local.observation_space, local.action_space)
-    assert remote.metadata == local.metadata
+    assert remote.metadata == own_metadata(local)
     local.action_space.seed(0)
     endings = 0
     # The second reset has no seed, and goes on from the generators' state.

@@ -9,6 +9,7 @@ from gymnasium import wrappers
 from gymnasium.wrappers import vector
 
 from tests.support.equality import assert_same
+from tests.support.versions import GYMNASIUM
 
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered in cast")
 
@@ -38,21 +39,24 @@ SINGLE = BOTH | {
     "AddWhiteNoise": (CARTPOLE, DRAWN, {"probability_of_noise_per_pixel": 0.1}),
     "Autoreset": (CARTPOLE, {}, {}),
     "DelayObservation": (PENDULUM, {}, {"delay": 2}),
-    "DiscretizeAction": (PENDULUM, {}, {"bins": 5}),
-    "DiscretizeObservation": (PENDULUM, {}, {"bins": 5}),
     "FrameStackObservation": (PENDULUM, {}, {"stack_size": 3}),
     "MaxAndSkipObservation": (PENDULUM, {}, {"skip": 2}),
     "ObstructView": (CARTPOLE, DRAWN, {"obstructed_pixels_ratio": 0.2, "obstruction_width": 50}),
     "OrderEnforcing": (CARTPOLE, {}, {}),
     "PassiveEnvChecker": (PENDULUM, {}, {}),
     "RenderCollection": (CARTPOLE, DRAWN, {}),
-    "RepeatAction": (PENDULUM, {}, {"num_repeats": 2}),
     "StickyAction": (PENDULUM, {}, {"repeat_action_probability": 0.5}),
     "TimeAwareObservation": (PENDULUM, {}, {}),
     "TimeLimit": (PENDULUM, {}, {"max_episode_steps": 3}),
     "TransformAction": (PENDULUM, {}, {"func": np.negative, "action_space": None}),
     "TransformObservation": (PENDULUM, {}, {"func": np.negative, "observation_space": None}),
 }
+if GYMNASIUM >= (1, 4):
+    SINGLE |= {
+        "DiscretizeAction": (PENDULUM, {}, {"bins": 5}),
+        "DiscretizeObservation": (PENDULUM, {}, {"bins": 5}),
+        "RepeatAction": (PENDULUM, {}, {"num_repeats": 2}),
+    }
 VECTOR = BOTH | {
     "DictInfoToList": ("FrozenLake-v1", {}, {}),
     "TransformAction": (PENDULUM, {}, {"func": np.negative}),
@@ -129,13 +133,13 @@ def test_vector(client, name):
 
 @pytest.mark.parametrize(("module", "count"), [(wrappers, None), (vector, 2)], ids=["single", "vector"])
 def test_record_video(client, tmp_path, module, count):
-    from moviepy import VideoFileClip
+    from moviepy.video.io.VideoFileClip import VideoFileClip
 
     videos = []
     for side, env in zip(("remote", "local"), make_pair(client, CARTPOLE, count, **DRAWN), strict=True):
         play(module.RecordVideo(env, str(tmp_path / side), episode_trigger=lambda episode: episode == 0), 6)
         (path,) = (tmp_path / side).glob("*.mp4")
-        with VideoFileClip(path) as clip:
+        with VideoFileClip(str(path)) as clip:
             videos.append(list(clip.iter_frames()))
     assert len(videos[0]) >= 5
     assert not np.array_equal(videos[0][0], videos[0][4])

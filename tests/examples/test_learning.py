@@ -104,8 +104,8 @@ def test_ppo_solves_cartpole(tmp_path):
 def test_ppo_in_one_file_learns_and_reaches_its_local_weights(tmp_path):
     printed = run(EXAMPLES / "cleanrl_ppo.py", tmp_path)
     returns = numbers_after("mean return", printed)
-    assert returns[0] < -1000
-    assert returns[-1] > -400
+    assert returns[0] < 50
+    assert returns[-1] > 150
     assert "digest of the weights" in printed
     assert printed == run(EXAMPLES / "cleanrl_ppo.py", tmp_path, flags=["--local"])
 

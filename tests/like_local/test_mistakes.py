@@ -58,3 +58,9 @@ def test_an_embedded_server_takes_files_and_modules(tmp_path):
     assert "own_envs" not in sys.modules
     with pytest.raises(InvalidRequest, match=r"gone\.py: there is no such file"):
         gymwire.serve(imports=[tmp_path / "gone.py"])
+
+
+def test_an_unknown_argument_is_a_type_error_too(client):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'frameskip'") as caught:
+        client.make("CartPole-v1", frameskip=1)
+    assert isinstance(caught.value, gymwire.InvalidRequest)

@@ -117,7 +117,7 @@ def test_a_step_does_not_overtake_a_cancelled_restore_whose_file_was_evicted(pai
             evict(pair[0])
             pair[0].freeze()
             try:
-                with pytest.raises(TimeoutError):
+                with pytest.raises(asyncio.TimeoutError):
                     await asyncio.wait_for(env.restore(snapshot), 0.3)
             finally:
                 pair[0].thaw()

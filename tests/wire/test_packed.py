@@ -2,6 +2,7 @@
 
 import itertools
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -48,6 +49,12 @@ ODD = st.sampled_from(
 INFO_KINDS = st.dictionaries(KEYS, st.one_of(FIXED, FIXED, FIXED, ODD), max_size=3)
 REWARDS = st.one_of(st.floats(), st.integers(-9, 9), arrays.from_dtype(np.dtype("float32")))
 FLAGS = st.sampled_from([True, False, np.True_, np.False_])
+
+
+def writer_for(space):
+    env = gymnasium.Env()
+    env.observation_space = space
+    return GymnasiumWriter(env, ENCODER)
 
 
 def draw_timestep(data, space, kinds):
@@ -97,7 +104,7 @@ def assert_independent(result):
 @given(st.data(), st.sampled_from(SPACES))
 def test_one_slot(data, space):
     space.seed(0)
-    writer = GymnasiumWriter(space, ENCODER)
+    writer = writer_for(space)
     for _ in range(4):
         timestep = draw_timestep(data, space, data.draw(INFO_KINDS))
         is_packed, result = one_slot(writer, timestep, may_pack=True)
@@ -110,7 +117,7 @@ def test_one_slot(data, space):
 @given(st.data(), st.sampled_from(SPACES), st.lists(st.integers(1, 3), min_size=1, max_size=3))
 def test_shards(data, space, sizes):
     space.seed(0)
-    writers = [GymnasiumWriter(space, ENCODER) for _ in sizes]
+    writers = [writer_for(space) for _ in sizes]
 
     def usually(kinds):
         return data.draw(INFO_KINDS) if data.draw(st.integers(0, 7)) == 7 else kinds
@@ -142,7 +149,7 @@ def test_each_change_of_an_info_gets_its_own_layout():
         np.ones((2, 1)),
     ]
     infos = [{}, {"b": 1}, {"a": 1, "b": 1.0}, {"b": 1.0, "a": 1}, *({"a": value} for value in values)]
-    writers = [GymnasiumWriter(space, ENCODER) for _ in range(2)]
+    writers = [writer_for(space) for _ in range(2)]
     for first, second in itertools.product(infos, repeat=2):
         shards = [[Timestep(space.sample(), 1.0, False, True, info)] * 2 for info in (first, second)]
         packed, result = many_slots(writers, shards, may_pack=True)
@@ -157,11 +164,11 @@ def test_an_info_that_contains_itself_is_left_to_the_general_codec():
     info = {}
     info["again"] = info
     timestep = Timestep(0, 0.0, False, False, info)
-    assert not one_slot(GymnasiumWriter(SPACES[3], ENCODER), timestep, may_pack=True)[0]
+    assert not one_slot(writer_for(SPACES[3]), timestep, may_pack=True)[0]
 
 
 @pytest.mark.parametrize("value", [[1.0], (1.0,) * 1000, dict.fromkeys(map(str, range(1000)), 1)])
 def test_lists_and_large_structures_get_no_layout(value):
     """Their sizes tend to vary, and each size would be compiled and cached on both sides."""
     timestep = Timestep(0, 0.0, False, False, {"trace": value})
-    assert not one_slot(GymnasiumWriter(SPACES[3], ENCODER), timestep, may_pack=True)[0]
+    assert not one_slot(writer_for(SPACES[3]), timestep, may_pack=True)[0]

@@ -19,6 +19,7 @@ from gymwire.wire.infos import encode_infos, merge_infos
 from gymwire.wire.tensors import DTYPES, Compressor, to_plain_numbers
 from gymwire.wire.values import ENCODER, Encoder, decode, encode
 from tests.support.equality import assert_same
+from tests.support.versions import GYMNASIUM
 
 INTEGERS = [dtype for dtype in DTYPES.values() if dtype.kind in "iu"]
 # Gymnasium cannot sample long doubles.
@@ -40,9 +41,8 @@ def boxes(draw):
     return spaces.Box(low, high, shape, dtype.type)
 
 
-DISCRETE = st.builds(
-    spaces.Discrete, st.integers(1, 9), start=st.integers(0, 5), dtype=st.sampled_from(INTEGERS)
-)
+DISCRETE_DTYPE = {"dtype": st.sampled_from(INTEGERS)} if GYMNASIUM >= (1, 3) else {}
+DISCRETE = st.builds(spaces.Discrete, st.integers(1, 9), start=st.integers(0, 5), **DISCRETE_DTYPE)
 STACKABLE = st.one_of(
     boxes(),
     DISCRETE,

@@ -21,6 +21,7 @@ from gymwire._transport.io import Io, Unopened
 from gymwire._transport.stream import Broken
 from gymwire.errors import AtCapacity, EnvLost, InvalidRequest, Unavailable, UnknownPool
 from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.descriptions import check_same_spaces
 from gymwire.wire.fanout import even_sizes
 
 _TICKET_PREFIX = "gymwire1."
@@ -55,7 +56,7 @@ async def create_parts(
                 passed_over |= failures
                 continue
             made = sorted(parts, key=lambda part: part.slots.start)
-            _check_same_spaces(made)
+            check_same_spaces([part.pool.description for part in made])
             links, parts = list(set(links).difference(part.link for part in made)), []
             return made
         finally:
@@ -85,13 +86,6 @@ async def _create_shares(
         elif result is not None:
             raise result
     return failures
-
-
-def _check_same_spaces(parts: list[Part]) -> None:
-    first = parts[0].pool.description
-    for part, name in itertools.product(parts[1:], ("observation_space", "action_space", "agents")):
-        if getattr(part.pool.description, name) != getattr(first, name):
-            raise InvalidRequest(f"the slots of a pool must have the same spaces, but they differ in {name}")
 
 
 def _first_spec(create_request: pb.CreatePoolRequest) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from gymwire import errors
@@ -30,6 +31,7 @@ _REASONS: tuple[tuple[type[errors.GymwireError], pb.Reason, str], ...] = (
 )
 _TYPES = {reason: kind for kind, reason, _ in _REASONS}
 STATUS_CODES = {reason: code for _, reason, code in _REASONS}
+_UNKNOWN_ARGUMENT = re.compile(r"cannot make .* got an unexpected keyword argument ")
 _MAX_TEXT = 16_000
 _MAX_FAILURE_TEXT = 2000
 # Thousands of slots often fail in the same way, so only the first few tracebacks are sent.
@@ -63,6 +65,8 @@ def decode_error(message: pb.Error) -> errors.GymwireError:
         return kind(message.message, decode_failures(message))
     if issubclass(kind, errors.AtCapacity):
         return kind(message.message, message.setting)
+    if kind is errors.InvalidRequest and _UNKNOWN_ARGUMENT.match(message.message):
+        return errors.UnknownArgument(message.message)
     return kind(message.message)
 
 

@@ -10,6 +10,7 @@ import time
 from gymwire.errors import InvalidRequest, Unavailable, UnknownPool
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.descriptions import check_same_spaces
 from gymwire_server.front.access import Account
 from gymwire_server.front.direct_listener import DirectListener
 from gymwire_server.front.lease import Lease
@@ -237,10 +238,5 @@ def _common_description(opened: list[bytes | BaseException]) -> env_pb.Descripti
         if isinstance(result, BaseException):
             raise result
         descriptions.append(env_pb.Description.FromString(result))
-    for other in descriptions[1:]:
-        for part in ("observation_space", "action_space", "agents"):
-            if getattr(other, part) != getattr(descriptions[0], part):
-                raise InvalidRequest(
-                    f"the slots of a pool must have the same spaces, but they differ in {part}"
-                )
+    check_same_spaces(descriptions)
     return descriptions[0]

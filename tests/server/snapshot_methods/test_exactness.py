@@ -18,6 +18,7 @@ from tests.server.snapshot_methods.support import (
     restored,
     started,
 )
+from tests.support.versions import TAXI
 
 
 def factory(name, **options):
@@ -46,7 +47,7 @@ def registered(package, suffix=""):
 
 
 QUICK = {
-    **cases(["CartPole-v1", "Taxi-v4", "Blackjack-v1", "Ant-v5", "Humanoid-v5"], max_episode_steps=20),
+    **cases(["CartPole-v1", TAXI, "Blackjack-v1", "Ant-v5", "Humanoid-v5"], max_episode_steps=20),
     **cases(["MiniGrid-Dynamic-Obstacles-6x6-v0", "aec:classic/tictactoe-v3", "aec:classic/texas_holdem-v4"]),
     **cases(["aec:mpe/simple_tag-v4", "parallel:mpe/simple_spread-v4"], max_cycles=5),
     "normalised Pendulum": partial(normalised, "Pendulum-v1"),

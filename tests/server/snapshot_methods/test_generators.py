@@ -53,7 +53,7 @@ def test_reseeding_reaches_every_generator_but_those_of_spaces():
             python.random(),
             legacy.random(),
             closure(),
-            hidden.spawn(1)[0].random(),
+            np.random.default_rng(hidden.bit_generator._seed_seq.spawn(1)[0]).random(),
             env.np_random.random(),
         ]
         return own, env.action_space.np_random.random()
