@@ -131,10 +131,11 @@ def test_vector(client, name):
     assert_same(play(remote), play(local))
 
 
-@pytest.mark.parametrize(("module", "count"), [(wrappers, None), (vector, 2)], ids=["single", "vector"])
-def test_record_video(client, tmp_path, module, count):
+@pytest.mark.parametrize("count", [None, 2] if GYMNASIUM >= (1, 3) else [None])
+def test_record_video(client, tmp_path, count):
     from moviepy.video.io.VideoFileClip import VideoFileClip
 
+    module = wrappers if count is None else vector
     videos = []
     for side, env in zip(("remote", "local"), make_pair(client, CARTPOLE, count, **DRAWN), strict=True):
         play(module.RecordVideo(env, str(tmp_path / side), episode_trigger=lambda episode: episode == 0), 6)

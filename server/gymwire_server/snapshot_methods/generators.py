@@ -188,4 +188,4 @@ def _seed_in_place(generator: Any, sequence: np.random.SeedSequence) -> None:
     else:
         bits = getattr(generator, "bit_generator", generator)
         # Unlike `state`, this also replaces the seed sequence that spawn() draws on.
-        bits.__setstate__(type(bits)(sequence).__getstate__())
+        bits.__init__(sequence)
