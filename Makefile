@@ -9,13 +9,17 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint protos check-protos test-slow test-simulation test-grpc test-languages test-deploy test-proxies test-trainers test-third-party test-neighbours test-guests test-versions test-install fuzz bench
 
+# `make UV=path/to/uv` installs with uv, which is many times quicker than pip.
+install = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/pip install --disable-pip-version-check) --quiet
 
 # $(call venv,FOLDER,PYTHON,PIP ARGUMENTS) sets up a virtual environment, and marks it as done.
+# mpe2 has ids only from 1.2 on. That version asks for Python 3.11, but runs on 3.10.
 define venv
 	@$(2) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "gymwire needs Python 3.10 or later: try make PYTHON=python3.11")'
 	@echo "Setting up $(1)"
 	@test -x $(1)/bin/pip || $(2) -m venv $(1)
-	@$(1)/bin/pip install --quiet --disable-pip-version-check $(3)
+	@$(call install,$(1)) $(3)
+	@$(if $(findstring lowest.txt,$(3)),$(1)/bin/pip install --quiet --no-deps --ignore-requires-python mpe2==1.2.0)
 	@touch $(1)/done
 endef
 
@@ -30,12 +34,18 @@ endef
 	@mkdir -p .tools && sed -n 's/^\([^[]*\)==.*/^\1[=-]/p' requirements/$*.txt | grep -vif - $(PINS) > .tools/$*-pins.txt
 	$(call venv,.venv-$*,$(PYTHON),--no-compile -c .tools/$*-pins.txt -r requirements/$*.txt -e .)
 
+# Where pip is set up to take PyTorch's CPU build, uv would download the CUDA build, of several GB.
+.venv-trainers/done: UV :=
+
 .venv-newest/done: pyproject.toml $(PINS)
 	$(call venv,.venv-newest,$$(.ci/find-python 3.13),--no-compile -r $(PINS) -e .)
 
-# mpe2 has ids only from 1.2 on. That version asks for Python 3.11, but runs on 3.10.
 .venv-lowest/done: pyproject.toml requirements/lowest.txt
-	$(call venv,.venv-lowest,$$(.ci/find-python 3.10),--no-compile --ignore-requires-python -r requirements/lowest.txt -e .)
+	$(call venv,.venv-lowest,$$(.ci/find-python 3.10),--no-compile -r requirements/lowest.txt -e .)
+
+.tools/uv/done: UV :=
+.tools/uv/done: requirements/uv.txt
+	$(call venv,.tools/uv,$(PYTHON),-r $<)
 
 .tools/protoc/done: requirements/protoc.txt
 	$(call venv,.tools/protoc,$(PYTHON),-r $<)
