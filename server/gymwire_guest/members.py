@@ -51,6 +51,10 @@ class Forbidden(Exception):
     """No client may go where the name leads."""
 
 
+# An error keeps the first of these as its base class in the worker.
+KNOWN_ERRORS = (Missing, Forbidden, NotImplementedError, TypeError, ValueError, AssertionError)
+
+
 def find(read: Reader, name: str) -> Any:
     """The value that `name` leads to. `read` gives an attribute of the environment itself."""
     return _follow(read, name)[-1]

@@ -16,14 +16,6 @@ from gymwire_guest.making import Maker
 
 # After this long, a batch of steps is answered as far as it has come, so that other pools get their turn.
 _SLICE_SECONDS = 0.02
-_KNOWN_ERRORS = (
-    members.Missing,
-    members.Forbidden,
-    NotImplementedError,
-    TypeError,
-    ValueError,
-    AssertionError,
-)
 
 
 class Service:
@@ -120,7 +112,7 @@ class Service:
         except BaseException as error:
             if self._pid != os.getpid():
                 os._exit(error.code if isinstance(error, SystemExit) and type(error.code) is int else 1)
-            bases = [base.__name__ for base in _KNOWN_ERRORS if isinstance(error, base)]
+            bases = [base.__name__ for base in members.KNOWN_ERRORS if isinstance(error, base)]
             result, failure = None, (type(error).__name__, bases, str(error), traceback.format_exc())
         # A child that the environment has forked must not go on as a second guest.
         if self._pid != os.getpid():

@@ -53,7 +53,7 @@ def run_side_by_side(remote, local, steps):
         TAXI,
         "LunarLander-v3",
         "Ant-v5",
-        "ALE/Breakout-v5",
+        pytest.param("ALE/Breakout-v5", marks=pytest.mark.slow),
         "MiniGrid-DoorKey-5x5-v0",
         "test/Moody-v0",
     ],

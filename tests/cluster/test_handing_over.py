@@ -12,6 +12,8 @@ from tests.cluster.support import GAME, TALLY, Census, Pair, addresses, pair, pr
 from tests.support.equality import assert_same
 from tests.support.servers import eventually
 
+pytestmark = pytest.mark.slow
+
 RECEIVER = """
 import pickle
 client, snapshot, ticket = pickle.loads(bytes.fromhex(input()))
@@ -23,7 +25,6 @@ with client.make_vec("cluster/Tally-v0", 6) as own:
 """
 
 
-@pytest.mark.slow
 def test_a_client_a_snapshot_and_a_ticket_go_to_another_process_and_back(trio):
     census, client = Census(*trio), gymwire.connect(addresses(*trio))
     with program(RECEIVER) as child, Pair(client, TALLY, 6) as both:
@@ -92,7 +93,6 @@ def test_a_ticket_passes_from_a_blocking_client_to_an_asyncio_one(trio):
     asyncio.run(play(env.detach()))
 
 
-@pytest.mark.slow
 def test_a_ticket_ends_with_its_lease_or_its_server(small, proxy, trio):
     census = Census(small)
     tickets = [gymwire.make(TALLY, address=server.address).detach() for server in (small, proxy)]

@@ -137,6 +137,7 @@ def test_state_that_is_first_shared_after_a_snapshot_stops_restores_and_forks(cl
             future(fork)
 
 
+@pytest.mark.slow
 def test_steps_that_are_taken_together_count_towards_the_replay_limit():
     with gymwire.serve(workers=1, max_replay_seconds=1) as server:
         envs = started(gymwire.connect(server.address), sys.executable)

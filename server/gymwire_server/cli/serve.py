@@ -10,6 +10,8 @@ from typing import Any
 
 import click
 
+from gymwire_server.loading import collector_paused
+
 _METAVARS = {
     "host": "HOST",
     "imports": "MODULE",
@@ -135,6 +137,7 @@ def serve(config: Path | None, **given: Any) -> None:
             flags[name] = parse_text(name, str(value), flag_of(name))
     settings = load_settings(config, os.environ, flags)
 
-    from gymwire_server.front.server import run
+    with collector_paused():
+        from gymwire_server.front.server import run
 
     run(settings, lambda address, _: click.echo(f"listening on {address}"))

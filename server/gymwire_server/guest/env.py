@@ -19,17 +19,7 @@ from gymwire_server.snapshot_methods import StateError, register_adapter
 from gymwire_server.snapshot_methods.running import running
 from gymwire_server.worker_protocol import Interpreter
 
-_BASES = {
-    base.__name__: base
-    for base in (
-        members.Missing,
-        members.Forbidden,
-        NotImplementedError,
-        TypeError,
-        ValueError,
-        AssertionError,
-    )
-}
+_BASES = {base.__name__: base for base in members.KNOWN_ERRORS}
 
 
 class GuestTraceback(Exception):

@@ -11,25 +11,27 @@ import sys
 from contextlib import suppress
 
 from gymwire_guest.lifetime import die_with
+from gymwire_server.loading import collector_paused
 from gymwire_server.worker.child_processes import confine_children
 
 
 def main(parent: int, *numbers: int) -> None:
     # Before the slow imports, during which the front may die.
     die_with(parent)
-    from gymwire_server.logs import configure_logging
-    from gymwire_server.policy import Policy
-    from gymwire_server.shared_memory.counters import Counters
-    from gymwire_server.shared_memory.files import map_file
-    from gymwire_server.shared_memory.shard_table import ShardTable
-    from gymwire_server.trial.runner import Trials
-    from gymwire_server.trial.verdicts import Verdicts
-    from gymwire_server.worker.factory import Context
-    from gymwire_server.worker.jobs import Jobs
-    from gymwire_server.worker.loop import Worker
-    from gymwire_server.worker.pipe import Pipe
-    from gymwire_server.worker.pulse import Pulse
-    from gymwire_server.worker_protocol import PULSE_BYTES, STARTED, Descriptors
+    with collector_paused():
+        from gymwire_server.logs import configure_logging
+        from gymwire_server.policy import Policy
+        from gymwire_server.shared_memory.counters import Counters
+        from gymwire_server.shared_memory.files import map_file
+        from gymwire_server.shared_memory.shard_table import ShardTable
+        from gymwire_server.trial.runner import Trials
+        from gymwire_server.trial.verdicts import Verdicts
+        from gymwire_server.worker.factory import Context
+        from gymwire_server.worker.jobs import Jobs
+        from gymwire_server.worker.loop import Worker
+        from gymwire_server.worker.pipe import Pipe
+        from gymwire_server.worker.pulse import Pulse
+        from gymwire_server.worker_protocol import PULSE_BYTES, STARTED, Descriptors
 
     descriptors = Descriptors(*numbers)
     for descriptor in descriptors:
