@@ -43,8 +43,12 @@ class CustomEnv(BatchedEnv["_Guarded"]):
 
     def __getattr__(self, name: str) -> Any:
         """Each field of the state can be read as an attribute."""
-        if name.startswith("_") or name not in self._dynamics.fields:
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in self._dynamics.fields:
+            raise AttributeError(
+                f"the state has no field {name!r}. The dynamics' own attribute is 'dynamics.{name}'"
+            )
         return self._batch.get_state(self._slots)[name][0]
 
     def _text(self) -> str:
@@ -62,6 +66,9 @@ class _Guarded(Dynamics):
 
     def __init__(self, rules: Dynamics) -> None:
         self._rules = rules
+        for name in ("fields", "observation_space", "action_space"):
+            if not hasattr(rules, name):
+                raise ValueError(f"{type(rules).__name__} must have the attribute {name!r}")
         self.fields = dict(rules.fields)
         self.observation_space, self.action_space = rules.observation_space, rules.action_space
         for name in ("observation_space", "action_space"):

@@ -42,6 +42,8 @@ class Maker:
 
     def __init__(self, env_id: str) -> None:
         module_name, _, self._name = env_id.rpartition(":")
+        if module_name.endswith(".py"):
+            raise ValueError(f"name the module {module_name!r} without its '.py'")
         libraries = _libraries(preferred=module_name)
         module = import_module(module_name) if module_name else None
         self.library, self.spec, self._creator = _find(libraries, module, self._name)
@@ -94,7 +96,10 @@ def _find(libraries: list[Any], module: Any, name: str) -> tuple[Any, Any, Any]:
         return library, spec, creator
     creator = getattr(module, name, None)
     if not callable(creator):
-        hint = "" if module else '. An id that a package registers is written "package:Name"'
+        hint = '. An id that a package registers is written "package:Name"'
+        if module is not None:
+            problems.insert(0, f"the module {module.__name__!r} has no class or function {name!r}")
+            hint = ""
         raise ValueError(f"unknown environment in {sys.executable}. {'; '.join(problems)}{hint}")
     is_class = isinstance(creator, type)
     own = [library for library in libraries if is_class and issubclass(creator, library.Env)]

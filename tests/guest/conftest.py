@@ -7,7 +7,11 @@ from tests.guest.support import GUESTS, INSIDE
 
 
 @pytest.fixture(
-    params=[sys.executable, pytest.param(GUESTS["oldest"], marks=pytest.mark.guests)], ids=["own", "3.7"]
+    params=[
+        pytest.param(sys.executable, marks=pytest.mark.slow),
+        pytest.param(GUESTS["oldest"], marks=pytest.mark.guests),
+    ],
+    ids=["own", "3.7"],
 )
 def python(request):
     return request.param

@@ -190,3 +190,19 @@ def test_what_is_missing_is_named(client, tmp_path):
     ]:
         with pytest.raises(InvalidRequest, match=text):
             client.make(env_id, pool=PoolOptions(python=python))
+
+
+def test_a_value_from_the_clock_that_has_yet_to_show_is_refused(client, python):
+    env = client.make("old_envs:Clocked", pool=PoolOptions(python=python))
+    env.reset(seed=0)
+    for attempt in (env.fork, env.snapshot):
+        with pytest.raises(SnapshotError, match="not deterministic"):
+            attempt()
+    assert env.step(0)[1] == env.get_attr("reward")
+
+
+def test_a_misspelt_name_is_named(client):
+    with pytest.raises(InvalidRequest, match="the module 'old_envs' has no class or function 'Oldd'"):
+        client.make("old_envs:Oldd", pool=PoolOptions(python=sys.executable))
+    with pytest.raises(InvalidRequest, match=r"without its '\.py'"):
+        client.make("old_envs.py:Old", pool=PoolOptions(python=sys.executable))

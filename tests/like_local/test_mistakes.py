@@ -2,6 +2,8 @@
 
 import sys
 
+import gymnasium
+import pettingzoo
 import pytest
 
 import gymwire
@@ -64,3 +66,27 @@ def test_an_unknown_argument_is_a_type_error_too(client):
     with pytest.raises(TypeError, match="unexpected keyword argument 'frameskip'") as caught:
         client.make("CartPole-v1", frameskip=1)
     assert isinstance(caught.value, gymwire.InvalidRequest)
+
+
+def test_a_games_wrong_results():
+    class Game(pettingzoo.ParallelEnv):
+        possible_agents = agents = ("a", "b")
+
+        def observation_space(self, agent):
+            return gymnasium.spaces.Discrete(1)
+
+        action_space = observation_space
+
+        def reset(self, seed=None, options=None):
+            observations = dict.fromkeys(self.agents, 0)
+            return observations if options else (observations, {})
+
+        def step(self, actions):
+            return {}, {}, {}, {}
+
+    with gymwire.make_parallel(Game) as game:
+        with pytest.raises(gymwire.EnvError, match=r"return \(observations, infos\), but returned one dict"):
+            game.reset(options={"wrong": True})
+        game.reset()
+        with pytest.raises(gymwire.EnvError, match=r"truncations, infos.*but returned 4 values"):
+            game.step({"a": 0, "b": 0})

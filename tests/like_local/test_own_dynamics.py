@@ -129,3 +129,25 @@ def test_the_example_plays_what_it_planned(tmp_path):
         == number_after("best plan:", printed)
         > number_after("mean plan:", printed)
     )
+
+
+class Bounded(Walk):
+    def __init__(self):
+        super().__init__()
+        self.fields["moves"] = Field(np.int32, high=14)
+
+    def advance(self, state, actions):
+        rewards, ended = super().advance(state, actions)
+        return rewards, np.zeros_like(ended)
+
+
+def test_a_state_outside_its_own_bounds_is_not_saved():
+    register_batched("own/Bounded-v0", Bounded)
+    envs = gymwire.make_vec("own/Bounded-v0", 2)
+    envs.reset(seed=0)
+    for _ in range(15):
+        envs.step(np.zeros((2, 2), int))
+    with pytest.raises(gymwire.SnapshotError, match=r"refuse to restore: moves must be from .* to 14"):
+        envs.snapshot()
+    assert envs.get_attr("dynamics.flaw") == ("", "")
+    envs.close()

@@ -50,6 +50,7 @@ def test_vector_rewards_equal_those_of_mo_gymnasium(client):
 
     env_id = "deep-sea-treasure-v0"
     envs, local = client.make_vec(env_id, 3), MOSyncVectorEnv([lambda: mo_gymnasium.make(env_id)] * 3)
+    assert envs.reward_space == local.reward_space
     assert_same(envs.reset(seed=0)[0], local.reset(seed=0)[0])
     snapshot, plan = envs.snapshot(), np.random.default_rng(0).integers(4, size=(60, 3))
     plan[:3] = 3  # To the right, so that the first episodes last.

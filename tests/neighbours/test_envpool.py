@@ -45,6 +45,7 @@ def test_what_it_cannot_do_is_refused(client):
     envs.reset(seed=0)
     with pytest.raises(gymwire.InvalidRequest):
         envs.step(np.array([0, 5]))
+    assert envs.step([0, 1])[1].tolist() == [1, 1]
 
 
 def test_its_limit_is_in_the_spec_and_can_be_lifted(client):

@@ -186,6 +186,14 @@ class RemoteVectorEnv(_ManySlots, _WithSpec, VectorEnv[Any, Any, Any]):  # type:
         super().__init__(inner)
         self.spec = spec_of(inner, _open, inner.num_envs)
 
+    @functools.cached_property
+    def reward_space(self) -> Any:
+        """That of one slot, where MO-Gymnasium's vector wrappers look for it. Most environments have none."""
+        try:
+            return self.get_attr("reward_space")[0]
+        except (Denied, InvalidRequest) as error:
+            raise AttributeError(str(error)) from error
+
     @property
     def np_random_seed(self) -> Any:
         return self.get_attr("np_random_seed")

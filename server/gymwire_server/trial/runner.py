@@ -94,17 +94,17 @@ class Trials:
     def check_cut(self, check: CutCheck) -> Future[tuple[EpisodeEvidence, int]]:
         return self._submit(lambda: self._ask(check))
 
-    def verify(self, verification: Verification) -> Future[list[list[int]]]:
-        """Gives the digests of two new processes, which differ in addresses and in how they hash text."""
+    def verify(self, verification: Verification, processes: int) -> Future[list[list[int]]]:
+        """Gives the digests of so many new processes, which differ in addresses and in how they hash text."""
 
-        def play_twice() -> list[list[int]]:
+        def play() -> list[list[int]]:
             runs = []
-            for _ in range(2):
+            for _ in range(processes):
                 self._close_process()
                 runs += self._ask(verification)
             return runs
 
-        return self._submit(play_twice)
+        return self._submit(play)
 
     def _run_trial(self, trial: Trial) -> Verdict:
         try:

@@ -291,7 +291,14 @@ class BatchedHost:
             raise SnapshotError("a built-in that runs as one batch has nothing to salvage")
         yield from self._context.pulse.enter(self.plan.slots.start)
         block = snapshot.add_block(origin=self.factory.origin, count=len(rows))
-        columns = {**self._batch.get_state(self._index(rows)), "mark": self._marks[self._where(rows)]}
+        state = self._batch.get_state(self._index(rows))
+        if not self.factory.knowledge.is_tested:
+            try:
+                self._batch.check_state(state, len(rows))
+            except ValueError as error:
+                problem = f"its dynamics have reached a state that they would refuse to restore: {error}"
+                raise SnapshotError(f"{self.plan.spec.id} cannot be saved: {problem}") from None
+        columns = {**state, "mark": self._marks[self._where(rows)]}
         if self._extras:
             columns["extras"] = np.fromiter((self._extras.get(row, {}) for row in rows), object)
         ENCODER.value(block.columns, columns)

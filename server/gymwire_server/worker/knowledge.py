@@ -44,6 +44,8 @@ class Knowledge:
         self.wrappers_hide_state = self.has_own_wrappers = False
         self.is_aligned = False
         """As a batch, it has passed `check_alignment`."""
+        self.guest_difference: str | None = None
+        """How two restores of it differed in a guest: empty if they did not, and None before the check."""
         self.copy_failed_late = False
         """A copy was trusted and then proved impossible, so from now on every slot keeps its history."""
         self.trial: Future[Verdict] | None = None

@@ -197,6 +197,10 @@ class ListHost:
                 history.seconds += seconds / len(rows)
         return (yield from work)
 
+    def replay_seconds(self, row: int) -> float:
+        history = self._slots[row].recorder.history
+        return 0.0 if history is None else history.seconds
+
     def slot_to_step_alone(self) -> Slot | None:
         """The first slot, if `step` would do no more to it than call `Slot.step`."""
         slot = self._slots[0]

@@ -28,7 +28,8 @@ from gymwire_server.worker.reporter import Reporter
 from gymwire_server.worker.requests import Share, read_actions, read_seeds, share_of
 from gymwire_server.worker.rollout import Rollout
 from gymwire_server.worker.saving import ANY_USE
-from gymwire_server.worker.verifying import verify_snapshot
+from gymwire_server.worker.trust import is_watched_guest
+from gymwire_server.worker.verifying import check_guest_repeats, verify_snapshot
 from gymwire_server.worker_protocol import NO_SLOT, ShardPlan, Task, request_decoder
 
 
@@ -325,6 +326,9 @@ class Shard:
             reply.states, reply.is_for_upkeep = snapshot.encode(), request.purpose != ANY_USE
             if request.verify:
                 yield from verify_snapshot(self.host, rows, b"".join(snapshot_pieces(reply.states)))
+            elif request.purpose == ANY_USE and is_watched_guest(self._plan.spec):
+                assert isinstance(self.host, ListHost)
+                yield from check_guest_repeats(self.host, rows[0])
 
         return take
 

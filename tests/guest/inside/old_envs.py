@@ -103,3 +103,18 @@ class ManySpaces(Old):
 
 def make_old():
     return Old()
+
+
+class Clocked(gym.Env):
+    """What it has read from the clock first shows in a step."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(1)
+
+    def __init__(self):
+        self.reward = float(time.time_ns() % 1_000_003)
+
+    def reset(self):
+        return 0
+
+    def step(self, action):
+        return 0, self.reward, False, {}

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
@@ -22,9 +23,10 @@ class EnvPoolVector(VectorEnv[Any, Any, Any]):
     gymwire_snapshot = "full_replay"
 
     def __init__(self, task: str, /, num_envs: int = 1, **arguments: Any) -> None:
+        self.pool: Any = None
         for name in _FIXED_ARGUMENTS:
             if name in arguments:
-                raise ValueError(f"{name} cannot be given: all slots of an EnvPool are stepped together")
+                raise ValueError(f"{name} cannot be given: an EnvPool is served whole, in Gymnasium's form")
         if arguments.get("max_episode_steps") == -1:
             arguments["max_episode_steps"] = _NO_LIMIT
         self._task, self._arguments, self.num_envs = task, arguments, num_envs
@@ -50,13 +52,14 @@ class EnvPoolVector(VectorEnv[Any, Any, Any]):
         return self.pool.reset()
 
     def step(self, actions: Any) -> Any:
-        return self.pool.step(actions)
+        return self.pool.step(np.asarray(actions) if isinstance(actions, list | tuple) else actions)
 
     def render(self) -> Any:
         return tuple(self.pool.render(env_ids=list(range(self.num_envs))))
 
     def close_extras(self, **kwargs: Any) -> None:
-        self.pool.close()
+        if self.pool is not None:
+            self.pool.close()
 
 
 def register_all() -> None:

@@ -74,7 +74,7 @@ class NativeVectorApi(GymnasiumApi):
     def check_spec(self, spec: ResolvedSpec, registration: Any) -> None:
         mode = "vectorization_mode='vector_entry_point'"
         if spec.wrappers:
-            raise InvalidRequest(f"{mode} takes no wrappers")
+            raise InvalidRequest(f"a native vector ({mode}, or EnvPool) takes no wrappers")
         if registration.vector_entry_point is None:
             raise InvalidRequest(f"{mode} is not something that {registration.id} has")
 

@@ -20,8 +20,17 @@ def wrong_step(result: Any) -> TypeError:
     return TypeError(f"{STEP_FORM}, but returned {_describe(result)}{_OLD_GYM if is_old else ''}")
 
 
+def values_of(result: Any, method: str, names: tuple[str, ...]) -> Any:
+    """A game's result, if it has a value for each of `names`."""
+    if not isinstance(result, tuple | list) or len(result) != len(names):
+        raise TypeError(f"{method}() must return ({', '.join(names)}), but returned {_describe(result)}")
+    return result
+
+
 def explain(error: Exception, form: str, wrong: Callable[[Any], TypeError], length: int) -> None:
     """Raises a clearer error if one of Gymnasium's wrappers has failed to unpack the environment's result."""
+    if isinstance(error, TypeError) and "reset() got an unexpected keyword argument 'seed'" in str(error):
+        raise TypeError(f"{error}{_OLD_GYM}") from error
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     module = frame.f_globals.get("__name__", "")
     if module == "gymnasium.utils.passive_env_checker" and "result" in frame.f_locals:

@@ -15,18 +15,22 @@ from gymwire.v1.service_pb2 import StepRequest
 from gymwire.wire.actions import check_action, check_batch, split_batch, take_rows
 from gymwire.wire.timesteps import Game
 from gymwire.wire.values import Decoder
+from gymwire_server.worker.apis import mistakes
 from gymwire_server.worker.apis.games import GameApi, GameDriver
 from gymwire_server.worker_protocol import ApiTraits
+
+_STEP_RESULTS = ("observations", "rewards", "terminations", "truncations", "infos")
 
 
 class ParallelDriver(GameDriver):
     def reset(self, env: Any, seed: Any, options: Any) -> Game:
-        observations, infos = env.reset(seed=seed, options=options)
+        result = env.reset(seed=seed, options=options)
+        observations, infos = mistakes.values_of(result, "reset", ("observations", "infos"))
         return Game(list(env.agents), observations, infos=infos)
 
     def step(self, env: Any, action: Any) -> Game:
-        observations, rewards, terminations, truncations, infos = env.step(action)
-        return Game(list(env.agents), observations, rewards, terminations, truncations, infos)
+        result = mistakes.values_of(env.step(action), "step", _STEP_RESULTS)
+        return Game(list(env.agents), *result)
 
     def check(self, env: Any, last: Game | None, action: Any, name: str) -> None:
         if not isinstance(action, dict):
