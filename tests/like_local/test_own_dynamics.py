@@ -141,13 +141,12 @@ class Bounded(Walk):
         return rewards, np.zeros_like(ended)
 
 
-def test_a_state_outside_its_own_bounds_is_not_saved():
+def test_a_state_outside_its_own_bounds_is_not_saved(embedded):
     register_batched("own/Bounded-v0", Bounded)
-    envs = gymwire.make_vec("own/Bounded-v0", 2)
+    envs = embedded.make_vec("own/Bounded-v0", 2)
     envs.reset(seed=0)
     for _ in range(15):
         envs.step(np.zeros((2, 2), int))
     with pytest.raises(gymwire.SnapshotError, match=r"refuse to restore: moves must be from .* to 14"):
         envs.snapshot()
     assert envs.get_attr("dynamics.flaw") == ("", "")
-    envs.close()

@@ -270,13 +270,13 @@ class BatchedHost:
             if name.partition(".")[0] in ("np_random", "np_random_seed"):
                 # The view would create a generator from the OS's entropy, unrelated to the slot's seed.
                 raise UnknownAttribute(f"{self.plan.spec.id} runs as one batch, whose slots have no {name}")
-            if "." in name and verb == pb.Operation.VERB_CALL:
-                raise InvalidRequest(
-                    f"the slots of {self.plan.spec.id} share {name!r}, so it can only be read"
-                )
             with as_gymwire_errors():
                 found = members.find(
                     lambda first: extras[first] if first in extras else driver.get(env, first), name
+                )
+            if "." in name and verb == pb.Operation.VERB_CALL and callable(found):
+                raise InvalidRequest(
+                    f"the slots of {self.plan.spec.id} share {name!r}, so it can only be read"
                 )
             return read_member(found) if verb == pb.Operation.VERB_GET else call_member(found, *arguments[1:])
         if _sets_state(env, name):
