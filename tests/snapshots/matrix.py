@@ -40,7 +40,8 @@ def _cases():
         *_registered("envs.mujoco", "-v5"),
         *(f"ALE/{game}-v5" for game in ATARI.split()),
         *(f"MiniGrid-{task}-v0" for task in MINIGRID.split()),
-        *_registered("gymwire_envs"),
+        # Other tests register dynamics of their own, whose entry points are in that package too.
+        *(name for name in _registered("gymwire_envs") if name.startswith("gymwire/")),
     ]
     for name in singles:
         yield name, ("make", name, {"max_episode_steps": 40})
