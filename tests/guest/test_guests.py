@@ -103,12 +103,11 @@ def test_printing_and_forking_harm_nothing(client, python):
 
 
 @pytest.mark.parametrize(
-    ("action", "text"),
-    [(RAISE, "KeyError"), (CRASH, "SIGSEGV"), pytest.param(HANG, "step_timeout", marks=pytest.mark.guests)],
+    ("action", "text"), [(RAISE, "KeyError"), (CRASH, "SIGSEGV"), (HANG, "step_timeout")]
 )
 def test_a_fault_is_blamed_on_its_slot(client, python, action, text):
-    envs = started(client, python, 3)
-    expected = future(envs.fork())[0]
+    envs = started(client, python, 3, may_hang=True)
+    expected = future(started(client, python, 3))[0]
     with pytest.raises(EnvError, match=text) as caught:
         envs.step(np.array([0, action, 0]))
     assert caught.value.slots == [1]

@@ -42,12 +42,9 @@ class Old(gym.Env):
     steps_of_all = 0
     mode = Mode.EASY
 
-    def __init__(self, draws=False):
-        self.draws, self.notes, self.random = (
-            draws,
-            [],
-            np.random.RandomState(np.random.SeedSequence().generate_state(1)),
-        )
+    def __init__(self, draws=False, may_hang=False):
+        self.draws, self.may_hang, self.notes = draws, may_hang, []
+        self.random = np.random.RandomState(np.random.SeedSequence().generate_state(1))
         self.action_space = gym.spaces.Discrete(11)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
 
@@ -64,7 +61,7 @@ class Old(gym.Env):
             os.write(1, b"\0\xff" * 100)
         elif action == 2:
             raise KeyError("cursed")
-        elif action == 3:
+        elif action == 3 and self.may_hang:
             time.sleep(600)
         elif action == 4:
             os.kill(os.getpid(), signal.SIGSEGV)
