@@ -7,6 +7,8 @@ from hypothesis import settings
 from tests.support.servers import ServerProcess
 
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
+# OpenBLAS's threads otherwise spin for a tenth of a second in each process that imports NumPy.
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
 # A run in the background inherits an ignored Ctrl-C, and would pass that on to the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)

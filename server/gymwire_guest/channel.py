@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 import socket
 import struct
@@ -50,14 +51,16 @@ def pack(value: Any) -> Any:
     kind = type(value)
     if kind in _AS_THEY_ARE:
         return value
+    if kind is np.int64:
+        return _pack_integer(value)
     if isinstance(value, np.ndarray):
         if value.dtype.hasobject:
             return OBJECTS, value.shape, [pack(item) for item in value.flat]
-        return ARRAY, value.dtype.str, value.shape, value.tobytes()
+        return ARRAY, _name_of(value.dtype), value.shape, value.tobytes()
     if isinstance(value, dict):
         return {pack_key(key): pack(item) for key, item in value.items()}
     if isinstance(value, np.generic) and value.dtype.kind in "biufc":
-        return SCALAR, value.dtype.str, value.tobytes()
+        return SCALAR, _name_of(value.dtype), value.tobytes()
     if isinstance(value, list):
         return [pack(item) for item in value]
     if isinstance(value, tuple):
@@ -108,9 +111,9 @@ def unpack(packed: Any) -> Any:
 def _unpack_tagged(packed: tuple[Any, ...]) -> Any:
     tag = packed[0]
     if tag == ARRAY:
-        return np.ndarray(packed[2], packed[1], bytearray(packed[3]))
+        return np.ndarray(packed[2], _dtype_named(packed[1]), bytearray(packed[3]))
     if tag == SCALAR:
-        return np.frombuffer(packed[2], packed[1])[0]
+        return _unpack_scalar(packed[1], packed[2])
     if tag == TUPLE:
         return tuple(map(unpack, packed[1:]))
     if tag == OBJECTS:
@@ -119,3 +122,26 @@ def _unpack_tagged(packed: tuple[Any, ...]) -> Any:
             array[index] = unpack(item)
         return array.reshape(packed[1])
     return type(packed[1], (Foreign,), {})()
+
+
+# Uncached, these four would together take about as long as a cheap environment's step.
+
+
+@functools.lru_cache(maxsize=256)
+def _name_of(dtype: Any) -> str:
+    return str(dtype.str)
+
+
+@functools.lru_cache(maxsize=256)
+def _dtype_named(name: str) -> Any:
+    return np.dtype(name)
+
+
+@functools.lru_cache(maxsize=256)
+def _pack_integer(value: Any) -> Any:
+    return SCALAR, _name_of(value.dtype), value.tobytes()
+
+
+@functools.lru_cache(maxsize=256)
+def _unpack_scalar(name: str, data: bytes) -> Any:
+    return np.frombuffer(data, _dtype_named(name))[0]

@@ -98,14 +98,9 @@ class Hosted:
             or attributes.get("action_space") is not actions
         ):
             spaces = pack(self.changed_spaces())
-        return (
-            pack(observation),
-            pack(reward),
-            pack(terminated),
-            pack(truncated),
-            pack(info) if info else {},
-            spaces,
-        )
+        if not (type(reward) is float and type(terminated) is bool and type(truncated) is bool):
+            reward, terminated, truncated = pack(reward), pack(terminated), pack(truncated)
+        return pack(observation), reward, terminated, truncated, pack(info) if info else {}, spaces
 
     def render(self) -> Any:
         if not self._is_old:

@@ -14,7 +14,7 @@ def describe_space(space: Any) -> dict[str, Any]:
     facts: dict[str, Any]
     if kind == "Box":
         bounded = [space.bounded_below, space.bounded_above]
-        facts = {"low": space.low, "high": space.high, "dtype": space.dtype.name, "bounded": bounded}
+        facts = {"low": space.low, "high": space.high, "dtype": space.dtype.str, "bounded": bounded}
     elif kind == "Discrete":
         facts = {"n": int(space.n), "start": int(getattr(space, "start", 0))}
     elif kind == "MultiDiscrete":

@@ -20,10 +20,14 @@ class Sink(Protocol):
 def feed(hasher: Sink, value: Any) -> None:
     """Snapshot files hold these hashes, so what is fed for a value can never change."""
     kind = type(value)
-    if kind is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8:
-        hasher.update(value if value.flags.c_contiguous and value.size else value.tobytes())
-    elif kind is bool:
+    # The parts of a step's result come first, by their exact types, which is quicker than `isinstance`.
+    if kind is bool:
         hasher.update(b"True" if value else b"False")
+    elif kind is tuple:
+        for item in value:
+            feed(hasher, item)
+    elif kind is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8:
+        hasher.update(value if value.flags.c_contiguous and value.size else value.tobytes())
     elif kind is float or kind is int or value is None:
         hasher.update(repr(value).encode())
     elif kind is np.float64 or kind is np.float32:

@@ -174,7 +174,9 @@ class ListHost:
 
     def step(self, rows: Rows, actions: Actions) -> Work[Report]:
         # A slot in mid-episode can skip `_advance`, unless its step may have to be followed by a reset.
-        mid_episode = self._advance if self._autoreset == env_pb.AUTORESET_SAME_STEP else Slot.step
+        mid_episode: _Run = Slot.finish_step if self._steps_ahead else Slot.step
+        if self._autoreset == env_pb.AUTORESET_SAME_STEP:
+            mid_episode = self._advance
         own = self._split(rows, actions)
         work = self._each(rows, own, self._advance, mid_episode)
         if self._steps_ahead:

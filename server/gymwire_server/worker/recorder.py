@@ -79,11 +79,19 @@ class Recorder:
             history.seconds += perf_counter() - started
             self.is_over_limit = self.fullness(history) > 1
 
+    def note_step(self, action: Any, result: Any) -> None:
+        """Adds a step that was taken elsewhere."""
+        if (history := self.history) is not None:
+            history.record(_STEP, (action,))
+            history.note(self._driver.digest_fields(result))
+            self.is_over_limit = self.fullness(history) > 1
+
     def fullness(self, history: History | Dropped) -> float:
         """How much of this slot's share of the limits the history takes: 1 is all of it."""
         of_bytes = history.bytes / self._settings.max_journal_bytes
         of_seconds = history.seconds / self._settings.max_replay_seconds
-        return max(of_bytes, of_seconds) / self.share
+        # This runs at every step, and `max` is slow.
+        return (of_bytes if of_bytes > of_seconds else of_seconds) / self.share
 
     def forget(self) -> None:
         self.history = None

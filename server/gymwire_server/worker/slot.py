@@ -140,6 +140,16 @@ class Slot:
         self.phase = PHASE_DONE if self.driver.is_over(result) else PHASE_RUNNING
         return result
 
+    def finish_step(self, action: Any) -> Any:
+        """A quicker `step`, for one that `Api.step_ahead` has taken. No environment code is left to run."""
+        result = self.factory.api.take_usual_result(self.env)
+        if result is None:
+            return self.step(action)
+        self.recorder.note_step(action, result)
+        self.last = result
+        self.phase = PHASE_DONE if self.driver.is_over(result) else PHASE_RUNNING
+        return result
+
     def perform(self, verb: Operation.Verb, *arguments: Any) -> Any:
         """Runs an operation, and records it if the slot keeps a history."""
         if verb not in (RESET, STEP) and self.last is not None:

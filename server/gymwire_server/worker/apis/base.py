@@ -142,6 +142,10 @@ class Api:
         """
         raise NotImplementedError
 
+    def take_usual_result(self, env: Any) -> Any:
+        """The result of a step that was taken ahead. None if there is more to it, which `step` must deal with."""
+        raise NotImplementedError
+
     def outside_use(self, simulator: Any) -> str:
         """A file or a service that it has used where the worker cannot see, and that a replay would use too."""
         return ""

@@ -11,7 +11,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from gymwire.errors import InvalidRequest
 from gymwire.v1 import environments_pb2 as pb
-from gymwire_guest.channel import pack
+from gymwire.wire.timesteps import Timestep
+from gymwire_guest.channel import pack, unpack
 from gymwire_server.guest.env import GuestEnv
 from gymwire_server.guest.process import find_python
 from gymwire_server.snapshot_methods.layers import wrappers_of
@@ -81,6 +82,17 @@ class GuestApi(GymnasiumApi):
                 done += 1
             seconds += perf_counter() - started
         return seconds
+
+    def take_usual_result(self, env: Any) -> Timestep | None:
+        result, failure, outside_use = env.next_outcome
+        if failure is not None or outside_use:
+            return None
+        observation, reward, terminated, truncated, info, spaces = result
+        if spaces is not None or type(terminated) is not bool or type(truncated) is not bool:
+            return None
+        env.next_outcome = None
+        fields = unpack(observation), unpack(reward), terminated, truncated, info and unpack(info)
+        return tuple.__new__(Timestep, fields)
 
     def outside_use(self, simulator: Any) -> str:
         return str(simulator.outside_use)
