@@ -1,7 +1,6 @@
 import asyncio
 import copy
 import time
-import warnings
 
 import gymnasium
 import numpy as np
@@ -13,6 +12,7 @@ from gymwire_envs import Maze
 from tests.support.equality import assert_same
 from tests.support.servers import ROOT
 from tests.support.versions import own_metadata
+from tests.support.warning_filters import all_warnings
 
 
 def test_spec_and_metadata(client):
@@ -110,8 +110,7 @@ def test_the_human_window_is_on_the_client(client):
 def test_an_info_value_that_cannot_travel_is_marked_and_warned_of_once(client):
     pool = client.make_vec("test/Moody-v0", 4, unsendable=True)
     pool.reset(seed=0)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with all_warnings("always") as caught:
         infos = [pool.step(np.zeros(4, int))[4] for _ in range(5)]
     assert ["'lock'" in str(warning.message) for warning in caught] == [True]
     assert caught[0].filename == __file__

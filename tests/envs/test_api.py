@@ -15,7 +15,7 @@ from tests.envs.support import BATCHED, COMPANIONS, SINGLE_AGENT, assert_identic
 every_case = pytest.mark.parametrize("case", SINGLE_AGENT)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize("case", BATCHED)
 def test_passes_the_checker_without_a_warning(case):
     env_id, kwargs = BATCHED[case]

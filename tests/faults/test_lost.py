@@ -1,7 +1,5 @@
 """What cannot be recovered exactly is reported as lost, and never goes on quietly."""
 
-import warnings
-
 import numpy as np
 import psutil
 import pytest
@@ -12,6 +10,7 @@ from gymwire import EnvLost, InvalidRequest, PoolOptions
 from tests.faults.envs import WALK
 from tests.faults.support import Twins, kill, local_vec, start_server
 from tests.support.equality import assert_same
+from tests.support.warning_filters import all_warnings
 
 TRUNCATE = PoolOptions(recovery=False, on_lost="truncate")
 # Otherwise the client would rebuild from its own log what the server has given up.
@@ -149,8 +148,7 @@ def test_a_full_journal_warns_once_and_stepping_goes_on(limit):
         remote = client.make_vec(WALK, 2, opaque=True, seconds=0.002, pool=NO_FAILOVER)
         replayed = Twins(remote, local_vec(WALK, 2))
         copied = Twins(client.make_vec(WALK, 2), local_vec(WALK, 2))
-        with warnings.catch_warnings(record=True) as seen:
-            warnings.simplefilter("always")
+        with all_warnings("always") as seen:
             replayed.run(150)
             copied.run(150)
         assert ["can no longer be saved or recovered" in str(each.message) for each in seen] == [True]

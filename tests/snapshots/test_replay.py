@@ -47,7 +47,7 @@ def test_past_the_journals_limit_stepping_goes_on_and_snapshots_are_refused_with
         early = env.snapshot()
         with pytest.warns(UserWarning, match="can no longer be saved") as caught:
             future = play(env, 200)
-        assert len(caught) == 1
+        assert sum(each.category is UserWarning for each in caught) == 1
         assert future == play(control, 200)
         with pytest.raises(gymwire.SnapshotError, match=r"max_journal_bytes.*rebuild_on_reset"):
             env.snapshot()

@@ -1,6 +1,7 @@
 """A TCP proxy on loopback that balances connections, and cuts or stalls them on command."""
 
 import itertools
+import os
 import socket
 import struct
 import threading
@@ -37,7 +38,12 @@ class Proxy:
             threading.Event(),
         )
         self.flow()
-        self.host = host or f"127.0.1.{next(_numbers) % 250 + 1}"
+        self.host = host or f"127.1.{os.getpid() % 256}.{next(_numbers) % 250 + 1}"
+        # Holding the port on 127.0.0.1 too keeps a server from having it as its direct port.
+        self._reserved = socket.socket()
+        if host is None and not port:
+            self._reserved.bind(("127.0.0.1", 0))
+            port = self._reserved.getsockname()[1]
         self.carries_direct = direct
         self._listener = socket.create_server((self.host, port))
         self._direct_listeners = {}
@@ -165,6 +171,7 @@ class Proxy:
         for listener in (self._listener, *self._direct_listeners.values()):
             _hang_up([listener])
             listener.close()
+        self._reserved.close()
         self.cut()
         self.flow()
 
