@@ -60,7 +60,7 @@ def pack(value: Any) -> Any:
     if isinstance(value, dict):
         return {pack_key(key): pack(item) for key, item in value.items()}
     if isinstance(value, np.generic) and value.dtype.kind in "biufc":
-        return SCALAR, _name_of(value.dtype), value.tobytes()
+        return _pack_scalar(value)
     if isinstance(value, list):
         return [pack(item) for item in value]
     if isinstance(value, tuple):
@@ -124,7 +124,11 @@ def _unpack_tagged(packed: tuple[Any, ...]) -> Any:
     return type(packed[1], (Foreign,), {})()
 
 
-# Uncached, these four would together take about as long as a cheap environment's step.
+def _pack_scalar(value: Any) -> Any:
+    return SCALAR, _name_of(value.dtype), value.tobytes()
+
+
+# These run at every step. Without their caches, they would together cost about as much as a CartPole's step.
 
 
 @functools.lru_cache(maxsize=256)
@@ -139,7 +143,8 @@ def _dtype_named(name: str) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _pack_integer(value: Any) -> Any:
-    return SCALAR, _name_of(value.dtype), value.tobytes()
+    # Floats cannot be cached like this: 0.0 and -0.0 are equal keys, but their bytes differ.
+    return _pack_scalar(value)
 
 
 @functools.lru_cache(maxsize=256)

@@ -110,7 +110,8 @@ class History:
     def note(self, digest_fields: Any) -> None:
         self._played = True
         if self.dropped is None and not self._latest:
-            return feed(self._hasher, digest_fields)
+            feed(self._hasher, digest_fields)
+            return
         pieces = _Pieces()
         feed(pieces, digest_fields)
         content = b"".join(pieces)

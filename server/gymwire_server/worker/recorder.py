@@ -80,7 +80,7 @@ class Recorder:
             self.is_over_limit = self.fullness(history) > 1
 
     def note_step(self, action: Any, result: Any) -> None:
-        """Adds a step that was taken elsewhere."""
+        """Adds to the history a step that ran in another process."""
         if (history := self.history) is not None:
             history.record(_STEP, (action,))
             history.note(self._driver.digest_fields(result))

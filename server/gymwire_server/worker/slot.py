@@ -141,7 +141,7 @@ class Slot:
         return result
 
     def finish_step(self, action: Any) -> Any:
-        """A quicker `step`, for one that `Api.step_ahead` has taken. No environment code is left to run."""
+        """Records a step that `Api.step_ahead` already ran in another process. It is quicker than `step`."""
         result = self.factory.api.take_usual_result(self.env)
         if result is None:
             return self.step(action)

@@ -143,7 +143,7 @@ class Api:
         raise NotImplementedError
 
     def take_usual_result(self, env: Any) -> Any:
-        """The result of a step that was taken ahead. None if there is more to it, which `step` must deal with."""
+        """The result of `step_ahead`, or None if it needs the full `step`, as after a failure or a change of spaces."""
         raise NotImplementedError
 
     def outside_use(self, simulator: Any) -> str:

@@ -91,7 +91,7 @@ class GuestApi(GymnasiumApi):
         if spaces is not None or type(terminated) is not bool or type(truncated) is not bool:
             return None
         env.next_outcome = None
-        fields = unpack(observation), unpack(reward), terminated, truncated, info and unpack(info)
+        fields = unpack(observation), unpack(reward), terminated, truncated, unpack(info) if info else info
         return tuple.__new__(Timestep, fields)
 
     def outside_use(self, simulator: Any) -> str:
