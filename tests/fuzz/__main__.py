@@ -50,7 +50,7 @@ def fuzz(name, seconds, corpus):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs="*", default=NAMES, help=", ".join(NAMES))
-    parser.add_argument("--seconds", type=int, default=12, help="for each target")
+    parser.add_argument("--seconds", type=int, default=22, help="for each target")
     parser.add_argument("--corpus", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.seconds < 1 or not set(options.targets) <= set(NAMES):
