@@ -30,6 +30,7 @@ from gymwire.errors import (
     SnapshotError,
     Unavailable,
 )
+from gymwire.wire.json_space import Json
 from gymwire.wire.spaces import CustomSpace
 from gymwire.wire.values import Untransferable
 
@@ -43,6 +44,7 @@ __all__ = [
     "EnvLost",
     "GymwireError",
     "InvalidRequest",
+    "Json",
     "PoolOptions",
     "RemoteAECEnv",
     "RemoteEnv",

@@ -125,7 +125,7 @@ class ValueArray(_message.Message):
     def __init__(self, shape: _Optional[_Iterable[int]] = ..., items: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., text_width: _Optional[int] = ...) -> None: ...
 
 class Space(_message.Message):
-    __slots__ = ("box", "discrete", "multi_discrete", "multi_binary", "text", "dict", "tuple", "sequence", "graph", "one_of", "custom")
+    __slots__ = ("box", "discrete", "multi_discrete", "multi_binary", "text", "dict", "tuple", "sequence", "graph", "one_of", "custom", "json")
     class Box(_message.Message):
         __slots__ = ("shape", "low", "high", "unbounded_below", "unbounded_above")
         SHAPE_FIELD_NUMBER: _ClassVar[int]
@@ -206,6 +206,11 @@ class Space(_message.Message):
         type: str
         description: str
         def __init__(self, type: _Optional[str] = ..., description: _Optional[str] = ...) -> None: ...
+    class Json(_message.Message):
+        __slots__ = ("schema",)
+        SCHEMA_FIELD_NUMBER: _ClassVar[int]
+        schema: str
+        def __init__(self, schema: _Optional[str] = ...) -> None: ...
     BOX_FIELD_NUMBER: _ClassVar[int]
     DISCRETE_FIELD_NUMBER: _ClassVar[int]
     MULTI_DISCRETE_FIELD_NUMBER: _ClassVar[int]
@@ -217,6 +222,7 @@ class Space(_message.Message):
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     ONE_OF_FIELD_NUMBER: _ClassVar[int]
     CUSTOM_FIELD_NUMBER: _ClassVar[int]
+    JSON_FIELD_NUMBER: _ClassVar[int]
     box: Space.Box
     discrete: Space.Discrete
     multi_discrete: Space.MultiDiscrete
@@ -228,4 +234,5 @@ class Space(_message.Message):
     graph: Space.Graph
     one_of: Space.Spaces
     custom: Space.Custom
-    def __init__(self, box: _Optional[_Union[Space.Box, _Mapping]] = ..., discrete: _Optional[_Union[Space.Discrete, _Mapping]] = ..., multi_discrete: _Optional[_Union[Space.MultiDiscrete, _Mapping]] = ..., multi_binary: _Optional[_Union[Space.MultiBinary, _Mapping]] = ..., text: _Optional[_Union[Space.Text, _Mapping]] = ..., dict: _Optional[_Union[Space.Mapping, _Mapping]] = ..., tuple: _Optional[_Union[Space.Spaces, _Mapping]] = ..., sequence: _Optional[_Union[Space.Sequence, _Mapping]] = ..., graph: _Optional[_Union[Space.Graph, _Mapping]] = ..., one_of: _Optional[_Union[Space.Spaces, _Mapping]] = ..., custom: _Optional[_Union[Space.Custom, _Mapping]] = ...) -> None: ...
+    json: Space.Json
+    def __init__(self, box: _Optional[_Union[Space.Box, _Mapping]] = ..., discrete: _Optional[_Union[Space.Discrete, _Mapping]] = ..., multi_discrete: _Optional[_Union[Space.MultiDiscrete, _Mapping]] = ..., multi_binary: _Optional[_Union[Space.MultiBinary, _Mapping]] = ..., text: _Optional[_Union[Space.Text, _Mapping]] = ..., dict: _Optional[_Union[Space.Mapping, _Mapping]] = ..., tuple: _Optional[_Union[Space.Spaces, _Mapping]] = ..., sequence: _Optional[_Union[Space.Sequence, _Mapping]] = ..., graph: _Optional[_Union[Space.Graph, _Mapping]] = ..., one_of: _Optional[_Union[Space.Spaces, _Mapping]] = ..., custom: _Optional[_Union[Space.Custom, _Mapping]] = ..., json: _Optional[_Union[Space.Json, _Mapping]] = ...) -> None: ...

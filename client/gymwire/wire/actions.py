@@ -9,6 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from gymwire.errors import InvalidRequest
+from gymwire.wire.json_space import Json
+from gymwire.wire.json_values import JsonFault
 from gymwire.wire.spaces import ARRAY_SPACES, AnySpace
 from gymwire.wire.tensors import Array
 from gymwire.wire.values import foreign_array
@@ -26,7 +28,12 @@ def check_action(space: AnySpace, action: Any, name: str) -> None:
     is_integer = type(space) is spaces.Discrete and type(action) in (int, np.int64)
     if is_integer and 0 <= int(action) - int(space.start) < int(space.n):  # type: ignore[attr-defined]
         return
-    if isinstance(space, ARRAY_SPACES):
+    if isinstance(space, Json):
+        try:
+            space._check(action)
+        except JsonFault as fault:
+            raise InvalidRequest(fault.sentence(name)) from None
+    elif isinstance(space, ARRAY_SPACES):
         _check_rows(space, _as_array(action, name)[None], lambda _: name)
     elif isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in _parts(space, action, name):

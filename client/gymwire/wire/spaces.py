@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import json
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -13,6 +14,7 @@ from gymnasium import spaces
 
 from gymwire.errors import GymwireError, InvalidRequest
 from gymwire.v1 import values_pb2 as pb
+from gymwire.wire.json_space import Json
 from gymwire.wire.tensors import (
     DTYPE_CODES,
     DTYPES,
@@ -163,6 +165,9 @@ class SpaceCodec:
             cls.encode(message.graph.node, space.node_space, encoder)
             if space.edge_space is not None:
                 cls.encode(message.graph.edge, space.edge_space, encoder)
+        elif isinstance(space, Json):
+            message.json.schema = space._schema_text
+            message.custom.type, message.custom.description = "Json", repr(space)
         elif isinstance(space, CustomSpace):
             message.custom.type, message.custom.description = space.type_name, space.description
         else:
@@ -195,6 +200,8 @@ class SpaceCodec:
         budget = self._decoder.budget
         if budget is not None:
             budget.spend(_BUDGET_BYTES_PER_SPACE)
+        if message.HasField("json"):
+            return Json(json.loads(message.json.schema or "null"))
         if kind == "box":
             return self._box(message.box)
         if kind == "discrete":

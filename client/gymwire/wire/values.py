@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,8 @@ from gymnasium.spaces import GraphInstance, Space
 
 from gymwire.errors import AtCapacity, InvalidRequest
 from gymwire.v1 import values_pb2 as pb
+from gymwire.wire.plain_data import Untransferable as Untransferable
+from gymwire.wire.plain_data import is_record, record_data
 from gymwire.wire.spaces import SpaceCodec
 from gymwire.wire.tensors import (
     MAX_AXES,
@@ -30,13 +31,6 @@ MAX_DEPTH = 28
 # About what a value takes as a Python object, though it may take only two bytes on the wire.
 _BUDGET_BYTES_PER_VALUE = 128
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
-
-
-@dataclass(frozen=True)
-class Untransferable:
-    """The placeholder for a value in an info that cannot be sent. `type_name` names the value's type."""
-
-    type_name: str
 
 
 class Encoder:
@@ -147,6 +141,8 @@ class Encoder:
             message.untransferable = value.type_name
         elif (array := foreign_array(value)) is not None:
             self.value(message, array, depth)
+        elif is_record(value):
+            self.value(message, record_data(value), depth)
         else:
             raise EncodeError(f"a value of type {type(value).__name__} cannot be sent")
 
