@@ -37,6 +37,8 @@ from gymwire.v1 import environments_pb2 as env_pb
 
 _START_SECONDS = 180
 _GUEST_PREFIX = "local/#guest-"
+# Their ids are served with the package's name and a slash in front.
+_BRIDGED_PACKAGES = ("gem", "textarena")
 _running: dict[str, Server] = {}
 _implicit: Server | None = None
 _guard = threading.Lock()
@@ -134,6 +136,8 @@ class Server:
 
     def _share_environment(self, kind: int, env_id: Any) -> Any:
         """Sends this program's registration of an id, or a class that has none. Gives the id to ask for."""
+        if self._share_bridged_id(kind, env_id):
+            return env_id
         if isinstance(env_id, str) and ":" in env_id:
             env_id = _imported(kind, env_id)
         if isinstance(env_id, str):
@@ -151,6 +155,23 @@ class Server:
                 spec = dataclasses.replace(spec, **{name: pkgutil.resolve_name(code)})
         self._share(kind, env_id, _pickled(spec, spec.entry_point, env_id))
         return env_id
+
+    def _share_bridged_id(self, kind: int, env_id: Any) -> bool:
+        """Sends an id of GEM or TextArena, and gives False for any other.
+
+        That allows it even if it is one that a server refuses its clients, since this program could as well
+        run it locally. If this program has registered it with that package, the registration goes along.
+        """
+        package, slash, name = env_id.partition("/") if isinstance(env_id, str) else ("", "", "")
+        if not slash or package not in _BRIDGED_PACKAGES or _registered(kind, env_id) is not None:
+            return False
+        spec = getattr(sys.modules.get(f"{package}.envs.registration"), "ENV_REGISTRY", {}).get(name)
+        code = getattr(spec, "entry_point", None)
+        if isinstance(code, str) and _is_private(code.partition(":")[0]):
+            code = pkgutil.resolve_name(code)
+            spec = dataclasses.replace(spec, entry_point=code)  # type: ignore[type-var]
+        self._share(kind, env_id, _pickled((env_id, spec), code, env_id))
+        return True
 
     def _share_guest(self, kind: int, env_id: Any, python: str) -> str:
         """Sends an id with the interpreter that is to run it. Gives the id to ask for."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import io
 import operator
 import random
+import re
 import types
 from typing import Any
 
@@ -17,7 +19,14 @@ _CACHED_FUNCTION = type(functools.cache(print))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.action_globals: list[tuple[Any, dict[str, Any]]] = []
+        """For each step method of an OpenEnv class, the globals that the annotation of its action names."""
+
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type) and _is_pickled_by_value(obj.__module__) and _is_openenv_class(obj):
+            self.action_globals += _action_globals(obj)
         # `from random import choice` binds a method of the global generator. A copy of that would give
         # every slot the same numbers.
         if obj is vars(random)["_inst"]:
@@ -42,7 +51,42 @@ def _with_cache(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+def _is_openenv_class(cls: type) -> bool:
+    return any(base.__module__ == "openenv.core.env_server.interfaces" for base in cls.__mro__)
+
+
+def _action_globals(cls: type) -> list[tuple[Any, dict[str, Any]]]:
+    """The server finds the Action class by its annotation. If that is text, cloudpickle leaves the class behind."""
+    found = []
+    for name in ("step", "step_async", "_step_impl"):
+        method = inspect.unwrap(vars(cls).get(name))  # type: ignore[arg-type]
+        if inspect.isfunction(method) and method.__code__.co_argcount > 1:
+            annotation = method.__annotations__.get(method.__code__.co_varnames[1])
+            words = re.findall(r"\w+", annotation) if isinstance(annotation, str) else []
+            if named := {word: method.__globals__[word] for word in words if word in method.__globals__}:
+                found.append((method, named))
+    return found
+
+
+class _WithGlobals:
+    """Is loaded as `definition`, once each function has been given its further globals."""
+
+    def __init__(self, definition: Any, additions: list[tuple[Any, dict[str, Any]]]) -> None:
+        self._arguments = definition, additions
+
+    def __reduce__(self) -> Any:
+        return _add_globals, self._arguments
+
+
+def _add_globals(definition: Any, additions: list[tuple[Any, dict[str, Any]]]) -> Any:
+    for function, named in additions:
+        function.__globals__.update(named)
+    return definition
+
+
 def pickle_definition(definition: Any) -> bytes:
-    file = io.BytesIO()
-    _Pickler(file).dump(definition)
+    pickler = _Pickler(file := io.BytesIO())
+    pickler.dump(definition)
+    if pickler.action_globals:
+        _Pickler(file := io.BytesIO()).dump(_WithGlobals(definition, pickler.action_globals))
     return file.getvalue()

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import gymwire
+from gymwire._embedded import local_server
 from gymwire._options import fill_request
 from gymwire._transport.io import finish
 from gymwire.v1 import environments_pb2 as env_pb
@@ -56,6 +57,8 @@ def describe(client: gymwire.Client, environment: Environment, reset: bool = Fal
     pool = pb.CreatePoolRequest(spec=env_pb.EnvironmentSpec(kind=kind))
     arguments, wrappers = environment.arguments, environment.wrappers
     fill_request(pool, environment.id, arguments, None, wrappers, gymwire.PoolOptions(), None)
+    if server := local_server(client._inner._given.addresses[0]):
+        server._share_bridged_id(pool.spec.kind, environment.id)
     request = pb.DescribeEnvironmentRequest(spec=pool.spec, reset=reset)
     with progress(f"building {environment.id}"):
         (_, reply), *_ = finish(client._inner._ask("describe_environment", request, first=True))

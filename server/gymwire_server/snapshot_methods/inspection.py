@@ -87,6 +87,9 @@ def unordered_set(env: Any) -> str:
             in_spaces.append(path)
         if not isinstance(obj, set | frozenset) or len(obj) < 2:
             continue
+        # Pydantic notes which of a model's fields were given, and never goes through them in order.
+        if path[-1] == "__pydantic_fields_set__":
+            continue
         if any(path[: len(space)] == space for space in in_spaces):
             continue
         if any(map(_hashes_by_address, obj)):

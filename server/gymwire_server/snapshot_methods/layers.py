@@ -13,6 +13,13 @@ _ENVIRONMENT_BASES = frozenset(
         "pettingzoo.utils.env.ParallelEnv",
     }
 )
+# Environments of these interfaces are served inside a bridge.
+GEM_BASE, TEXTARENA_BASE = "gem.core.Env", "textarena.core.Env"
+OPENENV_BASE = "openenv.core.env_server.interfaces.Environment"
+# Each of these keeps the next layer in `env`, and its `unwrapped`, if it has one, need not lead there.
+_BRIDGING_BASES = frozenset(
+    {"gymwire_server.worker.bridges.base.Bridge", "gem.core.EnvWrapper", "textarena.core.Wrapper"}
+)
 # Added by make() for some render modes, so one side of a restore may have them and the other not.
 _DISPLAY_WRAPPERS = frozenset(
     {
@@ -61,7 +68,7 @@ def links_of(layer: Any) -> dict[str, list[Any]]:
     attributes = vars(layer)
     links = {}
     for name in ("env", "aec_env"):
-        if name in attributes and _is_layer(attributes[name]):
+        if name in attributes and (_is_layer(attributes[name]) or _is_bridging(type(layer))):
             links[name] = [attributes[name]]
     members = attributes.get("envs")
     if type(members) is list and members and all(map(_is_layer, members)):
@@ -77,6 +84,11 @@ def _is_layer(value: Any) -> bool:
 @per_class
 def is_environment(cls: type) -> bool:
     return not _ENVIRONMENT_BASES.isdisjoint(ancestry(cls))
+
+
+@per_class
+def _is_bridging(cls: type) -> bool:
+    return not _BRIDGING_BASES.isdisjoint(ancestry(cls))
 
 
 def all_layers(env: Any) -> list[Any]:
@@ -112,7 +124,11 @@ def opts_in(simulator: Any) -> bool:
 
 
 def innermost(env: Any) -> Any:
-    return getattr(env, "unwrapped", env)
+    """The environment inside all wrappers, and inside its bridge if it has one."""
+    core = env if _is_bridging(type(env)) else getattr(env, "unwrapped", env)
+    while _is_bridging(type(core)):
+        core = vars(core)["env"]
+    return core
 
 
 def simulator_of(env: Any) -> Any:

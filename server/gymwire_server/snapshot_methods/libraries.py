@@ -15,6 +15,9 @@ _TESTED = (
     "minigrid",
     "mpe2",
     "gymwire_envs",
+    "gymwire_server.worker.bridges.gem_env",
+    "gymwire_server.worker.bridges.openenv_env",
+    "gymwire_server.worker.bridges.textarena_envs",
 )
 # These keep state only in the objects that they return, which a copy either saves or refuses. So calling
 # them does not suggest hidden state. PyBullet and Torch keep global state, and must not be listed.
@@ -24,7 +27,19 @@ _LIBRARIES = frozenset(
         *("numpy", "scipy", "pandas", "numba", "sklearn", "networkx", "shapely", "sympy"),
         *("mujoco", "dm_control", "dm_env", "ale_py", "Box2D", "pymunk", "chess", "rlcard"),
         *("pygame", "matplotlib", "seaborn", "PIL", "cv2", "imageio", "glfw", "OpenGL", "pyglet"),
-        *("yaml", "lxml", "jinja2", "pydantic", "attr", "attrs", "tree", "tqdm", "rich", "absl"),
+        *(
+            "yaml",
+            "lxml",
+            "jinja2",
+            "pydantic",
+            "pydantic_core",
+            "attr",
+            "attrs",
+            "tree",
+            "tqdm",
+            "rich",
+            "absl",
+        ),
         *("typing_extensions", "packaging", "cloudpickle", "xxhash"),
         *sys.stdlib_module_names,
     }

@@ -7,7 +7,7 @@ import numpy as np
 
 from gymwire_server.snapshot_methods.attribute_copy import Layers
 from gymwire_server.snapshot_methods.base import Commit, State, StateError
-from gymwire_server.snapshot_methods.classes import full_name
+from gymwire_server.snapshot_methods.classes import full_name, module_of
 from gymwire_server.snapshot_methods.layers import (
     CHECKER,
     CHECKS_DONE,
@@ -27,6 +27,7 @@ def _instance_of(*types: type) -> Check:
 
 _FLAG = _instance_of(bool, np.bool_)
 _NONE = type(None)
+_BRIDGES = "gymwire_server.worker.bridges"
 # For each wrapper, the only attributes that data may set, and what they may hold.
 _FIELDS: dict[str, dict[str, Check]] = {
     CHECKER: {},
@@ -52,11 +53,20 @@ _FIELDS: dict[str, dict[str, Check]] = {
         "_prev_info": _instance_of(dict, _NONE),
     },
     "pettingzoo.utils.conversions.aec_to_parallel_wrapper": {"agents": _instance_of(list)},
+    f"{_BRIDGES}.gem_env.GemBridge": {},
+    f"{_BRIDGES}.openenv_env.OpenEnvBridge": {},
+    f"{_BRIDGES}.textarena_envs.TextArenaSoloBridge": {
+        "num_players": _instance_of(int),
+        "clear_transcript": _FLAG,
+        "is_playing": _FLAG,
+    },
 }
 _NOT_STATE = CONSTRUCTION_RECORDS | {
     *("env", "aec_env", "metadata", "possible_agents", "state_space"),
     *(*CHECKS_DONE, "checked_render", "close_called", "_previous_data"),
 }
+# The environment inside a bridge cannot see the bridge's spaces, so they bear on no result.
+_NOT_STATE_OF_BRIDGES = _NOT_STATE | {"observation_space", "action_space"}
 _UNSET_OVERRIDES = ("_action_space", "_observation_space", "_metadata")
 _SET_BY_RESET = frozenset({"agents", "_terminated"})
 
@@ -130,10 +140,11 @@ def _as_data(wrappers: list[Any]) -> list[Any] | None:
 
 
 def _state_names(wrapper: Any) -> list[str]:
+    left_out = _NOT_STATE_OF_BRIDGES if module_of(type(wrapper)).startswith(_BRIDGES) else _NOT_STATE
     return [
         name
         for name, value in vars(wrapper).items()
-        if name not in _NOT_STATE and not (value is None and name in _UNSET_OVERRIDES)
+        if name not in left_out and not (value is None and name in _UNSET_OVERRIDES)
     ]
 
 

@@ -12,6 +12,7 @@ from gymwire.v1.snapshots_pb2 import Operation
 from gymwire.wire.values import Untransferable
 from gymwire_guest import members
 from gymwire_server import snapshot_methods
+from gymwire_server.awaiting import resolved
 from gymwire_server.snapshot_methods import clone, drawing
 from gymwire_server.snapshot_methods.declarations import shared_names
 from gymwire_server.snapshot_methods.footprint import unobserved
@@ -117,7 +118,7 @@ def as_gymwire_errors() -> Iterator[None]:
 
 
 def call_member(found: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-    return found(*arguments, **keywords) if callable(found) else found
+    return resolved(found(*arguments, **keywords)) if callable(found) else found
 
 
 def read_member(found: Any) -> Any:

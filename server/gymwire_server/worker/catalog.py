@@ -6,13 +6,15 @@ import dataclasses
 import difflib
 import functools
 import importlib
-import importlib.util
 import pkgutil
 from contextlib import suppress
 from typing import Any
 
-from gymwire.errors import InvalidRequest
-from gymwire.v1.environments_pb2 import KIND_SINGLE_AGENT
+from gymnasium.envs.registration import EnvSpec
+from pettingzoo.env_registry.spec import EnvSpec as GameSpec
+
+from gymwire.errors import Denied, InvalidRequest
+from gymwire.v1.environments_pb2 import KIND_SINGLE_AGENT, EnvironmentSpec
 from gymwire_envs.batch import runs_batched
 from gymwire_server.snapshot_methods import libraries
 from gymwire_server.snapshot_methods.classes import module_of
@@ -20,21 +22,34 @@ from gymwire_server.snapshot_methods.objects import walk
 from gymwire_server.worker.apis import APIS, api_for, envpool_vector
 from gymwire_server.worker.apis.base import Api
 from gymwire_server.worker.apis.guest_env import GuestRegistration
+from gymwire_server.worker.bridges import packages
 from gymwire_server.worker.definitions import load_definition
 from gymwire_server.worker_protocol import ResolvedSpec
 
 # These register environments when imported. They are large, so each is imported only when it is needed.
-_OPTIONAL = {"ale_py": "ALE/", "minigrid": "MiniGrid-", "mpe2": "mpe/", "envpool": envpool_vector.PREFIX}
+_OPTIONAL = {
+    "ale_py": "ALE/",
+    "minigrid": "MiniGrid-",
+    "mpe2": "mpe/",
+    "envpool": envpool_vector.PREFIX,
+    **{package: f"{package}/" for package in packages.DISTRIBUTIONS},
+}
+_DISTRIBUTIONS = {"envpool": "envpool", **packages.DISTRIBUTIONS}
 # APIs of one kind share their registry, so one of each kind is enough for looking ids up.
 _API_OF_KIND: dict[int, Api] = {api.kind: api for api in APIS}
 
 
 @functools.cache
-def _import_optional(module: str) -> None:
-    with suppress(ImportError):
+def _import_optional(module: str) -> ImportError | None:
+    try:
         importlib.import_module(module)
         if module == "envpool":
             envpool_vector.register_all()
+        elif module in packages.DISTRIBUTIONS:
+            packages.register_all(module)
+    except ImportError as error:
+        return error
+    return None
 
 
 def list_environments() -> dict[str, list[int]]:
@@ -50,6 +65,7 @@ def list_environments() -> dict[str, list[int]]:
 def resolve(spec: ResolvedSpec) -> ResolvedSpec:
     """Gives the spec its full id, its kind and the traits of its API. Raises InvalidRequest."""
     registration, kind = _registration_and_kind(spec)
+    _check_hazard(spec, registration)
     if spec.interpreter is None and registration.id.startswith(envpool_vector.PREFIX):
         spec = dataclasses.replace(spec, native_vector=True)
     spec = dataclasses.replace(spec, id=registration.id, kind=kind)
@@ -70,19 +86,61 @@ def _registration_and_kind(spec: ResolvedSpec) -> tuple[Any, int]:
     if spec.interpreter is not None:
         return GuestRegistration(spec.id, spec.interpreter), spec.kind or KIND_SINGLE_AGENT
     if "env" in spec.definitions:
-        return load_definition(spec.definitions["env"]), spec.kind
+        definition = load_definition(spec.definitions["env"])
+        if not isinstance(definition, tuple):
+            return definition, spec.kind
+        # An id of GEM or TextArena, and its registration there if the embedding program made that itself.
+        env_id, own_registration = definition
+        if own_registration is not None:
+            packages.adopt(env_id, own_registration)
+    elif _names_a_module(spec.id) and _is_preset(spec):
+        return _registration_of_code(spec.id, spec.kind or KIND_SINGLE_AGENT)
     return _find(spec.id, spec.kind)
 
 
+def _names_a_module(env_id: str) -> bool:
+    return ":" in env_id and not packages.package_of_id(env_id)
+
+
+def _is_preset(spec: ResolvedSpec) -> bool:
+    """Whether the operator chose the id. Until it is resolved, only a preset has another than was asked for."""
+    return EnvironmentSpec.FromString(spec.asked).id not in ("", spec.id)
+
+
+def _registration_of_code(path: str, kind: int) -> tuple[Any, int]:
+    """For "module:Name", where that is a class or a function."""
+    try:
+        code = pkgutil.resolve_name(path)
+    except Exception as error:
+        raise InvalidRequest(f"cannot import {path!r}: {type(error).__name__}: {error}") from None
+    if not callable(code):
+        raise InvalidRequest(f"{path!r} must be a class or a function, but is a {type(code).__name__}")
+    return (EnvSpec if kind == KIND_SINGLE_AGENT else GameSpec)(path, path), kind
+
+
+def _check_hazard(spec: ResolvedSpec, registration: Any) -> None:
+    """Installing a package for its games must not let any client run code, or spend the server's money."""
+    entry = getattr(registration, "entry_point", None)
+    if not isinstance(entry, packages.PackageEntry) or not entry.hazard:
+        return
+    if "env" not in spec.definitions and not _is_preset(spec):
+        raise Denied(
+            f"{registration.id} {entry.hazard}, so it is served only if the server's operator gives it "
+            "another name in the setting presets"
+        )
+
+
 def _find(env_id: str, kind: int) -> tuple[Any, int]:
-    if ":" in env_id:
+    if _names_a_module(env_id):
         raise InvalidRequest(
             f"the id {env_id!r} names a module, and clients cannot make the server import one: "
             "start the server with --import, and give the plain id"
         )
     for module, prefix in _OPTIONAL.items():
         if env_id.startswith(prefix):
-            _import_optional(module)
+            import_error = _import_optional(module)
+            if import_error is not None and module in _DISTRIBUTIONS and not _look_up(env_id):
+                raise _missing_package(env_id, module, import_error)
     if found := _look_up(env_id, kind):
         return found
     # Listing imports all optional packages, one of which may register the id.
@@ -92,8 +150,6 @@ def _find(env_id: str, kind: int) -> tuple[Any, int]:
     if found := _look_up(env_id):
         _, other_kind = found
         raise InvalidRequest(f"{env_id} is {_API_OF_KIND[other_kind].label}, not {_API_OF_KIND[kind].label}")
-    if env_id.startswith(envpool_vector.PREFIX) and not importlib.util.find_spec("envpool"):
-        raise InvalidRequest(f"{env_id} needs the package 'envpool', which the server does not have")
     by_lower = {known.lower(): known for known in listing}
     near = [by_lower[known] for known in difflib.get_close_matches(env_id.lower(), by_lower)]
     if not near:
@@ -101,6 +157,13 @@ def _find(env_id: str, kind: int) -> tuple[Any, int]:
     hint = f"Did you mean {' or '.join(near)}? " if near else ""
     raise InvalidRequest(
         f"unknown environment {env_id!r}. {hint}`gymwire list` shows what the server has; --import adds to it"
+    )
+
+
+def _missing_package(env_id: str, module: str, error: ImportError) -> InvalidRequest:
+    problem = "does not have" if error.name == module else f"cannot import: {error}"
+    return InvalidRequest(
+        f"{env_id} needs the package {_DISTRIBUTIONS[module]!r}, which the server {problem}"
     )
 
 
@@ -116,10 +179,13 @@ def _look_up(env_id: str, kind: int = 0) -> tuple[Any, int] | None:
 def load_registration(spec: ResolvedSpec) -> Any:
     """The spec's entry in its registry, with its code imported."""
     registration, _ = _registration_and_kind(spec)
-    if isinstance(registration.entry_point, str):
+    code = registration.entry_point
+    if isinstance(code, packages.PackageEntry):
+        code = code.code
+    if isinstance(code, str):
         # If the import fails, building the environment fails too, with a better message.
         with suppress(BaseException):
-            importlib.import_module(registration.entry_point.partition(":")[0])
+            importlib.import_module(code.partition(":")[0])
     return registration
 
 

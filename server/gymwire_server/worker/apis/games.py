@@ -20,6 +20,7 @@ from gymwire.wire.values import ENCODER, Encoder
 from gymwire_server.worker.apis.base import Api, ResultWriter
 from gymwire_server.worker.apis.driver import Driver, sample_action
 from gymwire_server.worker.apis.gymnasium_env import NO_OBSERVATION, feed_columns, write_timesteps
+from gymwire_server.worker.bridges.building import with_bridge
 from gymwire_server.worker.digest import Hasher, feed
 from gymwire_server.worker_protocol import ResolvedSpec, ShardPlan
 
@@ -159,7 +160,7 @@ class GameApi(Api):
 
     def build(self, registration: Any, arguments: dict[str, Any], count: int) -> Any:
         make: Any = pettingzoo.make
-        game = make(self.env_type, registration, **arguments)
+        game = make(self.env_type, with_bridge(registration, self.kind), **arguments)
         if isinstance(game, self.wrong_classes):
             raise TypeError(f"its class {type(game).__name__} is not {self.label}")
         return game

@@ -16,6 +16,7 @@ from gymwire.v1.values_pb2 import Space
 from gymwire.wire.actions import check_action, check_batch, split_batch, take_rows
 from gymwire.wire.batches import Columns, stack
 from gymwire.wire.infos import encode_infos
+from gymwire.wire.json_space import Json
 from gymwire.wire.packed import ColumnPacker, pack_timestep
 from gymwire.wire.spaces import AnySpace, SpaceCodec
 from gymwire.wire.timesteps import Timestep, encode_timestep
@@ -24,6 +25,8 @@ from gymwire_server.worker.apis import mistakes
 from gymwire_server.worker.apis.base import Api, ResultWriter
 from gymwire_server.worker.apis.driver import Driver, sample_action
 from gymwire_server.worker.apis.rewards import no_reward_like, reward_space_of, stack_rewards
+from gymwire_server.worker.bridges.building import with_bridge
+from gymwire_server.worker.bridges.openenv_env import OpenEnvBridge
 from gymwire_server.worker.digest import Hasher, feed
 from gymwire_server.worker_protocol import ApiTraits, ResolvedSpec, ShardPlan
 
@@ -58,7 +61,10 @@ class GymnasiumDriver(Driver[Timestep]):
         return Timestep._make(result)
 
     def check(self, env: Any, last: Timestep | None, action: Any, name: str) -> None:
-        check_action(env.action_space, action, f"the action{name}")
+        space = env.action_space
+        check_action(space, action, f"the action{name}")
+        if type(space) is Json and (check_own_rules := _own_action_check(env)):
+            check_own_rules(action, f"the action{name}")
 
     def random_action(self, env: Any, last: Timestep, generator: np.random.Generator) -> Any:
         return sample_action(env.action_space, last.observation, last.info, generator)
@@ -177,7 +183,7 @@ class GymnasiumApi(Api):
         return spec.kind == self.kind and not spec.native_vector
 
     def build(self, registration: Any, arguments: dict[str, Any], count: int) -> Any:
-        return gymnasium.make(registration, **arguments)
+        return gymnasium.make(with_bridge(registration, self.kind), **arguments)
 
     def describe(
         self, message: pb.Description, env: Any, registration: Any, arguments: dict[str, Any]
@@ -197,7 +203,10 @@ class GymnasiumApi(Api):
         # All shards must check a batch against the same space, or some would step and others refuse.
         message = Space()
         SpaceCodec.encode(message, env.action_space, ENCODER)
-        return SimpleNamespace(action_space=SpaceCodec(DECODER).decode(message))
+        return SimpleNamespace(
+            action_space=SpaceCodec(DECODER).decode(message),
+            check_own_rules=_own_action_check(env),
+        )
 
     def action_spaces(self, env: Any) -> list[AnySpace]:
         return [env.action_space]
@@ -209,6 +218,9 @@ class GymnasiumApi(Api):
         batch = decoder.value(request.actions)
         space = self.named_space(env, "action_space", [])
         check_batch(space, batch, len(slots), lambda row: f"the action of slot {slots[row]}")
+        if type(space) is Json and (check_own_rules := getattr(env, "check_own_rules", None)):
+            for slot, action in zip(slots, split_batch(space, batch, len(slots)), strict=True):
+                check_own_rules(action, f"the action of slot {slot}")
         return batch
 
     def take_rows(self, env: Any, batch: Any, rows: Sequence[int] | slice) -> Any:
@@ -219,6 +231,14 @@ class GymnasiumApi(Api):
 
     def writer(self, plan: ShardPlan, env_of: Callable[[int], Any], encoder: Encoder) -> ResultWriter:
         return GymnasiumWriter(env_of(0), encoder)
+
+
+def _own_action_check(env: Any) -> Callable[[Any, str], None] | None:
+    """The check of an OpenEnv class's actions, unless a wrapper with a space of its own changes them first."""
+    core = getattr(env, "unwrapped", None)
+    if isinstance(core, OpenEnvBridge) and core.action_space is env.action_space:
+        return core.action_type.check
+    return None
 
 
 def _registration_fields(registration: Any, arguments: dict[str, Any]) -> dict[str, Any]:

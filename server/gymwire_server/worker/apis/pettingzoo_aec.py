@@ -14,6 +14,7 @@ from gymwire.v1 import environments_pb2 as pb
 from gymwire.wire.actions import check_action
 from gymwire.wire.timesteps import Game
 from gymwire_server.worker.apis.games import GameApi, GameDriver
+from gymwire_server.worker.bridges.base import Bridge
 from gymwire_server.worker_protocol import ApiTraits
 
 
@@ -69,6 +70,24 @@ class AecDriver(GameDriver):
 
     def as_step(self, fresh: Game, lost: bool = False) -> Game:
         return dataclasses.replace(super().as_step(fresh, lost), turn=fresh.turn)
+
+    def get(self, env: Any, name: str) -> Any:
+        bridge = _bridge_answering_for(env, name)
+        return super().get(env, name) if bridge is None else bridge.get_wrapper_attr(name)
+
+    def set(self, env: Any, name: str, value: Any) -> None:
+        if (bridge := _bridge_answering_for(env, name)) is None:
+            super().set(env, name, value)
+        else:
+            bridge.set_wrapper_attr(name, value)
+
+
+def _bridge_answering_for(env: Any, name: str) -> Bridge | None:
+    """The game's bridge, if it has one and the attribute does not belong to a wrapper around that."""
+    core = getattr(env, "unwrapped", None)
+    if not isinstance(core, Bridge) or (env is not core and name in vars(env)):
+        return None
+    return core if name not in core.interface_names and core.has_wrapper_attr(name) else None
 
 
 def _check_for_anyone(env: Any, action: Any, name: str) -> None:
