@@ -7,7 +7,7 @@ PYTEST := -m pytest -q
 # Container images often set this. The tests start thousands of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint protos check-protos test-slow test-simulation test-grpc test-languages test-deploy test-proxies test-trainers test-third-party test-neighbours test-guests test-versions test-install fuzz bench
+.PHONY: demo test lint protos check-protos test-slow test-simulation test-grpc test-languages test-deploy test-proxies test-trainers test-third-party test-neighbours test-agents test-guests test-versions test-install fuzz bench
 
 # `make UV=path/to/uv` installs with uv, which is many times quicker than pip.
 install = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/pip install --disable-pip-version-check) --quiet
@@ -101,6 +101,9 @@ test-install: .venv/done
 test-neighbours: .venv-neighbours/done
 	.venv-neighbours/bin/python $(PYTEST) -m neighbours tests/neighbours
 
+test-agents: .venv-agents/done
+	.venv-agents/bin/python $(PYTEST) -m agents tests/agents
+
 test-guests: .venv/done
 	.ci/install-guests
 	$(BIN)/python $(PYTEST) -m guests tests/guest
@@ -117,5 +120,5 @@ fuzz: .venv/done
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements/fuzz.txt
 	$(BIN)/python -m tests.fuzz
 
-bench: .venv-bench/done .venv-simulators/done .venv-robots/done
+bench: .venv-bench/done .venv-simulators/done .venv-robots/done .venv-agents/done
 	.venv-bench/bin/python -m benchmarks $(ARGS)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import (
+    agents,
     crowds,
     features,
     guests,
@@ -39,6 +40,7 @@ def main() -> None:
             "scale",
             "memory",
             "neighbours",
+            "agents",
         ],
     )
     parser.add_argument("--work", default="", help="only the throughput rows whose label has this text")
@@ -69,6 +71,7 @@ def main() -> None:
         "scale": lambda: scale.measure(effort),
         "memory": lambda: memory.measure(effort),
         "neighbours": lambda: neighbours.measure(effort),
+        "agents": lambda: agents.measure(effort),
     }
     for name in options.suite or suites:
         print(f"measuring {name}", file=sys.stderr)

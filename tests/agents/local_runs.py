@@ -53,7 +53,7 @@ def _without_game_info(info):
     return {key: value for key, value in info.items() if key != "game_info"}
 
 
-def gem_steps(env, actions):
+def steps_and_resets(env, actions):
     """Steps a local or a remote environment, with an unseeded reset after each episode."""
     results = []
     for action in actions:
@@ -61,3 +61,10 @@ def gem_steps(env, actions):
         if any(results[-1][2:4]):
             results.append(env.reset())
     return results
+
+
+def tracked_guess():
+    import gem
+    from gem.wrappers.episode_tracking_wrapper import EpisodeTrackingWrapper
+
+    return EpisodeTrackingWrapper(gem.make("game:GuessTheNumber-v0-hard"))

@@ -7,6 +7,8 @@ That matters, because reading an observation empties the player's queue of messa
 from __future__ import annotations
 
 import enum
+import functools
+import importlib
 import numbers
 from typing import Any
 
@@ -46,6 +48,7 @@ class TextArenaBridge(Bridge):
     is_playing: bool
 
     def _set_up(self, env: Any, num_players: int, clear_transcript: bool) -> None:
+        _settle_default_roles()
         self.env = env
         self.num_players = _checked_count(num_players)
         self.clear_transcript, self.is_playing = bool(clear_transcript), False
@@ -186,6 +189,18 @@ class TextArenaGameBridge(TextArenaBridge, pettingzoo.AECEnv[int, Any, Any]):
 
     def render(self) -> None:
         """TextArena draws only on a terminal."""
+
+
+@functools.cache
+def _settle_default_roles() -> None:
+    """Makes the one change that TextArena ever makes to its states' default `role_mapping`.
+
+    The first reset in a process adds the game's own name to that default argument. If it came while other
+    games were open, it would look like state that they share, and their snapshots would be refused.
+    """
+    textarena = importlib.import_module("textarena")
+    textarena.SinglePlayerState(num_players=1).reset()
+    textarena.TwoPlayerState(num_players=2).reset()
 
 
 def _checked_count(num_players: Any) -> int:

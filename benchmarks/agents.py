@@ -1,0 +1,151 @@
+"""gymwire beside OpenEnv's own server, both serving one OpenEnv class. It runs in OpenEnv's virtual environment."""
+
+import asyncio
+import itertools
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import gymwire
+from benchmarks.harness import (
+    FULL,
+    QUICK,
+    Effort,
+    Step,
+    Timed,
+    gymwire_server,
+    interleave,
+    ratio,
+    running,
+    table,
+    verdict,
+)
+from tests.agents.offline import QUIET_VARIABLES
+
+ROOT = Path(__file__).parents[1]
+ECHO = "benchmarks/{}-v0"
+MOST_CLIENTS, TARGET = 64, 3
+# Their lengths differ, as those of an agent's messages do, so that no cache of one message's form can help.
+_ACTIONS = [{"message": "Please say this back to me. " * 2 + "!" * extra} for extra in range(61)]
+
+
+def _stepping_together(runner: asyncio.Runner, envs: Sequence[Any]) -> Timed:
+    """Each environment has a task that waits for one step before it sends the next."""
+
+    async def keep_stepping(env: Any, until: float) -> int:
+        steps = 0
+        while time.perf_counter() < until:
+            await env.step(_ACTIONS[steps % len(_ACTIONS)])
+            steps += 1
+        return steps
+
+    async def rate(seconds: float) -> float:
+        started = time.perf_counter()
+        steps = await asyncio.gather(*(keep_stepping(env, started + seconds) for env in envs))
+        return sum(steps) / (time.perf_counter() - started)
+
+    return Timed(lambda seconds: runner.run(rate(seconds)))
+
+
+def _stepping_alone(env: Any) -> Step:
+    actions = itertools.cycle(_ACTIONS)
+    return lambda: env.step(next(actions))
+
+
+def _new_runner(stack: ExitStack) -> asyncio.Runner:
+    import uvloop
+
+    return stack.enter_context(asyncio.Runner(loop_factory=uvloop.new_event_loop))
+
+
+def _gymwire_clients(stack: ExitStack, address: str, env_id: str, count: int) -> Step | Timed:
+    if count == 1:
+        env = stack.enter_context(gymwire.connect(address)).make(env_id)
+        env.reset()
+        assert env.step(_ACTIONS[0])[0]["echoed_message"] == _ACTIONS[0]["message"]
+        # A snapshot waits for the class's trial, which would otherwise run beside either contender's rounds.
+        env.snapshot()
+        return _stepping_alone(env)
+
+    async def open_all() -> list[Any]:
+        client = await gymwire.aio.connect(address, timeout=60)
+        stack.callback(lambda: runner.run(client.close()))
+        envs = await asyncio.gather(*(client.make(env_id) for _ in range(count)))
+        await asyncio.gather(*(env.reset() for env in envs))
+        return envs
+
+    runner = _new_runner(stack)
+    return _stepping_together(runner, runner.run(open_all()))
+
+
+def _openenv_clients(stack: ExitStack, addresses: Sequence[str], count: int) -> Timed:
+    """Even one is asynchronous, since OpenEnv's blocking client passes each call to another thread."""
+    from openenv.core import GenericEnvClient
+
+    async def open_one(address: str) -> Any:
+        env = GenericEnvClient(f"http://{address}", connect_timeout_s=60, websocket_ping_interval_s=None)
+        await env.connect()
+        stack.callback(lambda: runner.run(close(env)))
+        await env.reset()
+        assert (await env.step(_ACTIONS[0])).observation["echoed_message"] == _ACTIONS[0]["message"]
+        return env
+
+    async def close(env: Any) -> None:
+        await env.close()
+
+    runner = _new_runner(stack)
+    envs = [runner.run(open_one(addresses[number % len(addresses)])) for number in range(count)]
+    return _stepping_together(runner, envs)
+
+
+def _rows(class_name: str, ours: str, effort: Effort) -> list[list[str]]:
+    rows = []
+    with ExitStack() as servers:
+        # Like gymwire, OpenEnv may have a process for each core, as `uvicorn --workers` would give it.
+        cores = len(os.sched_getaffinity(0)) if effort is FULL else 1
+        theirs = [
+            servers.enter_context(running("benchmarks.echo_env", class_name)).address for _ in range(cores)
+        ]
+        for count in (1, MOST_CLIENTS):
+            with ExitStack() as stack:
+                contenders = {
+                    "gymwire": _gymwire_clients(stack, ours, ECHO.format(class_name), count),
+                    "one process": _openenv_clients(stack, theirs[:1], count),
+                }
+                if count > 1 and cores > 1:
+                    contenders["a process a core"] = _openenv_clients(stack, theirs, count)
+                rates = interleave(contenders, effort.in_short_rounds())
+            own = rates.pop("gymwire")
+            best = max(rates.values(), key=statistics.median)
+            medians = [f"{statistics.median(each):,.0f}" for each in (own, best)]
+            times = ratio(own, best)
+            step = "`step`" if class_name == "Echo" else "`step_async`"
+            rows.append([step, str(count), *medians, f"{times:.2f}", verdict(times >= TARGET)])
+    return rows
+
+
+def _table(effort: Effort) -> str:
+    # Each worker takes seconds to import OpenEnv, so a quick run has only one.
+    flags = () if effort is FULL else ("--workers", 1)
+    with gymwire_server("--import", "benchmarks.echo_env", *flags) as server:
+        class_names = effort.cases(("Echo", "AsyncEcho"), (0,))
+        rows = [row for name in class_names for row in _rows(name, server.address, effort)]
+    header = ["the class has", "clients", "gymwire, steps a second", "OpenEnv", "ratio", f"at least {TARGET}"]
+    return table(header, rows)
+
+
+def measure(effort: Effort) -> str:
+    command = [ROOT / ".venv-agents/bin/python", "-m", __name__, *(["quick"] if effort is QUICK else [])]
+    variables = os.environ | QUIET_VARIABLES
+    done = subprocess.run(command, cwd=ROOT, env=variables, stdout=subprocess.PIPE, text=True, check=True)
+    return done.stdout.strip()
+
+
+if __name__ == "__main__":
+    print(_table(QUICK if sys.argv[1:] else FULL))
