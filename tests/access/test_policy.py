@@ -159,7 +159,7 @@ def test_allow_lists(strict):
         ("allow_envs", lambda: strict.make("CartPole_v1")),
         ("allow_arguments", lambda: strict.make(SCRIBE, size=2)),
         ("allow_arguments", lambda: strict.make_vec(SCRIBE, 1, env_kwargs=[{"size": 2}])),
-        ("allow_wrappers", lambda: strict.make(SCRIBE, wrappers=["FlattenObservation"])),
+        ("builtin_wrappers", lambda: strict.make(SCRIBE, wrappers=["FlattenObservation"])),
         ("allow_methods", lambda: env.get_attr("size")),
         ("allow_methods", lambda: env.call("note")),
         ("allow_methods", lambda: env.get_attr("_hidden")),

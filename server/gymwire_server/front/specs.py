@@ -67,7 +67,7 @@ class SpecResolver:
         if adapters := self.definitions.get((pb.KIND_UNSPECIFIED, ADAPTERS)):
             definitions[ADAPTERS] = adapters
         for wrapper in asked.wrappers:
-            self._policy.check_no_files(keywords := decoder.arguments(wrapper.arguments))
+            self._policy.check_wrapper_arguments(keywords := decoder.arguments(wrapper.arguments))
             defined = wrapper.name != ADAPTERS and self.definitions.get((pb.KIND_UNSPECIFIED, wrapper.name))
             if defined:
                 definitions[wrapper.name] = defined
