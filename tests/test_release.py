@@ -12,7 +12,7 @@ from tests.faults.support import Twins
 from tests.snapshots.support import play, start_server, started
 from tests.support.proxy import Proxy
 from tests.support.release import unpack_release
-from tests.support.servers import ROOT
+from tests.support.servers import ROOT, ServerProcess
 
 pytestmark = pytest.mark.slow
 SPECS = [
@@ -40,6 +40,21 @@ with gymwire.connect(sys.argv[1]) as client:
         envs.restore(snapshot)
         assert future(envs) == future(fork) == expected
     gymwire.attach(sys.argv[2]).step(0)
+"""
+OLD_CLIENT_WITH_JSON = """
+import sys, gymwire, pytest
+assert "release" in gymwire.__file__
+with gymwire.connect(sys.argv[1]) as client:
+    env, envs = client.make("text/Desk-v0"), client.make_vec("text/Desk-v0", 2, nested=True)
+    assert isinstance(env.action_space, gymwire.CustomSpace) and "'search'" in repr(env.action_space)
+    env.reset(seed=0)
+    call = env.action_space.sample()
+    assert call in env.action_space and {"name": "fly"} not in env.action_space
+    assert env.step(call)[0]["last"] == call
+    with pytest.raises(gymwire.InvalidRequest, match="breaks the schema"):
+        env.step({"name": "fly"})
+    envs.reset(seed=0)
+    assert [seen["steps"] for seen in envs.step(envs.action_space.sample())[0]] == [1, 1]
 """
 
 
@@ -104,10 +119,9 @@ def test_a_run_fails_over_from_its_server_to_todays_and_on(old, new_server):
             assert [gymwire.transport_of(run.run(40).remote) for run in runs] == ["direct"] * 2
 
 
-def test_its_client_uses_todays_server_and_tickets(release_path, new_server):
-    ticket = started(gymwire.make("CartPole-v1", address=new_server.address)).detach()
+def run_in_release(release_path, program, *arguments):
     done = subprocess.run(
-        [sys.executable, "-c", OLD_CLIENT, new_server.address, ticket],
+        [sys.executable, "-c", program, *arguments],
         cwd=ROOT,
         env=os.environ | {"PYTHONPATH": release_path},
         capture_output=True,
@@ -115,3 +129,13 @@ def test_its_client_uses_todays_server_and_tickets(release_path, new_server):
         check=False,
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_its_client_uses_todays_server_and_tickets(release_path, new_server):
+    ticket = started(gymwire.make("CartPole-v1", address=new_server.address)).detach()
+    run_in_release(release_path, OLD_CLIENT, new_server.address, ticket)
+
+
+def test_its_client_takes_a_json_space_for_a_custom_one(release_path):
+    with ServerProcess(workers=1, imports="tests.wire.text_envs") as server:
+        run_in_release(release_path, OLD_CLIENT_WITH_JSON, server.address)

@@ -10,7 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from gymnasium import spaces
 
-from gymwire import GymwireError
+from gymwire import GymwireError, Json
 from gymwire.v1 import environments_pb2, service_pb2, snapshots_pb2, values_pb2
 from gymwire.v1.direct_pb2 import Greeting
 from gymwire.wire import snapshots
@@ -42,6 +42,7 @@ SPACES = [
     spaces.Dict(b=spaces.Discrete(3, start=-1), a=spaces.Tuple([spaces.MultiBinary(3), spaces.Text(4)])),
     spaces.OneOf([spaces.MultiDiscrete([2, 3]), spaces.Sequence(spaces.MultiBinary([2, 2]), stack=True)]),
     spaces.Graph(spaces.Box(0, 1, (2,)), spaces.Discrete(2)),
+    Json({"$defs": {"n": {"type": "integer"}}, "items": {"anyOf": [{"$ref": "#/$defs/n"}, {"$ref": "#"}]}}),
 ]
 VALUES = [
     [None, True, -5, 2**100, 0.5, "text", b"bytes", (np.float16(1), np.bool_(True))],
@@ -49,6 +50,7 @@ VALUES = [
     [np.array(["a", "bc"]), np.array([None, 1], object), spaces.GraphInstance(np.ones(2), None, None)],
     *(np.random.Generator(bits(0)) for bits in (np.random.PCG64, np.random.Philox, np.random.MT19937)),
     SPACES[2],
+    {"prompt": "/brief ~a/../b", "files": {"a/b.py": "file:///c%00"}, "path": "~/a"},
 ]
 # One for each way of saving.
 SAVED = {
@@ -68,6 +70,7 @@ def fuzz_value(data):
         value = request_decoder(SETTINGS).value(values_pb2.Value.FromString(data))
         Policy(SETTINGS).check_no_files(value)
         encode(value)
+        SPACES[-1].check(value)
 
 
 def value_seeds():
@@ -85,6 +88,8 @@ def fuzz_space(data):
     except (DecodeError, GymwireError):
         return
     encode(space)
+    if isinstance(space, Json):
+        space.contains([1, {"a": "b"}])
 
 
 def space_seeds():

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from gymwire.errors import InvalidRequest
 from gymwire.wire.json_space import Json
-from gymwire.wire.json_values import JsonFault
+from gymwire.wire.plain_data import is_record, record_data
 from gymwire.wire.spaces import ARRAY_SPACES, AnySpace
 from gymwire.wire.tensors import Array
 from gymwire.wire.values import foreign_array
@@ -20,7 +20,7 @@ Namer = Callable[[int], str]
 
 
 def check_action(space: AnySpace, action: Any, name: str) -> None:
-    """Raises `InvalidRequest` unless `action` has the structure and discrete ranges of `space`.
+    """Raises `InvalidRequest` unless `action` has the structure, discrete ranges and schemas of `space`.
 
     The bounds of a `Box` are not checked. `name` is what the error calls the action.
     """
@@ -29,10 +29,7 @@ def check_action(space: AnySpace, action: Any, name: str) -> None:
     if is_integer and 0 <= int(action) - int(space.start) < int(space.n):  # type: ignore[attr-defined]
         return
     if isinstance(space, Json):
-        try:
-            space._check(action)
-        except JsonFault as fault:
-            raise InvalidRequest(fault.sentence(name)) from None
+        space.check(action, name)
     elif isinstance(space, ARRAY_SPACES):
         _check_rows(space, _as_array(action, name)[None], lambda _: name)
     elif isinstance(space, spaces.Dict | spaces.Tuple):
@@ -40,6 +37,10 @@ def check_action(space: AnySpace, action: Any, name: str) -> None:
             check_action(part, action[key], f"{name}[{key!r}]")
     elif isinstance(space, spaces.Text) and not isinstance(action, str):
         raise InvalidRequest(f"{name} must be text, but is a {type(action).__name__}")
+    elif isinstance(space, spaces.Sequence) and _holds_json(space):
+        _check_sequence(space, action, name)
+    elif isinstance(space, spaces.OneOf) and _holds_json(space):
+        _check_choice(space, action, name)
 
 
 def check_batch(space: AnySpace, batch: Any, count: int, namer: Namer, values: bool = True) -> None:
@@ -56,6 +57,13 @@ def check_batch(space: AnySpace, batch: Any, count: int, namer: Namer, values: b
         _check_length(batch, count)
         if values:
             _check_rows(space, batch, namer)
+    elif isinstance(space, Json):
+        _check_length(batch, count)
+        if values:
+            for row, action in enumerate(batch):
+                # Naming an action takes longer than checking free text, so only a faulty one is named.
+                if not space.contains(action):
+                    space.check(action, namer(row))
     elif isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in _parts(space, batch, "the batch of actions"):
             check_batch(part, batch[key], count, lambda row: f"{namer(row)}[{key!r}]", values)  # noqa: B023
@@ -90,13 +98,15 @@ def split_batch(space: AnySpace, batch: Any, count: int) -> list[Any]:
 
 
 def to_numpy(batch: Any) -> Any:
-    """Replaces Torch and JAX arrays, at any depth, with NumPy ones."""
-    if isinstance(batch, np.ndarray):
+    """Replaces Torch and JAX arrays, at any depth, with NumPy ones, and records with their data."""
+    if isinstance(batch, (np.ndarray, str)):
         return batch
     if isinstance(batch, dict):
         return {key: to_numpy(part) for key, part in batch.items()}
     if type(batch) in (list, tuple):
         return type(batch)(map(to_numpy, batch))
+    if is_record(batch):
+        return to_numpy(record_data(batch))
     array = foreign_array(batch)
     return batch if array is None else array
 
@@ -122,6 +132,47 @@ def _parts(space: Any, action: Any, name: str) -> list[tuple[Any, AnySpace]]:
             f"{name} must be a tuple of {len(space.spaces)} parts, but is {_describe(action)}"
         )
     return list(enumerate(space.spaces))
+
+
+def _holds_json(space: AnySpace) -> bool:
+    """A `Sequence` or `OneOf` is checked only if there is a schema in it to enforce."""
+    if isinstance(space, spaces.Sequence):
+        return _holds_json(space.feature_space)
+    if isinstance(space, spaces.Dict):
+        return any(map(_holds_json, space.spaces.values()))
+    if isinstance(space, spaces.Tuple | spaces.OneOf):
+        return any(map(_holds_json, space.spaces))
+    return isinstance(space, Json)
+
+
+def _check_sequence(space: spaces.Sequence, action: Any, name: str) -> None:
+    feature = space.feature_space
+    if space.stack:
+        check_batch(feature, action, _row_count(feature, action, name), lambda row: f"{name}[{row}]")
+    elif _length(action) is None:
+        raise InvalidRequest(f"{name} must be a tuple or a list, but is {_describe(action)}")
+    else:
+        for index, item in enumerate(action):
+            check_action(feature, item, f"{name}[{index}]")
+
+
+def _row_count(space: AnySpace, batch: Any, name: str) -> int:
+    """The length of a batch, going by its first column."""
+    if isinstance(space, spaces.Dict | spaces.Tuple) and (parts := _parts(space, batch, name)):
+        key, part = parts[0]
+        return _row_count(part, batch[key], name)
+    if (count := _length(batch)) is None:
+        raise InvalidRequest(f"{name} must be a batch, but holds {_describe(batch)}")
+    return count
+
+
+def _check_choice(space: spaces.OneOf[Any], action: Any, name: str) -> None:
+    if _length(action) != 2:
+        raise InvalidRequest(f"{name} must be a tuple of an index and a sample, but is {_describe(action)}")
+    index, sample = action
+    if not isinstance(index, int | np.integer) or not 0 <= index < len(space.spaces):
+        raise InvalidRequest(f"{name}[0] must be an index below {len(space.spaces)}, but is {index!r:.80}")
+    check_action(space.spaces[index], sample, f"{name}[1]")
 
 
 def _length(value: Any) -> int | None:

@@ -14,6 +14,7 @@ from gymwire.errors import GymwireError
 from gymwire.v1 import environments_pb2 as pb
 from gymwire.v1.values_pb2 import Tensor, Value
 from gymwire.wire.infos import encode_vector_infos, merge_infos
+from gymwire.wire.plain_data import data_if_record
 from gymwire.wire.spaces import ARRAY_SPACES, AnySpace
 from gymwire.wire.tensors import DTYPES, Array, decode_tensor, encode_tensor
 from gymwire.wire.values import ENCODER, Encoder, decode
@@ -40,6 +41,7 @@ def stack(space: AnySpace, samples: Sequence[Any], absent: Any = None) -> Any:
         return stack(subspace, [_ABSENT if sample is absent else sample[key] for sample in samples], _ABSENT)
 
     if isinstance(space, spaces.Dict):
+        samples = [sample if type(sample) is dict else data_if_record(sample) for sample in samples]
         return {key: part(key, subspace) for key, subspace in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(part(index, subspace) for index, subspace in enumerate(space.spaces))

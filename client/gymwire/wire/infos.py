@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gymwire.v1 import environments_pb2 as pb
+from gymwire.wire.plain_data import data_if_record
 from gymwire.wire.tensors import DTYPE_CODES, Array, decode_tensor, encode_tensor
 from gymwire.wire.values import MAX_DEPTH, Encoder, decode
 
@@ -41,13 +42,24 @@ def _encode_rows(
         if (stacked := stack_alike(values)) is not None:
             column.plain_scalars = type(values[0]) in _PLAIN
             encode_tensor(column.tensor, stacked, encoder.compressor)
-        elif key != FINAL_OBS and len(path) < MAX_DEPTH and all(isinstance(v, dict) for v in values):
+        elif key != FINAL_OBS and len(path) < MAX_DEPTH and (nested := _as_dicts(values)):
             column.nested.SetInParent()
-            _encode_rows(column.nested.columns, zip(rows, values, strict=True), count, encoder, (*path, key))
+            _encode_rows(column.nested.columns, zip(rows, nested, strict=True), count, encoder, (*path, key))
         else:
             name = ".".join(map(str, (*path, key)))
             for value in values:
                 encoder.info(column.items.items.add(), value, name, len(path))
+
+
+def _as_dicts(values: list[Any]) -> list[dict[Any, Any]] | None:
+    """None unless all are dicts or records. A restored info holds dicts for records, so both must merge alike."""
+    dicts = []
+    for value in values:
+        data = value if isinstance(value, dict) else data_if_record(value)
+        if not isinstance(data, dict):
+            return None
+        dicts.append(data)
+    return dicts
 
 
 def stack_alike(values: Sequence[Any]) -> Array | None:

@@ -6,19 +6,21 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import functools
 import pathlib
 import sys
 import uuid
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
+
+from gymnasium.spaces import Space
 
 from gymwire.wire.tensors import EncodeError
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Untransferable:
     """The placeholder for a value in an info that cannot be sent. `type_name` names the value's type."""
 
@@ -26,16 +28,13 @@ class Untransferable:
 
 
 def is_record(value: Any) -> bool:
-    """Whether `value` is a dataclass or a Pydantic model that has no way of its own to travel."""
-    kind = type(value)
-    if hasattr(kind, "__dataclass_fields__"):
-        has_own_form = hasattr(kind, "__gymwire_data__") or hasattr(kind, "__array__")
-        return not has_own_form and not isinstance(value, dict | list | tuple | Untransferable)
-    return _is_model(value) and not hasattr(kind, "__gymwire_data__")
+    """Whether `value` is a dataclass or a Pydantic model, and has no other way to travel."""
+    kind: type = type(value)
+    return _is_record_class(kind)
 
 
 def record_data(record: Any) -> Any:
-    """Returns a record's fields as a dict, in which nested records are dicts too.
+    """Returns a record's public fields as a dict, in which nested records are dicts too.
 
     Enums, sets, dates, paths, decimals and UUIDs take the form that they have in JSON. Other values,
     such as arrays, are left as they are.
@@ -44,20 +43,39 @@ def record_data(record: Any) -> Any:
         EncodeError: The record contains itself, or its own code failed.
     """
     try:
-        return _plain(record, set())
+        return _plain(record, enclosing=set(), in_model=False)
     except EncodeError:
         raise
     except Exception as error:
         raise EncodeError(f"a {type(record).__name__} cannot be made plain data: {error}") from None
 
 
-def _is_model(value: Any) -> bool:
-    # There can be no model before Pydantic has been imported, and importing it here would be slow.
-    module = sys.modules.get("pydantic.main")
-    return module is not None and isinstance(value, getattr(module, "BaseModel", ()))
+def data_if_record(value: Any) -> Any:
+    """Returns the data of a record. Any other value, or a record that has no data, is returned as it is."""
+    try:
+        return record_data(value) if is_record(value) else value
+    except EncodeError:
+        return value
 
 
-def _plain(value: Any, enclosing: set[int], in_model: bool = False) -> Any:
+@functools.lru_cache(maxsize=1024)
+def _is_record_class(kind: type) -> bool:
+    return (dataclasses.is_dataclass(kind) or _is_model_class(kind)) and not _has_own_form(kind)
+
+
+def _is_model_class(kind: type) -> bool:
+    # This goes by name, because Pydantic is slow to import and most workers never need it.
+    return any((base.__module__, base.__name__) == ("pydantic.main", "BaseModel") for base in kind.__mro__)
+
+
+def _has_own_form(kind: type) -> bool:
+    """Whether the encoder has a rule for this class that comes before the one for records."""
+    if hasattr(kind, "__gymwire_data__") or hasattr(kind, "__array__"):
+        return True
+    return issubclass(kind, (dict, list, tuple, str, bytes, int, float, Space, Untransferable))
+
+
+def _plain(value: Any, enclosing: set[int], in_model: bool) -> Any:
     """`enclosing` holds the ids of the records and containers that `value` is inside."""
     if type(value) in _SCALARS:
         return value
@@ -73,26 +91,24 @@ def _convert(value: Any, enclosing: set[int], in_model: bool) -> Any:
     def inner(item: Any) -> Any:
         return _plain(item, enclosing, in_model)
 
-    if is_record(value):
-        if _is_model(value):
-            # A model's JSON Schema names its fields by their aliases, and so does its constructor.
-            return _plain(value.model_dump(by_alias=True), enclosing, in_model=True)
-        return {field.name: inner(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, enum.Enum):
         return inner(value.value)
-    if isinstance(value, Mapping) and not hasattr(value, "contains"):
+    if is_record(value) and dataclasses.is_dataclass(value):
+        # Clients may not read private attributes, and Pydantic leaves them out too.
+        names = [field.name for field in dataclasses.fields(value) if not field.name.startswith("_")]
+        return {name: inner(getattr(value, name)) for name in names}
+    if is_record(value):
+        # A model's JSON Schema names its fields by their aliases, and so does its constructor.
+        return _plain(value.model_dump(by_alias=True), enclosing, in_model=True)
+    if isinstance(value, dict):
         return {inner(key): inner(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(inner, value))
     if isinstance(value, set | frozenset):
         return _sorted([inner(item) for item in value])
-    if in_model and not hasattr(value, "__array__"):
-        return _as_pydantic_writes(value)
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, pathlib.PurePath | decimal.Decimal | uuid.UUID):
-        return str(value)
-    return value
+    if _has_own_form(type(value)):
+        return value
+    return _as_pydantic_writes(value) if in_model else _as_text(value)
 
 
 def _sorted(items: list[Any]) -> list[Any]:
@@ -103,8 +119,21 @@ def _sorted(items: list[Any]) -> list[Any]:
         return sorted(items, key=repr)
 
 
+def _as_text(value: Any) -> Any:
+    """Returns the usual text of a date, path, decimal or UUID, and any other value as it is."""
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, pathlib.PurePath | decimal.Decimal | uuid.UUID):
+        return str(value)
+    return value
+
+
 def _as_pydantic_writes(value: Any) -> Any:
+    # Writing an iterator would use it up, and so change the environment that holds it.
+    if isinstance(value, Iterator):
+        return value
     try:
         return sys.modules["pydantic_core"].to_jsonable_python(value)
     except ValueError:
-        return value
+        # Pydantic's types for URLs and secrets are written only as the fields of a model.
+        return str(value) if type(value).__module__.startswith("pydantic.") else _as_text(value)

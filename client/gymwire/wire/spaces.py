@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-import json
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -14,7 +13,7 @@ from gymnasium import spaces
 
 from gymwire.errors import GymwireError, InvalidRequest
 from gymwire.v1 import values_pb2 as pb
-from gymwire.wire.json_space import Json
+from gymwire.wire.json_space import Json, received_json_space
 from gymwire.wire.tensors import (
     DTYPE_CODES,
     DTYPES,
@@ -166,7 +165,8 @@ class SpaceCodec:
             if space.edge_space is not None:
                 cls.encode(message.graph.edge, space.edge_space, encoder)
         elif isinstance(space, Json):
-            message.json.schema = space._schema_text
+            message.json.schema = space.schema_text
+            # A reader from before the field `json` sees a custom space, and has the server sample it.
             message.custom.type, message.custom.description = "Json", repr(space)
         elif isinstance(space, CustomSpace):
             message.custom.type, message.custom.description = space.type_name, space.description
@@ -201,7 +201,9 @@ class SpaceCodec:
         if budget is not None:
             budget.spend(_BUDGET_BYTES_PER_SPACE)
         if message.HasField("json"):
-            return Json(json.loads(message.json.schema or "null"))
+            # Parsed text can hold a value for every two characters.
+            self._decoder.expect(len(message.json.schema) // 2)
+            return received_json_space(message.json.schema)
         if kind == "box":
             return self._box(message.box)
         if kind == "discrete":

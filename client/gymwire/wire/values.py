@@ -12,7 +12,7 @@ from gymnasium.spaces import GraphInstance, Space
 from gymwire.errors import AtCapacity, InvalidRequest
 from gymwire.v1 import values_pb2 as pb
 from gymwire.wire.plain_data import Untransferable as Untransferable
-from gymwire.wire.plain_data import is_record, record_data
+from gymwire.wire.plain_data import data_if_record, is_record, record_data
 from gymwire.wire.spaces import SpaceCodec
 from gymwire.wire.tensors import (
     MAX_AXES,
@@ -39,11 +39,16 @@ class Encoder:
     Args:
         compressor: Compresses large tensors.
         on_replaced: Called with the key and type name of each info value that becomes an `Untransferable`.
+        records_as_data: Whether a dataclass or a Pydantic model is written as a dict. If not, it cannot be sent.
     """
 
     def __init__(
-        self, compressor: Shrinker | None = None, on_replaced: Callable[[str, str], None] | None = None
+        self,
+        compressor: Shrinker | None = None,
+        on_replaced: Callable[[str, str], None] | None = None,
+        records_as_data: bool = True,
     ) -> None:
+        self._records_as_data = records_as_data
         self.compressor = compressor
         self._on_replaced = on_replaced
 
@@ -95,8 +100,9 @@ class Encoder:
             return
         except EncodeError:
             message.Clear()
-        if isinstance(info, dict) and depth < MAX_DEPTH - 1:
-            for name, item in info.items():
+        entries = data_if_record(info) if self._records_as_data else info
+        if isinstance(entries, dict) and depth < MAX_DEPTH - 1:
+            for name, item in entries.items():
                 entry = message.dict.entries.add()
                 path = f"{key}.{name}" if key else str(name)
                 self.info_key(entry.key, name)
@@ -109,6 +115,7 @@ class Encoder:
     def info_key(self, message: pb.Value, key: Any) -> None:
         """Writes a key of an info. A key that cannot be sent is written as its `ascii()` text."""
         try:
+            _check_key(key)
             self.value(message, key)
         except EncodeError:
             self.value(message, ascii(key))
@@ -141,7 +148,7 @@ class Encoder:
             message.untransferable = value.type_name
         elif (array := foreign_array(value)) is not None:
             self.value(message, array, depth)
-        elif is_record(value):
+        elif self._records_as_data and is_record(value):
             self.value(message, record_data(value), depth)
         else:
             raise EncodeError(f"a value of type {type(value).__name__} cannot be sent")
@@ -164,9 +171,21 @@ class Encoder:
         if mapping:
             depth = _deeper(depth)
             for key, item in mapping.items():
+                if type(key) is not str:
+                    _check_key(key)
                 entry = message.entries.add()
                 self.value(entry.key, key, depth)
                 self.value(entry.value, item, depth)
+
+
+def _check_key(key: Any) -> None:
+    if isinstance(key, tuple):
+        for part in key:
+            _check_key(part)
+    elif is_record(key):
+        raise EncodeError(
+            f"a {type(key).__name__} cannot be sent as a key, because it would arrive as a dict"
+        )
 
 
 def _deeper(depth: int) -> int:
@@ -307,6 +326,8 @@ def _generator(state: dict[Any, Any]) -> np.random.Generator:
 
 
 ENCODER = Encoder()
+# For what the server reads back as state or hashes as an identity, where a dict must not stand for a record.
+EXACT_ENCODER = Encoder(records_as_data=False)
 DECODER = Decoder()
 
 

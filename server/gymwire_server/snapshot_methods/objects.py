@@ -77,7 +77,10 @@ def _items_of(obj: Any) -> list[tuple[Any, Any]]:
 
 def _attributes_of(obj: Any) -> list[tuple[Any, Any]]:
     if native_base(type(obj)) in (object, types.SimpleNamespace, dict, list, tuple):
-        return sorted(read_attributes(obj).items(), key=lambda item: str(item[0]))
+        attributes = read_attributes(obj)
+        # Every Pydantic model has this set of field names. Nothing depends on its order, so it needs no warning.
+        attributes.pop("__pydantic_fields_set__", None)
+        return sorted(attributes.items(), key=lambda item: str(item[0]))
     return []
 
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import xxhash
 
+from gymwire.wire.plain_data import is_record, record_data
 from gymwire.wire.tensors import EncodeError
 from gymwire.wire.values import encode
 
@@ -45,6 +46,10 @@ def feed(hasher: Sink, value: Any) -> None:
         hasher.update(value.tobytes() if value.itemsize <= 8 else value.astype(np.complex128).tobytes())
     else:
         try:
-            hasher.update(encode(value).SerializeToString())
+            if is_record(value):
+                # A restored slot holds its last observation as this data, and must give the same digest.
+                feed(hasher, record_data(value))
+            else:
+                hasher.update(encode(value).SerializeToString())
         except EncodeError:
             hasher.update(kind.__name__.encode())

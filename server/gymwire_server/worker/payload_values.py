@@ -22,7 +22,8 @@ class PayloadEncoder(Encoder):
     """
 
     def __init__(self, payloads: Payloads | None) -> None:
-        super().__init__()
+        # A state must come back as it was, and a record would come back as a dict.
+        super().__init__(records_as_data=False)
         self._payloads = payloads
         self.bytes_set_aside = 0
 

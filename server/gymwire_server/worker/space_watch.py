@@ -8,6 +8,7 @@ from typing import Any
 from gymnasium import spaces
 
 from gymwire.v1.environments_pb2 import SlotSpaces
+from gymwire.wire.json_space import Json
 from gymwire_server.worker.slot import Slot
 
 # Reading the bounds of a larger Box at every step would cost too much.
@@ -92,6 +93,8 @@ def _summary_of(space: Any) -> Any:
         return space.shape, space.low.tobytes(), space.high.tobytes()
     if kind is spaces.MultiDiscrete:
         return space.shape, space.nvec.tobytes(), space.start.tobytes()
+    if isinstance(space, Json):
+        return space.schema_text
     if kind is spaces.Dict:
         return [(key, _summary_of(part)) for key, part in space.spaces.items()]
     if kind is spaces.Tuple:
