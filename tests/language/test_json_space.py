@@ -82,6 +82,7 @@ def test_samples_are_valid_varied_and_repeatable(schema):
         {"type": "string", "pattern": "^[0-9]{9}$"},
         {"type": "integer", "minimum": 2, "maximum": 1},
         {"type": "array", "minItems": 10**9},
+        {"type": "number", "minimum": 10**400},
         {"type": "object", "properties": {"next": {"$ref": "#"}}, "required": ["next"]},
     ],
 )

@@ -78,7 +78,7 @@ def sample_valid(compiled: CompiledSchema, random: Random) -> Any:
         try:
             candidate = builder.value(compiled.schema)
             compiled.check(candidate)
-        except (JsonFault, _NoValue) as failure:
+        except (JsonFault, _NoValue, OverflowError) as failure:
             reason = str(failure)
         else:
             return candidate
