@@ -171,8 +171,8 @@ def _rules_of(schema: dict[str, Any] | bool | None) -> dict[str, Any] | None:
 # Gymnasium's vector environments need these two for slots whose spaces differ.
 
 
-@batch_differing_spaces.register(Json)  # type: ignore[misc]
-def _batch_differing(slot_spaces: Any) -> spaces.Space[Any]:
+@batch_differing_spaces.register(Json)
+def _batch_differing(slot_spaces: Any) -> spaces.Space[Any]:  # type: ignore[misc]
     return spaces.Tuple(map(copy.deepcopy, slot_spaces), seed=copy.deepcopy(slot_spaces[0].np_random))
 
 
