@@ -19,6 +19,7 @@ from benchmarks.harness import (
     Effort,
     Step,
     Timed,
+    calls_a_second,
     gymwire_server,
     interleave,
     ratio,
@@ -31,12 +32,22 @@ from tests.agents.offline import QUIET_VARIABLES
 ROOT = Path(__file__).parents[1]
 ECHO = "benchmarks/{}-v0"
 MOST_CLIENTS, TARGET = 64, 3
+_STEP_METHODS = {"Echo": "`step`", "AsyncEcho": "`step_async`"}
+# gymwire records the first few hundred steps of each slot, in case a trial needs them.
+_WARM_UP_STEPS = 400
 # Their lengths differ, as those of an agent's messages do, so that no cache of one message's form can help.
 _ACTIONS = [{"message": "Please say this back to me. " * 2 + "!" * extra} for extra in range(61)]
 
 
-def _stepping_together(runner: asyncio.Runner, envs: Sequence[Any]) -> Timed:
+def _stepping_together(runner: asyncio.Runner, envs: Sequence[Any], effort: Effort) -> Timed:
     """Each environment has a task that waits for one step before it sends the next."""
+
+    async def warm_up(env: Any) -> None:
+        for _ in range(int(_WARM_UP_STEPS * effort.scale)):
+            await env.step(_ACTIONS[0])
+
+    async def warm_all_up() -> None:
+        await asyncio.gather(*map(warm_up, envs))
 
     async def keep_stepping(env: Any, until: float) -> int:
         steps = 0
@@ -50,12 +61,13 @@ def _stepping_together(runner: asyncio.Runner, envs: Sequence[Any]) -> Timed:
         steps = await asyncio.gather(*(keep_stepping(env, started + seconds) for env in envs))
         return sum(steps) / (time.perf_counter() - started)
 
+    runner.run(warm_all_up())
     return Timed(lambda seconds: runner.run(rate(seconds)))
 
 
-def _stepping_alone(env: Any) -> Step:
-    actions = itertools.cycle(_ACTIONS)
-    return lambda: env.step(next(actions))
+def _stepping_alone(env: Any, actions: Sequence[Any]) -> Step:
+    in_turn = itertools.cycle(actions)
+    return lambda: env.step(next(in_turn))
 
 
 def _new_runner(stack: ExitStack) -> asyncio.Runner:
@@ -64,14 +76,14 @@ def _new_runner(stack: ExitStack) -> asyncio.Runner:
     return stack.enter_context(asyncio.Runner(loop_factory=uvloop.new_event_loop))
 
 
-def _gymwire_clients(stack: ExitStack, address: str, env_id: str, count: int) -> Step | Timed:
+def _gymwire_clients(stack: ExitStack, address: str, env_id: str, count: int, effort: Effort) -> Step | Timed:
     if count == 1:
         env = stack.enter_context(gymwire.connect(address)).make(env_id)
         env.reset()
         assert env.step(_ACTIONS[0])[0]["echoed_message"] == _ACTIONS[0]["message"]
         # A snapshot waits for the class's trial, which would otherwise run beside either contender's rounds.
         env.snapshot()
-        return _stepping_alone(env)
+        return _stepping_alone(env, _ACTIONS)
 
     async def open_all() -> list[Any]:
         client = await gymwire.aio.connect(address, timeout=60)
@@ -81,10 +93,20 @@ def _gymwire_clients(stack: ExitStack, address: str, env_id: str, count: int) ->
         return envs
 
     runner = _new_runner(stack)
-    return _stepping_together(runner, runner.run(open_all()))
+    return _stepping_together(runner, runner.run(open_all()), effort)
 
 
-def _openenv_clients(stack: ExitStack, addresses: Sequence[str], count: int) -> Timed:
+def _gymwire_pool(stack: ExitStack, address: str, env_id: str, count: int, effort: Effort) -> Timed:
+    """One request steps all the environments. OpenEnv has nothing like it."""
+    envs = stack.enter_context(gymwire.connect(address)).make_vec(env_id, count)
+    envs.reset()
+    step = _stepping_alone(envs, [(action,) * count for action in _ACTIONS])
+    for _ in range(int(_WARM_UP_STEPS * effort.scale)):
+        step()
+    return Timed(lambda seconds: count * calls_a_second(step, seconds))
+
+
+def _openenv_clients(stack: ExitStack, addresses: Sequence[str], count: int, effort: Effort) -> Timed:
     """Even one is asynchronous, since OpenEnv's blocking client passes each call to another thread."""
     from openenv.core import GenericEnvClient
 
@@ -101,11 +123,11 @@ def _openenv_clients(stack: ExitStack, addresses: Sequence[str], count: int) -> 
 
     runner = _new_runner(stack)
     envs = [runner.run(open_one(addresses[number % len(addresses)])) for number in range(count)]
-    return _stepping_together(runner, envs)
+    return _stepping_together(runner, envs, effort)
 
 
 def _rows(class_name: str, ours: str, effort: Effort) -> list[list[str]]:
-    rows = []
+    rows, env_id = [], ECHO.format(class_name)
     with ExitStack() as servers:
         # Like gymwire, OpenEnv may have a process for each core, as `uvicorn --workers` would give it.
         cores = len(os.sched_getaffinity(0)) if effort is FULL else 1
@@ -114,27 +136,29 @@ def _rows(class_name: str, ours: str, effort: Effort) -> list[list[str]]:
         ]
         for count in (1, MOST_CLIENTS):
             with ExitStack() as stack:
-                contenders = {
-                    "gymwire": _gymwire_clients(stack, ours, ECHO.format(class_name), count),
-                    "one process": _openenv_clients(stack, theirs[:1], count),
-                }
+                own = {str(count): _gymwire_clients(stack, ours, env_id, count, effort)}
+                peers = {"one process": _openenv_clients(stack, theirs[:1], count, effort)}
+                if count > 1:
+                    own[f"{count}, as one pool"] = _gymwire_pool(stack, ours, env_id, count, effort)
                 if count > 1 and cores > 1:
-                    contenders["a process a core"] = _openenv_clients(stack, theirs, count)
-                rates = interleave(contenders, effort.in_short_rounds())
-            own = rates.pop("gymwire")
-            best = max(rates.values(), key=statistics.median)
-            medians = [f"{statistics.median(each):,.0f}" for each in (own, best)]
-            times = ratio(own, best)
-            step = "`step`" if class_name == "Echo" else "`step_async`"
-            rows.append([step, str(count), *medians, f"{times:.2f}", verdict(times >= TARGET)])
+                    peers["a process a core"] = _openenv_clients(stack, theirs, count, effort)
+                rates = interleave(own | peers, effort.in_short_rounds())
+            best = max((rates[name] for name in peers), key=statistics.median)
+            rows += [_row(class_name, label, rates[label], best) for label in own]
     return rows
+
+
+def _row(class_name: str, clients: str, own: list[float], theirs: list[float]) -> list[str]:
+    medians = [f"{statistics.median(rates):,.0f}" for rates in (own, theirs)]
+    times = ratio(own, theirs)
+    return [_STEP_METHODS[class_name], clients, *medians, f"{times:.2f}", verdict(times >= TARGET)]
 
 
 def _table(effort: Effort) -> str:
     # Each worker takes seconds to import OpenEnv, so a quick run has only one.
     flags = () if effort is FULL else ("--workers", 1)
     with gymwire_server("--import", "benchmarks.echo_env", *flags) as server:
-        class_names = effort.cases(("Echo", "AsyncEcho"), (0,))
+        class_names = effort.cases(_STEP_METHODS, (0,))
         rows = [row for name in class_names for row in _rows(name, server.address, effort)]
     header = ["the class has", "clients", "gymwire, steps a second", "OpenEnv", "ratio", f"at least {TARGET}"]
     return table(header, rows)

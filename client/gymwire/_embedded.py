@@ -37,8 +37,8 @@ from gymwire.v1 import environments_pb2 as env_pb
 
 _START_SECONDS = 180
 _GUEST_PREFIX = "local/#guest-"
-# Their ids are served with the package's name and a slash in front.
-_BRIDGED_PACKAGES = ("gem", "textarena")
+# Each is the name of a package and a slash. What follows is an id of that package, and may hold a colon.
+_BRIDGED_PREFIXES = ("gem/", "textarena/")
 _running: dict[str, Server] = {}
 _implicit: Server | None = None
 _guard = threading.Lock()
@@ -138,7 +138,7 @@ class Server:
         """Sends this program's registration of an id, or a class that has none. Gives the id to ask for."""
         if self._share_bridged_id(kind, env_id):
             return env_id
-        if isinstance(env_id, str) and ":" in env_id:
+        if isinstance(env_id, str) and ":" in env_id and not env_id.startswith(_BRIDGED_PREFIXES):
             env_id = _imported(kind, env_id)
         if isinstance(env_id, str):
             spec = _registered(kind, env_id)
@@ -162,9 +162,13 @@ class Server:
         That allows it even if it is one that a server refuses its clients, since this program could as well
         run it locally. If this program has registered it with that package, the registration goes along.
         """
-        package, slash, name = env_id.partition("/") if isinstance(env_id, str) else ("", "", "")
-        if not slash or package not in _BRIDGED_PACKAGES or _registered(kind, env_id) is not None:
+        if (
+            not isinstance(env_id, str)
+            or not env_id.startswith(_BRIDGED_PREFIXES)
+            or _registered(kind, env_id)
+        ):
             return False
+        package, _, name = env_id.partition("/")
         spec = getattr(sys.modules.get(f"{package}.envs.registration"), "ENV_REGISTRY", {}).get(name)
         code = getattr(spec, "entry_point", None)
         if isinstance(code, str) and _is_private(code.partition(":")[0]):

@@ -87,9 +87,9 @@ def test_a_bad_action_is_refused_and_the_episode_goes_on(deployed):
     with deployed.make("Shop-v0") as env, deployed.make_vec("Shop-v0", 2) as envs:
         env.reset(seed=5)
         envs.reset(seed=5)
-        with pytest.raises(gymwire.InvalidRequest, match=r"\['count'\]"):
+        with pytest.raises(gymwire.InvalidRequest, match=r"\$\.count"):
             env.step({"item": "tea", "count": 0})
-        with pytest.raises(gymwire.InvalidRequest, match=r"\['item'\].*lower case"):
+        with pytest.raises(gymwire.InvalidRequest, match=r"\$\.item.*lower case"):
             env.step({"item": "TEA"})
         with pytest.raises(gymwire.InvalidRequest, match=r"slot 1.*lower case"):
             envs.step((ORDERS[0], {"item": "TEA"}))
@@ -138,6 +138,7 @@ def test_tools_are_listed_and_called(deployed):
     assert expected[-1][0]["result"]["data"] == 4
     with deployed.make("Tools-v0") as env:
         assert_same([env.reset(), *steps_and_resets(env, actions[:2])], expected[:3])
+        assert env.snapshot().describe()["method"] == "replay"
         with env.fork() as fork:
             assert_same(fork.step(call), expected[3])
         assert_same(env.step(call), expected[3])

@@ -106,6 +106,7 @@ def test_the_transcript_outlives_a_reset_unless_it_is_cleared(deployed, clear_tr
 def test_each_id_has_its_kind(deployed):
     listing = deployed.list_environments("textarena/")
     assert listing["textarena/Sudoku-v0"] != listing["textarena/Chess-v0"]
+    assert "textarena/Taboo-v0-city.country" in listing
     with pytest.raises(gymwire.InvalidRequest, match="make_aec"):
         deployed.make("textarena/Chess-v0")
 

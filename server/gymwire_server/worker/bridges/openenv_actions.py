@@ -47,8 +47,8 @@ class ActionType:
             self.build(action)
         except self._pydantic.ValidationError as error:
             first = error.errors()[0]
-            fault = JsonFault(f"is not a valid {error.title}: {first['msg']:.300}", first["loc"])
-            raise InvalidRequest(fault.sentence(name)) from None
+            fault = JsonFault(f"{first['msg']:.300}", first["loc"])
+            raise InvalidRequest(f"{name} is refused by its class {fault}") from None
 
 
 def _action_classes(env_class: type) -> list[Any]:

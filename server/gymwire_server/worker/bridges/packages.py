@@ -86,7 +86,8 @@ def _register(package: str, name: str, spec: Any) -> None:
     else:
         # Only its author knows how many play it, so it is offered both ways.
         is_single, is_turn_based, hazard = True, True, ""
-    env_id, entry = f"{package}/{name}", PackageEntry(package, name, code, hazard)
+    # Gymnasium allows one slash in an id.
+    env_id, entry = f"{package}/{name.replace('/', '.')}", PackageEntry(package, name, code, hazard)
     # `register` would refuse an id that has no version beside one that has, and is slow for hundreds.
     try:
         if is_single:
