@@ -157,6 +157,8 @@ class Task(NamedTuple):
     """Slots that crashed or hung on this request, which are to fail without running."""
     serial: int = 0
     """Numbers the front's tasks, so that one that it repeats after a worker's death runs only once."""
+    is_from_log: bool = False
+    """It has run before, so it has passed the file check, whatever files have appeared since."""
 
     @property
     def is_direct(self) -> bool:

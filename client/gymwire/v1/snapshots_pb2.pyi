@@ -71,7 +71,7 @@ class Origin(_message.Message):
     def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., fingerprint: _Optional[bytes] = ..., method: _Optional[_Union[_environments_pb2.SnapshotMethod, str]] = ..., versions: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class SlotState(_message.Message):
-    __slots__ = ("data", "opaque", "operations", "digest", "phase", "last", "global_random", "birth", "assignments", "attributes", "needs_own_process", "fallback", "salvage", "entropy", "is_checkpoint")
+    __slots__ = ("data", "opaque", "operations", "digest", "phase", "last", "global_random", "birth", "assignments", "attributes", "needs_own_process", "fallback", "salvage", "entropy", "is_checkpoint", "checked_resets")
     DATA_FIELD_NUMBER: _ClassVar[int]
     OPAQUE_FIELD_NUMBER: _ClassVar[int]
     OPERATIONS_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +87,7 @@ class SlotState(_message.Message):
     SALVAGE_FIELD_NUMBER: _ClassVar[int]
     ENTROPY_FIELD_NUMBER: _ClassVar[int]
     IS_CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    CHECKED_RESETS_FIELD_NUMBER: _ClassVar[int]
     data: _values_pb2.Value
     opaque: Opaque
     operations: _containers.RepeatedScalarFieldContainer[bytes]
@@ -102,7 +103,8 @@ class SlotState(_message.Message):
     salvage: bool
     entropy: int
     is_checkpoint: bool
-    def __init__(self, data: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., opaque: _Optional[_Union[Opaque, _Mapping]] = ..., operations: _Optional[_Iterable[bytes]] = ..., digest: _Optional[int] = ..., phase: _Optional[_Union[Phase, str]] = ..., last: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., global_random: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., birth: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., assignments: _Optional[_Iterable[bytes]] = ..., attributes: _Optional[_Union[Opaque, _Mapping]] = ..., needs_own_process: bool = ..., fallback: _Optional[_Union[SlotState, _Mapping]] = ..., salvage: bool = ..., entropy: _Optional[int] = ..., is_checkpoint: bool = ...) -> None: ...
+    checked_resets: Opaque
+    def __init__(self, data: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., opaque: _Optional[_Union[Opaque, _Mapping]] = ..., operations: _Optional[_Iterable[bytes]] = ..., digest: _Optional[int] = ..., phase: _Optional[_Union[Phase, str]] = ..., last: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., global_random: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., birth: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., assignments: _Optional[_Iterable[bytes]] = ..., attributes: _Optional[_Union[Opaque, _Mapping]] = ..., needs_own_process: bool = ..., fallback: _Optional[_Union[SlotState, _Mapping]] = ..., salvage: bool = ..., entropy: _Optional[int] = ..., is_checkpoint: bool = ..., checked_resets: _Optional[_Union[Opaque, _Mapping]] = ...) -> None: ...
 
 class Opaque(_message.Message):
     __slots__ = ("zstd", "key_id", "signature")

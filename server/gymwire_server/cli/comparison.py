@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space
 
 from gymwire import Untransferable
+from gymwire.wire.plain_data import data_if_record
 from gymwire_server.cli.terminal import short
 
 
@@ -25,7 +26,9 @@ def differences(expected: Any, found: Any, field: str) -> Iterator[Difference]:
     """Yields each place where `found` differs from `expected`. `field` names the whole value.
 
     `found` may be of a subclass of `expected`'s type, because a subclass is sent as its base class.
+    A dataclass or a Pydantic model is compared as the data that is sent for it.
     """
+    expected, found = data_if_record(expected), data_if_record(found)
     if not isinstance(found, type(expected)) or isinstance(found, bool) != isinstance(expected, bool):
         yield Difference(field, _typed(expected), _typed(found))
     elif isinstance(expected, Space):

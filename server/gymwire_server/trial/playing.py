@@ -35,7 +35,7 @@ class Player:
 
     def play(self, operation: bytes, timeout: float | None = None) -> int:
         """Gives a digest of a reset's or a step's result and of the generators, and 0 for any other operation."""
-        verb, arguments = read_operation(self.slot.factory, operation)
+        verb, arguments = read_operation(self.slot.factory, operation, resets_are_checked=True)
         allow_seconds(timeout or self._timeout)
         try:
             result = self.slot.perform(verb, *arguments)

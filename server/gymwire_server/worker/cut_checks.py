@@ -44,7 +44,15 @@ def check_cut(factory: EnvFactory, number: int, check: CutCheck) -> Work[tuple[E
 
     def replay_episode(episode: PlayedEpisode) -> Work[Slot]:
         base = episode.base.with_only(evidence.carried)
-        return replay(factory, number, check.birth, base, episode.operations, notes_episodes=False)
+        return replay(
+            factory,
+            number,
+            check.birth,
+            base,
+            episode.operations,
+            notes_episodes=False,
+            resets_are_checked=True,
+        )
 
     try:
         evidence.failure = yield from _check_present(check, replay_episode)

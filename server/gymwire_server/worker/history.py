@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gymwire.v1.snapshots_pb2 import Operation
-from gymwire.wire.values import ENCODER
+from gymwire.wire.values import EXACT_ENCODER
 from gymwire_server.snapshot_methods import State, generator_digest
 from gymwire_server.worker.digest import Hasher, feed
 
@@ -182,7 +182,7 @@ class History:
 
 def encode_operation(verb: Operation.Verb, arguments: tuple[Any, ...]) -> bytes:
     operation = Operation(verb=verb)
-    ENCODER.values(operation.arguments, arguments)
+    EXACT_ENCODER.values(operation.arguments, arguments)
     return operation.SerializeToString()
 
 

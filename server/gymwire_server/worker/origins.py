@@ -8,7 +8,7 @@ from typing import Any
 
 from gymwire.errors import SnapshotError
 from gymwire.v1 import environments_pb2, snapshots_pb2, values_pb2
-from gymwire.wire.values import ENCODER
+from gymwire.wire.values import EXACT_ENCODER
 from gymwire_server.worker_protocol import ResolvedSpec
 
 # These change nothing that a snapshot holds.
@@ -30,7 +30,7 @@ def fingerprint(spec: ResolvedSpec, registration: Any, arguments: dict[str, Any]
         facts.append("in another interpreter")
     for part in (*facts, *sorted(relevant.items()), *wrappers):
         message = values_pb2.Value()
-        ENCODER.info(message, dict(enumerate(part)) if isinstance(part, tuple) else part)
+        EXACT_ENCODER.info(message, dict(enumerate(part)) if isinstance(part, tuple) else part)
         hasher.update(message.SerializeToString())
     return hasher.digest()[:16]
 

@@ -39,11 +39,13 @@ def replay(
     base: Base | None,
     operations: Iterable[bytes],
     notes_episodes: bool = True,
+    resets_are_checked: bool = False,
 ) -> Work[Slot]:
     """Gives the new slot. Its history holds the digest of what the operations gave this time.
 
     Args:
         number: The slot to blame if the environment hangs or crashes.
+        resets_are_checked: The options of its resets are known to have passed the file check.
     """
     pulse = factory.context.pulse
     yield from pulse.enter(number)
@@ -56,7 +58,7 @@ def replay(
             load_base(slot, base)
         for encoded in operations:
             yield from pulse.enter(number)
-            _perform(slot, encoded)
+            _perform(slot, encoded, resets_are_checked)
     except BaseException:
         slot.close()
         raise
@@ -78,14 +80,16 @@ def load_base(slot: Slot, base: Base) -> None:
         slot.recorder.history = History(slot.birth, base)
 
 
-def _perform(slot: Slot, encoded: bytes) -> None:
-    verb, arguments = read_operation(slot.factory, encoded)
+def _perform(slot: Slot, encoded: bytes, resets_are_checked: bool = False) -> None:
+    verb, arguments = read_operation(slot.factory, encoded, resets_are_checked)
     # An operation may have raised in the original run too. If it did not, the digests will differ.
     with suppress(BaseException):
         slot.perform(verb, *arguments)
 
 
-def read_operation(factory: EnvFactory, encoded: bytes) -> tuple[Operation.Verb, list[Any]]:
+def read_operation(
+    factory: EnvFactory, encoded: bytes, resets_are_checked: bool
+) -> tuple[Operation.Verb, list[Any]]:
     """Decodes a recorded operation. A snapshot may come from a client, so the server's policy applies."""
     policy = factory.context.policy
     try:
@@ -94,7 +98,7 @@ def read_operation(factory: EnvFactory, encoded: bytes) -> tuple[Operation.Verb,
         arguments = request_decoder(factory.context.settings).values(operation.arguments)
         if _ARITY.get(verb) != len(arguments):
             raise InvalidRequest("an operation has the wrong arguments")
-        if verb == Operation.VERB_RESET:
+        if verb == Operation.VERB_RESET and not resets_are_checked:
             policy.check_no_files(arguments[1])
         elif verb == Operation.VERB_CALL:
             policy.check_call(*arguments)

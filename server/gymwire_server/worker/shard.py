@@ -194,7 +194,8 @@ class Shard:
         seeds, options = read_seeds(request, self._plan, share, decoder), decoder.value(request.options)
         if not isinstance(options, dict | None):
             raise InvalidRequest(f"options must be a dict or None, but is a {type(options).__name__}")
-        self._context.policy.check_no_files(options)
+        if not task.is_from_log:
+            self._context.policy.check_no_files(options)
         self.host.check_reset(options)
 
         def reset(reply: Reply) -> Work[None]:

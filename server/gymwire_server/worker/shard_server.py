@@ -92,7 +92,7 @@ class ShardServer:
             operation = envelope.WhichOneof("request")
             sequence = self._sequence_of(envelope, operation)
             started = perf_counter()
-            reply = yield from self.shard.run(envelope, operation, task)
+            reply = yield from self.shard.run(envelope, operation, task._replace(is_from_log=True))
             self._note_if_whole_step(envelope, operation, task, sequence)
             self.checkpoints.schedule.add(task.size, perf_counter() - started)
             self.replies.keep(sequence, task.serial, self._outcome(reply, started))

@@ -14,6 +14,7 @@ from gymwire_server import snapshot_methods
 from gymwire_server.blocks import Payloads, content_of, encode_blocks, set_aside, size_of
 from gymwire_server.snapshot_methods.opaque import Opaque, from_frame, to_frame
 from gymwire_server.worker import origins
+from gymwire_server.worker.checked_resets import vouch_for_resets
 from gymwire_server.worker.factory import METHODS, EnvFactory
 from gymwire_server.worker.history import Base, Birth, History
 from gymwire_server.worker.payload_values import PayloadDecoder, PayloadEncoder
@@ -77,6 +78,7 @@ def save_replay(slot: Slot, block: pb.Block, history: History, payloads: Payload
     _write_origin(slot, block, "replay")
     _write_base(slot, block, history.birth, history.base, payloads)
     block.state.operations.extend(history.operations)
+    vouch_for_resets(slot.factory.context, block)
     block.state.digest = history.digest(slot.env)
     _write_phase_and_last(slot, block.state)
 

@@ -13,6 +13,7 @@ from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Operation
 from gymwire_server import snapshot_methods
 from gymwire_server.snapshot_methods.entropy import Entropy
+from gymwire_server.worker.checked_resets import has_checked_resets
 from gymwire_server.worker.factory import METHODS
 from gymwire_server.worker.history import Birth
 from gymwire_server.worker.pulse import Work, reraise_if_cancelled
@@ -96,7 +97,10 @@ def replay_in_place(slot: Slot, number: int, saved: Saved, seed: int | None) -> 
 
 def _replay_saved(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Slot]:
     factory, message = slot.factory, saved.message
-    replayed = yield from replay(factory, number, saved.birth, saved.replay_base(), message.operations)
+    checked = has_checked_resets(factory.context, message, saved.block.origin)
+    replayed = yield from replay(
+        factory, number, saved.birth, saved.replay_base(), message.operations, resets_are_checked=checked
+    )
     try:
         assert replayed.recorder.history is not None
         if replayed.recorder.history.digest(replayed.env) != message.digest:
