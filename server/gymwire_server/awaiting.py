@@ -1,22 +1,31 @@
-"""Lets blocking code call an environment whose methods may be `async def`."""
+"""Lets plain code, such as a Gymnasium wrapper, call an environment whose methods are `async def`."""
 
 from __future__ import annotations
 
-import asyncio
-import functools
 import inspect
-import os
+import threading
 from typing import Any
+
+from greenlet import getcurrent, greenlet
+
+_own = threading.local()
+
+
+class Relay(greenlet):
+    """Plain code that runs inside a coroutine, and hands that coroutine whatever it needs awaited."""
 
 
 def resolved(value: Any) -> Any:
-    """Returns `value`. If it is awaitable, waits for it and returns its result."""
+    """Returns `value`; or if that is awaitable, waits for it and returns its result."""
     if not inspect.isawaitable(value):
         return value
-    return _loop_of(os.getpid()).run_until_complete(value)
+    current = getcurrent()
+    if isinstance(current, Relay):
+        assert current.parent is not None
+        return current.parent.switch(value)
+    if not hasattr(_own, "loop"):
+        # Imported here because it is slow to load, and most workers never need it.
+        import asyncio
 
-
-@functools.cache
-def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
-    """A forked child must not use its parent's loop, so each process has its own."""
-    return asyncio.new_event_loop()
+        _own.loop = asyncio.new_event_loop()
+    return _own.loop.run_until_complete(value)

@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.v1 import values_pb2
+from gymwire.wire.contents import Content
 from gymwire.wire.fields import field_header, read_fields
 
 Payloads = dict[bytes, bytes]
@@ -45,6 +46,8 @@ class EncodedBlock(NamedTuple):
     """A `Block`."""
     slots: int
     payloads: Payloads
+    contents: tuple[Content, ...] = ()
+    """Those that the block names. Other blocks may share them, so `size` leaves them out."""
 
     @property
     def size(self) -> int:

@@ -127,6 +127,8 @@ class Settings(_Strict):
     """Modules that register environments, by name or as .py files."""
     process_per_slot: list[str] = []
     """Ids (or patterns) whose slots each get a process of their own."""
+    thread_per_slot: list[str] = []
+    """Ids (or patterns) whose slots each get a thread of their own, so that they can wait at the same time."""
     no_recovery: list[str] = []
     """Ids whose operations must never be run again, because they affect the outside world."""
     global_random: list[str] = []
@@ -160,7 +162,7 @@ class Settings(_Strict):
     allow_methods: list[str] = ["*"]
     """Methods and attributes that clients may use. Private ones must be listed by their full name."""
     allow_files: list[str] = []
-    """Arguments, options, methods and attributes through which clients may name files or modules."""
+    """The arguments, options, methods and attributes that may name files; or "options" or "arguments" for all."""
     allow_wrappers: list[str] = []
     """More wrappers that clients may use, each as module:Class."""
     builtin_wrappers: list[str] = ["*"]

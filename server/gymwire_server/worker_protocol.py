@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from gymwire.errors import SlotFailure
 from gymwire.wire.tensors import Budget
@@ -31,6 +31,10 @@ NO_SLOT, IMPORTING = -1, -2
 ADAPTERS = "local/#adapters"
 # Starts the names under which it sends an id together with the interpreter to run it in.
 GUEST_PREFIX = "local/#guest-"
+# A worker exits with this when a call that has timed out cannot be stopped, and holds up other slots.
+STUCK_EXIT_CODE = 75
+# How the slots of a pool wait at the same time, if they do.
+Concurrency = Literal["", "threads", "async"]
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,13 @@ class ResolvedSpec:
     """False if recovery is off, which also rules out a trial."""
     interpreter: Interpreter | None = None
     """From a preset or from the embedding program, and never from a request."""
+    concurrency: Concurrency = ""
+    """The front says whether threads were asked for. The worker adds what the class itself needs."""
+
+    @property
+    def can_be_concurrent(self) -> bool:
+        """Whether each slot is an instance of its own, in the worker's process."""
+        return not (self.batched or self.traits.is_indivisible or self.interpreter)
 
 
 @dataclass(frozen=True)
@@ -97,6 +108,7 @@ class ShardPlan:
     has_own_process: bool = False
     """The shard is one slot, with a process to itself."""
     global_seed: int | None = None
+    checkpoints_in_replies: bool = False
     core: int | None = None
     """For a pool with one shard for each core: the core on which this one's worker is to wake."""
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from gymwire.v1 import values_pb2 as gymwire_dot_v1_dot_values__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dgymwire/v1/environments.proto\x12\ngymwire.v1\x1a\x17gymwire/v1/values.proto\"\xcf\x03\n\x0f\x45nvironmentSpec\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1e\n\x04kind\x18\x02 \x01(\x0e\x32\x10.gymwire.v1.Kind\x12=\n\targuments\x18\x03 \x03(\x0b\x32*.gymwire.v1.EnvironmentSpec.ArgumentsEntry\x12\x35\n\x08wrappers\x18\x04 \x03(\x0b\x32#.gymwire.v1.EnvironmentSpec.Wrapper\x12\x15\n\rnative_vector\x18\x05 \x01(\x08\x12\x18\n\x10rebuild_on_reset\x18\x06 \x01(\x08\x1a\xa3\x01\n\x07Wrapper\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x45\n\targuments\x18\x02 \x03(\x0b\x32\x32.gymwire.v1.EnvironmentSpec.Wrapper.ArgumentsEntry\x1a\x43\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value:\x02\x38\x01\x1a\x43\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value:\x02\x38\x01\"\xfc\x04\n\x0b\x44\x65scription\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1e\n\x04kind\x18\x02 \x01(\x0e\x32\x10.gymwire.v1.Kind\x12,\n\x11observation_space\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\'\n\x0c\x61\x63tion_space\x18\x04 \x01(\x0b\x32\x11.gymwire.v1.Space\x12%\n\x06\x61gents\x18\x05 \x03(\x0b\x32\x15.gymwire.v1.AgentSpec\x12\x13\n\x0bopen_roster\x18\x06 \x01(\x08\x12&\n\x0bstate_space\x18\x07 \x01(\x0b\x32\x11.gymwire.v1.Space\x12#\n\x08metadata\x18\x08 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x13\n\x0brender_mode\x18\t \x01(\t\x12\'\n\x0cregistration\x18\n \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x33\n\x0fsnapshot_method\x18\x0b \x01(\x0e\x32\x1a.gymwire.v1.SnapshotMethod\x12\x17\n\x0fsnapshot_reason\x18\x0c \x01(\t\x12\x37\n\x08versions\x18\r \x03(\x0b\x32%.gymwire.v1.Description.VersionsEntry\x12&\n\x08\x64\x65livery\x18\x0e \x01(\x0b\x32\x14.gymwire.v1.Delivery\x12\x13\n\x0bindivisible\x18\x0f \x01(\x08\x12\x16\n\x0esnapshot_basis\x18\x10 \x01(\t\x12\x16\n\x0esnapshot_notes\x18\x11 \x03(\t\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb1\x01\n\tAgentSpec\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12,\n\x11observation_space\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\'\n\x0c\x61\x63tion_space\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Space\x12+\n\x08messages\x18\x04 \x01(\x0b\x32\x19.gymwire.v1.MessageLayout\"T\n\rMessageLayout\x12\x12\n\ntask_sizes\x18\x01 \x03(\r\x12\x18\n\x10vocabulary_sizes\x18\x02 \x03(\r\x12\x15\n\rreceived_size\x18\x03 \x01(\r\"A\n\x08\x44\x65livery\x12\x11\n\tbroadcast\x18\x01 \x01(\x08\x12\"\n\x07targets\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Value\"R\n\x0b\x41gentAction\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12!\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value\"X\n\nSlotAction\x12!\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\'\n\x06\x61gents\x18\x02 \x03(\x0b\x32\x17.gymwire.v1.AgentAction\"|\n\x07Results\x12\"\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Batch\x12%\n\x05slots\x18\x02 \x03(\x0b\x32\x16.gymwire.v1.SlotResult\x12&\n\x06spaces\x18\x03 \x03(\x0b\x32\x16.gymwire.v1.SlotSpaces\"\x98\x01\n\nSlotSpaces\x12\x0c\n\x04slot\x18\x01 \x01(\r\x12,\n\x11observation_space\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\'\n\x0c\x61\x63tion_space\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Space\x12%\n\x06\x61gents\x18\x04 \x03(\x0b\x32\x15.gymwire.v1.AgentSpec\"\x89\x01\n\x05\x42\x61tch\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x12\n\nfirst_slot\x18\x02 \x01(\r\x12\r\n\x05slots\x18\x03 \x03(\r\x12$\n\x07\x63olumns\x18\x04 \x01(\x0b\x32\x13.gymwire.v1.Columns\x12(\n\x06\x61gents\x18\x05 \x03(\x0b\x32\x18.gymwire.v1.AgentColumns\"\x9a\x02\n\x07\x43olumns\x12\'\n\x0cobservations\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12#\n\x07rewards\x18\x02 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12&\n\nterminated\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12%\n\ttruncated\x18\x04 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12%\n\x05infos\x18\x05 \x03(\x0b\x32\x16.gymwire.v1.InfoColumn\x12\'\n\x0cnative_infos\x18\x06 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\"\n\x06packed\x18\x07 \x01(\x0b\x32\x12.gymwire.v1.Packed\"&\n\x06Packed\x12\x0e\n\x06layout\x18\x01 \x01(\x0c\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"y\n\x0c\x41gentColumns\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12$\n\x07\x63olumns\x18\x02 \x01(\x0b\x32\x13.gymwire.v1.Columns\x12!\n\x05\x61live\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.Tensor\"\x8a\x02\n\nInfoColumn\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x0c\n\x04rows\x18\x02 \x03(\r\x12$\n\x06tensor\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.TensorH\x00\x12#\n\x05items\x18\x04 \x01(\x0b\x32\x12.gymwire.v1.ValuesH\x00\x12/\n\x06nested\x18\x05 \x01(\x0b\x32\x1d.gymwire.v1.InfoColumn.NestedH\x00\x12\x15\n\rplain_scalars\x18\x06 \x01(\x08\x1a\x31\n\x06Nested\x12\'\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x16.gymwire.v1.InfoColumnB\x08\n\x06values\"\x86\x01\n\nSlotResult\x12\x0c\n\x04slot\x18\x01 \x01(\r\x12&\n\x08timestep\x18\x02 \x01(\x0b\x32\x14.gymwire.v1.Timestep\x12\x1e\n\x04game\x18\x03 \x01(\x0b\x32\x10.gymwire.v1.Game\x12\"\n\x06packed\x18\x04 \x01(\x0b\x32\x12.gymwire.v1.Packed\"\xc3\x02\n\x08Timestep\x12&\n\x0bobservation\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x13\n\x06reward\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nterminated\x18\x03 \x01(\x08H\x01\x88\x01\x01\x12\x16\n\ttruncated\x18\x04 \x01(\x08H\x02\x88\x01\x01\x12\x1f\n\x04info\x18\x05 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\'\n\x0ctyped_reward\x18\x06 \x01(\x0b\x32\x11.gymwire.v1.Value\x12+\n\x10typed_terminated\x18\x07 \x01(\x0b\x32\x11.gymwire.v1.Value\x12*\n\x0ftyped_truncated\x18\x08 \x01(\x0b\x32\x11.gymwire.v1.ValueB\t\n\x07_rewardB\r\n\x0b_terminatedB\x0c\n\n_truncated\"\xd8\x02\n\x04Game\x12&\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x16.gymwire.v1.Game.Agent\x12\x1f\n\x04live\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Value\x12\x1f\n\x04turn\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Value\x12(\n\tnewcomers\x18\x04 \x03(\x0b\x32\x15.gymwire.v1.AgentSpec\x1a\xbb\x01\n\x05\x41gent\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12&\n\x08timestep\x18\x02 \x01(\x0b\x32\x14.gymwire.v1.Timestep\x12\x1e\n\x11\x63umulative_reward\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x32\n\x17typed_cumulative_reward\x18\x04 \x01(\x0b\x32\x11.gymwire.v1.ValueB\x14\n\x12_cumulative_reward*[\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11KIND_SINGLE_AGENT\x10\x01\x12\x11\n\rKIND_PARALLEL\x10\x02\x12\x13\n\x0fKIND_TURN_BASED\x10\x03*\x84\x01\n\tAutoreset\x12\x19\n\x15\x41UTORESET_UNSPECIFIED\x10\x00\x12\x17\n\x13\x41UTORESET_NEXT_STEP\x10\x01\x12\x17\n\x13\x41UTORESET_SAME_STEP\x10\x02\x12\x16\n\x12\x41UTORESET_DISABLED\x10\x03\x12\x12\n\x0e\x41UTORESET_NONE\x10\x04*\xbf\x01\n\x0eSnapshotMethod\x12\x1f\n\x1bSNAPSHOT_METHOD_UNSPECIFIED\x10\x00\x12\x1f\n\x1bSNAPSHOT_METHOD_CLONE_STATE\x10\x01\x12\x1b\n\x17SNAPSHOT_METHOD_ADAPTER\x10\x02\x12\x18\n\x14SNAPSHOT_METHOD_COPY\x10\x03\x12\x1a\n\x16SNAPSHOT_METHOD_REPLAY\x10\x04\x12\x18\n\x14SNAPSHOT_METHOD_NONE\x10\x05\x42\x44\n\ngymwire.v1B\x11\x45nvironmentsProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dgymwire/v1/environments.proto\x12\ngymwire.v1\x1a\x17gymwire/v1/values.proto\"\xcf\x03\n\x0f\x45nvironmentSpec\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1e\n\x04kind\x18\x02 \x01(\x0e\x32\x10.gymwire.v1.Kind\x12=\n\targuments\x18\x03 \x03(\x0b\x32*.gymwire.v1.EnvironmentSpec.ArgumentsEntry\x12\x35\n\x08wrappers\x18\x04 \x03(\x0b\x32#.gymwire.v1.EnvironmentSpec.Wrapper\x12\x15\n\rnative_vector\x18\x05 \x01(\x08\x12\x18\n\x10rebuild_on_reset\x18\x06 \x01(\x08\x1a\xa3\x01\n\x07Wrapper\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x45\n\targuments\x18\x02 \x03(\x0b\x32\x32.gymwire.v1.EnvironmentSpec.Wrapper.ArgumentsEntry\x1a\x43\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value:\x02\x38\x01\x1a\x43\n\x0e\x41rgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value:\x02\x38\x01\"\xa9\x05\n\x0b\x44\x65scription\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1e\n\x04kind\x18\x02 \x01(\x0e\x32\x10.gymwire.v1.Kind\x12,\n\x11observation_space\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\'\n\x0c\x61\x63tion_space\x18\x04 \x01(\x0b\x32\x11.gymwire.v1.Space\x12%\n\x06\x61gents\x18\x05 \x03(\x0b\x32\x15.gymwire.v1.AgentSpec\x12\x13\n\x0bopen_roster\x18\x06 \x01(\x08\x12&\n\x0bstate_space\x18\x07 \x01(\x0b\x32\x11.gymwire.v1.Space\x12#\n\x08metadata\x18\x08 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x13\n\x0brender_mode\x18\t \x01(\t\x12\'\n\x0cregistration\x18\n \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x33\n\x0fsnapshot_method\x18\x0b \x01(\x0e\x32\x1a.gymwire.v1.SnapshotMethod\x12\x17\n\x0fsnapshot_reason\x18\x0c \x01(\t\x12\x37\n\x08versions\x18\r \x03(\x0b\x32%.gymwire.v1.Description.VersionsEntry\x12&\n\x08\x64\x65livery\x18\x0e \x01(\x0b\x32\x14.gymwire.v1.Delivery\x12\x13\n\x0bindivisible\x18\x0f \x01(\x08\x12\x16\n\x0esnapshot_basis\x18\x10 \x01(\t\x12\x16\n\x0esnapshot_notes\x18\x11 \x03(\t\x12\x12\n\nconcurrent\x18\x12 \x01(\x08\x12\x17\n\x0fhas_directories\x18\x13 \x01(\x08\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb1\x01\n\tAgentSpec\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12,\n\x11observation_space\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\'\n\x0c\x61\x63tion_space\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Space\x12+\n\x08messages\x18\x04 \x01(\x0b\x32\x19.gymwire.v1.MessageLayout\"T\n\rMessageLayout\x12\x12\n\ntask_sizes\x18\x01 \x03(\r\x12\x18\n\x10vocabulary_sizes\x18\x02 \x03(\r\x12\x15\n\rreceived_size\x18\x03 \x01(\r\"A\n\x08\x44\x65livery\x12\x11\n\tbroadcast\x18\x01 \x01(\x08\x12\"\n\x07targets\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Value\"R\n\x0b\x41gentAction\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12!\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Value\"X\n\nSlotAction\x12!\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\'\n\x06\x61gents\x18\x02 \x03(\x0b\x32\x17.gymwire.v1.AgentAction\"|\n\x07Results\x12\"\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Batch\x12%\n\x05slots\x18\x02 \x03(\x0b\x32\x16.gymwire.v1.SlotResult\x12&\n\x06spaces\x18\x03 \x03(\x0b\x32\x16.gymwire.v1.SlotSpaces\"\x98\x01\n\nSlotSpaces\x12\x0c\n\x04slot\x18\x01 \x01(\r\x12,\n\x11observation_space\x18\x02 \x01(\x0b\x32\x11.gymwire.v1.Space\x12\'\n\x0c\x61\x63tion_space\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Space\x12%\n\x06\x61gents\x18\x04 \x03(\x0b\x32\x15.gymwire.v1.AgentSpec\"\x89\x01\n\x05\x42\x61tch\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x12\n\nfirst_slot\x18\x02 \x01(\r\x12\r\n\x05slots\x18\x03 \x03(\r\x12$\n\x07\x63olumns\x18\x04 \x01(\x0b\x32\x13.gymwire.v1.Columns\x12(\n\x06\x61gents\x18\x05 \x03(\x0b\x32\x18.gymwire.v1.AgentColumns\"\x9a\x02\n\x07\x43olumns\x12\'\n\x0cobservations\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12#\n\x07rewards\x18\x02 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12&\n\nterminated\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12%\n\ttruncated\x18\x04 \x01(\x0b\x32\x12.gymwire.v1.Tensor\x12%\n\x05infos\x18\x05 \x03(\x0b\x32\x16.gymwire.v1.InfoColumn\x12\'\n\x0cnative_infos\x18\x06 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\"\n\x06packed\x18\x07 \x01(\x0b\x32\x12.gymwire.v1.Packed\"&\n\x06Packed\x12\x0e\n\x06layout\x18\x01 \x01(\x0c\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"y\n\x0c\x41gentColumns\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12$\n\x07\x63olumns\x18\x02 \x01(\x0b\x32\x13.gymwire.v1.Columns\x12!\n\x05\x61live\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.Tensor\"\x8a\x02\n\nInfoColumn\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x0c\n\x04rows\x18\x02 \x03(\r\x12$\n\x06tensor\x18\x03 \x01(\x0b\x32\x12.gymwire.v1.TensorH\x00\x12#\n\x05items\x18\x04 \x01(\x0b\x32\x12.gymwire.v1.ValuesH\x00\x12/\n\x06nested\x18\x05 \x01(\x0b\x32\x1d.gymwire.v1.InfoColumn.NestedH\x00\x12\x15\n\rplain_scalars\x18\x06 \x01(\x08\x1a\x31\n\x06Nested\x12\'\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x16.gymwire.v1.InfoColumnB\x08\n\x06values\"\x86\x01\n\nSlotResult\x12\x0c\n\x04slot\x18\x01 \x01(\r\x12&\n\x08timestep\x18\x02 \x01(\x0b\x32\x14.gymwire.v1.Timestep\x12\x1e\n\x04game\x18\x03 \x01(\x0b\x32\x10.gymwire.v1.Game\x12\"\n\x06packed\x18\x04 \x01(\x0b\x32\x12.gymwire.v1.Packed\"\xc3\x02\n\x08Timestep\x12&\n\x0bobservation\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x13\n\x06reward\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nterminated\x18\x03 \x01(\x08H\x01\x88\x01\x01\x12\x16\n\ttruncated\x18\x04 \x01(\x08H\x02\x88\x01\x01\x12\x1f\n\x04info\x18\x05 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\'\n\x0ctyped_reward\x18\x06 \x01(\x0b\x32\x11.gymwire.v1.Value\x12+\n\x10typed_terminated\x18\x07 \x01(\x0b\x32\x11.gymwire.v1.Value\x12*\n\x0ftyped_truncated\x18\x08 \x01(\x0b\x32\x11.gymwire.v1.ValueB\t\n\x07_rewardB\r\n\x0b_terminatedB\x0c\n\n_truncated\"\xd8\x02\n\x04Game\x12&\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x16.gymwire.v1.Game.Agent\x12\x1f\n\x04live\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Value\x12\x1f\n\x04turn\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Value\x12(\n\tnewcomers\x18\x04 \x03(\x0b\x32\x15.gymwire.v1.AgentSpec\x1a\xbb\x01\n\x05\x41gent\x12 \n\x05\x61gent\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12&\n\x08timestep\x18\x02 \x01(\x0b\x32\x14.gymwire.v1.Timestep\x12\x1e\n\x11\x63umulative_reward\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x32\n\x17typed_cumulative_reward\x18\x04 \x01(\x0b\x32\x11.gymwire.v1.ValueB\x14\n\x12_cumulative_reward*[\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11KIND_SINGLE_AGENT\x10\x01\x12\x11\n\rKIND_PARALLEL\x10\x02\x12\x13\n\x0fKIND_TURN_BASED\x10\x03*\x84\x01\n\tAutoreset\x12\x19\n\x15\x41UTORESET_UNSPECIFIED\x10\x00\x12\x17\n\x13\x41UTORESET_NEXT_STEP\x10\x01\x12\x17\n\x13\x41UTORESET_SAME_STEP\x10\x02\x12\x16\n\x12\x41UTORESET_DISABLED\x10\x03\x12\x12\n\x0e\x41UTORESET_NONE\x10\x04*\xbf\x01\n\x0eSnapshotMethod\x12\x1f\n\x1bSNAPSHOT_METHOD_UNSPECIFIED\x10\x00\x12\x1f\n\x1bSNAPSHOT_METHOD_CLONE_STATE\x10\x01\x12\x1b\n\x17SNAPSHOT_METHOD_ADAPTER\x10\x02\x12\x18\n\x14SNAPSHOT_METHOD_COPY\x10\x03\x12\x1a\n\x16SNAPSHOT_METHOD_REPLAY\x10\x04\x12\x18\n\x14SNAPSHOT_METHOD_NONE\x10\x05\x42\x44\n\ngymwire.v1B\x11\x45nvironmentsProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,12 +39,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENVIRONMENTSPEC_ARGUMENTSENTRY']._serialized_options = b'8\001'
   _globals['_DESCRIPTION_VERSIONSENTRY']._loaded_options = None
   _globals['_DESCRIPTION_VERSIONSENTRY']._serialized_options = b'8\001'
-  _globals['_KIND']._serialized_start=3630
-  _globals['_KIND']._serialized_end=3721
-  _globals['_AUTORESET']._serialized_start=3724
-  _globals['_AUTORESET']._serialized_end=3856
-  _globals['_SNAPSHOTMETHOD']._serialized_start=3859
-  _globals['_SNAPSHOTMETHOD']._serialized_end=4050
+  _globals['_KIND']._serialized_start=3675
+  _globals['_KIND']._serialized_end=3766
+  _globals['_AUTORESET']._serialized_start=3769
+  _globals['_AUTORESET']._serialized_end=3901
+  _globals['_SNAPSHOTMETHOD']._serialized_start=3904
+  _globals['_SNAPSHOTMETHOD']._serialized_end=4095
   _globals['_ENVIRONMENTSPEC']._serialized_start=71
   _globals['_ENVIRONMENTSPEC']._serialized_end=534
   _globals['_ENVIRONMENTSPEC_WRAPPER']._serialized_start=302
@@ -54,41 +54,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENVIRONMENTSPEC_ARGUMENTSENTRY']._serialized_start=398
   _globals['_ENVIRONMENTSPEC_ARGUMENTSENTRY']._serialized_end=465
   _globals['_DESCRIPTION']._serialized_start=537
-  _globals['_DESCRIPTION']._serialized_end=1173
-  _globals['_DESCRIPTION_VERSIONSENTRY']._serialized_start=1126
-  _globals['_DESCRIPTION_VERSIONSENTRY']._serialized_end=1173
-  _globals['_AGENTSPEC']._serialized_start=1176
-  _globals['_AGENTSPEC']._serialized_end=1353
-  _globals['_MESSAGELAYOUT']._serialized_start=1355
-  _globals['_MESSAGELAYOUT']._serialized_end=1439
-  _globals['_DELIVERY']._serialized_start=1441
-  _globals['_DELIVERY']._serialized_end=1506
-  _globals['_AGENTACTION']._serialized_start=1508
-  _globals['_AGENTACTION']._serialized_end=1590
-  _globals['_SLOTACTION']._serialized_start=1592
-  _globals['_SLOTACTION']._serialized_end=1680
-  _globals['_RESULTS']._serialized_start=1682
-  _globals['_RESULTS']._serialized_end=1806
-  _globals['_SLOTSPACES']._serialized_start=1809
-  _globals['_SLOTSPACES']._serialized_end=1961
-  _globals['_BATCH']._serialized_start=1964
-  _globals['_BATCH']._serialized_end=2101
-  _globals['_COLUMNS']._serialized_start=2104
-  _globals['_COLUMNS']._serialized_end=2386
-  _globals['_PACKED']._serialized_start=2388
-  _globals['_PACKED']._serialized_end=2426
-  _globals['_AGENTCOLUMNS']._serialized_start=2428
-  _globals['_AGENTCOLUMNS']._serialized_end=2549
-  _globals['_INFOCOLUMN']._serialized_start=2552
-  _globals['_INFOCOLUMN']._serialized_end=2818
-  _globals['_INFOCOLUMN_NESTED']._serialized_start=2759
-  _globals['_INFOCOLUMN_NESTED']._serialized_end=2808
-  _globals['_SLOTRESULT']._serialized_start=2821
-  _globals['_SLOTRESULT']._serialized_end=2955
-  _globals['_TIMESTEP']._serialized_start=2958
-  _globals['_TIMESTEP']._serialized_end=3281
-  _globals['_GAME']._serialized_start=3284
-  _globals['_GAME']._serialized_end=3628
-  _globals['_GAME_AGENT']._serialized_start=3441
-  _globals['_GAME_AGENT']._serialized_end=3628
+  _globals['_DESCRIPTION']._serialized_end=1218
+  _globals['_DESCRIPTION_VERSIONSENTRY']._serialized_start=1171
+  _globals['_DESCRIPTION_VERSIONSENTRY']._serialized_end=1218
+  _globals['_AGENTSPEC']._serialized_start=1221
+  _globals['_AGENTSPEC']._serialized_end=1398
+  _globals['_MESSAGELAYOUT']._serialized_start=1400
+  _globals['_MESSAGELAYOUT']._serialized_end=1484
+  _globals['_DELIVERY']._serialized_start=1486
+  _globals['_DELIVERY']._serialized_end=1551
+  _globals['_AGENTACTION']._serialized_start=1553
+  _globals['_AGENTACTION']._serialized_end=1635
+  _globals['_SLOTACTION']._serialized_start=1637
+  _globals['_SLOTACTION']._serialized_end=1725
+  _globals['_RESULTS']._serialized_start=1727
+  _globals['_RESULTS']._serialized_end=1851
+  _globals['_SLOTSPACES']._serialized_start=1854
+  _globals['_SLOTSPACES']._serialized_end=2006
+  _globals['_BATCH']._serialized_start=2009
+  _globals['_BATCH']._serialized_end=2146
+  _globals['_COLUMNS']._serialized_start=2149
+  _globals['_COLUMNS']._serialized_end=2431
+  _globals['_PACKED']._serialized_start=2433
+  _globals['_PACKED']._serialized_end=2471
+  _globals['_AGENTCOLUMNS']._serialized_start=2473
+  _globals['_AGENTCOLUMNS']._serialized_end=2594
+  _globals['_INFOCOLUMN']._serialized_start=2597
+  _globals['_INFOCOLUMN']._serialized_end=2863
+  _globals['_INFOCOLUMN_NESTED']._serialized_start=2804
+  _globals['_INFOCOLUMN_NESTED']._serialized_end=2853
+  _globals['_SLOTRESULT']._serialized_start=2866
+  _globals['_SLOTRESULT']._serialized_end=3000
+  _globals['_TIMESTEP']._serialized_start=3003
+  _globals['_TIMESTEP']._serialized_end=3326
+  _globals['_GAME']._serialized_start=3329
+  _globals['_GAME']._serialized_end=3673
+  _globals['_GAME_AGENT']._serialized_start=3486
+  _globals['_GAME_AGENT']._serialized_end=3673
 # @@protoc_insertion_point(module_scope)

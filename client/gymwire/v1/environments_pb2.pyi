@@ -84,7 +84,7 @@ class EnvironmentSpec(_message.Message):
     def __init__(self, id: _Optional[str] = ..., kind: _Optional[_Union[Kind, str]] = ..., arguments: _Optional[_Mapping[str, _values_pb2.Value]] = ..., wrappers: _Optional[_Iterable[_Union[EnvironmentSpec.Wrapper, _Mapping]]] = ..., native_vector: bool = ..., rebuild_on_reset: bool = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("id", "kind", "observation_space", "action_space", "agents", "open_roster", "state_space", "metadata", "render_mode", "registration", "snapshot_method", "snapshot_reason", "versions", "delivery", "indivisible", "snapshot_basis", "snapshot_notes")
+    __slots__ = ("id", "kind", "observation_space", "action_space", "agents", "open_roster", "state_space", "metadata", "render_mode", "registration", "snapshot_method", "snapshot_reason", "versions", "delivery", "indivisible", "snapshot_basis", "snapshot_notes", "concurrent", "has_directories")
     class VersionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -109,6 +109,8 @@ class Description(_message.Message):
     INDIVISIBLE_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_BASIS_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_NOTES_FIELD_NUMBER: _ClassVar[int]
+    CONCURRENT_FIELD_NUMBER: _ClassVar[int]
+    HAS_DIRECTORIES_FIELD_NUMBER: _ClassVar[int]
     id: str
     kind: Kind
     observation_space: _values_pb2.Space
@@ -126,7 +128,9 @@ class Description(_message.Message):
     indivisible: bool
     snapshot_basis: str
     snapshot_notes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., kind: _Optional[_Union[Kind, str]] = ..., observation_space: _Optional[_Union[_values_pb2.Space, _Mapping]] = ..., action_space: _Optional[_Union[_values_pb2.Space, _Mapping]] = ..., agents: _Optional[_Iterable[_Union[AgentSpec, _Mapping]]] = ..., open_roster: bool = ..., state_space: _Optional[_Union[_values_pb2.Space, _Mapping]] = ..., metadata: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., render_mode: _Optional[str] = ..., registration: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., snapshot_method: _Optional[_Union[SnapshotMethod, str]] = ..., snapshot_reason: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., indivisible: bool = ..., snapshot_basis: _Optional[str] = ..., snapshot_notes: _Optional[_Iterable[str]] = ...) -> None: ...
+    concurrent: bool
+    has_directories: bool
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[_Union[Kind, str]] = ..., observation_space: _Optional[_Union[_values_pb2.Space, _Mapping]] = ..., action_space: _Optional[_Union[_values_pb2.Space, _Mapping]] = ..., agents: _Optional[_Iterable[_Union[AgentSpec, _Mapping]]] = ..., open_roster: bool = ..., state_space: _Optional[_Union[_values_pb2.Space, _Mapping]] = ..., metadata: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., render_mode: _Optional[str] = ..., registration: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., snapshot_method: _Optional[_Union[SnapshotMethod, str]] = ..., snapshot_reason: _Optional[str] = ..., versions: _Optional[_Mapping[str, str]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., indivisible: bool = ..., snapshot_basis: _Optional[str] = ..., snapshot_notes: _Optional[_Iterable[str]] = ..., concurrent: bool = ..., has_directories: bool = ...) -> None: ...
 
 class AgentSpec(_message.Message):
     __slots__ = ("agent", "observation_space", "action_space", "messages")

@@ -34,7 +34,7 @@ class Encoding(_message.Message):
     def __init__(self, plain_numbers: bool = ..., per_slot: bool = ..., shards: bool = ..., zstd: bool = ...) -> None: ...
 
 class Pool(_message.Message):
-    __slots__ = ("id", "description", "num_slots", "shard_sizes", "autoreset", "recovery", "epoch", "direct")
+    __slots__ = ("id", "description", "num_slots", "shard_sizes", "autoreset", "recovery", "epoch", "direct", "checkpoints_in_replies")
     ID_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     NUM_SLOTS_FIELD_NUMBER: _ClassVar[int]
@@ -43,6 +43,7 @@ class Pool(_message.Message):
     RECOVERY_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     DIRECT_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINTS_IN_REPLIES_FIELD_NUMBER: _ClassVar[int]
     id: str
     description: _environments_pb2.Description
     num_slots: int
@@ -51,7 +52,8 @@ class Pool(_message.Message):
     recovery: bool
     epoch: int
     direct: _direct_pb2.DirectAccess
-    def __init__(self, id: _Optional[str] = ..., description: _Optional[_Union[_environments_pb2.Description, _Mapping]] = ..., num_slots: _Optional[int] = ..., shard_sizes: _Optional[_Iterable[int]] = ..., autoreset: _Optional[_Union[_environments_pb2.Autoreset, str]] = ..., recovery: bool = ..., epoch: _Optional[int] = ..., direct: _Optional[_Union[_direct_pb2.DirectAccess, _Mapping]] = ...) -> None: ...
+    checkpoints_in_replies: bool
+    def __init__(self, id: _Optional[str] = ..., description: _Optional[_Union[_environments_pb2.Description, _Mapping]] = ..., num_slots: _Optional[int] = ..., shard_sizes: _Optional[_Iterable[int]] = ..., autoreset: _Optional[_Union[_environments_pb2.Autoreset, str]] = ..., recovery: bool = ..., epoch: _Optional[int] = ..., direct: _Optional[_Union[_direct_pb2.DirectAccess, _Mapping]] = ..., checkpoints_in_replies: bool = ...) -> None: ...
 
 class StreamRequest(_message.Message):
     __slots__ = ("id", "release", "step", "reset", "observe", "render", "call", "take_snapshot", "restore", "fork", "rollout", "get_server_info", "list_environments", "describe_environment", "create_pool", "get_pool", "list_pools", "close_pool", "export_snapshot", "import_snapshot", "delete_snapshots", "open_seat", "take_over", "heartbeat")
@@ -106,7 +108,7 @@ class StreamRequest(_message.Message):
     def __init__(self, id: _Optional[int] = ..., release: _Optional[_Iterable[str]] = ..., step: _Optional[_Union[StepRequest, _Mapping]] = ..., reset: _Optional[_Union[ResetRequest, _Mapping]] = ..., observe: _Optional[_Union[ObserveRequest, _Mapping]] = ..., render: _Optional[_Union[RenderRequest, _Mapping]] = ..., call: _Optional[_Union[CallRequest, _Mapping]] = ..., take_snapshot: _Optional[_Union[TakeSnapshotRequest, _Mapping]] = ..., restore: _Optional[_Union[RestoreRequest, _Mapping]] = ..., fork: _Optional[_Union[ForkRequest, _Mapping]] = ..., rollout: _Optional[_Union[RolloutRequest, _Mapping]] = ..., get_server_info: _Optional[_Union[GetServerInfoRequest, _Mapping]] = ..., list_environments: _Optional[_Union[ListEnvironmentsRequest, _Mapping]] = ..., describe_environment: _Optional[_Union[DescribeEnvironmentRequest, _Mapping]] = ..., create_pool: _Optional[_Union[CreatePoolRequest, _Mapping]] = ..., get_pool: _Optional[_Union[GetPoolRequest, _Mapping]] = ..., list_pools: _Optional[_Union[ListPoolsRequest, _Mapping]] = ..., close_pool: _Optional[_Union[ClosePoolRequest, _Mapping]] = ..., export_snapshot: _Optional[_Union[ExportSnapshotRequest, _Mapping]] = ..., import_snapshot: _Optional[_Union[ImportSnapshotRequest, _Mapping]] = ..., delete_snapshots: _Optional[_Union[DeleteSnapshotsRequest, _Mapping]] = ..., open_seat: _Optional[_Union[OpenSeatRequest, _Mapping]] = ..., take_over: _Optional[_Union[TakeOverRequest, _Mapping]] = ..., heartbeat: _Optional[_Union[HeartbeatRequest, _Mapping]] = ...) -> None: ...
 
 class StreamResponse(_message.Message):
-    __slots__ = ("id", "error", "step", "reset", "observe", "render", "call", "take_snapshot", "restore", "fork", "rollout", "get_server_info", "list_environments", "describe_environment", "create_pool", "get_pool", "list_pools", "close_pool", "export_snapshot", "import_snapshot", "delete_snapshots", "open_seat", "take_over", "heartbeat", "draining", "warnings", "digest", "environment_seconds", "server_seconds", "unrepeatable", "needs_check", "losses")
+    __slots__ = ("id", "error", "step", "reset", "observe", "render", "call", "take_snapshot", "restore", "fork", "rollout", "get_server_info", "list_environments", "describe_environment", "create_pool", "get_pool", "list_pools", "close_pool", "export_snapshot", "import_snapshot", "delete_snapshots", "open_seat", "take_over", "heartbeat", "draining", "warnings", "digest", "environment_seconds", "server_seconds", "unrepeatable", "needs_check", "losses", "checkpoints", "contents")
     ID_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -139,6 +141,8 @@ class StreamResponse(_message.Message):
     UNREPEATABLE_FIELD_NUMBER: _ClassVar[int]
     NEEDS_CHECK_FIELD_NUMBER: _ClassVar[int]
     LOSSES_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
+    CONTENTS_FIELD_NUMBER: _ClassVar[int]
     id: int
     error: _errors_pb2.Error
     step: StepResponse
@@ -171,7 +175,17 @@ class StreamResponse(_message.Message):
     unrepeatable: bool
     needs_check: bool
     losses: int
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_errors_pb2.Error, _Mapping]] = ..., step: _Optional[_Union[StepResponse, _Mapping]] = ..., reset: _Optional[_Union[ResetResponse, _Mapping]] = ..., observe: _Optional[_Union[ObserveResponse, _Mapping]] = ..., render: _Optional[_Union[RenderResponse, _Mapping]] = ..., call: _Optional[_Union[CallResponse, _Mapping]] = ..., take_snapshot: _Optional[_Union[TakeSnapshotResponse, _Mapping]] = ..., restore: _Optional[_Union[RestoreResponse, _Mapping]] = ..., fork: _Optional[_Union[ForkResponse, _Mapping]] = ..., rollout: _Optional[_Union[RolloutResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[GetServerInfoResponse, _Mapping]] = ..., list_environments: _Optional[_Union[ListEnvironmentsResponse, _Mapping]] = ..., describe_environment: _Optional[_Union[DescribeEnvironmentResponse, _Mapping]] = ..., create_pool: _Optional[_Union[CreatePoolResponse, _Mapping]] = ..., get_pool: _Optional[_Union[GetPoolResponse, _Mapping]] = ..., list_pools: _Optional[_Union[ListPoolsResponse, _Mapping]] = ..., close_pool: _Optional[_Union[ClosePoolResponse, _Mapping]] = ..., export_snapshot: _Optional[_Union[ExportSnapshotResponse, _Mapping]] = ..., import_snapshot: _Optional[_Union[ImportSnapshotResponse, _Mapping]] = ..., delete_snapshots: _Optional[_Union[DeleteSnapshotsResponse, _Mapping]] = ..., open_seat: _Optional[_Union[OpenSeatResponse, _Mapping]] = ..., take_over: _Optional[_Union[TakeOverResponse, _Mapping]] = ..., heartbeat: _Optional[_Union[HeartbeatResponse, _Mapping]] = ..., draining: bool = ..., warnings: _Optional[_Iterable[str]] = ..., digest: _Optional[int] = ..., environment_seconds: _Optional[float] = ..., server_seconds: _Optional[float] = ..., unrepeatable: bool = ..., needs_check: bool = ..., losses: _Optional[int] = ...) -> None: ...
+    checkpoints: _containers.RepeatedCompositeFieldContainer[SlotCheckpoint]
+    contents: _containers.RepeatedCompositeFieldContainer[_snapshots_pb2.Content]
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_errors_pb2.Error, _Mapping]] = ..., step: _Optional[_Union[StepResponse, _Mapping]] = ..., reset: _Optional[_Union[ResetResponse, _Mapping]] = ..., observe: _Optional[_Union[ObserveResponse, _Mapping]] = ..., render: _Optional[_Union[RenderResponse, _Mapping]] = ..., call: _Optional[_Union[CallResponse, _Mapping]] = ..., take_snapshot: _Optional[_Union[TakeSnapshotResponse, _Mapping]] = ..., restore: _Optional[_Union[RestoreResponse, _Mapping]] = ..., fork: _Optional[_Union[ForkResponse, _Mapping]] = ..., rollout: _Optional[_Union[RolloutResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[GetServerInfoResponse, _Mapping]] = ..., list_environments: _Optional[_Union[ListEnvironmentsResponse, _Mapping]] = ..., describe_environment: _Optional[_Union[DescribeEnvironmentResponse, _Mapping]] = ..., create_pool: _Optional[_Union[CreatePoolResponse, _Mapping]] = ..., get_pool: _Optional[_Union[GetPoolResponse, _Mapping]] = ..., list_pools: _Optional[_Union[ListPoolsResponse, _Mapping]] = ..., close_pool: _Optional[_Union[ClosePoolResponse, _Mapping]] = ..., export_snapshot: _Optional[_Union[ExportSnapshotResponse, _Mapping]] = ..., import_snapshot: _Optional[_Union[ImportSnapshotResponse, _Mapping]] = ..., delete_snapshots: _Optional[_Union[DeleteSnapshotsResponse, _Mapping]] = ..., open_seat: _Optional[_Union[OpenSeatResponse, _Mapping]] = ..., take_over: _Optional[_Union[TakeOverResponse, _Mapping]] = ..., heartbeat: _Optional[_Union[HeartbeatResponse, _Mapping]] = ..., draining: bool = ..., warnings: _Optional[_Iterable[str]] = ..., digest: _Optional[int] = ..., environment_seconds: _Optional[float] = ..., server_seconds: _Optional[float] = ..., unrepeatable: bool = ..., needs_check: bool = ..., losses: _Optional[int] = ..., checkpoints: _Optional[_Iterable[_Union[SlotCheckpoint, _Mapping]]] = ..., contents: _Optional[_Iterable[_Union[_snapshots_pb2.Content, _Mapping]]] = ...) -> None: ...
+
+class SlotCheckpoint(_message.Message):
+    __slots__ = ("slot", "block")
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    slot: int
+    block: bytes
+    def __init__(self, slot: _Optional[int] = ..., block: _Optional[bytes] = ...) -> None: ...
 
 class GetServerInfoRequest(_message.Message):
     __slots__ = ()
@@ -250,7 +264,7 @@ class DescribeEnvironmentResponse(_message.Message):
     def __init__(self, description: _Optional[_Union[_environments_pb2.Description, _Mapping]] = ...) -> None: ...
 
 class CreatePoolRequest(_message.Message):
-    __slots__ = ("spec", "num_slots", "key", "encoding", "autoreset", "slot_arguments", "first_slot", "shard_sizes", "process_per_slot", "no_recovery", "truncate_lost", "lost", "snapshot_method", "global_seed")
+    __slots__ = ("spec", "num_slots", "key", "encoding", "autoreset", "slot_arguments", "first_slot", "shard_sizes", "process_per_slot", "no_recovery", "truncate_lost", "lost", "snapshot_method", "global_seed", "thread_per_slot", "wait_seconds", "checkpoints_in_replies")
     class SlotArguments(_message.Message):
         __slots__ = ("arguments",)
         class ArgumentsEntry(_message.Message):
@@ -277,6 +291,9 @@ class CreatePoolRequest(_message.Message):
     LOST_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_METHOD_FIELD_NUMBER: _ClassVar[int]
     GLOBAL_SEED_FIELD_NUMBER: _ClassVar[int]
+    THREAD_PER_SLOT_FIELD_NUMBER: _ClassVar[int]
+    WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINTS_IN_REPLIES_FIELD_NUMBER: _ClassVar[int]
     spec: _environments_pb2.EnvironmentSpec
     num_slots: int
     key: str
@@ -291,7 +308,10 @@ class CreatePoolRequest(_message.Message):
     lost: bool
     snapshot_method: str
     global_seed: int
-    def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., num_slots: _Optional[int] = ..., key: _Optional[str] = ..., encoding: _Optional[_Union[Encoding, _Mapping]] = ..., autoreset: _Optional[_Union[_environments_pb2.Autoreset, str]] = ..., slot_arguments: _Optional[_Iterable[_Union[CreatePoolRequest.SlotArguments, _Mapping]]] = ..., first_slot: _Optional[int] = ..., shard_sizes: _Optional[_Iterable[int]] = ..., process_per_slot: bool = ..., no_recovery: bool = ..., truncate_lost: bool = ..., lost: bool = ..., snapshot_method: _Optional[str] = ..., global_seed: _Optional[int] = ...) -> None: ...
+    thread_per_slot: bool
+    wait_seconds: float
+    checkpoints_in_replies: bool
+    def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., num_slots: _Optional[int] = ..., key: _Optional[str] = ..., encoding: _Optional[_Union[Encoding, _Mapping]] = ..., autoreset: _Optional[_Union[_environments_pb2.Autoreset, str]] = ..., slot_arguments: _Optional[_Iterable[_Union[CreatePoolRequest.SlotArguments, _Mapping]]] = ..., first_slot: _Optional[int] = ..., shard_sizes: _Optional[_Iterable[int]] = ..., process_per_slot: bool = ..., no_recovery: bool = ..., truncate_lost: bool = ..., lost: bool = ..., snapshot_method: _Optional[str] = ..., global_seed: _Optional[int] = ..., thread_per_slot: bool = ..., wait_seconds: _Optional[float] = ..., checkpoints_in_replies: bool = ...) -> None: ...
 
 class CreatePoolResponse(_message.Message):
     __slots__ = ("pool",)
@@ -349,7 +369,7 @@ class ClosePoolResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class ResetRequest(_message.Message):
-    __slots__ = ("pool_id", "order", "slots", "seed", "seeds", "options", "report_all")
+    __slots__ = ("pool_id", "order", "slots", "seed", "seeds", "options", "report_all", "slot_options")
     POOL_ID_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
@@ -357,6 +377,7 @@ class ResetRequest(_message.Message):
     SEEDS_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     REPORT_ALL_FIELD_NUMBER: _ClassVar[int]
+    SLOT_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     pool_id: str
     order: Order
     slots: _containers.RepeatedScalarFieldContainer[int]
@@ -364,7 +385,8 @@ class ResetRequest(_message.Message):
     seeds: _containers.RepeatedCompositeFieldContainer[_values_pb2.Value]
     options: _values_pb2.Value
     report_all: bool
-    def __init__(self, pool_id: _Optional[str] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., slots: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., seeds: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., options: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., report_all: bool = ...) -> None: ...
+    slot_options: _containers.RepeatedCompositeFieldContainer[_values_pb2.Value]
+    def __init__(self, pool_id: _Optional[str] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., slots: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., seeds: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., options: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., report_all: bool = ..., slot_options: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ...) -> None: ...
 
 class ResetResponse(_message.Message):
     __slots__ = ("results",)

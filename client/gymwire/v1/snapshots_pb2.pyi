@@ -34,22 +34,34 @@ class SnapshotFile(_message.Message):
     def __init__(self, format_version: _Optional[int] = ..., checksum: _Optional[bytes] = ..., size: _Optional[int] = ..., zstd: _Optional[bytes] = ...) -> None: ...
 
 class Snapshot(_message.Message):
-    __slots__ = ("blocks",)
+    __slots__ = ("blocks", "contents")
     BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    CONTENTS_FIELD_NUMBER: _ClassVar[int]
     blocks: _containers.RepeatedCompositeFieldContainer[Block]
-    def __init__(self, blocks: _Optional[_Iterable[_Union[Block, _Mapping]]] = ...) -> None: ...
+    contents: _containers.RepeatedCompositeFieldContainer[Content]
+    def __init__(self, blocks: _Optional[_Iterable[_Union[Block, _Mapping]]] = ..., contents: _Optional[_Iterable[_Union[Content, _Mapping]]] = ...) -> None: ...
+
+class Content(_message.Message):
+    __slots__ = ("name", "data")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    name: bytes
+    data: bytes
+    def __init__(self, name: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Block(_message.Message):
-    __slots__ = ("origin", "count", "columns", "state")
+    __slots__ = ("origin", "count", "columns", "state", "content_names")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_NAMES_FIELD_NUMBER: _ClassVar[int]
     origin: Origin
     count: int
     columns: _values_pb2.Value
     state: SlotState
-    def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., count: _Optional[int] = ..., columns: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., state: _Optional[_Union[SlotState, _Mapping]] = ...) -> None: ...
+    content_names: bytes
+    def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., count: _Optional[int] = ..., columns: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., state: _Optional[_Union[SlotState, _Mapping]] = ..., content_names: _Optional[bytes] = ...) -> None: ...
 
 class Origin(_message.Message):
     __slots__ = ("spec", "fingerprint", "method", "versions")

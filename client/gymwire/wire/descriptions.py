@@ -1,4 +1,4 @@
-"""Compares the descriptions that the shards or the servers of one pool give."""
+"""Reads and compares the descriptions that the shards or the servers of one pool give."""
 
 from __future__ import annotations
 
@@ -39,3 +39,12 @@ def _with_sorted_text(description: Description) -> Description:
             elif field.message_type is not None and not field.message_type.GetOptions().map_entry:
                 pending.extend(value)
     return result
+
+
+def is_saved_by_slot(description: Description) -> bool:
+    """Whether its log has a checkpoint for each slot, in place of one for the whole shard.
+
+    Slots that run at the same time are never all at rest together. Those with directories are saved after
+    every request, so that none is run again.
+    """
+    return description.concurrent or description.has_directories

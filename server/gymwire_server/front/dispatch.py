@@ -21,15 +21,28 @@ def new_task(request: bytes, states: Blocks = (), sequences: range | None = None
 
 
 class Turn:
-    """A place in the queue of some shards, taken when it is made."""
+    """A place in the queue of some shards, taken when it is made.
+
+    Args:
+        slots: Those that it needs, if not all. In a concurrent shard, it then waits only for their queues.
+    """
 
     __slots__ = ("_ahead", "_done")
 
-    def __init__(self, shards: Sequence[ShardHandle]) -> None:
+    def __init__(self, shards: Sequence[ShardHandle], slots: Sequence[int] = ()) -> None:
         self._done: asyncio.Future[None] = asyncio.Future()
-        self._ahead = [shard.turn for shard in shards if shard.turn is not None and not shard.turn.done()]
+        ahead = [shard.turn for shard in shards]
         for shard in shards:
-            shard.turn = self._done
+            if slots and shard.is_concurrent:
+                own = [slot for slot in slots if slot in shard.plan.slots]
+                ahead += map(shard.slot_turns.get, own)
+                shard.slot_turns.update(dict.fromkeys(own, self._done))
+            else:
+                if shard.slot_turns:
+                    ahead += shard.slot_turns.values()
+                    shard.slot_turns.clear()
+                shard.turn = self._done
+        self._ahead = [turn for turn in ahead if turn is not None and not turn.done()]
 
     async def __aenter__(self) -> None:
         for ahead in self._ahead:

@@ -45,6 +45,9 @@ class Ledger:
         self._highest = 0
         self._takeover_key = ""
         self.epoch = 0
+        self.in_any_order = False
+        """Requests may overtake each other, so only one that is acknowledged is stale."""
+        self._acknowledged = 0
 
     def check_epoch(self, order: Order) -> None:
         if order.epoch != self.epoch:
@@ -58,7 +61,8 @@ class Ledger:
             self.backlog.bytes -= len(replies.pop(oldest).result()) + _ENTRY_BYTES
         if not sequence or sequence in replies:
             return replies.get(sequence)
-        if sequence <= self._highest:
+        self._acknowledged = max(self._acknowledged, acknowledged)
+        if sequence <= (self._acknowledged if self.in_any_order else self._highest):
             raise InvalidRequest(f"sequence number {sequence} is stale: the pool has reached {self._highest}")
         self.backlog.check()
         return None
@@ -67,7 +71,7 @@ class Ledger:
         """Enters a new request. Pass the result to `settle`."""
         reply: asyncio.Future[bytes] = asyncio.Future()
         if sequence:
-            self._replies[sequence], self._highest = reply, sequence
+            self._replies[sequence], self._highest = reply, max(sequence, self._highest)
         return reply
 
     def settle(self, sequence: int, reply: asyncio.Future[bytes], body: bytes) -> None:
@@ -80,3 +84,4 @@ class Ledger:
             self._takeover_key = key
             self.epoch += 1
             self._replies, self.backlog.bytes, self._highest = {}, 0, 0
+            self._acknowledged = 0

@@ -14,6 +14,7 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire import fanout
 from gymwire.wire.batches import merge_batches
+from gymwire.wire.descriptions import is_saved_by_slot
 from gymwire.wire.spaces import AnySpace, SpaceCodec
 from gymwire.wire.status import decode_error, encode_error
 from gymwire.wire.tensors import to_plain_numbers
@@ -71,6 +72,7 @@ class Pool:
 
     def set_description(self, description: env_pb.Description) -> None:
         self.description = description
+        self.ledger.in_any_order = description.concurrent
         if len(self.shards) > 1 and description.HasField("action_space") and not self.plan.spec.batched:
             self._action_space = SpaceCodec(DECODER).decode(description.action_space)
 
@@ -99,6 +101,7 @@ class Pool:
             autoreset=self.plan.autoreset,  # type: ignore[arg-type]
             recovery=self.plan.recovery,
             epoch=self.ledger.epoch,
+            checkpoints_in_replies=self.plan.checkpoints_in_replies and is_saved_by_slot(self.description),
         )
         if direct_port is not None and not self.has_seats:
             message.direct.CopyFrom(self.direct.message(direct_port))
@@ -139,7 +142,7 @@ class Pool:
         """A step, which may also be a seat's move."""
         arrived, shards, extra = perf_counter(), self._addressed(request.slots), None
         tasks = self._step_tasks(request, raw, len(shards))
-        async with Turn(shards):
+        async with Turn(shards, request.slots):
             if request.restore_first:
                 raise_refusals(await run_all(shards, tasks, Verb.CHECK_FORM))
                 restore = pb.RestoreRequest(slots=request.slots, sources=request.restore_first)
@@ -186,28 +189,29 @@ class Pool:
 
     async def reset(self, request: pb.ResetRequest, raw: bytes) -> bytes:
         self._check_not_seated()
-        return await self.forward(raw, self._addressed(request.slots, everyone=request.report_all))
+        shards = self._addressed(request.slots, everyone=request.report_all)
+        return await self.forward(raw, shards, () if request.report_all else request.slots)
 
     async def observe(self, request: pb.ObserveRequest, raw: bytes) -> bytes:
-        return await self.forward(raw, self._addressed(request.slots))
+        return await self.forward(raw, self._addressed(request.slots), request.slots)
 
     async def render(self, request: pb.RenderRequest, raw: bytes) -> bytes:
-        return await self.forward(raw, self._addressed(request.slots))
+        return await self.forward(raw, self._addressed(request.slots), request.slots)
 
     async def call(self, request: pb.CallRequest, raw: bytes) -> bytes:
-        return await self.forward(
-            raw, self.shards[:1] if request.space_path else self._addressed(request.slots)
-        )
+        if request.space_path:
+            return await self.forward(raw, self.shards[:1])
+        return await self.forward(raw, self._addressed(request.slots), request.slots)
 
-    async def forward(self, raw: bytes, shards: list[ShardHandle]) -> bytes:
-        """For a request that every shard can be given as it is."""
-        async with Turn(shards):
+    async def forward(self, raw: bytes, shards: list[ShardHandle], slots: Sequence[int] = ()) -> bytes:
+        """For a request that every shard can be given as it is, and that uses these slots or all."""
+        async with Turn(shards, slots):
             return self._join(await run_all(shards, [new_task(raw)] * len(shards)), shards)
 
     async def restore(self, request: pb.RestoreRequest) -> bytes:
         self._check_not_seated()
         shards = self._addressed(request.slots, everyone=request.report_all)
-        async with Turn(shards):
+        async with Turn(shards, () if request.report_all else request.slots):
             return self._join(await self._restore(request, shards), shards)
 
     async def fill(self, states: States) -> None:
@@ -245,7 +249,7 @@ class Pool:
 
     async def save(self, request: pb.TakeSnapshotRequest) -> Saved:
         shards = self._addressed(request.slots)
-        async with Turn(shards):
+        async with Turn(shards, request.slots):
             return await self._save(request, shards)
 
     async def _save(self, request: pb.TakeSnapshotRequest, shards: list[ShardHandle]) -> Saved:

@@ -57,6 +57,8 @@ _CAPABILITIES = (
     "snapshot_options",
     "packed_results",
     "freed_slots",
+    "slot_options",
+    "waiting",
 )
 
 

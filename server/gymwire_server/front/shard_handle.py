@@ -48,6 +48,8 @@ class ShardHandle:
     Attributes:
         row: Its row of the shard table, which has the number `index`.
         turn: Done when the last of the front's requests to this shard is.
+        slot_turns: In a concurrent shard, the same for the requests since then that name their slots.
+        is_concurrent: Its slots run at the same time. This is known once it has been opened.
         losses: How many times its slots have been given up.
         moving: While it is being moved to another worker, done when that is over.
         is_throwaway: It serves only for a description, which takes no turn, so it must not be moved.
@@ -73,6 +75,9 @@ class ShardHandle:
         self._fatal_request: FatalRequest | None = None
         """Kept until the client repeats it, or goes on to a later request."""
         self.turn: asyncio.Future[None] | None = None
+        self.slot_turns: dict[int, asyncio.Future[None]] = {}
+        self.is_concurrent = False
+        self._recovering = asyncio.Lock()
         self.losses = 0
         self.moving: asyncio.Future[None] | None = None
         self.is_throwaway = False

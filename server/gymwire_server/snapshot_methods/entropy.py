@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gymwire_server.snapshot_methods.running import is_inside, running
+from gymwire_server.snapshot_methods.running import is_inside, now_running
 
 _bit_generator_module: Any = np.random.bit_generator
 _from_system: Any = getattr(_bit_generator_module, "randbits", None)
@@ -36,7 +36,7 @@ class Entropy:
 
 
 def _randbits(bits: int) -> Any:
-    entropy = running.entropy
+    entropy = now_running().entropy
     # Imports must not advance the stream: a module is imported only once, so a replay would not repeat it.
     if entropy is None or is_inside("importlib"):
         return _from_system(bits)

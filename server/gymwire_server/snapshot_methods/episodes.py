@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gymwire_server.awaiting import resolved
 from gymwire_server.snapshot_methods.adapters import call_hook
 from gymwire_server.snapshot_methods.base import State, StateError, refusing
 from gymwire_server.snapshot_methods.classes import native_base, short_name, slots_of
@@ -108,7 +109,8 @@ def rebuild_simulator(env: Any, fresh: Any) -> None:
                 "so a new instance has no place for them. Turn rebuilding off."
             )
         shared = shared_attributes(wrappers, old)
-        old.close()
+        if hasattr(old, "close"):
+            resolved(old.close())
     # Wrappers point at the old object and callbacks at the new one, so the two must share one __dict__.
     # It has to be a new dict: Python 3.13.0's collector clears a dict that one object lends to another.
     old.__dict__ = new.__dict__ = dict(vars(new))

@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gymwire_server.snapshot_methods.running import is_inside, running
+from gymwire_server.snapshot_methods.running import is_inside, now_running, running, running_in_lane
 
 _MAX_PATHS = 4096
 _MAX_WATCHED_PATHS = 64
@@ -46,11 +46,13 @@ _EVENTS = frozenset(
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS:
         return
-    footprint = running.footprint
+    in_lane = running_in_lane.get()
+    footprint = (in_lane or running).footprint
     if footprint is None:
         return
     # Another thread could belong to any environment, and the files of imports and logging are not state.
-    if threading.current_thread() is not threading.main_thread() or is_inside("importlib", "logging"):
+    is_other_thread = in_lane is None and threading.current_thread() is not threading.main_thread()
+    if is_other_thread or is_inside("importlib", "logging"):
         return
     # An exception from a hook would abort the environment's own call.
     with unobserved(), contextlib.suppress(Exception):
@@ -60,11 +62,12 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
     """Do not attribute what the block does to the environment that is running."""
-    footprint, running.footprint = running.footprint, None
+    current = now_running()
+    footprint, current.footprint = current.footprint, None
     try:
         yield
     finally:
-        running.footprint = footprint
+        current.footprint = footprint
 
 
 @functools.cache

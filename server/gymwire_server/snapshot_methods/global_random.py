@@ -88,12 +88,30 @@ def _bytes_of(python: random.Random, bits: Any) -> tuple[bytes, bytes]:
     return _python_bytes(python.getstate()[1]), ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
 
 
+def generators_of(saved: Any) -> tuple[random.Random, np.random.RandomState]:
+    """New generators in a saved state: a seed, or the result of `as_plain_data`. Raises StateError."""
+    if type(saved) is int and saved >= 0:
+        # This derivation must never change: for a slot that has not drawn yet, snapshots store only the seed.
+        python_seed, numpy_seed = np.random.SeedSequence(saved, spawn_key=(2,)).spawn(2)
+        python = random.Random(int.from_bytes(python_seed.generate_state(4).tobytes(), "little"))
+        return python, np.random.RandomState(np.random.MT19937(numpy_seed))
+    words, gaussian, numpy_state = fields(saved, "words", "gaussian", "numpy")
+    if not isinstance(words, np.ndarray) or words.ndim != 1 or not isinstance(gaussian, float | None):
+        raise StateError("The state of the global generators is malformed.")
+    python = new_generator({"kind": "Random", "state": (3, tuple(words.tolist()), gaussian)})
+    return python, new_generator({"kind": "RandomState", "state": numpy_state})
+
+
+def as_plain_data(python: Any, numpy: Any) -> dict[str, Any]:
+    """The state of two generators, or of the modules `random` and `np.random`."""
+    _, words, gaussian = python.getstate()
+    return {"words": np.array(words, np.uint32), "gaussian": gaussian, "numpy": numpy.get_state(legacy=False)}
+
+
 @functools.lru_cache(maxsize=64)
 def _seeded(seed: int) -> tuple[bytes, bytes]:
-    # This derivation must never change: for a slot that has not drawn yet, snapshots store only the seed.
-    python_seed, numpy_seed = np.random.SeedSequence(seed, spawn_key=(2,)).spawn(2)
-    python = random.Random(int.from_bytes(python_seed.generate_state(4).tobytes(), "little"))
-    return _bytes_of(python, np.random.MT19937(numpy_seed))
+    python, legacy = generators_of(seed)
+    return _bytes_of(python, legacy._bit_generator)
 
 
 class GlobalRandom:
@@ -113,16 +131,12 @@ class GlobalRandom:
             self._seed = saved
             self._python, self._numpy = _seeded(saved)
             return
-        words, gaussian, numpy_state = fields(saved, "words", "gaussian", "numpy")
-        if not isinstance(words, np.ndarray) or words.ndim != 1 or not isinstance(gaussian, float | None):
-            raise StateError("The state of the global generators is malformed.")
-        python = new_generator({"kind": "Random", "state": (3, tuple(words.tolist()), gaussian)})
-        legacy = new_generator({"kind": "RandomState", "state": numpy_state})
+        python, legacy = generators_of(saved)
         checked, bits = legacy.get_state(legacy=False), legacy._bit_generator
         is_twister = type(bits) is np.random.MT19937
         self._python, self._numpy = _bytes_of(python, bits if is_twister else _NUMPY_BITS)
         self._extras = _Extras(
-            python_gaussian=gaussian,
+            python_gaussian=python.getstate()[2],
             numpy_gaussian=checked["gauss"] if checked["has_gauss"] else None,
             bits=None if is_twister else bits,
         )
@@ -151,12 +165,9 @@ class GlobalRandom:
         if self._seed is not None:
             return self._seed
         with self:
-            _, words, gaussian = random.getstate()
-            numpy_state = np.random.get_state(legacy=False)
-        return {"words": np.array(words, np.uint32), "gaussian": gaussian, "numpy": numpy_state}
+            return as_plain_data(random, np.random)
 
 
 def state_after_seeding(seed: int) -> dict[str, Any]:
     """What `save` would give after `random.seed(seed)` and `np.random.seed(seed)`."""
-    words = np.array(random.Random(seed).getstate()[1], np.uint32)
-    return {"words": words, "gaussian": None, "numpy": np.random.RandomState(seed).get_state(legacy=False)}
+    return as_plain_data(random.Random(seed), np.random.RandomState(seed))

@@ -1,21 +1,35 @@
 """Tracks which slot's code is running, so that process-wide hooks can find its entropy and footprint."""
 
 import sys
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gymwire_server.concurrency.children import Children
+    from gymwire_server.concurrency.routed_random import RoutedRandom
     from gymwire_server.snapshot_methods.entropy import Entropy
     from gymwire_server.snapshot_methods.footprint import Footprint
 
 
 @dataclass(slots=True)
-class _Running:
+class Running:
+    """What belongs to the slot whose code is running."""
+
     entropy: "Entropy | None" = None
     footprint: "Footprint | None" = None
+    random: "RoutedRandom | None" = None
+    children: "Children | None" = None
 
 
-running = _Running()
+# For slots that take turns on the worker's own thread.
+running = Running()
+# For a slot with a lane. The tasks that its environment starts inherit this.
+running_in_lane: ContextVar[Running | None] = ContextVar("running_in_lane", default=None)
+
+
+def now_running() -> Running:
+    return running_in_lane.get() or running
 
 
 def is_inside(*modules: str) -> bool:

@@ -20,8 +20,9 @@ from gymwire_server.worker.apis.base import Api
 from gymwire_server.worker.digest import Hasher, feed
 from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.history import Birth, encode_operation
+from gymwire_server.worker.lane_slot import new_slot
 from gymwire_server.worker.replay import read_operation
-from gymwire_server.worker.slot import RESET, STEP, Slot
+from gymwire_server.worker.slot import RESET, STEP
 
 
 class Player:
@@ -30,7 +31,7 @@ class Player:
         self._pid = os.getpid()
         allow_seconds(self._timeout)
         sandbox.building = True
-        self.slot = Slot(factory, birth, records=False)
+        self.slot = new_slot(factory, birth, records=False)
         sandbox.building = False
 
     def play(self, operation: bytes, timeout: float | None = None) -> int:

@@ -54,6 +54,8 @@ _VERSIONS = {"gymwire": metadata.version("gymwire")}
 
 
 class BatchedHost:
+    has_directories = False
+
     def __init__(self, context: Context, plan: ShardPlan) -> None:
         self.plan = plan
         self._context = context

@@ -22,6 +22,8 @@ def describe(host: Host) -> pb.Description:
         snapshot_basis=assessment.basis,
         snapshot_notes=map(_printable, notes),
         versions=factory.origin.versions,
+        concurrent=bool(factory.spec.concurrency),
+        has_directories=host.has_directories,
         indivisible=api.traits.is_indivisible,
         render_mode=str(getattr(env, "render_mode", None) or ""),
     )

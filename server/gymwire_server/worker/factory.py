@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +15,10 @@ from gymwire_server.signing import Signer
 from gymwire_server.trial.runner import Trials
 from gymwire_server.worker import catalog, definitions, origins
 from gymwire_server.worker.apis import api_for
+from gymwire_server.worker.async_envs import concurrency_of_env, with_plain_methods
 from gymwire_server.worker.knowledge import knowledge_of
 from gymwire_server.worker.pulse import Pulse
-from gymwire_server.worker_protocol import ResolvedSpec
+from gymwire_server.worker_protocol import Concurrency, ResolvedSpec
 from gymwire_server.worker_settings import WorkerSettings
 
 METHODS: dict[str, Any] = {
@@ -35,6 +37,13 @@ class Context:
     pulse: Pulse
     trials: Trials | None = None
     """None inside a trial."""
+
+
+class NeedsLanes(Exception):
+    """A function or a wrapper has turned out to build an environment that waits. Build it again, in a lane."""
+
+    def __init__(self, concurrency: Concurrency) -> None:
+        self.concurrency = concurrency
 
 
 class EnvFactory:
@@ -65,7 +74,14 @@ class EnvFactory:
         )
 
     def build(self) -> Any:
-        return catalog.build(self.spec, self.registration, copy.deepcopy(self.arguments), self.count)
+        env = catalog.build(self.spec, self.registration, copy.deepcopy(self.arguments), self.count)
+        if self.spec.concurrency:
+            return with_plain_methods(env)
+        if self.spec.can_be_concurrent and (needed := concurrency_of_env(env)):
+            with suppress(Exception):
+                with_plain_methods(env).close()
+            raise NeedsLanes(needed)
+        return env
 
     def _key(self) -> bytes:
         """Differs between any two specs whose snapshots might need different methods."""
@@ -73,5 +89,7 @@ class EnvFactory:
         ignored = [
             (self.registration.kwargs | self.arguments).get(name) for name in origins.IGNORED_ARGUMENTS
         ]
-        facts = repr((ignored, self.count, spec.snapshot_method, spec.may_run_again)).encode()
+        facts = repr(
+            (ignored, self.count, spec.snapshot_method, spec.may_run_again, spec.concurrency)
+        ).encode()
         return hashlib.sha256(b"".join([self.origin.fingerprint, facts, *spec.definitions.values()])).digest()

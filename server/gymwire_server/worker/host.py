@@ -79,6 +79,10 @@ class Host(Protocol):
     factory: EnvFactory
     warnings: Warnings
 
+    @property
+    def has_directories(self) -> bool:
+        """Whether folders are part of its state. This is known once it is built."""
+
     def build(self) -> Work[None]: ...
 
     def env(self, row: int) -> Any:

@@ -42,6 +42,7 @@ class Knowledge:
         self.is_inspected = self.has_seen_a_reset = self.saves_itself = self.is_native_when_built = False
         self.needs_trial = not (tested or declared)
         self.wrappers_hide_state = self.has_own_wrappers = False
+        self.has_directories = False
         self.is_aligned = False
         """As a batch, it has passed `check_alignment`."""
         self.guest_difference: str | None = None

@@ -82,6 +82,10 @@ class ListHost:
         self._as_built = self.factory.api.as_built(self.env(0))
         self._spaces = SpaceWatch(self._slots, plan.slots.start)
 
+    @property
+    def has_directories(self) -> bool:
+        return self.factory.knowledge.has_directories
+
     def env(self, row: int) -> Any:
         return self._slots[row].env
 

@@ -17,6 +17,7 @@ from gymwire_server.snapshot_methods.entropy import Entropy
 from gymwire_server.snapshot_methods.layers import simulator_of
 from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.history import Base, Birth, History
+from gymwire_server.worker.lane_slot import new_slot
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.slot import Slot
 from gymwire_server.worker_protocol import request_decoder
@@ -49,7 +50,7 @@ def replay(
     """
     pulse = factory.context.pulse
     yield from pulse.enter(number)
-    slot = Slot(factory, birth, records=True, share=math.inf)
+    slot = new_slot(factory, birth, records=True, share=math.inf)
     try:
         slot.recorder.history = History(birth)
         slot.recorder.notes_episodes = notes_episodes

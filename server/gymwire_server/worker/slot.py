@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 import secrets
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from gymwire.v1 import snapshots_pb2
 from gymwire.v1.snapshots_pb2 import PHASE_DONE, PHASE_FAILED, PHASE_RUNNING, Operation
 from gymwire_server import snapshot_methods
+from gymwire_server.concurrency.children import Children
 from gymwire_server.snapshot_methods import episodes, inspection
 from gymwire_server.snapshot_methods.entropy import Entropy
 from gymwire_server.snapshot_methods.footprint import Footprint, unobserved
@@ -24,6 +25,7 @@ from gymwire_server.worker.history import Base, Birth, History
 from gymwire_server.worker.recorder import Recorder
 
 log = logging.getLogger("gymwire")
+T = TypeVar("T")
 RESET, STEP = Operation.VERB_RESET, Operation.VERB_STEP
 
 
@@ -39,6 +41,9 @@ class Slot:
         is_new: It has been neither reset nor restored.
         unrepeatable: Why its operations must never be run again, once that is known.
     """
+
+    children: Children | None = None
+    """The processes that it has started, if those are tracked."""
 
     def __init__(self, factory: EnvFactory, birth: Birth, records: bool, share: float = 1.0) -> None:
         self.factory = factory
@@ -66,11 +71,22 @@ class Slot:
         self.env = self._build()
         self.simulator = simulator_of(self.env)
         if not knowledge.is_inspected:
-            knowledge.inspect_first(self.env)
+            self.examine(knowledge.inspect_first, self.env)
         if not factory.origin.versions:
             factory.origin.versions.update(snapshot_methods.versions(self.env))
-        knowledge.method.attach(self.env)
+        self._attach()
         self._finish_footprint()
+
+    def _attach(self) -> None:
+        self.knowledge.method.attach(self.env)
+
+    def call_env(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Runs an operation of the environment. A slot with a lane runs it there, and others go on meanwhile."""
+        return function(*arguments)
+
+    def examine(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Runs code that looks at the environment, saves it or restores it. No other such code runs meanwhile."""
+        return function(*arguments)
 
     def _build(self) -> Any:
         if self.globals is None:
@@ -79,7 +95,7 @@ class Slot:
         self.entropy.covers_all = True
         try:
             with accepting_changes(None, thorough=not self.knowledge.is_inspected):
-                return self._guarded(self.factory.build)
+                return self._guarded(self.call_env, self.factory.build)
         finally:
             self.entropy.covers_all = False
 
@@ -175,7 +191,7 @@ class Slot:
         uses_files = self.footprint is not None and bool(self.footprint.doubt())
         if knowledge.wrappers_hide_state or (knowledge.has_own_wrappers and uses_files):
             raise snapshot_methods.StateError("Its wrappers may keep state outside their attributes.")
-        assignments = self._attributes.encoded_assignments()
+        assignments = self.assignments()
         plain = episodes.plain_attributes(self.env, attributes)
         # Searching every object for generators is slow, so it stops once there is evidence that it finds
         # none. If one appears later, the check of the cut notices.
@@ -198,6 +214,10 @@ class Slot:
         needed = self.factory.may_use_global_random or type(saved) is not int
         self.globals = snapshot_methods.GlobalRandom(saved) if needed else None
 
+    def assignments(self) -> list[bytes]:
+        """The client's latest assignment to each attribute, as operations."""
+        return self._attributes.encoded_assignments()
+
     def forget_past(self) -> None:
         """A copy has replaced the state, so nothing that was done before leads to it."""
         self.recorder.forget()
@@ -205,7 +225,7 @@ class Slot:
 
     def close(self) -> None:
         try:
-            self.env.close()
+            self.call_env(self.env.close)
         except BaseException as error:
             log.warning("closing %s raised %r", self.factory.spec.id, error)
 
@@ -213,6 +233,8 @@ class Slot:
         """Runs an operation without recording it. Other than the recorder, callers want `perform`."""
         if verb == Operation.VERB_RESEED:
             return self._reseed(*arguments)
+        if verb == STEP:
+            return self._guarded(self._step, *arguments)
         return self._guarded(_OPERATIONS[verb], self, *arguments)
 
     def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -236,13 +258,13 @@ class Slot:
         self.phase = PHASE_FAILED
         self.entropy.covers_all = True
         try:
-            self.last = self.driver.reset(self.env, seed, options)
+            self.last = self.call_env(self.driver.reset, self.env, seed, options)
         finally:
             self.entropy.covers_all = False
         self.phase, self.is_new = PHASE_RUNNING, False
         if not self.knowledge.has_seen_a_reset:
             with unobserved():
-                self.knowledge.inspect_again(self.env)
+                self.examine(self.knowledge.inspect_again, self.env)
             self.knowledge.has_seen_a_reset = True
         return self.last
 
@@ -255,24 +277,24 @@ class Slot:
     def _call(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if name == "render" and not arguments and not keywords:
             return self._render()
-        result = self._attributes.call(self.env, name, arguments, keywords)
+        result = self.call_env(self._attributes.call, self.env, name, arguments, keywords)
         if name not in ("observe", "state"):
             self._refresh()
         return result
 
     def _refresh(self) -> None:
         if self.phase == PHASE_RUNNING:
-            self.last = self.driver.refreshed(self.env, self.last)
+            self.last = self.call_env(self.driver.refreshed, self.env, self.last)
 
     def _get(self, name: str) -> Any:
-        return self._attributes.get(self.env, name)
+        return self.call_env(self._attributes.get, self.env, name)
 
     def _set(self, name: str, value: Any) -> None:
-        self._attributes.set(self.env, name, value)
+        self.call_env(self._attributes.set, self.env, name, value)
         self._refresh()
 
     def _render(self) -> Any:
-        return self._attributes.render(self.env)
+        return self.call_env(self._attributes.render, self.env)
 
     def _reseed(self, seed: int) -> None:
         snapshot_methods.reseed(self.env, seed)
@@ -285,7 +307,7 @@ class Slot:
         self.birth = Birth(self.global_random(), self.entropy.state)
         if self.footprint is not None:
             self.footprint = Footprint()
-        snapshot_methods.rebuild_simulator(self.env, self._build())
+        self.call_env(snapshot_methods.rebuild_simulator, self.env, self._build())
         self._finish_footprint()
         if self.recorder.is_enabled:
             self.recorder.history = History(self.birth, Base(base, self.global_random(), self.entropy.state))
@@ -296,7 +318,6 @@ class Slot:
 
 _OPERATIONS: dict[int, Callable[..., Any]] = {
     RESET: Slot._reset,
-    STEP: Slot._step,
     Operation.VERB_CALL: Slot._call,
     Operation.VERB_GET: Slot._get,
     Operation.VERB_SET: Slot._set,

@@ -64,7 +64,7 @@ def save_copy(
 
     With no `payloads`, nothing is set aside.
     """
-    captured = slot.knowledge.method.capture(slot.env)
+    captured = slot.examine(slot.knowledge.method.capture, slot.env)
     if not as_fallback:
         _write_origin(slot, block, slot.knowledge.method.name)
     message = block.state.fallback if as_fallback else block.state

@@ -55,13 +55,13 @@ def stage_copy(slot: Slot, saved: Saved, seed: int | None) -> Commit:
     if seed is not None and not saved.takes_a_seed:
         snapshot_methods.check_reseed(slot.env)
         saved.takes_a_seed = True
-    load = method.stage(slot.env, saved.base)
+    load = slot.examine(method.stage, slot.env, saved.base)
     # The commit may wait for the other shards, and must not keep the saved state alive meanwhile.
     message, last, global_random = saved.message, saved.last, saved.global_random
 
     def commit() -> Slot:
         slot.phase = pb.PHASE_FAILED
-        load()
+        slot.examine(load)
         slot.forget_past()
         slot.last, slot.is_new = last, last is None
         if seed is None:
@@ -122,7 +122,7 @@ def _replay_saved(slot: Slot, number: int, saved: Saved, seed: int | None) -> Wo
 
 
 def stage_salvage(slot: Slot, saved: Saved) -> Commit:
-    if not slot.is_new:
+    if not slot.is_new and saved.base is not None:
         raise SnapshotError("what was salvaged from a lost slot can only go into a new one")
 
     def commit() -> Slot:

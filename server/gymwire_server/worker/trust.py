@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
+from gymwire_server.concurrency.fibers import pause_until_done
 from gymwire_server.trial.jobs import Trial
 from gymwire_server.worker.knowledge import REPLAYS, Knowledge
 from gymwire_server.worker.pulse import Pulse, Work
@@ -168,6 +169,7 @@ def finish_trial(slot: Slot, number: int) -> Work[None]:
 
 def wait_for(result: Future[Any], pulse: Pulse, number: int) -> Work[None]:
     """Waits until the result is there, and lets other pools go on stepping meanwhile."""
+    pause_until_done(result)
     while not result.done():
         pulse.rest(_POLL_SECONDS)
         yield from pulse.give_way(number)

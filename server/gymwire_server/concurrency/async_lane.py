@@ -1,0 +1,133 @@
+"""The lane of an environment whose methods are `async def`: one task on the worker's one event loop.
+
+All slots share the loop, so that they can share a client or a semaphore, as they would in one program.
+Each keeps its task for life, since some libraries insist that what `reset` opens is closed by the same task.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+from greenlet import getcurrent
+
+from gymwire_server.awaiting import Relay
+from gymwire_server.concurrency.fibers import Signal
+from gymwire_server.concurrency.lanes import Call, Lane, raise_in_thread
+from gymwire_server.snapshot_methods.running import Running, running_in_lane
+
+# A loop that takes longer than this to run a callback is taken to be stuck in blocking code.
+_STUCK_SECONDS = 1.0
+_TASK_NAME = "gymwire slot"
+
+
+class _SharedLoop:
+    """
+    Attributes:
+        last_stuck: When it was last found stuck, by `time.monotonic`.
+    """
+
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self.last_stuck = 0.0
+        self.thread = threading.Thread(target=self._serve, name="async slots", daemon=True)
+        self.thread.start()
+
+    def _serve(self) -> None:
+        asyncio.set_event_loop(self.loop)
+        while True:
+            # An environment's own task may raise `SystemExit`, or stop the loop. The others must go on.
+            with suppress(BaseException):
+                self.loop.run_forever()
+
+    def is_stuck(self, while_blocked: Callable[[], object]) -> bool:
+        answered = Signal()
+        self.loop.call_soon_threadsafe(answered.set)
+        if answered.wait(_STUCK_SECONDS, while_blocked):
+            return False
+        self.last_stuck = monotonic()
+        return True
+
+
+@functools.cache
+def _shared_loop() -> _SharedLoop:
+    return _SharedLoop()
+
+
+class AsyncLane(Lane):
+    def __init__(self, running: Running) -> None:
+        super().__init__(running)
+        self._shared = _shared_loop()
+        self._calls: asyncio.Queue[Call | None] = asyncio.Queue()
+        self._is_in_call = self._was_stuck = False
+        self._task: asyncio.Task[None] | None = None
+        self._shared.loop.call_soon_threadsafe(self._start)
+
+    def _start(self) -> None:
+        self._task = self._shared.loop.create_task(self._serve(), name=_TASK_NAME)
+
+    def _enqueue(self, call: Call | None) -> None:
+        self._shared.loop.call_soon_threadsafe(self._calls.put_nowait, call)
+
+    async def _serve(self) -> None:
+        running_in_lane.set(self._running)
+        while True:
+            try:
+                call = await self._calls.get()
+            except asyncio.CancelledError:
+                # It was meant for a call that has ended by itself.
+                continue
+            if call is None:
+                return
+            self._is_in_call = True
+            await _run_relayed(call)
+            self._is_in_call = False
+            self.answer(call)
+            del call
+
+    def wait(self, call: Call, seconds: float, while_blocked: Callable[[], object]) -> bool:
+        """The time for which another slot held up the loop does not count against this one."""
+        shared = self._shared
+        while True:
+            started = monotonic()
+            if call.ended.wait(seconds, while_blocked):
+                return True
+            self._was_stuck = shared.is_stuck(while_blocked)
+            if call.ended.is_set:
+                return True
+            if shared.last_stuck < started or (self._was_stuck and not self._is_behind_another()):
+                return False
+
+    def _is_behind_another(self) -> bool:
+        task = asyncio.current_task(self._shared.loop)
+        return task is not None and task is not self._task and task.get_name() == _TASK_NAME
+
+    def interrupt(self) -> None:
+        if self._was_stuck and asyncio.current_task(self._shared.loop) is self._task:
+            raise_in_thread(self._shared.thread)
+        self._shared.loop.call_soon_threadsafe(self._cancel)
+
+    def _cancel(self) -> None:
+        if self._is_in_call and self._task is not None:
+            self._task.cancel()
+
+    def holds_up_others(self, while_blocked: Callable[[], object]) -> bool:
+        return self._was_stuck and self._shared.is_stuck(while_blocked) and not self._is_behind_another()
+
+
+async def _run_relayed(call: Call) -> None:
+    """Runs the call, and awaits on its behalf whatever it hands to `resolved`."""
+    relay = Relay(call.run)
+    relay.gr_context = getcurrent().gr_context
+    awaitable = relay.switch()
+    while not relay.dead:
+        try:
+            result = await awaitable
+        except BaseException as error:
+            awaitable = relay.throw(type(error), error, error.__traceback__)
+        else:
+            awaitable = relay.switch(result)
