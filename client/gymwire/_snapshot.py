@@ -80,8 +80,8 @@ class Snapshot:
         """Returns the contents of a snapshot file, compressed and with a checksum. Exports a handle first."""
         first, *others = self.export()._selections
         if not others and list(first.indexes) == list(range(first.data.count)):
-            return first.data.file
-        return snapshots.pack(snapshots.join(self._blocks()).SerializeToString())
+            return first.data.whole_file()
+        return snapshots.pack_blocks(self._blocks(), self._contents())
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Snapshot:
@@ -134,8 +134,8 @@ class Snapshot:
         origin = blocks[0].origin
         sealed = (part for block in blocks for part in (block.state.opaque, block.state.attributes))
         opaque = [part for part in sealed if part.key_id]
-        return {
-            "format_version": snapshots.FORMAT_VERSION,
+        facts = {
+            "format_version": snapshots.version_for(blocks),
             "environment": origin.spec.id,
             "arguments": DECODER.arguments(origin.spec.arguments),
             "wrappers": [wrapper.name for wrapper in origin.spec.wrappers],
@@ -146,6 +146,16 @@ class Snapshot:
             "key_id": opaque[0].key_id if opaque else None,
             "versions": dict(sorted(origin.versions.items())),
         }
+        if names := snapshots.needed_names(blocks):
+            contents = self._contents()
+            facts["directory_bytes"] = sum(len(contents.get(name, b"")) for name in names)
+        return facts
+
+    def _contents(self) -> dict[bytes, bytes]:
+        contents: dict[bytes, bytes] = {}
+        for data in {selection.data for selection in self._selections}:
+            contents |= data.contents_by_name()
+        return contents
 
     def _blocks(self) -> list[Any]:
         blocks = []

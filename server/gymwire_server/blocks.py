@@ -15,15 +15,18 @@ from google.protobuf.message import DecodeError
 
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.v1 import values_pb2
-from gymwire.wire.contents import Content
+from gymwire.wire.contents import NAME_BYTES, Content, content_of_data, split_names, trusted_content
 from gymwire.wire.fields import field_header, read_fields
+from gymwire.wire.snapshots import content_pieces
 
 Payloads = dict[bytes, bytes]
-"""By their stand-ins."""
+"""By their stand-ins. While a worker writes or reads blocks, also the contents of their files, by name."""
 MIN_PAYLOAD_BYTES = 16 << 10
 _MARK, _RANDOM_BYTES = b"\xf7gymwire", 16
 _STAND_IN = re.compile(re.escape(_MARK) + b".{%d}" % _RANDOM_BYTES, re.DOTALL)
 _MAX_DEPTH = 100
+# The memory that a `Content` takes beside its data.
+_CONTENT_BYTES = 300
 # The fields that lead to payloads, and at their ends those whose readers in `worker/` look for stand-ins.
 _PATHS = {
     descriptor.fields_by_name[name]
@@ -61,6 +64,17 @@ def size_of(blocks: Blocks) -> int:
     return sum(block.size for block in blocks)
 
 
+def contents_of(blocks: Blocks) -> dict[bytes, Content]:
+    """Those that the blocks need, by name."""
+    # A selection may repeat one block thousands of times.
+    distinct = {id(block.contents): block.contents for block in blocks if block.contents}
+    return {content.name: content for contents in distinct.values() for content in contents}
+
+
+def size_of_contents(contents: Iterable[Content]) -> int:
+    return sum(len(content.data) + _CONTENT_BYTES for content in contents)
+
+
 def set_aside(content: bytes, payloads: Payloads | None) -> bytes:
     """What to write in a field: the content itself if it is small, and else a stand-in for it."""
     if payloads is None or len(content) < MIN_PAYLOAD_BYTES:
@@ -83,7 +97,12 @@ def encode_blocks(messages: Iterable[pb.Block], payloads: Payloads) -> list[Enco
         encoded = message.SerializeToString()
         found = _STAND_IN.findall(encoded) if payloads else []
         own = {stand_in: payloads[stand_in] for stand_in in found if stand_in in payloads}
-        blocks.append(EncodedBlock(encoded, message.count, own))
+        contents: tuple[Content, ...] = ()
+        if message.content_names:
+            contents = tuple(
+                trusted_content(name, payloads[name]) for name in split_names(message.content_names)
+            )
+        blocks.append(EncodedBlock(encoded, message.count, own, contents))
     return blocks
 
 
@@ -103,19 +122,25 @@ class Draft:
 
 
 def decode_blocks(blocks: Blocks) -> tuple[list[pb.Block], Payloads]:
-    payloads: Payloads = {}
+    return [pb.Block.FromString(block.message) for block in blocks], payloads_of(blocks)
+
+
+def payloads_of(blocks: Blocks) -> Payloads:
+    payloads = {name: content.data for name, content in contents_of(blocks).items()}
     for block in blocks:
         payloads |= block.payloads
-    return [pb.Block.FromString(block.message) for block in blocks], payloads
+    return payloads
 
 
-def snapshot_pieces(blocks: Blocks) -> list[bytes]:
+def snapshot_pieces(blocks: Blocks, with_contents: bool = True) -> list[bytes]:
     """The pieces of an encoded `Snapshot`, with the payloads in their places."""
     pieces = []
     for block in blocks:
         own = _with_payloads(block.message, block.payloads) if block.payloads else [block.message]
         pieces.append(field_header(pb.Snapshot.BLOCKS_FIELD_NUMBER, sum(map(len, own))))
         pieces += own
+    if with_contents:
+        pieces += content_pieces((name, content.data) for name, content in contents_of(blocks).items())
     return pieces
 
 
@@ -142,13 +167,43 @@ def _with_payloads(content: bytes, payloads: Payloads) -> list[bytes]:
 
 def read_blocks(snapshot: memoryview) -> Iterator[tuple[pb.Block, EncodedBlock]]:
     """Splits an encoded `Snapshot`, which may be hostile. Raises `DecodeError` if it is malformed."""
+    brought: dict[bytes, Content] | None = None
     for field in read_fields(snapshot):
+        if field.number == pb.Snapshot.CONTENTS_FIELD_NUMBER and field.content is not None:
+            continue
         if field.number != pb.Snapshot.BLOCKS_FIELD_NUMBER or field.content is None:
             raise DecodeError("it holds something other than blocks")
         splitter = _Splitter(len(field.content))
         encoded = splitter.without_payloads(field.content, pb.Block.DESCRIPTOR)
         message = pb.Block.FromString(encoded)
-        yield message, EncodedBlock(encoded, message.count, splitter.payloads)
+        contents: tuple[Content, ...] = ()
+        if message.content_names:
+            if brought is None:
+                brought = _read_contents(snapshot)
+            contents = _named_contents(message, brought)
+        yield message, EncodedBlock(encoded, message.count, splitter.payloads, contents)
+
+
+def _read_contents(snapshot: memoryview) -> dict[bytes, Content]:
+    contents = {}
+    for field in read_fields(snapshot):
+        if field.number == pb.Snapshot.CONTENTS_FIELD_NUMBER and field.content is not None:
+            message = pb.Content.FromString(bytes(field.content))
+            content = content_of_data(message.data)
+            if content.name != message.name:
+                raise DecodeError("the contents of a file do not match their hash")
+            contents[content.name] = content
+    return contents
+
+
+def _named_contents(block: pb.Block, brought: dict[bytes, Content]) -> tuple[Content, ...]:
+    """A name counts only if the same file brought its content. Any other might be another tenant's."""
+    if len(block.content_names) > NAME_BYTES * len(brought):
+        raise DecodeError("it lacks the contents of some of its files")
+    try:
+        return tuple(brought[name] for name in split_names(block.content_names))
+    except KeyError:
+        raise DecodeError("it lacks the contents of some of its files") from None
 
 
 class _Splitter:

@@ -198,6 +198,10 @@ class Settings(_Strict):
     """The most steps in one rollout: its sequences times their length."""
     max_snapshot_bytes: Size = 2048 * MIB
     """The room for all kept snapshots. When it is full, new ones are refused."""
+    max_directory_bytes: Size = 512 * MIB
+    """The most that the files in one slot's gymwire_directories may hold, when it is saved or restored."""
+    max_directory_files: Count = 100_000
+    """The most files, folders and links that they may have."""
     max_unread_bytes: Size = 512 * MIB
     """The room for replies that a stream has not read, or a pool (directly: a shard) has not acknowledged."""
     max_journal_bytes: Size = 256 * MIB

@@ -94,7 +94,7 @@ def _own_key_file() -> Path:
         return _key_file_in(Path.home() / ".local" / "state" / "gymwire")
     except (OSError, RuntimeError) as error:
         # Service accounts and containers often have no home. A new key at each start would end failover.
-        path = _key_file_in(_private_temporary_folder())
+        path = _key_file_in(private_temporary_folder())
         log.warning(
             "cannot keep a snapshot key in the home folder (%s), so it is in %s, and lasts only as long as "
             "that file. Set GYMWIRE_SNAPSHOT_KEY to keep snapshots for longer",
@@ -104,8 +104,13 @@ def _own_key_file() -> Path:
         return path
 
 
-def _private_temporary_folder() -> Path:
-    folder = Path(tempfile.gettempdir()) / f"gymwire-state-{os.geteuid()}"
+def private_temporary_path() -> Path:
+    return Path(tempfile.gettempdir()) / f"gymwire-state-{os.geteuid()}"
+
+
+def private_temporary_folder() -> Path:
+    """Makes it if need be. Raises OSError unless only this user can open it."""
+    folder = private_temporary_path()
     with suppress(FileExistsError):
         folder.mkdir(mode=0o700)
     # Anyone could have made it first, and whoever knows the key can run code on the server.

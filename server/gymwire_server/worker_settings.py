@@ -29,6 +29,8 @@ class WorkerSettings(NamedTuple):
     max_depth: int
     max_tensor_bytes: int
     max_decompressed_bytes: int
+    max_directory_bytes: int
+    max_directory_files: int
     max_unread_bytes: int
     max_journal_bytes: int
     max_replay_seconds: float

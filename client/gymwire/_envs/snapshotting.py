@@ -62,8 +62,11 @@ class Snapshotting(Remote):
         if keep not in ("client", "server"):
             raise InvalidRequest(f"keep must be 'client' or 'server', but is {keep!r}")
 
+        # A file in the reply would be whole, while an export brings only the contents that are new.
+        wants_file = keep == "client" and not self._description.has_directories
+
         def fill(message: pb.TakeSnapshotRequest, _: slice) -> None:
-            message.inline_bytes = INLINE_BYTES if keep == "client" else 0
+            message.inline_bytes = INLINE_BYTES if wants_file else 0
             message.include_failed, message.verify = include_failed, bool(verify)
 
         if verify:

@@ -17,16 +17,25 @@ from gymwire.errors import AtCapacity, SnapshotError
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Snapshot
 from gymwire.wire import snapshots
+from gymwire.wire.contents import Content, content_of_data, held_content
 
 # By default nginx ends a stream that has carried 1 MiB. A chunk must get through well before that.
 _CHUNK_BYTES = 256 << 10
+# Few enough that a request fits the smallest max_message_bytes that is of any use.
+_NAMES_IN_A_REQUEST = 256
 
 
 class SnapshotData:
-    """One snapshot as a server took it, or as a file held it."""
+    """One snapshot as a server took it, or as a file held it.
+
+    Attributes:
+        file: Empty while only servers have it. It lacks the `contents`, if there are any: see `whole_file`.
+        contents: Those of a fetched state with folders. Snapshots that have the same ones share them.
+    """
 
     def __init__(self, count: int, file: bytes = b"") -> None:
         self.count, self.file = count, file
+        self.contents: Sequence[Content] = ()
         self.kept: dict[Link, str] = {}
         """For each link whose lease holds it, the id that it has there."""
         self.use: SlotUse | None = None
@@ -88,6 +97,21 @@ class SnapshotData:
             self._parsed = snapshots.unpack(self.file)
         return self._parsed
 
+    def contents_by_name(self) -> dict[bytes, bytes]:
+        return {content.name: content.data for content in self.contents or self.parsed().contents}
+
+    def whole_file(self) -> bytes:
+        if not self.contents:
+            return self.file
+        return snapshots.pack_blocks(self.parsed().blocks, self.contents_by_name())
+
+    async def _fetch_from(self, link: Link, snapshot_id: str) -> None:
+        slots, file = await _download(link, snapshot_id, without_contents=True)
+        if snapshots.version_of(file) == snapshots.FORMAT_VERSION_WITH_FOLDERS:
+            names = snapshots.needed_names(snapshots.unpack(file).blocks)
+            self.contents = await fetch_contents(link, snapshot_id, names)
+        self._slots_in_file, self.file = slots, file
+
     async def fetch(self, through: Link | None = None) -> None:
         """Makes sure that the bytes are here. Unless given its link, uses a connection of its own."""
         kept = list(self.kept.items())
@@ -97,11 +121,11 @@ class SnapshotData:
             raise SnapshotError("the snapshot's handle has expired: its lease ended, or its server went away")
         home, snapshot_id = kept[0]
         if through is not None:
-            self._slots_in_file, self.file = await _download(through, snapshot_id)
+            await self._fetch_from(through, snapshot_id)
             return
         link = home.new_link()
         try:
-            self._slots_in_file, self.file = await _download(link, snapshot_id)
+            await self._fetch_from(link, snapshot_id)
             if self.use is not None and self.use.is_partial:
                 # The download may have overtaken the release of the other slots, which comes too late now.
                 self.forget(home)
@@ -148,13 +172,29 @@ async def download(link: Link, snapshot_id: str) -> bytes:
     return file
 
 
-async def _download(link: Link, snapshot_id: str) -> tuple[list[int], bytes]:
+async def fetch_contents(link: Link, snapshot_id: str, names: Sequence[bytes]) -> list[Content]:
+    """Gives these contents of a kept snapshot. Only those that this process lacks are downloaded."""
+    found = {name: content for name in names if (content := held_content(name)) is not None}
+    missing = [name for name in names if name not in found]
+    done = 0
+    while wanted := missing[done : done + _NAMES_IN_A_REQUEST]:
+        request = pb.ExportSnapshotRequest(snapshot_id=snapshot_id, content_names=b"".join(wanted))
+        arrived = [content_of_data(data) for data in (await link.ask("export_snapshot", request)).contents]
+        if not arrived or [content.name for content in arrived] != wanted[: len(arrived)]:
+            raise SnapshotError("the server sent other file contents than the snapshot names")
+        found |= {content.name: content for content in arrived}
+        done += len(arrived)
+    return [found[name] for name in names]
+
+
+async def _download(link: Link, snapshot_id: str, without_contents: bool = False) -> tuple[list[int], bytes]:
     """Gives the numbers of the file's slots if it lacks some, and the file."""
     slots, file = [], io.BytesIO()
     while True:
-        part = await link.ask(
-            "export_snapshot", pb.ExportSnapshotRequest(snapshot_id=snapshot_id, offset=file.tell())
+        request = pb.ExportSnapshotRequest(
+            snapshot_id=snapshot_id, offset=file.tell(), without_contents=without_contents
         )
+        part = await link.ask("export_snapshot", request)
         slots += part.slots
         file.write(part.chunk)
         if file.tell() >= part.size:
@@ -186,12 +226,12 @@ async def fill_sources(sources: Any, selections: Sequence[Selection], link: Link
         if not snapshot_id:
             await data.fetch()
             with suppress(AtCapacity):
-                snapshot_id = await _upload(link, data.file)
+                snapshot_id = await _upload(link, data.whole_file())
                 data.keep_at(link, snapshot_id)
         if snapshot_id:
             source.snapshot_id = snapshot_id
         else:
-            source.file = data.file
+            source.file = data.whole_file()
         if selection.indexes != range(data.count):
             source.indexes.extend(data.positions(selection.indexes, snapshot_id))
 

@@ -626,22 +626,28 @@ class RolloutResponse(_message.Message):
     def __init__(self, rewards: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., terminated: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., truncated: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., agents: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., observations: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., infos: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., snapshot_id: _Optional[str] = ..., actions: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ...) -> None: ...
 
 class ExportSnapshotRequest(_message.Message):
-    __slots__ = ("snapshot_id", "offset")
+    __slots__ = ("snapshot_id", "offset", "without_contents", "content_names")
     SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_CONTENTS_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_NAMES_FIELD_NUMBER: _ClassVar[int]
     snapshot_id: str
     offset: int
-    def __init__(self, snapshot_id: _Optional[str] = ..., offset: _Optional[int] = ...) -> None: ...
+    without_contents: bool
+    content_names: bytes
+    def __init__(self, snapshot_id: _Optional[str] = ..., offset: _Optional[int] = ..., without_contents: bool = ..., content_names: _Optional[bytes] = ...) -> None: ...
 
 class ExportSnapshotResponse(_message.Message):
-    __slots__ = ("chunk", "size", "slots")
+    __slots__ = ("chunk", "size", "slots", "contents")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
+    CONTENTS_FIELD_NUMBER: _ClassVar[int]
     chunk: bytes
     size: int
     slots: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, chunk: _Optional[bytes] = ..., size: _Optional[int] = ..., slots: _Optional[_Iterable[int]] = ...) -> None: ...
+    contents: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, chunk: _Optional[bytes] = ..., size: _Optional[int] = ..., slots: _Optional[_Iterable[int]] = ..., contents: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class ImportSnapshotRequest(_message.Message):
     __slots__ = ("pool_id", "snapshot_id", "size", "offset", "chunk", "evictable")

@@ -83,7 +83,7 @@ class Origin(_message.Message):
     def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., fingerprint: _Optional[bytes] = ..., method: _Optional[_Union[_environments_pb2.SnapshotMethod, str]] = ..., versions: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class SlotState(_message.Message):
-    __slots__ = ("data", "opaque", "operations", "digest", "phase", "last", "global_random", "birth", "assignments", "attributes", "needs_own_process", "fallback", "salvage", "entropy", "is_checkpoint", "checked_resets")
+    __slots__ = ("data", "opaque", "operations", "digest", "phase", "last", "global_random", "birth", "assignments", "attributes", "needs_own_process", "fallback", "salvage", "entropy", "is_checkpoint", "checked_resets", "folders")
     DATA_FIELD_NUMBER: _ClassVar[int]
     OPAQUE_FIELD_NUMBER: _ClassVar[int]
     OPERATIONS_FIELD_NUMBER: _ClassVar[int]
@@ -100,6 +100,7 @@ class SlotState(_message.Message):
     ENTROPY_FIELD_NUMBER: _ClassVar[int]
     IS_CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     CHECKED_RESETS_FIELD_NUMBER: _ClassVar[int]
+    FOLDERS_FIELD_NUMBER: _ClassVar[int]
     data: _values_pb2.Value
     opaque: Opaque
     operations: _containers.RepeatedScalarFieldContainer[bytes]
@@ -116,7 +117,68 @@ class SlotState(_message.Message):
     entropy: int
     is_checkpoint: bool
     checked_resets: Opaque
-    def __init__(self, data: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., opaque: _Optional[_Union[Opaque, _Mapping]] = ..., operations: _Optional[_Iterable[bytes]] = ..., digest: _Optional[int] = ..., phase: _Optional[_Union[Phase, str]] = ..., last: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., global_random: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., birth: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., assignments: _Optional[_Iterable[bytes]] = ..., attributes: _Optional[_Union[Opaque, _Mapping]] = ..., needs_own_process: bool = ..., fallback: _Optional[_Union[SlotState, _Mapping]] = ..., salvage: bool = ..., entropy: _Optional[int] = ..., is_checkpoint: bool = ..., checked_resets: _Optional[_Union[Opaque, _Mapping]] = ...) -> None: ...
+    folders: Opaque
+    def __init__(self, data: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., opaque: _Optional[_Union[Opaque, _Mapping]] = ..., operations: _Optional[_Iterable[bytes]] = ..., digest: _Optional[int] = ..., phase: _Optional[_Union[Phase, str]] = ..., last: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., global_random: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., birth: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., assignments: _Optional[_Iterable[bytes]] = ..., attributes: _Optional[_Union[Opaque, _Mapping]] = ..., needs_own_process: bool = ..., fallback: _Optional[_Union[SlotState, _Mapping]] = ..., salvage: bool = ..., entropy: _Optional[int] = ..., is_checkpoint: bool = ..., checked_resets: _Optional[_Union[Opaque, _Mapping]] = ..., folders: _Optional[_Union[Opaque, _Mapping]] = ...) -> None: ...
+
+class Manifest(_message.Message):
+    __slots__ = ("folders",)
+    FOLDERS_FIELD_NUMBER: _ClassVar[int]
+    folders: _containers.RepeatedCompositeFieldContainer[SavedFolder]
+    def __init__(self, folders: _Optional[_Iterable[_Union[SavedFolder, _Mapping]]] = ...) -> None: ...
+
+class SavedFolder(_message.Message):
+    __slots__ = ("attribute", "held_as", "entries")
+    class HeldAs(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        HELD_AS_UNSPECIFIED: _ClassVar[SavedFolder.HeldAs]
+        HELD_AS_NONE: _ClassVar[SavedFolder.HeldAs]
+        HELD_AS_TEXT: _ClassVar[SavedFolder.HeldAs]
+        HELD_AS_PATH: _ClassVar[SavedFolder.HeldAs]
+        HELD_AS_TEMPORARY_DIRECTORY: _ClassVar[SavedFolder.HeldAs]
+    HELD_AS_UNSPECIFIED: SavedFolder.HeldAs
+    HELD_AS_NONE: SavedFolder.HeldAs
+    HELD_AS_TEXT: SavedFolder.HeldAs
+    HELD_AS_PATH: SavedFolder.HeldAs
+    HELD_AS_TEMPORARY_DIRECTORY: SavedFolder.HeldAs
+    ATTRIBUTE_FIELD_NUMBER: _ClassVar[int]
+    HELD_AS_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    attribute: str
+    held_as: SavedFolder.HeldAs
+    entries: _containers.RepeatedCompositeFieldContainer[FolderEntry]
+    def __init__(self, attribute: _Optional[str] = ..., held_as: _Optional[_Union[SavedFolder.HeldAs, str]] = ..., entries: _Optional[_Iterable[_Union[FolderEntry, _Mapping]]] = ...) -> None: ...
+
+class FolderEntry(_message.Message):
+    __slots__ = ("path", "kind", "mode", "mtime_ns", "content_names", "target", "target_folder")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_UNSPECIFIED: _ClassVar[FolderEntry.Kind]
+        KIND_FOLDER: _ClassVar[FolderEntry.Kind]
+        KIND_FILE: _ClassVar[FolderEntry.Kind]
+        KIND_SYMLINK: _ClassVar[FolderEntry.Kind]
+        KIND_HARD_LINK: _ClassVar[FolderEntry.Kind]
+        KIND_FIFO: _ClassVar[FolderEntry.Kind]
+    KIND_UNSPECIFIED: FolderEntry.Kind
+    KIND_FOLDER: FolderEntry.Kind
+    KIND_FILE: FolderEntry.Kind
+    KIND_SYMLINK: FolderEntry.Kind
+    KIND_HARD_LINK: FolderEntry.Kind
+    KIND_FIFO: FolderEntry.Kind
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    MTIME_NS_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_NAMES_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    path: bytes
+    kind: FolderEntry.Kind
+    mode: int
+    mtime_ns: int
+    content_names: bytes
+    target: bytes
+    target_folder: int
+    def __init__(self, path: _Optional[bytes] = ..., kind: _Optional[_Union[FolderEntry.Kind, str]] = ..., mode: _Optional[int] = ..., mtime_ns: _Optional[int] = ..., content_names: _Optional[bytes] = ..., target: _Optional[bytes] = ..., target_folder: _Optional[int] = ...) -> None: ...
 
 class Opaque(_message.Message):
     __slots__ = ("zstd", "key_id", "signature")

@@ -19,18 +19,19 @@ class Content:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickles pass only between a server's own processes, so the name need not be checked again.
-        return _shared, (self.name, self.data)
+        return trusted_content, (self.name, self.data)
 
 
 _held: weakref.WeakValueDictionary[bytes, Content] = weakref.WeakValueDictionary()
 
 
-def _shared(name: bytes, data: bytes) -> Content:
+def trusted_content(name: bytes, data: bytes) -> Content:
+    """For data that this process, or another of the same server, has already found to have this name."""
     return _held.get(name) or _held.setdefault(name, Content(name, data))
 
 
 def content_of_data(data: bytes) -> Content:
-    return _shared(hashlib.sha256(data).digest(), data)
+    return trusted_content(hashlib.sha256(data).digest(), data)
 
 
 def held_content(name: bytes) -> Content | None:

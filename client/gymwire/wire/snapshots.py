@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import hashlib
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -14,12 +14,14 @@ from google.protobuf.message import DecodeError
 
 from gymwire.errors import GymwireError, InvalidRequest, SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
+from gymwire.wire.contents import split_names
 from gymwire.wire.fields import field_header, read_fields
 from gymwire.wire.tensors import Array, Budget, compress, decompress_into
 from gymwire.wire.values import ENCODER, Decoder
 
 MAGIC = b"GYMWIRE\n"
-FORMAT_VERSION = 1
+# A file has the lowest version that can hold it, so that older releases read all that they can.
+FORMAT_VERSION, FORMAT_VERSION_WITH_FOLDERS = 1, 2
 SnapshotMethod = Literal["clone_state", "adapter", "copy", "replay", "full_replay", "none"]
 SNAPSHOT_METHODS: tuple[str, ...] = get_args(SnapshotMethod)
 DEFAULT_MAX_BYTES = 1 << 30
@@ -28,30 +30,73 @@ _SLICE_BYTES = 1 << 20
 _MAX_ENVELOPE_FIELDS = 16
 
 
-def pack(body: bytes) -> bytes:
+def pack(body: bytes, version: int = FORMAT_VERSION) -> bytes:
     """Returns the contents of a snapshot file, given a serialised `Snapshot` message."""
     frame = compress(body)
-    return _file_header(frame, len(body)) + frame
+    return _file_header(frame, len(body), version) + frame
 
 
-def pack_pieces(pieces: Sequence[bytes]) -> bytearray:
+def pack_snapshot(message: pb.Snapshot) -> bytes:
+    """Returns the contents of a snapshot file, of the format version that the snapshot needs."""
+    return pack(message.SerializeToString(), version_for(message.blocks))
+
+
+def version_for(blocks: Iterable[pb.Block]) -> int:
+    return FORMAT_VERSION_WITH_FOLDERS if any(block.content_names for block in blocks) else FORMAT_VERSION
+
+
+def version_of(file: bytes) -> int:
+    """The format version of a file that a server has just written, which puts that field first."""
+    return pb.SnapshotFile.FromString(file[len(MAGIC) : len(MAGIC) + 2]).format_version
+
+
+def content_pieces(contents: Iterable[tuple[bytes, bytes]]) -> list[bytes]:
+    """The pieces of an encoded `Snapshot.contents`, given names and data. The data is not copied."""
+    pieces = []
+    for name, data in contents:
+        start = field_header(pb.Content.NAME_FIELD_NUMBER, len(name)) + name
+        start += field_header(pb.Content.DATA_FIELD_NUMBER, len(data))
+        pieces += [field_header(pb.Snapshot.CONTENTS_FIELD_NUMBER, len(start) + len(data)) + start, data]
+    return pieces
+
+
+def needed_names(blocks: Iterable[pb.Block]) -> list[bytes]:
+    """The names of the contents that these blocks need, each once."""
+    listed = dict.fromkeys(block.content_names for block in blocks)
+    return list(dict.fromkeys(name for joined in listed for name in split_names(joined)))
+
+
+def pack_blocks(blocks: Sequence[pb.Block], available: Mapping[bytes, bytes]) -> bytes:
+    """Returns a file of these blocks, with those of the `available` contents that they need.
+
+    Raises:
+        SnapshotError: One that they need is not available.
+    """
+    body, names = join(blocks).SerializeToString(), needed_names(blocks)
+    if not names:
+        return pack(body)
+    if not all(name in available for name in names):
+        raise SnapshotError("the snapshot is altered: it lacks the contents of some of its files")
+    pieces = content_pieces((name, available[name]) for name in names)
+    return bytes(pack_pieces([body, *pieces], FORMAT_VERSION_WITH_FOLDERS))
+
+
+def pack_pieces(pieces: Sequence[bytes], version: int = FORMAT_VERSION) -> bytearray:
     """As `pack` of the joined pieces. It needs no more memory than the file takes."""
     size = sum(map(len, pieces))
     if size <= _SLICE_BYTES:
-        return bytearray(pack(b"".join(pieces)))
+        return bytearray(pack(b"".join(pieces), version))
     compressor, file = zstandard.ZstdCompressor(level=1).compressobj(size), bytearray()
     for piece in pieces:
         for start in range(0, len(piece), _SLICE_BYTES):
             file += compressor.compress(memoryview(piece)[start : start + _SLICE_BYTES])
     file += compressor.flush()
-    file[:0] = _file_header(file, size)
+    file[:0] = _file_header(file, size, version)
     return file
 
 
-def _file_header(frame: bytes | bytearray, size: int) -> bytes:
-    envelope = pb.SnapshotFile(
-        format_version=FORMAT_VERSION, checksum=hashlib.sha256(frame).digest(), size=size
-    )
+def _file_header(frame: bytes | bytearray, size: int, version: int) -> bytes:
+    envelope = pb.SnapshotFile(format_version=version, checksum=hashlib.sha256(frame).digest(), size=size)
     return MAGIC + envelope.SerializeToString() + field_header(pb.SnapshotFile.ZSTD_FIELD_NUMBER, len(frame))
 
 
@@ -80,10 +125,10 @@ def expand(file: bytes | bytearray, max_bytes: int) -> memoryview:
         envelope, frame = _read_envelope(memoryview(file)[len(MAGIC) :])
     except DecodeError:
         raise SnapshotError("the snapshot is truncated or altered: its envelope cannot be read") from None
-    if envelope.format_version > FORMAT_VERSION:
+    if envelope.format_version > FORMAT_VERSION_WITH_FOLDERS:
         raise SnapshotError(
             f"the snapshot has the newer format version {envelope.format_version}, and this gymwire reads "
-            f"up to {FORMAT_VERSION}: upgrade gymwire"
+            f"up to {FORMAT_VERSION_WITH_FOLDERS}: upgrade gymwire"
         )
     if not envelope.format_version or hashlib.sha256(frame).digest() != envelope.checksum:
         raise SnapshotError("the snapshot is truncated or altered: its checksum does not match")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from gymwire.errors import SnapshotError
+from gymwire.wire.contents import Content
 from gymwire.wire.tensors import Array
 from gymwire_server.front.lease import Lease
 from gymwire_server.front.states import States
@@ -34,11 +35,12 @@ class Kept:
     """Its slots keep their numbers when others are freed.
 
     Attributes:
-        size: The room that it takes.
+        size: The room that it takes by itself.
+        unshared_size: That, without the contents of its files, which other snapshots may hold too.
         content: The slots that it still has, in order.
         can_shrink: False for an upload, and once a download has begun, whose file must not change.
         slots: The numbers of the slots in `content`, if some have been dropped.
-        download: Its file, until the last chunk has been asked for.
+        downloads: Its file, until the last chunk has been asked for; by whether that has the contents.
     """
 
     id: str
@@ -47,13 +49,23 @@ class Kept:
     is_evictable: bool = False
     can_shrink: bool = False
     slots: Array | None = None
-    download: bytearray | None = None
-    size: int = field(init=False)
+    downloads: dict[bool, bytearray] = field(default_factory=dict)
     _is_freed: Array | None = None
     """For each slot that it has ever had."""
 
-    def __post_init__(self) -> None:
-        self.size = self.content.size + ENTRY_BYTES
+    @property
+    def size(self) -> int:
+        return self.content.size + ENTRY_BYTES
+
+    @property
+    def unshared_size(self) -> int:
+        if isinstance(self.content, Upload):
+            return self.size
+        return self.content.size_without_contents + ENTRY_BYTES
+
+    @property
+    def file_contents(self) -> Collection[Content]:
+        return () if isinstance(self.content, Upload) else self.content.contents.values()
 
     @property
     def states(self) -> States:
@@ -71,7 +83,7 @@ class Kept:
         return self.states.select(indexes)
 
     def free_slots(self, runs: Iterable[slice]) -> bool:
-        """Updates `size`. False if no slot is left."""
+        """False if no slot is left."""
         if self._is_freed is None:
             self._is_freed = np.zeros(self.states.count, bool)
         for run in runs:
@@ -84,5 +96,5 @@ class Kept:
             # A native vector environment cannot be split, and stays whole.
             with suppress(SnapshotError):
                 self.content = self.states.select(staying.tolist())
-                self.slots, self.size = held[staying], self.states.size + ENTRY_BYTES
+                self.slots = held[staying]
         return True

@@ -25,8 +25,12 @@ async def _off_loop(size: int, function: Callable[..., T], *arguments: Any) -> T
     return function(*arguments)
 
 
-async def write_file(states: States) -> bytearray:
-    return await _off_loop(states.size, lambda: snapshots.pack_pieces(snapshot_pieces(states.blocks)))
+async def write_file(states: States, with_contents: bool = True) -> bytearray:
+    size = states.size if with_contents else states.size_without_contents
+    version = snapshots.FORMAT_VERSION_WITH_FOLDERS if states.contents else snapshots.FORMAT_VERSION
+    return await _off_loop(
+        size, lambda: snapshots.pack_pieces(snapshot_pieces(states.blocks, with_contents), version)
+    )
 
 
 async def expand_file(file: bytes | bytearray, max_bytes: int) -> memoryview:

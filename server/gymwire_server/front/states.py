@@ -10,7 +10,8 @@ from functools import cached_property
 from gymwire.errors import SnapshotError
 from gymwire.v1.snapshots_pb2 import Block
 from gymwire.wire import snapshots
-from gymwire_server.blocks import Blocks, EncodedBlock, encode_blocks, size_of
+from gymwire.wire.contents import Content
+from gymwire_server.blocks import Blocks, EncodedBlock, contents_of, encode_blocks, size_of, size_of_contents
 
 
 class States:
@@ -25,8 +26,17 @@ class States:
         return cls([block for blocks in parts for block in blocks])
 
     @cached_property
-    def size(self) -> int:
+    def contents(self) -> dict[bytes, Content]:
+        """Those of their files, by name."""
+        return contents_of(self.blocks)
+
+    @cached_property
+    def size_without_contents(self) -> int:
         return size_of(self.blocks)
+
+    @cached_property
+    def size(self) -> int:
+        return self.size_without_contents + size_of_contents(self.contents.values())
 
     @cached_property
     def _ends(self) -> list[int]:
@@ -57,4 +67,6 @@ def _rows_of(block: EncodedBlock, rows: list[int]) -> list[EncodedBlock]:
     message = Block.FromString(block.message)
     if block.slots == 1 and not message.HasField("columns"):
         return [block] * len(rows)
+    if block.contents:
+        raise SnapshotError("a state with folders cannot be split into slots")
     return encode_blocks(snapshots.select(snapshots.join([message]), rows), payloads={})

@@ -2,7 +2,8 @@
 
 A snapshot takes its room in one of three places:
 
-- Its token's account, under `max_snapshot_bytes`. It stays until it is freed, or its lease ends.
+- Its token's account, under `max_snapshot_bytes`. It stays until it is freed, or its lease ends. The
+  account pays once for the contents of files that several of its snapshots hold.
 - An evictable upload waits for its first use as an inline file would, within `max_message_bytes` for the
   whole server. It cannot be evicted yet, so a client that uploads it again always gets further.
 - After that it is cached, in whatever room the accounts leave.
@@ -19,7 +20,10 @@ from collections.abc import Sequence
 from gymwire.errors import AtCapacity, InvalidRequest, SnapshotError, UnknownPool
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.snapshots_pb2 import SnapshotSource
+from gymwire.wire.contents import NAME_BYTES, Content
+from gymwire_server.blocks import size_of_contents
 from gymwire_server.front.access import Account
+from gymwire_server.front.content_charges import ContentCharges
 from gymwire_server.front.kept import Kept, Upload
 from gymwire_server.front.lease import Lease
 from gymwire_server.front.snapshot_files import expand_file, read_states, write_file
@@ -50,6 +54,7 @@ class Store:
         self._cache: OrderedDict[Kept, None] = OrderedDict()
         """The least recently used first."""
         self._waiting_bytes = self._cached_bytes = 0
+        self._charges = ContentCharges()
 
     def __len__(self) -> int:
         return len(self._kept)
@@ -66,7 +71,7 @@ class Store:
             self._waiting.add(kept)
             self._waiting_bytes += kept.size
         else:
-            kept.lease.account.take(max_snapshot_bytes=kept.size)
+            self._charges.take(kept.lease.account, kept.unshared_size, kept.file_contents)
             self._trim_cache()
         kept.lease.snapshot_ids.add(kept.id)
         self._kept[kept.lease.account, kept.id] = kept
@@ -85,7 +90,7 @@ class Store:
             self._waiting.remove(kept)
             self._waiting_bytes -= kept.size
         else:
-            kept.lease.account.give_back(max_snapshot_bytes=kept.size)
+            self._charges.give_back(kept.lease.account, kept.unshared_size, kept.file_contents)
 
     def _note_use(self, kept: Kept) -> None:
         kept.lease.renew()
@@ -113,9 +118,10 @@ class Store:
             kept = self._kept.get((account, snapshot_id))
             if kept is None or not kept.can_shrink:
                 continue
-            before = kept.size
+            size_before, contents_before = kept.unshared_size, kept.file_contents
             if kept.free_slots(own):
-                account.give_back(max_snapshot_bytes=before - kept.size)
+                dropped = set(contents_before).difference(kept.file_contents)
+                self._charges.give_back(account, size_before - kept.unshared_size, dropped)
             else:
                 self._remove(kept)
 
@@ -138,6 +144,7 @@ class Store:
             self._note_use(kept)
         self._trim_cache()
         parts, size, count, limit = [], 0, 0, self._settings.max_decompressed_bytes
+        counted: set[Content] = set()
         for source in sources:
             indexes = source.indexes[: wanted + 1]
             if source.snapshot_id:
@@ -146,7 +153,11 @@ class Store:
                 states = await read_states(await expand_file(source.file, limit), self._specs)
                 if indexes:
                     states = states.select(indexes)
-            if (size := size + states.size) > limit:
+            size += states.size_without_contents
+            if states.contents:
+                size += size_of_contents(set(states.contents.values()) - counted)
+                counted.update(states.contents.values())
+            if size > limit:
                 raise AtCapacity(
                     f"the states are larger than max_decompressed_bytes ({limit})", "max_decompressed_bytes"
                 )
@@ -164,9 +175,15 @@ class Store:
         (kept,) = self._find(account, [request.snapshot_id]).values()
         kept.lease.renew()
         kept.can_shrink = False
-        file = kept.download or await write_file(kept.states)
+        if request.content_names:
+            return pb.ExportSnapshotResponse(contents=_first_contents(kept.states, request.content_names))
+        with_contents = not request.without_contents
+        file = kept.downloads.get(with_contents) or await write_file(kept.states, with_contents)
         end = request.offset + CHUNK_BYTES
-        kept.download = file if end < len(file) else None
+        if end < len(file):
+            kept.downloads[with_contents] = file
+        else:
+            kept.downloads.pop(with_contents, None)
         response = pb.ExportSnapshotResponse(chunk=bytes(file[request.offset : end]), size=len(file))
         if kept.slots is not None and not request.offset:
             response.slots.extend(kept.slots.tolist())
@@ -208,3 +225,18 @@ class Store:
         finally:
             self._remove(kept)
         self._add(Kept(kept.id, kept.lease, states, is_evictable=kept.is_evictable))
+
+
+def _first_contents(states: States, names: bytes) -> list[bytes]:
+    """The data of as many of the named contents as fit in a chunk, and at least of one."""
+    chosen: list[bytes] = []
+    size = 0
+    for start in range(0, len(names), NAME_BYTES):
+        content = states.contents.get(names[start : start + NAME_BYTES])
+        if content is None:
+            raise InvalidRequest("content_names has a name that the snapshot does not")
+        size += size_of_contents([content])
+        if chosen and size > CHUNK_BYTES:
+            break
+        chosen.append(content.data)
+    return chosen

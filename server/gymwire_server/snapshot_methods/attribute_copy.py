@@ -38,6 +38,7 @@ from gymwire_server.snapshot_methods.layers import (
 from gymwire_server.snapshot_methods.mujoco_search import find_mujoco, fixed_parts
 from gymwire_server.snapshot_methods.objects import ATOMS, Path
 from gymwire_server.snapshot_methods.opaque import Opaque, open_opaque
+from gymwire_server.snapshot_methods.rebasing import active_rebasing
 
 if TYPE_CHECKING:
     from gymwire_server.snapshot_methods.mujoco_adapter import MujocoAdapter
@@ -236,6 +237,8 @@ class Layers:
         }
 
     def _writer(self, anchors: dict[int, Any]) -> graph.Writer:
+        if active_rebasing.get() is not None:
+            return graph.RebasingWriter(self._all, anchors, self._reduce_borrowed)
         shares = any(shared_names(type(layer)) for layer in self._all)
         writer = graph.SharingWriter if shares else graph.Writer
         return writer(self._all, anchors, self._reduce_borrowed)

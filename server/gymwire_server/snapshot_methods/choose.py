@@ -5,15 +5,20 @@ from typing import Any
 from gymwire_server.snapshot_methods.adapters import call_hook
 from gymwire_server.snapshot_methods.attribute_copy import AttributeCopy
 from gymwire_server.snapshot_methods.base import Method, StateError, UncopyableError
-from gymwire_server.snapshot_methods.clone import CloneState
+from gymwire_server.snapshot_methods.clone import CloneState, SealedCloneState
+from gymwire_server.snapshot_methods.declarations import directory_names
 from gymwire_server.snapshot_methods.layers import all_layers, opts_in, simulator_of
+
+
+def has_directories(env: Any) -> bool:
+    return any(directory_names(type(layer)) for layer in all_layers(env))
 
 
 def choose_method(env: Any) -> Method:
     """Return the method that would save `env`, a new instance, without a replay."""
     simulator = simulator_of(env)
     if opts_in(simulator) and all(hasattr(simulator, name) for name in ("clone_state", "restore_state")):
-        return CloneState()
+        return SealedCloneState() if has_directories(env) else CloneState()
     return AttributeCopy(env)
 
 

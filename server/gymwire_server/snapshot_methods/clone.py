@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from gymwire_server.snapshot_methods.base import Commit, MethodName, State, refusing
+from gymwire_server.snapshot_methods.base import Commit, MethodName, State, StateError, refusing
 from gymwire_server.snapshot_methods.classes import read_attributes, write_attributes
 from gymwire_server.snapshot_methods.layers import (
     CHANGED_SETTINGS,
@@ -62,6 +62,48 @@ class CloneState:
             for layer, own in settings:
                 _apply_settings(layer, own)
             simulator.restore_state(saved)
+            generators.load(*parsed)
+            commit_wrappers()
+
+        return commit
+
+
+class SealedCloneState(CloneState):
+    """For a class with folders. What clone_state() returns goes into the opaque part of the state.
+
+    There its paths are rebased. And since it is signed, staging need not try restore_state() on it, which
+    could not work before the files are in place.
+    """
+
+    def capture(self, env: Any, needs_reset: bool = False) -> State:
+        """An instance that `needs_reset` may have nothing to clone yet, or be in no shape for it."""
+        simulator = simulator_of(env)
+        with refusing("capture the environment"):
+            try:
+                cloned = [simulator.clone_state()]
+            except Exception:
+                if not needs_reset:
+                    raise
+                cloned = []
+            changed = [_changed_settings(layer) for layer in _own_layers(simulator)]
+            generators = OwnGenerators(simulator, np_random_names(simulator)).capture()
+            return capture_wrappers(env, extra=(cloned, changed, generators))
+
+    def stage(self, env: Any, state: State) -> Commit:
+        if state.opaque is None:
+            raise StateError("The snapshot has no payload for the clone_state method.")
+        simulator = simulator_of(env)
+        generators = OwnGenerators(simulator, np_random_names(simulator))
+        with refusing("load the snapshot"):
+            commit_wrappers, (cloned, changed, generator_data) = stage_wrappers(env, state)
+            parsed = generators.parse(generator_data)
+            settings = list(zip(_own_layers(simulator), changed, strict=True))
+
+        def commit() -> None:
+            for layer, own in settings:
+                _apply_settings(layer, own)
+            if cloned:
+                simulator.restore_state(cloned[0])
             generators.load(*parsed)
             commit_wrappers()
 

@@ -1,4 +1,4 @@
-"""Reads `gymwire_snapshot` and `gymwire_shared`, by which a class says how it should be saved."""
+"""Reads the `gymwire_*` attributes, by which a class says how it should be saved."""
 
 from types import FunctionType
 from typing import Any
@@ -43,12 +43,22 @@ def declared_method(layers: list[Any]) -> tuple[str, str]:
 @per_class
 def shared_names(cls: type) -> frozenset[str]:
     """The read-only attributes that `gymwire_shared` lists, in this class and its bases."""
+    return _listed_names(cls, "gymwire_shared", example="dataset")
+
+
+@per_class
+def directory_names(cls: type) -> tuple[str, ...]:
+    """The attributes that `gymwire_directories` lists, in this class and its bases."""
+    return tuple(sorted(_listed_names(cls, "gymwire_directories", example="workdir")))
+
+
+def _listed_names(cls: type, declaration: str, example: str) -> frozenset[str]:
     names: set[str] = set()
     for base in cls.__mro__:
-        listed = vars(base).get("gymwire_shared", ())
+        listed = vars(base).get(declaration, ())
         if not isinstance(listed, tuple | list | set | frozenset) or not all(type(n) is str for n in listed):
             raise StateError(
-                f"{base.__name__}.gymwire_shared must be a tuple of names, such as ('dataset',), "
+                f"{base.__name__}.{declaration} must be a tuple of names, such as ({example!r},), "
                 f"but is {listed!r:.80}."
             )
         names.update(listed)

@@ -11,7 +11,7 @@ import tempfile
 import threading
 import urllib.parse
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gymwire_server.snapshot_methods.running import is_inside, now_running, running, running_in_lane
@@ -54,9 +54,12 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     is_other_thread = in_lane is None and threading.current_thread() is not threading.main_thread()
     if is_other_thread or is_inside("importlib", "logging"):
         return
-    # An exception from a hook would abort the environment's own call.
-    with unobserved(), contextlib.suppress(Exception):
-        footprint._note(event, arguments)
+    with unobserved():
+        if footprint.guard is not None:
+            footprint.guard(footprint._foreign_paths_changed_by(event, arguments))
+        # An exception from a hook would abort the environment's own call.
+        with contextlib.suppress(Exception):
+            footprint._note(event, arguments)
 
 
 @contextlib.contextmanager
@@ -92,6 +95,11 @@ class Footprint:
         """Native code or a child process changed a state file. A trial cannot redirect such writes."""
         self.needs_review = False
         """Set when it first writes, keeps state in a file or connects. Clear it once that is dealt with."""
+        self.guard: Callable[[list[str]], None] | None = None
+        """Is told the paths outside its own that the environment may be about to change, and can raise."""
+        self.has_live_child: Callable[[], bool] | None = None
+        """Set for an environment with folders, whose child processes are tracked."""
+        self._folders: set[str] = set()
         self._building = True
         self._temporary: set[str] = set()
         self._built: set[str] = set()
@@ -125,6 +133,24 @@ class Footprint:
                 self._held_paths.add(path)
                 self.stamps[path] = None
 
+    def set_folders(self, folders: set[str]) -> None:
+        """What happens in these folders is saved with them, and so is forgotten here."""
+        if folders == self._folders:
+            return
+        self._folders = folders
+        for paths in (self._built, self._written, self._read, self.state_files):
+            paths -= {path for path in paths if lies_in(path, folders)}
+        self.stamps = {path: stamp for path, stamp in self.stamps.items() if not lies_in(path, folders)}
+        # Folders of earlier episodes that the environment has left behind are no longer its state.
+        self._temporary -= folders
+
+    def has_made(self, path: str) -> bool:
+        """Whether the environment has made this very path with `tempfile`."""
+        return path in self._temporary
+
+    def temporary_paths_outside_folders(self) -> list[str]:
+        return [path for path in self.temporary_paths() if not lies_in(path, self._folders)]
+
     def doubt(self) -> str:
         """Return why a copy of the attributes would miss some state, or an empty string."""
         if self.has_child:
@@ -144,6 +170,8 @@ class Footprint:
 
     def service(self) -> str:
         """Return the address of a service that the environment uses and did not start, or an empty string."""
+        if self.has_live_child is not None:
+            return min(self.addresses, default="")
         foreign = [address for address in self.addresses if not (self.has_child and is_local(address))]
         return min(foreign, default="")
 
@@ -152,13 +180,28 @@ class Footprint:
         self._temporary = set(filter(os.path.lexists, self._temporary))
         return sorted(self._temporary)
 
+    def _foreign_paths_changed_by(self, event: str, arguments: tuple[Any, ...]) -> list[str]:
+        paths: Iterable[str | None] = ()
+        with contextlib.suppress(Exception):
+            if event in CHANGING_EVENTS:
+                paths = changed_paths(event, arguments)
+            elif event in SPAWNING_EVENTS:
+                paths = _paths_in_command(event, arguments)
+            elif event == "sqlite3.connect":
+                paths = [database_path(arguments[0])]
+            elif event == "open" and arguments[2] & WRITING_FLAGS:
+                paths = [absolute_path(arguments[0])]
+        return [path for path in paths if path and not self._is_temporary(path)]
+
     def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in TEMPFILE_EVENTS:
             if len(self._temporary) >= _MAX_PATHS:
                 self.temporary_paths()
             self._temporary.add(os.path.abspath(os.fsdecode(arguments[0])))
         elif event in SPAWNING_EVENTS:
-            self._note_child(arguments[:3] if event == "subprocess.Popen" else arguments[:2])
+            self.has_child = True
+            for path in _paths_in_command(event, arguments):
+                self._watch(path)
         elif event in CONNECTING_EVENTS:
             self._note_connection(*arguments)
         elif event in CHANGING_EVENTS:
@@ -210,15 +253,6 @@ class Footprint:
             self.needs_review = True
         _remember(self.state_files, path.removesuffix("-wal"))
 
-    def _note_child(self, command: tuple[Any, ...]) -> None:
-        self.has_child = True
-        words = [word for part in command for word in (part if isinstance(part, list | tuple) else [part])]
-        for word in words:
-            if isinstance(word, str | bytes | os.PathLike):
-                for path in _PATH_IN_COMMAND.findall(os.fsdecode(word)):
-                    if os.path.normpath(path) != tempfile.gettempdir():
-                        self._watch(absolute_path(path))
-
     def _note_connection(self, connection: Any, address: Any) -> None:
         if address is None:
             return
@@ -228,6 +262,8 @@ class Footprint:
             self._note_address(address_text(address))
 
     def _note_address(self, address: str) -> None:
+        if self.has_live_child is not None and is_local(address) and self.has_live_child():
+            return
         if not self._is_temporary(address):
             if not self.addresses:
                 self.needs_review = True
@@ -255,7 +291,16 @@ class Footprint:
             self.stamps = {path: None for path in self.stamps if path not in self._held_paths}
 
     def _is_temporary(self, path: str) -> bool:
-        return lies_in(path, self._temporary)
+        return lies_in(path, self._temporary) or (bool(self._folders) and lies_in(path, self._folders))
+
+
+def _paths_in_command(event: str, arguments: tuple[Any, ...]) -> list[str | None]:
+    """The absolute paths in the command, and the working folder, of one of the `SPAWNING_EVENTS`."""
+    command = arguments[:3] if event == "subprocess.Popen" else arguments[:2]
+    words = [word for part in command for word in (part if isinstance(part, list | tuple) else [part])]
+    texts = [os.fsdecode(word) for word in words if isinstance(word, str | bytes | os.PathLike)]
+    found = [path for text in texts for path in _PATH_IN_COMMAND.findall(text)]
+    return [absolute_path(path) for path in found if os.path.normpath(path) != tempfile.gettempdir()]
 
 
 def lies_in(path: str, roots: set[str]) -> bool:

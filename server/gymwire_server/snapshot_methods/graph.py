@@ -44,6 +44,7 @@ from gymwire_server.snapshot_methods.definitions import (
 from gymwire_server.snapshot_methods.drawing import is_canvas_class
 from gymwire_server.snapshot_methods.opaque import Opaque, OpaqueWriter
 from gymwire_server.snapshot_methods.plain import BIT_GENERATORS, NO_SEED
+from gymwire_server.snapshot_methods.rebasing import KINDS_OF_KEYS, active_rebasing
 
 # Native types whose own pickling is known to be complete.
 _TRANSPARENT_NAMES_BY_MODULE = {
@@ -229,6 +230,19 @@ class SharingWriter(Writer):
         return self._anchors.get(id(obj))
 
 
+class RebasingWriter(Writer):
+    """Also writes the paths that lead into the folders of the active `Rebasing` as keys."""
+
+    @cached_property
+    def _key_for(self) -> Callable[[Any], Any]:
+        rebasing = active_rebasing.get()
+        assert rebasing is not None
+        return rebasing.key_for
+
+    def persistent_id(self, obj: Any) -> Any:
+        return self._key_for(obj) or self._anchors.get(id(obj))
+
+
 _FUNCTION_DETAILS = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__")
 _REDUCERS: list[tuple[Any, Callable[[Writer, Any], Any]]] = [
     (type, Writer._class),
@@ -297,6 +311,8 @@ _reading: ContextVar[tuple[list[Any], Callable[[Any], Any]]] = ContextVar("readi
 
 class _Reader(pickle.Unpickler):
     def persistent_load(self, key: Any) -> Any:
+        if key[0] in KINDS_OF_KEYS and (rebasing := active_rebasing.get()) is not None:
+            return rebasing.resolve(key)
         return _anchor(key)
 
     def find_class(self, module: str, name: str) -> Any:

@@ -30,6 +30,8 @@ _CHANGING = {
     **dict.fromkeys(("link", "symlink"), (1,)),
 }
 _READING = ("stat", "lstat", "access", "listdir", "scandir")
+# These write only in folders that the trial has made, but by descriptors, which no audit event can follow.
+_FOLDER_MODULES = ("gymwire_server.directories.folder", "gymwire_server.directories.claims")
 
 
 class Sandbox:
@@ -120,7 +122,7 @@ class Sandbox:
     def _divert(self, given: Any, changes: bool, creates: bool = True) -> Any:
         """The path to use in place of `given`, in a call that may change it, and may create it."""
         path = None if self._paused else absolute_path(given)
-        if path is None or lies_in(path, self._own):
+        if path is None or lies_in(path, self._own) or is_inside(*_FOLDER_MODULES):
             return given
         if not lies_in(path, self._diverted):
             if not changes or not self._needs_copy(path, creates):
@@ -231,7 +233,7 @@ class Sandbox:
 
     def _check_paths(self, paths: list[str]) -> None:
         for path in paths:
-            if not lies_in(path, self._own) and not is_inside("importlib"):
+            if not lies_in(path, self._own) and not is_inside("importlib", *_FOLDER_MODULES):
                 self._refuse("file", path)
 
     def _refuse(self, kind: str, name: str) -> None:

@@ -26,7 +26,8 @@ def verify(context: Context, sandbox: Sandbox, job: Verification) -> list[list[i
     """The digests that follow a restore, and those that follow a second one."""
     host = new_host(context, job.plan)
     sandbox.adopt_files()
-    blocks = pb.Snapshot.FromString(job.snapshot).blocks[:]
+    snapshot = pb.Snapshot.FromString(job.snapshot)
+    blocks, contents = snapshot.blocks[:], {content.name: content.data for content in snapshot.contents}
     rows = range(len(job.plan.slots) // host.factory.count)
     restores = 1 if any(block.state.needs_own_process for block in blocks) else 2
 
@@ -39,7 +40,7 @@ def verify(context: Context, sandbox: Sandbox, job: Verification) -> list[list[i
             sandbox.building = True
             sandbox.plays_randomly = False
             sandbox.refusal = None
-            commit = finish(host.stage(rows, blocks, {}, [None] * len(rows)))
+            commit = finish(host.stage(rows, blocks, contents, [None] * len(rows)))
             commit()
             sandbox.building = False
             sandbox.plays_randomly = True

@@ -50,6 +50,8 @@ def snapshot_notes(slot: Slot) -> list[str]:
         )
     for name in unknown_shared_names(all_layers(slot.env)):
         notes.append(f"gymwire_shared lists `{name}`, and it has no attribute of that name")
+    if knowledge.has_directories and knowledge.native_doubt:
+        notes.append(f"{knowledge.native_doubt}. Only its attributes and its folders are saved")
     if verdict is not None and verdict.randomness == "resets":
         notes.append("its resets draw from the system's entropy, so a restore repeats only the episode")
     if verdict is not None and verdict.randomness == "steps":

@@ -34,7 +34,7 @@ class ForkGuard:
     @property
     def is_needed(self) -> bool:
         knowledge = self._knowledge
-        return (knowledge.needs_trial or self._is_guest) and (
+        return (knowledge.is_watched or self._is_guest) and (
             self.is_fork or len(knowledge.disturbances) > self._disturbances_seen
         )
 
@@ -60,6 +60,7 @@ class ForkGuard:
         if self._is_guest:
             reason = trust.guest_conflict(slots, with_variables=knowledge.open_shards > 1)
         for slot in slots:
+            slot.track_folders_for_review()
             if changed or (slot.footprint is not None and slot.footprint.needs_review):
                 yield from trust.finish_trial_of_variables(slot, number, changed)
                 reason = reason or trust.outside_conflict(slot) or trust.process_conflict(slot, changed)

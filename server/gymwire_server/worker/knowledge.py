@@ -8,6 +8,7 @@ from typing import Any
 
 from gymwire_server import snapshot_methods
 from gymwire_server.snapshot_methods import inspection
+from gymwire_server.snapshot_methods.choose import has_directories
 from gymwire_server.snapshot_methods.classes import module_of
 from gymwire_server.snapshot_methods.declarations import declared_method
 from gymwire_server.snapshot_methods.layers import all_layers, simulator_of, wrappers_of
@@ -29,6 +30,8 @@ class Knowledge:
     Attributes:
         is_tested: The environment and its wrappers all come from packages that gymwire's tests cover.
         declared: The method that the pool, the server or the class asked for, if any did.
+        is_watched: Nobody has vouched for a method, so what it uses outside its attributes counts.
+        needs_trial: It is watched, and has no folders. Those rule out running its steps again.
         obstacle: Why its attributes cannot be copied.
         doubt: Why a copy of them might miss some state, from a look at its classes and code.
     """
@@ -40,7 +43,7 @@ class Knowledge:
         self.declared, self.declared_by = declared, f"its snapshot_method is {declared!r}"
         self.obstacle = self.doubt = ""
         self.is_inspected = self.has_seen_a_reset = self.saves_itself = self.is_native_when_built = False
-        self.needs_trial = not (tested or declared)
+        self.is_watched = self.needs_trial = not (tested or declared)
         self.wrappers_hide_state = self.has_own_wrappers = False
         self.has_directories = False
         self.is_aligned = False
@@ -72,9 +75,13 @@ class Knowledge:
             )
         self.saves_itself = not self.is_tested and inspection.saves_itself(env)
         self.has_own_wrappers = not all(is_tested(module_of(type(wrapper))) for wrapper in wrappers_of(env))
-        self.needs_trial = not (
+        self.has_directories = has_directories(env)
+        if self.has_directories and self.declared in REPLAYS:
+            raise ValueError(f"a class with gymwire_directories is never replayed, but {self.declared_by}")
+        self.is_watched = not (
             self.is_tested or self.declared or (self.saves_itself and not self.has_own_wrappers)
         )
+        self.needs_trial = self.is_watched and not self.has_directories
         asks_for_all = getattr(simulator_of(env), "gymwire_snapshot", None) == "full_replay"
         if (
             self.declared == "full_replay"
@@ -97,12 +104,13 @@ class Knowledge:
 
     def inspect_again(self, env: Any) -> None:
         """Inspects an instance again. Some environments create their simulator only in the first reset."""
-        if self.declared not in (*REPLAYS, "none"):
+        # With no replay to fall back on, an obstacle counts only while it is there.
+        if self.declared not in (*REPLAYS, "none") and not self.has_directories:
             self.obstacle = self.obstacle or self._obstacle_in(env)
         if self.has_own_wrappers and not self.wrappers_hide_state:
             held = inspection.objects_of_wrappers(env)
             self.wrappers_hide_state = bool(inspection.own_finalizer(held) or Reach(held).doubt)
-        if self.needs_trial:
+        if self.is_watched:
             objects = inspection.undeclared_objects(env)
             if self._reach is None:
                 self._reach = Reach([])
@@ -120,7 +128,7 @@ class Knowledge:
 
     @property
     def needs_history(self) -> bool:
-        if self.declared:
+        if self.declared or self.has_directories:
             return self.declared in REPLAYS
         if self.obstacle or self.copy_failed_late or not self.has_seen_a_reset:
             return True
@@ -128,6 +136,11 @@ class Knowledge:
         if not self.needs_trial:
             return False
         return bool(self.doubt) or verdict is None or verdict.finding not in ("copies", "unfinished")
+
+    @property
+    def native_doubt(self) -> str:
+        """Why its code might keep state in a native package; or an empty string."""
+        return self._reach.doubt if self._reach is not None else ""
 
     @property
     def variables(self) -> set[Variable]:

@@ -8,6 +8,7 @@ from gymwire.errors import SnapshotError
 from gymwire_server import snapshot_methods
 from gymwire_server.worker import staging, trust
 from gymwire_server.worker.assessor import Assessor
+from gymwire_server.worker.directory_trust import shared_state
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.slot import Slot
 from gymwire_server.worker.slot_state import Saved
@@ -30,6 +31,8 @@ class Restorer:
                 return staging.stage_salvage(slot, saved)
             if slot.knowledge.declared == "none":
                 raise snapshot_methods.StateError(slot.knowledge.declared_by)
+            if slot.folders is not None or saved.folders is not None:
+                return self._stage_with_folders(slot, saved, seed)
             if saved.message.needs_own_process:
                 yield from self._check_own_process(slot, number)
                 return (yield from staging.replay_in_place(slot, number, saved, seed))
@@ -49,6 +52,15 @@ class Restorer:
                 return staging.stage_copy(slot, saved.fallback, seed)
         except snapshot_methods.StateError as error:
             raise SnapshotError(f"the snapshot cannot be restored exactly: {error}") from None
+
+    def _stage_with_folders(self, slot: Slot, saved: Saved, seed: int | None) -> Commit:
+        if slot.folders is None or saved.folders is None or saved.replayed:
+            raise snapshot_methods.StateError("of it and this environment, only one has gymwire_directories")
+        commit = staging.stage_copy(slot, saved, seed)
+        # Staging has found the present folders, so only now is it known which files lie outside them.
+        if shared := shared_state(slot, self._assessor.changed_variables(slot)):
+            raise snapshot_methods.StateError(shared)
+        return commit
 
     def _check_own_process(self, slot: Slot, number: int) -> Work[None]:
         if not self._plan.has_own_process:

@@ -15,7 +15,7 @@ from gymwire.wire.actions import check_batch
 from gymwire.wire.status import slot_error
 from gymwire.wire.timesteps import Game, Timestep
 from gymwire.wire.values import Decoder, Encoder
-from gymwire_server.blocks import Blocks, Draft, Payloads, decode_blocks
+from gymwire_server.blocks import Blocks, Draft, Payloads, decode_blocks, payloads_of
 from gymwire_server.worker.batched_host import BatchedHost
 from gymwire_server.worker.copying import detached
 from gymwire_server.worker.host import Host, failure_of
@@ -81,7 +81,8 @@ class Rollout:
             return
         for index, sequence in enumerate(sequences):
             own = index if len(blocks) > 1 else 0
-            yield from self._start([sequence], [blocks[own]], starts[own].payloads, seeds[index : index + 1])
+            own_payloads = payloads if len(blocks) == 1 else payloads_of([starts[own]])
+            yield from self._start([sequence], [blocks[own]], own_payloads, seeds[index : index + 1])
             if self._agents:
                 yield from self._play_together([sequence])
             else:

@@ -11,13 +11,15 @@ from gymwire.v1.service_pb2 import TakeSnapshotRequest
 from gymwire_server import snapshot_methods
 from gymwire_server.blocks import Draft, Payloads
 from gymwire_server.snapshot_methods import inspection
-from gymwire_server.worker import slot_state, trust
+from gymwire_server.worker import directory_state, slot_state, trust
 from gymwire_server.worker.assessor import Assessor, snapshot_notes
 from gymwire_server.worker.cutting import cut_history
+from gymwire_server.worker.directory_trust import missed_state
 from gymwire_server.worker.heap import Trimmer
 from gymwire_server.worker.history import History
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.slot import Slot
+from gymwire_server.worker.slot_folders import SlotFolders
 from gymwire_server.worker.trust import Assessment
 from gymwire_server.worker_protocol import ShardPlan
 
@@ -74,6 +76,8 @@ class Saver:
     ) -> Work[None]:
         if purpose == SALVAGE:
             return slot_state.save_salvage(slot, block, payloads)
+        if slot.folders is not None and slot.knowledge.declared != "none":
+            return self._save_with_folders(slot, slot.folders, block, payloads)
         history = slot.recorder.history
         if slot.knowledge.needs_trial:
             if purpose == ANY_USE or self._assessor.changed_variables(slot):
@@ -104,6 +108,16 @@ class Saver:
         yield from self._save_replay(slot, number, block, payloads, purpose, assessment)
         if is_tentative:
             self._add_fallback(slot, block, payloads)
+
+    def _save_with_folders(
+        self, slot: Slot, folders: SlotFolders, block: pb.Block, payloads: Payloads
+    ) -> None:
+        # This comes first, since clone_state() may write to the files, and since it finds the present folders.
+        captured = directory_state.capture_attributes(slot, folders)
+        if missed := missed_state(slot, self._assessor.changed_variables(slot)):
+            raise snapshot_methods.StateError(missed)
+        slot_state.save_folders(slot, folders, captured, block, payloads)
+        self._check_size(slot, len(captured.opaque or b""))
 
     def _can_replay_instead(self, slot: Slot) -> bool:
         """Call this when a copy fails on a part that has appeared since the slot was inspected."""
@@ -162,10 +176,11 @@ class Saver:
         self._assessor.begin()
         footprint, history = slot.footprint, slot.recorder.history
         if footprint is not None and footprint.needs_review:
+            slot.track_folders_for_review()
             footprint.needs_review = False
             yield from trust.finish_trial(slot, number)
             slot.unrepeatable = trust.outside_conflict(slot)
-            if slot.unrepeatable:
+            if slot.unrepeatable and slot.folders is None:
                 slot.knowledge.outside_conflict = slot.unrepeatable
         if slot.recorder.is_over_limit and history is not None:
             yield from trust.finish_trial(slot, number)

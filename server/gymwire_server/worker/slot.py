@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import logging
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+from gymwire.errors import InvalidRequest
 from gymwire.v1 import snapshots_pb2
 from gymwire.v1.snapshots_pb2 import PHASE_DONE, PHASE_FAILED, PHASE_RUNNING, Operation
 from gymwire_server import snapshot_methods
 from gymwire_server.concurrency.children import Children
+from gymwire_server.directories.claims import remove_abandoned_folders
+from gymwire_server.directories.guard import Guard
 from gymwire_server.snapshot_methods import episodes, inspection
 from gymwire_server.snapshot_methods.entropy import Entropy
 from gymwire_server.snapshot_methods.footprint import Footprint, unobserved
@@ -23,6 +27,8 @@ from gymwire_server.worker.copying import detached
 from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.history import Base, Birth, History
 from gymwire_server.worker.recorder import Recorder
+from gymwire_server.worker.slot_folders import SlotFolders
+from gymwire_server.worker.thread_children import children_of_this_thread
 
 log = logging.getLogger("gymwire")
 T = TypeVar("T")
@@ -39,6 +45,7 @@ class Slot:
     Attributes:
         last: The latest result of a reset or a step.
         is_new: It has been neither reset nor restored.
+        folders: Those that are part of its state, if its class has `gymwire_directories`.
         unrepeatable: Why its operations must never be run again, once that is known.
     """
 
@@ -68,14 +75,65 @@ class Slot:
         self.entropy = Entropy(birth.entropy)
         self.footprint = None if knowledge.is_tested else Footprint()
         self.set_global_random(birth.global_random)
-        self.env = self._build()
-        self.simulator = simulator_of(self.env)
-        if not knowledge.is_inspected:
-            self.examine(knowledge.inspect_first, self.env)
+        self.folders: SlotFolders | None = None
+        if knowledge.has_directories or not (knowledge.is_inspected or knowledge.is_tested):
+            self._build_with_possible_folders()
+        else:
+            self._build_and_inspect()
         if not factory.origin.versions:
             factory.origin.versions.update(snapshot_methods.versions(self.env))
         self._attach()
         self._finish_footprint()
+
+    def _build_and_inspect(self) -> None:
+        self.env = self._build()
+        self.simulator = simulator_of(self.env)
+        if not self.knowledge.is_inspected:
+            self.examine(self.knowledge.inspect_first, self.env)
+
+    def _build_with_possible_folders(self) -> None:
+        """Only an instance shows whether a spec has folders, so the first of any is built with this care."""
+        knowledge, footprint = self.knowledge, self.footprint
+        assert footprint is not None
+        if knowledge.has_directories and self.children is None:
+            self.children = Children()
+        earlier_children = children_of_this_thread() if self.children is None else None
+        with self._sparing_other_folders():
+            self._build_and_inspect()
+        if not knowledge.has_directories:
+            return
+        children = self.children = self.children or Children()
+        if earlier_children is not None:
+            for pid in children_of_this_thread() - earlier_children:
+                children.add(pid)
+        footprint.has_live_child = lambda: bool(children.alive())
+        self.recorder.forget()
+        remove_abandoned_folders()
+        self.folders = SlotFolders(self.env, footprint, self.factory.context)
+        try:
+            self.examine(self.folders.check_built)
+        except BaseException:
+            # The environment is not closed, for it might remove whatever the bad attribute names.
+            children.end()
+            self.folders.close()
+            raise
+
+    @contextmanager
+    def _sparing_other_folders(self) -> Iterator[None]:
+        """Within the block, the environment gets an error if it is about to change another's folder."""
+        footprint = self.footprint
+        assert footprint is not None
+        footprint.guard = Guard()
+        try:
+            yield
+        finally:
+            footprint.guard = None
+
+    def track_folders_for_review(self) -> None:
+        """Files that a step has written may lie in a folder that it has just made. A save reports any fault."""
+        if self.folders is not None and self.footprint is not None and self.footprint.needs_review:
+            with suppress(Exception):
+                self.examine(self.folders.track)
 
     def _attach(self) -> None:
         self.knowledge.method.attach(self.env)
@@ -105,7 +163,8 @@ class Slot:
         self._was_built_with_files = self.footprint is not None and self.footprint.has_fixed_files
         if self.footprint is None:
             return
-        if knowledge.saves_itself or not (knowledge.needs_trial or knowledge.is_replayed_anyway):
+        is_needed = knowledge.needs_trial or knowledge.is_replayed_anyway
+        if self.folders is None and (knowledge.saves_itself or not is_needed):
             self.footprint = None
             return
         self.footprint.finish_building()
@@ -115,6 +174,8 @@ class Slot:
 
     @property
     def has_fixed_files(self) -> bool:
+        if self.folders is not None and self.folders.has_fixed_folder:
+            return True
         return self._was_built_with_files or (self.footprint is not None and self.footprint.has_fixed_files)
 
     def doubt(self) -> str:
@@ -140,7 +201,9 @@ class Slot:
 
     def step(self, action: Any) -> Any:
         own_globals, footprint = self.globals, self.footprint
-        if self.recorder.history is not None or (footprint is not None and footprint.stamps):
+        if self.recorder.history is not None or (
+            footprint is not None and (footprint.stamps or self.folders)
+        ):
             return self.recorder.perform(self, STEP, (action,))
         if own_globals is None:
             return self._step(action)
@@ -225,9 +288,21 @@ class Slot:
 
     def close(self) -> None:
         try:
-            self.call_env(self.env.close)
+            if self.folders is None:
+                self.call_env(self.env.close)
+            else:
+                with self._sparing_other_folders():
+                    self._guarded(self.call_env, self.env.close)
         except BaseException as error:
             log.warning("closing %s raised %r", self.factory.spec.id, error)
+        self.release_folders()
+
+    def release_folders(self) -> None:
+        """Ends the processes that could still write to them, and removes the temporary ones."""
+        if self.folders is not None:
+            assert self.children is not None
+            self.children.end()
+            self.folders.close()
 
     def run(self, verb: Operation.Verb, arguments: tuple[Any, ...]) -> Any:
         """Runs an operation without recording it. Other than the recorder, callers want `perform`."""
@@ -245,11 +320,11 @@ class Slot:
         if footprint is not None and footprint.stamps:
             footprint.before_call()
         own_globals.enter()
-        running.entropy, running.footprint = self.entropy, footprint
+        running.entropy, running.footprint, running.children = self.entropy, footprint, self.children
         try:
             return function(*arguments)
         finally:
-            running.entropy = running.footprint = None
+            running.entropy = running.footprint = running.children = None
             own_globals.leave()
             if footprint is not None and footprint.stamps:
                 footprint.after_call()
@@ -258,7 +333,10 @@ class Slot:
         self.phase = PHASE_FAILED
         self.entropy.covers_all = True
         try:
-            self.last = self.call_env(self.driver.reset, self.env, seed, options)
+            if self.folders is None:
+                self.last = self.call_env(self.driver.reset, self.env, seed, options)
+            else:
+                self.last = self._reset_with_folders(self.folders, seed, options)
         finally:
             self.entropy.covers_all = False
         self.phase, self.is_new = PHASE_RUNNING, False
@@ -267,6 +345,16 @@ class Slot:
                 self.examine(self.knowledge.inspect_again, self.env)
             self.knowledge.has_seen_a_reset = True
         return self.last
+
+    def _reset_with_folders(self, folders: SlotFolders, seed: Any, options: Any) -> Any:
+        # Another instance may have made, and claimed, a folder that this one has only named so far.
+        with unobserved():
+            self.examine(folders.track)
+        with self._sparing_other_folders():
+            result = self.call_env(self.driver.reset, self.env, seed, options)
+        with unobserved():
+            self.examine(folders.check_reset)
+        return result
 
     def _step(self, action: Any) -> Any:
         self.phase = PHASE_FAILED
@@ -290,6 +378,11 @@ class Slot:
         return self.call_env(self._attributes.get, self.env, name)
 
     def _set(self, name: str, value: Any) -> None:
+        if self.folders is not None and {each.name for each in self.folders.attributes()} & {
+            *name.split(".")
+        }:
+            # The next snapshot would read any folder that the client chose, and a restore would empty it.
+            raise InvalidRequest(f"{name!r} cannot be set: its class lists it in gymwire_directories")
         self.call_env(self._attributes.set, self.env, name, value)
         self._refresh()
 

@@ -12,13 +12,15 @@ from gymwire.wire.tensors import EncodeError, decompress
 from gymwire.wire.values import ENCODER
 from gymwire_server import snapshot_methods
 from gymwire_server.blocks import Payloads, content_of, encode_blocks, set_aside, size_of
+from gymwire_server.directories.manifest import Listing
 from gymwire_server.snapshot_methods.opaque import Opaque, from_frame, to_frame
-from gymwire_server.worker import origins
+from gymwire_server.worker import directory_state, origins
 from gymwire_server.worker.checked_resets import vouch_for_resets
 from gymwire_server.worker.factory import METHODS, EnvFactory
 from gymwire_server.worker.history import Base, Birth, History
 from gymwire_server.worker.payload_values import PayloadDecoder, PayloadEncoder
 from gymwire_server.worker.slot import Slot
+from gymwire_server.worker.slot_folders import SlotFolders
 from gymwire_server.worker_protocol import request_decoder
 
 _LARGE_BYTES = 8 << 20
@@ -37,6 +39,7 @@ class Saved:
     """The state of the global generators, or their seed."""
     birth: Birth
     attributes: dict[str, Any]
+    folders: list[Listing] | None = None
     fallback: Saved | None = None
     """A copy to load if the replay gives other results."""
     takes_a_seed: bool = False
@@ -65,6 +68,26 @@ def save_copy(
     With no `payloads`, nothing is set aside.
     """
     captured = slot.examine(slot.knowledge.method.capture, slot.env)
+    return _write_copy(slot, captured, block, payloads, as_fallback)
+
+
+def save_folders(
+    slot: Slot, folders: SlotFolders, captured: snapshot_methods.State, block: pb.Block, payloads: Payloads
+) -> None:
+    """Saves the slot's files, with the attributes that have just been `captured`."""
+    sealed = directory_state.save_files(folders, block, payloads)
+    _write_copy(slot, captured, block, payloads, as_fallback=False)
+    block.state.folders.zstd = sealed
+    slot.factory.context.signer.seal(block.state.folders, sealed, block.origin)
+
+
+def _write_copy(
+    slot: Slot,
+    captured: snapshot_methods.State,
+    block: pb.Block,
+    payloads: Payloads | None,
+    as_fallback: bool,
+) -> int:
     if not as_fallback:
         _write_origin(slot, block, slot.knowledge.method.name)
     message = block.state.fallback if as_fallback else block.state
@@ -87,7 +110,9 @@ def save_salvage(slot: Slot, block: pb.Block, payloads: Payloads) -> None:
     """Saves what the slot is to keep if it is lost."""
     _write_origin(slot, block, "replay")
     try:
-        base = None if slot.is_new else slot.capture_base(slot.knowledge.episodes.carried)
+        # Its attributes would lead into folders that are lost with it.
+        keeps_nothing = slot.is_new or slot.folders is not None
+        base = None if keeps_nothing else slot.capture_base(slot.knowledge.episodes.carried)
     except snapshot_methods.StateError:
         base = None
     _write_base(slot, block, slot.birth, base, payloads)
@@ -159,8 +184,19 @@ def open_block(factory: EnvFactory, block: pb.Block, payloads: Payloads | None =
     saved = _open(factory, block, block.state, payloads, replayed=block.origin.method == METHODS["replay"])
     if block.state.HasField("fallback"):
         saved.fallback = _open(factory, block, block.state.fallback, payloads, replayed=False)
+    if block.state.HasField("folders"):
+        saved.folders = _open_folders(factory, block, payloads)
     saved.is_large = bool(payloads) and size_of(encode_blocks([block], payloads)) > _LARGE_BYTES
     return saved
+
+
+def _open_folders(factory: EnvFactory, block: pb.Block, payloads: Payloads) -> list[Listing]:
+    sealed = block.state.folders
+    factory.context.signer.check(sealed, sealed.zstd, block.origin)
+    try:
+        return directory_state.open_files(sealed.zstd, block, payloads, factory.context.settings)
+    except snapshot_methods.StateError as error:
+        raise SnapshotError(f"the snapshot cannot be restored: {error}") from None
 
 
 def _open(

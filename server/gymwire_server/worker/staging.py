@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from gymwire.errors import SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
@@ -14,6 +15,7 @@ from gymwire.v1.snapshots_pb2 import Operation
 from gymwire_server import snapshot_methods
 from gymwire_server.snapshot_methods.entropy import Entropy
 from gymwire_server.worker.checked_resets import has_checked_resets
+from gymwire_server.worker.directory_state import stage_with_files
 from gymwire_server.worker.factory import METHODS
 from gymwire_server.worker.history import Birth
 from gymwire_server.worker.pulse import Work, reraise_if_cancelled
@@ -55,13 +57,16 @@ def stage_copy(slot: Slot, saved: Saved, seed: int | None) -> Commit:
     if seed is not None and not saved.takes_a_seed:
         snapshot_methods.check_reseed(slot.env)
         saved.takes_a_seed = True
-    load = slot.examine(method.stage, slot.env, saved.base)
+    if slot.folders is not None and saved.folders is not None:
+        load = stage_with_files(slot, slot.folders, saved.base, saved.folders)
+    else:
+        load = partial(slot.examine, slot.examine(method.stage, slot.env, saved.base))
     # The commit may wait for the other shards, and must not keep the saved state alive meanwhile.
     message, last, global_random = saved.message, saved.last, saved.global_random
 
     def commit() -> Slot:
         slot.phase = pb.PHASE_FAILED
-        slot.examine(load)
+        load()
         slot.forget_past()
         slot.last, slot.is_new = last, last is None
         if seed is None:
@@ -122,6 +127,8 @@ def _replay_saved(slot: Slot, number: int, saved: Saved, seed: int | None) -> Wo
 
 
 def stage_salvage(slot: Slot, saved: Saved) -> Commit:
+    if slot.folders is not None and saved.base is not None:
+        raise SnapshotError("nothing can be salvaged into an environment with gymwire_directories")
     if not slot.is_new and saved.base is not None:
         raise SnapshotError("what was salvaged from a lost slot can only go into a new one")
 

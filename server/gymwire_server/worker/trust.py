@@ -8,10 +8,14 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from gymwire_server.concurrency.fibers import pause_until_done
+from gymwire_server.snapshot_methods.base import StateError
 from gymwire_server.trial.jobs import Trial
+from gymwire_server.worker.directory_state import capture_attributes
+from gymwire_server.worker.directory_trust import missed_state
 from gymwire_server.worker.knowledge import REPLAYS, Knowledge
 from gymwire_server.worker.pulse import Pulse, Work
 from gymwire_server.worker.slot import Slot
+from gymwire_server.worker.slot_folders import SlotFolders
 from gymwire_server.worker_protocol import ResolvedSpec
 
 _MAX_TRIAL_OPERATIONS = 300
@@ -39,6 +43,8 @@ def assess(slot: Slot, changed_variables: set[str], has_own_process: bool) -> As
         return Assessment("replay", knowledge.declared_by, "declared")
     if knowledge.declared == "none":
         return Assessment("none", knowledge.declared_by, "declared")
+    if slot.folders is not None:
+        return _assess_with_folders(slot, slot.folders, changed_variables)
     if knowledge.declared:
         return Assessment(method.name, knowledge.declared_by, "declared")
     if not knowledge.needs_trial:
@@ -73,6 +79,20 @@ def assess(slot: Slot, changed_variables: set[str], has_own_process: bool) -> As
     return Assessment(method.name, reason, basis, is_random=verdict.randomness == "steps")
 
 
+def _assess_with_folders(slot: Slot, folders: SlotFolders, changed_variables: set[str]) -> Assessment:
+    knowledge, method = slot.knowledge, slot.knowledge.method
+    basis = "inspected" if knowledge.is_watched else "declared"
+    if method.name != "clone_state":
+        try:
+            capture_attributes(slot, folders)
+        except StateError as error:
+            return Assessment("none", str(error), basis)
+    if missed := missed_state(slot, changed_variables):
+        return Assessment("none", missed, basis)
+    names = ", ".join(f"`{attribute.name}`" for attribute in folders.attributes())
+    return Assessment(method.name, f"{method.reason}, and the files in {names} are saved with it", basis)
+
+
 def is_watched_guest(spec: ResolvedSpec) -> bool:
     """Whether it runs in another interpreter, and the client has not chosen its method."""
     return spec.interpreter is not None and not spec.snapshot_method
@@ -98,7 +118,7 @@ def _assess_guest(slot: Slot) -> Assessment:
 def outside_conflict(slot: Slot) -> str:
     """What the slot uses outside its process that running its operations again would change."""
     verdict, footprint = slot.knowledge.verdict, slot.footprint
-    if not slot.knowledge.needs_trial:
+    if not slot.knowledge.is_watched:
         return "" if slot.factory.spec.snapshot_method else slot.factory.api.outside_use(slot.simulator)
     if footprint is not None and footprint.service():
         return f"it talks to {footprint.service()}"
