@@ -203,8 +203,9 @@ def test_rollouts_leave_the_folder_alone_and_keep_their_own_files(client):
         assert [list(each) for each in again.observations] == [[5], [7]]
 
 
+@pytest.mark.filterwarnings("ignore:no random step of folders/Database")
 @pytest.mark.parametrize("kind", ["Counting", "Database"])
-def test_a_snapshot_can_be_verified(client, kind, recwarn):
+def test_a_snapshot_can_be_verified(client, kind):
     with started(client, kind) as env:
         before = tree(folder_of(env))
         env.snapshot(verify=True)

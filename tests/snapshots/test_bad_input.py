@@ -55,7 +55,7 @@ def test_every_truncation_and_every_altered_byte_of_a_file_is_noticed(client):
 DAMAGED = {
     "truncated": lambda file: file[:-9],
     "altered": lambda file: file[:-9] + bytes(9),
-    "newer format version 2": lambda file: with_envelope(file, format_version=2),
+    "newer format version 3": lambda file: with_envelope(file, format_version=3),
     "max_decompressed_bytes": lambda file: bomb(file, 1 << 40),
     "declared size": lambda file: bomb(file, 1000),
     "not a gymwire snapshot": lambda file: b"\x89PNG" + file,

@@ -30,6 +30,10 @@ from gymwire_server.worker_protocol import ResolvedSpec
 _PAUSE_SECONDS = 1.0
 # The order of a set may matter only now and then, so an environment that holds one gets longer runs.
 _STEPS_WITH_A_SET = 3000
+_FOLDERS_NOTE = (
+    "its files are checked only as far as its results show them. Each instance has another folder, so results "
+    "that hold the folder's path differ between runs"
+)
 _STYLES = {"pass": "bold green", "FAIL": "bold red", "skip": "bold yellow", "note": "bold yellow"}
 
 
@@ -61,6 +65,8 @@ class _Checks:
         yield repeats
         for note in self._description.snapshot_notes:
             yield Finding("snapshots", "note", note)
+        if self._description.has_directories:
+            yield Finding("folders", "note", _FOLDERS_NOTE)
         for field, difference in self._run.varying_infos.items():
             advice = f"between equal runs, {difference}. An info may hold the clock, so this one is left out"
             yield Finding("infos", "note", advice, field=field)

@@ -93,6 +93,7 @@ def _described(description: env_pb.Description) -> dict[str, Any]:
         "snapshot_reason": description.snapshot_reason,
         "snapshot_basis": description.snapshot_basis,
         "snapshot_notes": list(description.snapshot_notes),
+        "has_directories": description.has_directories,
         "versions": dict(sorted(description.versions.items())),
     }
 
@@ -150,6 +151,7 @@ def describe_snapshot(path: Path, as_json: bool) -> None:
         show_json(found)
         return
     signed = f"opaque: it loads only on a server with the snapshot key {found['key_id']} and these versions"
+    folder_bytes = found.get("directory_bytes")
     rows = {
         "environment": found["environment"],
         "arguments": pairs(found["arguments"]),
@@ -157,6 +159,9 @@ def describe_snapshot(path: Path, as_json: bool) -> None:
         "slots": found["slots"],
         "method": found["method"],
         "operations": f"{found['operations']:,} to replay" if found["operations"] else None,
+        "folders": None
+        if folder_bytes is None
+        else f"{folder_bytes:,} bytes, with equal contents counted once",
         "payload": signed if found["payload"] == "opaque" else "data: it needs no snapshot key",
         "versions": _versions(found["versions"]),
         "file": f"{found['bytes']:,} bytes, format version {found['format_version']}",

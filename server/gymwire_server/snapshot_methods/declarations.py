@@ -1,5 +1,6 @@
 """Reads the `gymwire_*` attributes, by which a class says how it should be saved."""
 
+import sys
 from types import FunctionType
 from typing import Any
 
@@ -50,6 +51,14 @@ def shared_names(cls: type) -> frozenset[str]:
 def directory_names(cls: type) -> tuple[str, ...]:
     """The attributes that `gymwire_directories` lists, in this class and its bases."""
     return tuple(sorted(_listed_names(cls, "gymwire_directories", example="workdir")))
+
+
+def declares_directories(entry_point: Any) -> bool:
+    """Whether a registration's entry point is a class with `gymwire_directories`. Nothing is imported."""
+    if isinstance(entry_point, str):
+        module, _, name = entry_point.partition(":")
+        entry_point = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    return isinstance(entry_point, type) and bool(directory_names(entry_point))
 
 
 def _listed_names(cls: type, declaration: str, example: str) -> frozenset[str]:

@@ -100,6 +100,8 @@ class Footprint:
         self.has_live_child: Callable[[], bool] | None = None
         """Set for an environment with folders, whose child processes are tracked."""
         self._folders: set[str] = set()
+        self._folders_so_far: set[str] = set()
+        """With the temporary ones that earlier episodes have left behind, which are no longer state."""
         self._building = True
         self._temporary: set[str] = set()
         self._built: set[str] = set()
@@ -141,15 +143,14 @@ class Footprint:
         for paths in (self._built, self._written, self._read, self.state_files):
             paths -= {path for path in paths if lies_in(path, folders)}
         self.stamps = {path: stamp for path, stamp in self.stamps.items() if not lies_in(path, folders)}
-        # Folders of earlier episodes that the environment has left behind are no longer its state.
-        self._temporary -= folders
+        self._folders_so_far = folders | set(filter(os.path.lexists, self._folders_so_far & self._temporary))
 
     def has_made(self, path: str) -> bool:
         """Whether the environment has made this very path with `tempfile`."""
         return path in self._temporary
 
     def temporary_paths_outside_folders(self) -> list[str]:
-        return [path for path in self.temporary_paths() if not lies_in(path, self._folders)]
+        return [path for path in self.temporary_paths() if not lies_in(path, self._folders_so_far)]
 
     def doubt(self) -> str:
         """Return why a copy of the attributes would miss some state, or an empty string."""

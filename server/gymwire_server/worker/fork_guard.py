@@ -60,8 +60,8 @@ class ForkGuard:
         if self._is_guest:
             reason = trust.guest_conflict(slots, with_variables=knowledge.open_shards > 1)
         for slot in slots:
-            slot.track_folders_for_review()
             if changed or (slot.footprint is not None and slot.footprint.needs_review):
+                slot.track_folders_for_review()
                 yield from trust.finish_trial_of_variables(slot, number, changed)
                 reason = reason or trust.outside_conflict(slot) or trust.process_conflict(slot, changed)
         if not reason:

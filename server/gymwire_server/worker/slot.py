@@ -16,6 +16,7 @@ from gymwire_server.concurrency.children import Children
 from gymwire_server.directories.claims import remove_abandoned_folders
 from gymwire_server.directories.guard import Guard
 from gymwire_server.snapshot_methods import episodes, inspection
+from gymwire_server.snapshot_methods.declarations import declares_directories
 from gymwire_server.snapshot_methods.entropy import Entropy
 from gymwire_server.snapshot_methods.footprint import Footprint, unobserved
 from gymwire_server.snapshot_methods.global_random import clear_global_random
@@ -95,7 +96,8 @@ class Slot:
         """Only an instance shows whether a spec has folders, so the first of any is built with this care."""
         knowledge, footprint = self.knowledge, self.footprint
         assert footprint is not None
-        if knowledge.has_directories and self.children is None:
+        is_expected = knowledge.has_directories or declares_directories(self.factory.registration.entry_point)
+        if is_expected and self.children is None:
             self.children = Children()
         earlier_children = children_of_this_thread() if self.children is None else None
         with self._sparing_other_folders():
