@@ -65,6 +65,11 @@ def test_the_server_accepts_the_defaults():
     check_exposure(settings)
 
 
+def test_pods_can_run_under_a_runtime_class():
+    assert "runtimeClassName" not in pod_of()
+    assert pod_of(runtimeClassName="gvisor")["runtimeClassName"] == "gvisor"
+
+
 def test_settings_arrive_unchanged():
     given = {
         "max_snapshot_bytes": 8 << 30,

@@ -141,6 +141,8 @@ affinity: {}
 # If empty, pods prefer different nodes.
 topologySpreadConstraints: []
 priorityClassName: ""
+# gymwire is no sandbox. For environments that run an agent's commands, name a runtime such as gVisor or Kata.
+runtimeClassName: ""
 serviceAccountName: ""
 podLabels: {}
 podAnnotations: {}

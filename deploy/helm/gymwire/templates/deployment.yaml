@@ -42,7 +42,7 @@ spec:
         - name: {{ quote . }}
         {{- end }}
       {{- end }}
-      {{- range $field := list "serviceAccountName" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- range $field := list "serviceAccountName" "priorityClassName" "runtimeClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- with index $.Values $field }}
       {{ $field }}: {{- toYaml . | nindent 8 }}
       {{- end }}
