@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks import (
     agents,
     crowds,
+    directories,
     features,
     guests,
     memory,
@@ -41,6 +42,7 @@ def main() -> None:
             "memory",
             "neighbours",
             "agents",
+            "directories",
         ],
     )
     parser.add_argument("--work", default="", help="only the throughput rows whose label has this text")
@@ -72,6 +74,7 @@ def main() -> None:
         "memory": lambda: memory.measure(effort),
         "neighbours": lambda: neighbours.measure(effort),
         "agents": lambda: agents.measure(effort),
+        "directories": lambda: directories.measure(effort),
     }
     for name in options.suite or suites:
         print(f"measuring {name}", file=sys.stderr)
