@@ -41,7 +41,10 @@ class PoolOptions:
     """How a pool is run. Only `python`, `global_seed`, `rebuild_on_reset` and `on_lost` can change its results.
 
     Attributes:
-        process_per_slot: Give each slot its own process, for environments that block or leak.
+        process_per_slot: Give each slot its own process, for environments that crash or leak.
+        thread_per_slot: Give each slot its own thread, so that slots which block on tools or on the network
+            all wait at the same time. Environments with `async def` methods do so without it.
+        wait_seconds: If the servers have no room for the pool, wait this long for some.
         shards: The number of groups that the slots on each server are split into. By default, one for
             each worker.
         recovery: Rebuild slots after a fault by running steps again. Turn it off for an
@@ -74,6 +77,8 @@ class PoolOptions:
     max_replay_seconds: float = 600
     max_journal_bytes: int = 256 << 20
     python: str | os.PathLike[str] | None = None
+    thread_per_slot: bool = False
+    wait_seconds: float = 0
 
     def __post_init__(self) -> None:
         if self.on_lost not in ("raise", "truncate"):
@@ -94,6 +99,11 @@ class PoolOptions:
                     f"global_seed must be an integer from 0 to 2**32 - 1, but is {self.global_seed!r}"
                 )
             object.__setattr__(self, "global_seed", int(self.global_seed))
+        if not _is_number(self.wait_seconds, numbers.Real) or not 0 <= self.wait_seconds < math.inf:
+            raise InvalidRequest(
+                f"wait_seconds must be a number that is not negative, but is {self.wait_seconds!r}"
+            )
+        object.__setattr__(self, "wait_seconds", float(self.wait_seconds))
         for name, convert in (("max_replay_seconds", float), ("max_journal_bytes", int)):
             value = getattr(self, name)
             if not _is_number(value, numbers.Real) or not 0 < value < math.inf:
@@ -202,6 +212,8 @@ def fill_request(
     spec.id = env_id
     spec.rebuild_on_reset = options.rebuild_on_reset
     request.process_per_slot = options.process_per_slot
+    request.thread_per_slot = options.thread_per_slot
+    request.checkpoints_in_replies = options.failover
     request.no_recovery = not options.recovery
     request.truncate_lost = options.on_lost == "truncate"
     request.snapshot_method = options.snapshot_method or ""

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from gymwire.errors import SlotFailure
 from gymwire.wire.tensors import Budget
 from gymwire.wire.values import Decoder
-from gymwire_server.blocks import Blocks, size_of
+from gymwire_server.blocks import Blocks, EncodedBlock, size_of
 from gymwire_server.worker_settings import WorkerSettings
 
 # A worker's pulse is a few int64s in shared memory. From them the front tells that an environment
@@ -82,7 +82,7 @@ class ResolvedSpec:
     interpreter: Interpreter | None = None
     """From a preset or from the embedding program, and never from a request."""
     concurrency: Concurrency = ""
-    """The front says whether threads were asked for. The worker adds what the class itself needs."""
+    """What its class needs, unless the pool or the server's settings ask for threads."""
 
     @property
     def can_be_concurrent(self) -> bool:
@@ -169,8 +169,12 @@ class Task(NamedTuple):
     """Slots that crashed or hung on this request, which are to fail without running."""
     serial: int = 0
     """Numbers the front's tasks, so that one that it repeats after a worker's death runs only once."""
+    held_contents: frozenset[bytes] = frozenset()
+    """For a snapshot: the names of file contents that the front has, and need not be sent."""
     is_from_log: bool = False
     """It has run before, so it has passed the file check, whatever files have appeared since."""
+    left: Left | None = None
+    """In a log: what the request left behind, which is loaded in place of running it again."""
 
     @property
     def is_direct(self) -> bool:
@@ -194,6 +198,21 @@ class Outcome(NamedTuple):
     """From a check: the step has already run here, and is only being asked for again."""
     started: float = 0.0
     """When the worker took the task up, by `perf_counter`, which all processes share."""
+    content_bytes: int = 0
+    """The size of the file contents at the end of the body. The log has those already."""
+
+    def without_contents(self) -> Outcome:
+        if not self.content_bytes:
+            return self
+        return self._replace(body=self.body[: -self.content_bytes], content_bytes=0)
+
+
+class Left(NamedTuple):
+    """What a request left behind."""
+
+    states: dict[int, EncodedBlock]
+    """By row."""
+    outcome: Outcome
 
 
 class Progress(NamedTuple):

@@ -19,6 +19,7 @@ from gymwire._options import PoolOptions
 from gymwire._remote.access import Access
 from gymwire._remote.call import Addressed, Call
 from gymwire._remote.opening import create_parts, write_ticket
+from gymwire._remote.part import require_capability
 from gymwire._remote.pool import RemotePool
 from gymwire._remote.snapshot_data import Selection, take
 from gymwire._transport.io import Io, finish
@@ -35,6 +36,10 @@ from gymwire.wire.values import DECODER, ENCODER, decode
 Fill = Callable[[Any, slice], None]
 Slots = Sequence[int] | None
 Seed = int | Sequence[int | None] | None
+
+
+class SlotOptions(list[Any]):
+    """The options of a reset, one for each slot that it addresses."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,13 @@ class Remote:
         if pool_spec.definition and (local := local_server(access.addresses[0])):
             local._define(spec.kind, spec.id, pool_spec.definition)
         parts = await create_parts(
-            io, access, pool_spec.request, options.shards, options._log_limits(), options.mixed_servers
+            io,
+            access,
+            pool_spec.request,
+            options.shards,
+            options._log_limits(),
+            options.mixed_servers,
+            options.wait_seconds,
         )
         pool = RemotePool(parts, options.mixed_servers)
         try:
@@ -178,14 +189,22 @@ class Remote:
                 self._warned.add(text)
                 warnings.warn(text, stacklevel=callers_level())
 
-    async def _reset(self, slots: Slots, seed: Any, options: Any) -> list[Any]:
+    async def _reset(self, slots: Slots, seed: Any, options: Any, report_all: bool = True) -> list[Any]:
+        """`options` are for all of the slots, or else a `SlotOptions`."""
+
         def fill(message: pb.ResetRequest, positions: slice) -> None:
             fill_seeds(message, seed, slots, self._pool.size, positions)
-            message.report_all = slots is not None
-            if options is not None:
+            message.report_all = report_all and slots is not None
+            if isinstance(options, SlotOptions):
+                ENCODER.values(message.slot_options, options[positions])
+            elif options is not None:
                 ENCODER.value(message.options, options)
 
-        return await self._shown(await self._run(self._with_the_rest(self._address("reset", slots, fill))))
+        if isinstance(options, SlotOptions):
+            for part in self._pool.parts:
+                require_capability(part.link, "slot_options", "options for each slot")
+        calls = self._address("reset", slots, fill)
+        return await self._shown(await self._run(self._with_the_rest(calls) if report_all else calls))
 
     def _with_the_rest(self, calls: list[Addressed]) -> list[Addressed]:
         """Asks the parts that a request leaves alone for their last observations."""

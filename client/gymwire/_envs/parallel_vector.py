@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from gymwire._envs.base import PoolSpec
 from gymwire._envs.games import Roster, write_agent_actions
-from gymwire._envs.vector import ManySlots, as_tuple
+from gymwire._envs.vector import ManySlots, as_tuple, take_results
 from gymwire._remote.call import Addressed
 from gymwire._remote.pool import RemotePool
 from gymwire.errors import InvalidRequest
@@ -93,6 +93,10 @@ class AsyncParallelVectorEnv(ManySlots, Roster):
 
     def _take_actions(self, actions: Any, rows: Any) -> Any:
         return {agent: take_rows(self.action_spaces[agent], batch, rows) for agent, batch in actions.items()}
+
+    def _take_observations(self, observations: Any, rows: Any) -> Any:
+        spaces = self.observation_spaces
+        return {agent: take_results(spaces[agent], batch, rows) for agent, batch in observations.items()}
 
     def _write_actions(self, message: pb.StepRequest, actions: Any, count: int) -> None:
         write_agent_actions(message.agent_actions, actions)

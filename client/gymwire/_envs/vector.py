@@ -10,11 +10,12 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 from typing_extensions import Self
 
-from gymwire._envs.base import PoolSpec, Seed, Slots
+from gymwire._envs.base import PoolSpec, Seed, SlotOptions, Slots
 from gymwire._envs.seeds import checked_seeds, is_seed_list
 from gymwire._envs.sent_steps import SentSteps
 from gymwire._envs.snapshotting import Keep, Snapshots, Snapshotting, in_order
@@ -28,11 +29,13 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.actions import check_action, check_batch, split_batch, take_rows, to_numpy
 from gymwire.wire.batches import Columns, slots_of
 from gymwire.wire.packed import join_shards
+from gymwire.wire.spaces import AnySpace
 from gymwire.wire.status import name_slots
 from gymwire.wire.tensors import narrow
 from gymwire.wire.values import Encoder
 
 EnvIds = Sequence[int] | np.ndarray[Any, Any] | None
+Options = dict[str, Any] | Sequence[dict[str, Any] | None] | None
 # Unlike a `Compressor`, this gives the same actions the same bytes, by which a repeated call is known.
 _ACTION_ENCODER = Encoder(narrow)
 
@@ -62,6 +65,9 @@ class ManySlots(Snapshotting):
     def _take_actions(self, actions: Any, rows: Any) -> Any:
         raise NotImplementedError
 
+    def _take_observations(self, observations: Any, rows: Any) -> Any:
+        raise NotImplementedError
+
     def _write_actions(self, message: pb.StepRequest, actions: Any, count: int) -> None:
         raise NotImplementedError
 
@@ -77,8 +83,19 @@ class ManySlots(Snapshotting):
         """For a pool of games: whether every shard will accept these actions."""
         return False
 
-    async def reset(self, *, seed: Seed = None, options: dict[str, Any] | None = None) -> Any:
-        """Starts new episodes: in all slots, or in those of `options["reset_mask"]`."""
+    async def reset(self, *, seed: Seed = None, options: Options = None, env_ids: EnvIds = None) -> Any:
+        """Starts new episodes: in all slots, in those of `env_ids`, or in those of `options["reset_mask"]`.
+
+        Args:
+            seed: Slot i gets `seed + i`, or a list has one for each slot that is reset.
+            options: One dict for all, or a list with one for each slot that is reset.
+            env_ids: The slots to reset. The others may have steps under way.
+
+        Returns:
+            The observations and infos: with `env_ids` one row for each of those, and else one for every slot.
+        """
+        if env_ids is not None:
+            return await self._reset_some(self._ids(env_ids) or [], seed, options)
         self._check_idle()
         slots = None
         if isinstance(options, dict) and "reset_mask" in options and not self._description.indivisible:
@@ -86,7 +103,22 @@ class ManySlots(Snapshotting):
             slots = self._masked(options.pop("reset_mask"))
             if is_seed_list(seed) and len(seeds := checked_seeds(seed)) == self.num_envs:
                 seed = [seeds[slot] for slot in slots]
-        return self._started(await self._reset(slots, seed, options), slots)
+        return self._started(await self._reset(slots, seed, _in_order(options, range(self.num_envs))), slots)
+
+    async def _reset_some(self, given: list[int], seed: Seed, options: Options) -> tuple[Any, ...]:
+        if busy := sorted(self._sent.slots().intersection(given)):
+            raise InvalidRequest(f"{name_slots(busy)}: call recv() first, for the last send()")
+        if isinstance(options, dict) and "reset_mask" in options:
+            raise InvalidRequest("give env_ids or reset_mask, not both")
+        order, slots = sorted(range(len(given)), key=given.__getitem__), sorted(given)
+        if is_seed_list(seed) and len(seeds := checked_seeds(seed)) == len(given):
+            seed = [seeds[row] for row in order]
+        messages = await self._reset(slots, seed, _in_order(options, order), report_all=False)
+        observations, infos = self._started(messages, slots)
+        if given == slots:
+            return observations, infos
+        rows = np.argsort(order)
+        return self._take_observations(observations, rows), _take_infos(infos, rows)
 
     def _started(self, messages: list[Any], slots: Slots) -> tuple[Any, ...]:
         if self._unready is not None:
@@ -168,17 +200,18 @@ class ManySlots(Snapshotting):
         given = self._ids(env_ids) or range(self.num_envs)
         await self._note_unseen_step()
         actions, order = await self._checked(actions, given), sorted(range(len(given)), key=given.__getitem__)
-        # One request for each shard, so that none waits for another.
         shards = [
             (index, size) for index, part in enumerate(self._pool.parts) for size in part.pool.shard_sizes
         ]
         ends = list(itertools.accumulate(size for _, size in shards))
         calls: list[Addressed] = []
+        # One request for each shard, so that none waits for another; and for each slot, if those run together.
         for shard, group in itertools.groupby(order, lambda row: bisect.bisect_right(ends, given[row])):
-            rows = list(group)
-            call = Call(pb.StreamRequest(step=pb.StepRequest(slots=[given[row] for row in rows])), "step")
-            self._write_actions(call.request.step, self._take_actions(actions, rows), len(rows))
-            calls.append((shards[shard][0], call))
+            for rows in [[row] for row in group] if self._description.concurrent else [list(group)]:
+                call = Call(pb.StreamRequest(), "step")
+                call.request.step.slots.extend([given[row] for row in rows])
+                self._write_actions(call.request.step, self._take_actions(actions, rows), len(rows))
+                calls.append((shards[shard][0], call))
         async with self._pool:
             if self._sent.is_repeat(calls):
                 # Ctrl-C may have closed the connections, and this opens them again.
@@ -328,6 +361,28 @@ class ManySlots(Snapshotting):
         await self._members(name, pb.CallRequest.MODE_SET, values, {})
 
 
+def _in_order(options: Options, order: Sequence[int]) -> Any:
+    """The options for all, as they are; or those for each slot, in this order."""
+    if not isinstance(options, list | tuple):
+        return options
+    if len(options) != len(order):
+        raise InvalidRequest(f"expected options for each of {len(order)} slots, but got {len(options)}")
+    return SlotOptions(options[row] for row in order)
+
+
+def take_results(space: AnySpace, batch: Any, rows: Any) -> Any:
+    """Some rows of a batch of observations, in the form that a batch of those alone would have."""
+    if isinstance(space, spaces.Dict):
+        return {key: take_results(space[key], part, rows) for key, part in batch.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(take_results(own, part, rows) for own, part in zip(space, batch, strict=True))
+    return batch[rows] if isinstance(batch, np.ndarray) else tuple(batch[row] for row in rows)
+
+
+def _take_infos(infos: dict[Any, Any], rows: Any) -> dict[Any, Any]:
+    return {key: _take_infos(own, rows) if isinstance(own, dict) else own[rows] for key, own in infos.items()}
+
+
 def _count_slots(steps: list[Call]) -> int:
     return sum(len(call.request.step.slots) for call in steps)
 
@@ -410,6 +465,9 @@ class AsyncVectorEnv(ManySlots):
 
     def _take_actions(self, actions: Any, rows: Any) -> Any:
         return take_rows(self.single_action_space, actions, rows)
+
+    def _take_observations(self, observations: Any, rows: Any) -> Any:
+        return take_results(self.single_observation_space, observations, rows)
 
     def _write_actions(self, message: pb.StepRequest, actions: Any, count: int) -> None:
         message.packed_results = self._reads_packed

@@ -15,6 +15,8 @@ class Call:
     Attributes:
         name: The operation.
         selections: The snapshot slots that it restores, which another server would have to be sent.
+        slots: In a concurrent pool, those that it needs; empty for all.
+        is_apart: No call that was unanswered when it was sent needs any of those.
         is_checked: The actions of a game have been checked against the agents that are alive.
         is_direct: It was last sent straight to the workers.
         is_posted: It has been sent, or will be whatever happens.
@@ -22,6 +24,7 @@ class Call:
 
     __slots__ = (
         "encoded",
+        "is_apart",
         "is_checked",
         "is_direct",
         "is_posted",
@@ -31,13 +34,15 @@ class Call:
         "response",
         "selections",
         "sequence",
+        "slots",
     )
 
     def __init__(self, request: pb.StreamRequest, name: str, selections: Sequence[Any] = ()) -> None:
         self.request, self.name, self.selections = request, name, selections
         self.encoded = b""
         self.sequence = self.reply_bytes = 0
-        self.is_checked = self.is_direct = self.is_posted = False
+        self.slots: tuple[int, ...] = ()
+        self.is_apart = self.is_checked = self.is_direct = self.is_posted = False
         self.response: pb.StreamResponse | None = None
 
     def result(self) -> Any:

@@ -47,13 +47,14 @@ class _Sent:
 
 
 class _Channel:
-    """The connection to one shard. Its replies come in the order of its requests."""
+    """The connection to one shard."""
 
     __slots__ = ("connection", "expected", "waiting_since")
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self.expected: deque[tuple[_Sent, int]] = deque()
+        self.expected: dict[int, tuple[_Sent, int]] = {}
+        """By the id of each request: its call, and this shard's place among the call's."""
         self.waiting_since = 0.0
 
 
@@ -160,7 +161,7 @@ class DirectPath:
                 # The shard that is asked last tends to answer last, so waiting for it first takes one sleep.
                 awaited.appendleft(channel)
                 channel.waiting_since = self._sent_at
-            channel.expected.append((sent, position))
+            channel.expected[call.request.id] = sent, position
             channel.connection.send(request)
             self.bytes_moved += len(request)
         return True
@@ -168,7 +169,7 @@ class DirectPath:
     def _requests_for(self, call: Call) -> Sequence[tuple[_Channel, bytes]] | None:
         channels = self._channels
         if call.name == "reset":
-            return [(channel, call.encoded) for channel in channels]
+            return [(channels[shard], call.encoded) for shard in self._shards_of_reset(call.request.reset)]
         if call.name != "step" or call.selections:
             return None
         if len(channels) == 1:
@@ -184,11 +185,16 @@ class DirectPath:
             return [(channel, call.encoded) for channel in channels]
         try:
             self._limits.spent = 0
-            pieces = split_step(step, self._action_space, self._shards, self._limits)
+            pieces = split_step(step, self._action_space, self._shards, self._limits, call.request.id)
         except GymwireError:
             # The front refuses it in its own words, and counts it.
             return None
         return list(zip(channels, pieces or [call.encoded] * len(channels), strict=True))
+
+    def _shards_of_reset(self, reset: pb.ResetRequest) -> Sequence[int]:
+        if reset.report_all or not reset.slots:
+            return range(len(self._shards))
+        return sorted({bisect.bisect_right(self._ends, slot) for slot in reset.slots})
 
     def connections(self) -> list[Connection]:
         """Those worth waiting for."""
@@ -217,9 +223,9 @@ class DirectPath:
                 response = pb.StreamResponse.FromString(message)
             except DecodeError:
                 raise Broken("the worker sent something that is not a reply") from None
-            if not response.id:
+            if response.id not in expected:
                 raise Broken(response.error.message)
-            sent, position = expected.popleft()
+            sent, position = expected.pop(response.id)
             sent.responses[position] = response
             sent.call.reply_bytes += len(message)
             sent.missing -= 1
@@ -243,7 +249,10 @@ class DirectPath:
             self.is_quick = time.monotonic() - self._sent_at < POLL_SECONDS
             return sent.responses[0]
         is_whole = len(sent.responses) == len(self._shards)
-        response = join_responses(sent.responses, self._shards)
+        shards = self._shards
+        if not is_whole and sent.call.name == "reset":
+            shards = [shards[index] for index in self._shards_of_reset(sent.call.request.reset)]
+        response = join_responses(sent.responses, shards)
         self.needs_check = response.needs_check or (self.needs_check and not is_whole)
         return response
 

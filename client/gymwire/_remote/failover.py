@@ -40,7 +40,7 @@ class Failover:
                 if part.link.draining and time.monotonic() > self._next_tries[index]:
                     await self._leave(index)
                     part = self.parts[index]  # noqa: PLW2901
-                if part.log is not None and part.log.is_due():
+                if part.log is not None and part.log.is_due(are_slots_busy=bool(part.link.pending)):
                     await part.checkpoint()
             except Broken as error:
                 await self._reconnect_or_fail_over(index, error)

@@ -104,7 +104,11 @@ class FailoverLog(Log[SnapshotData, LoggedCall]):
         self.interrupt(urgent=True)
         self._doubtful_steps = 2
 
-    def is_due(self) -> bool:
+    def for_replay(self) -> Log[SnapshotData, LoggedCall]:
+        return self
+
+    def is_due(self, are_slots_busy: bool = False) -> bool:
+        """Whether it needs a checkpoint, which would have to wait for any slots that are busy."""
         if self.is_exact:
             is_too_long = self._schedule.total_seconds > self.limits.max_seconds
             return self._urgent or is_too_long or self._schedule.is_due(self.limits.max_bytes // 4)

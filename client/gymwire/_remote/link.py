@@ -59,6 +59,7 @@ class Link:
         """The snapshots that this link's lease keeps, by their ids."""
         self.on_reply: Callable[[Call, pb.StreamResponse], None] | None = None
         self.direct: DirectPath | None = None
+        self.is_concurrent = False
         self.last_was_direct: bool | None = None
         """The path of the last step, if there has been one."""
         self.spare_seconds = access.timeout
@@ -104,7 +105,7 @@ class Link:
             raise unreachable(port, port.problem)
 
     def serve_pool(self, pool: pb.Pool, first_slot: int) -> None:
-        self.pool_id = pool.id
+        self.pool_id, self.is_concurrent = pool.id, pool.description.concurrent
         if pool.HasField("direct") and (port := self.direct_port()) is not None:
             limits = self.info.limits
             budget = Budget(int(limits["max_tensor_bytes"]), int(limits["max_decompressed_bytes"]))
@@ -147,13 +148,13 @@ class Link:
             self._send_heartbeat(now)
         direct = self.direct
         if direct is not None and direct.is_open and call.sequence:
-            # Calls must not overtake each other, so all that are unanswered take the same path.
-            if len(self.pending) == direct.unanswered + 1 and direct.post(call):
+            # Calls to the same slot must not overtake each other, so they take the same path.
+            if (call.is_apart or len(self.pending) == direct.unanswered + 1) and direct.post(call):
                 call.is_direct = True
                 if call.name == "step":
                     self.last_was_direct = True
                 return
-            if direct.unanswered:
+            if direct.unanswered and not call.is_apart:
                 direct.close()
                 self._send_direct_calls_again()
         if call.sequence:

@@ -118,7 +118,7 @@ class Migration:
         if log is not None:
             new.log = old.log
         elif old.log is not None:
-            new.log = FailoverLog(new.slots, old.log.limits)
+            new.log = new.new_log(old.log.limits)
             new.log.begin_lost()
         return new
 
@@ -134,7 +134,9 @@ class Migration:
         warnings.warn(f"slots go to the server at {new.link.endpoint}, which has {difference}", stacklevel=2)
 
 
-async def _replay(part: Part, log: FailoverLog) -> None:
+async def _replay(part: Part, kept: FailoverLog) -> None:
+    log = kept.for_replay()
+
     async def restore(checkpoint: SnapshotData) -> None:
         await part.restore(SnapshotData(checkpoint.count, checkpoint.file))
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import base64
 import itertools
 import json
+import random
 import secrets
+import time
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -26,6 +28,9 @@ from gymwire.wire.fanout import even_sizes
 
 _TICKET_PREFIX = "gymwire1."
 _ROUNDS = 8
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.05, 1.0
+# Room under these comes back when other pools are closed.
+_PASSING_LIMITS = ("max_pools", "max_slots", "max_processes", "max_connections")
 
 
 async def create_parts(
@@ -35,9 +40,42 @@ async def create_parts(
     shards: int | None,
     limits: LogLimits | None,
     mixed: bool,
+    wait_seconds: float = 0,
+) -> list[Part]:
+    """Waits for room: in the queue of the only server, or by asking several again and again."""
+    deadline, pause = time.monotonic() + wait_seconds, _FIRST_PAUSE_SECONDS
+    while True:
+        try:
+            return await _create_parts(io, access, create_request, shards, limits, mixed, deadline)
+        except _CannotFit as refusal:
+            raise refusal.error from None
+        except AtCapacity as error:
+            if error.setting not in _PASSING_LIMITS or (left := deadline - time.monotonic()) <= 0:
+                raise
+        # Clients that were refused together should not come back together.
+        await io.sleep(min(left, pause * random.SystemRandom().uniform(0.5, 1)))
+        pause = min(2 * pause, _MAX_PAUSE_SECONDS)
+
+
+class _CannotFit(Exception):
+    """The servers would have no room even if they were empty, or one has already done the waiting."""
+
+    def __init__(self, error: AtCapacity) -> None:
+        self.error = error
+
+
+async def _create_parts(
+    io: Io,
+    access: Access,
+    create_request: pb.CreatePoolRequest,
+    shards: int | None,
+    limits: LogLimits | None,
+    mixed: bool,
+    deadline: float,
 ) -> list[Part]:
     """Tries again if a server fills up, drains or goes away between the survey and the request."""
     passed_over: dict[str, Exception] = {}
+    wait_seconds = 0.0
     while True:
         links, parts = await cluster.survey(io, access, unwanted=passed_over), list[Part]()
         try:
@@ -46,13 +84,18 @@ async def create_parts(
                 error = [*passed_over.values()][-1]
                 if isinstance(error, Broken):
                     raise Unavailable(f"lost the server while making the pool: {error}")
+                most_slots = sum(link.info.limits["max_slots"] for link in links)
+                if isinstance(error, AtCapacity) and (wait_seconds or create_request.num_slots > most_slots):
+                    raise _CannotFit(error)
                 raise error
             if len(usable) > 1:
                 usable = await cluster.alike(usable, _first_spec(create_request), mixed)
             sizes = cluster.allot(
                 usable, create_request.num_slots, divisible=not create_request.spec.native_vector
             )
-            if failures := await _create_shares(sizes, create_request, shards, limits, parts):
+            has_queue = len(links) == 1 and "waiting" in links[0].info.capabilities
+            wait_seconds = max(deadline - time.monotonic(), 0) if has_queue else 0
+            if failures := await _create_shares(sizes, create_request, shards, limits, wait_seconds, parts):
                 passed_over |= failures
                 continue
             made = sorted(parts, key=lambda part: part.slots.start)
@@ -70,12 +113,15 @@ async def _create_shares(
     create_request: pb.CreatePoolRequest,
     shards: int | None,
     limits: LogLimits | None,
+    wait_seconds: float,
     parts: list[Part],
 ) -> dict[str, Exception]:
     """Adds each part to `parts` as soon as it exists. Gives the servers that would not have theirs."""
 
     async def create(link: Link, first: int, size: int) -> None:
-        parts.append(await Part.create(link, _share(create_request, first, size, shards), limits))
+        parts.append(
+            await Part.create(link, _share(create_request, first, size, shards), limits, wait_seconds)
+        )
 
     firsts = itertools.accumulate((size for _, size in sizes), initial=0)
     works = [create(link, first, size) for (link, size), first in zip(sizes, firsts, strict=False)]

@@ -13,6 +13,7 @@ from gymwire._remote.call import Call
 from gymwire._remote.cluster import lineage_of
 from gymwire._remote.failover_log import FailoverLog, LogLimits
 from gymwire._remote.link import Link
+from gymwire._remote.slot_log import SlotLog
 from gymwire._remote.snapshot_data import Selection, SnapshotData, download, fill_sources, forget_evicted
 from gymwire._transport.stream import Broken
 from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, Unavailable, UnknownPool
@@ -28,10 +29,14 @@ _SNAPSHOT_OPTIONS = "snapshot_options"
 Purpose = pb.TakeSnapshotRequest.Purpose
 
 
-def require_snapshot_options(link: Link, what: str) -> None:
+def require_capability(link: Link, capability: str, what: str) -> None:
     """An older server would ignore the fields that it does not know."""
-    if _SNAPSHOT_OPTIONS not in link.info.capabilities:
+    if capability not in link.info.capabilities:
         raise InvalidRequest(f"the server at {link.endpoint} is too old for {what}: upgrade it")
+
+
+def require_snapshot_options(link: Link, what: str) -> None:
+    require_capability(link, _SNAPSHOT_OPTIONS, what)
 
 
 class Expired(Broken):
@@ -57,7 +62,7 @@ class Part:
         first = create_request.first_slot if create_request else 0
         self.slots = range(first, first + pool.num_slots)
         self.lineage = lineage_of(link, pool.description)
-        self.log = FailoverLog(self.slots, limits) if limits and pool.recovery else None
+        self.log = self.new_log(limits) if limits and pool.recovery else None
         self.expired = self.taken_over = False
         self.is_given_up = False
         """The reply that reported a loss is held back, until the log has been tried."""
@@ -71,13 +76,28 @@ class Part:
         link.serve_pool(pool, first)
         link.on_reply = self._on_reply
 
+    def new_log(self, limits: LogLimits) -> FailoverLog:
+        kind = SlotLog if self.pool.checkpoints_in_replies else FailoverLog
+        return kind(self.slots, limits)
+
     @classmethod
-    async def create(cls, link: Link, create_request: pb.CreatePoolRequest, limits: LogLimits | None) -> Part:
+    async def create(
+        cls,
+        link: Link,
+        create_request: pb.CreatePoolRequest,
+        limits: LogLimits | None,
+        wait_seconds: float = 0,
+    ) -> Part:
+        if create_request.thread_per_slot:
+            require_capability(link, "waiting", "thread_per_slot")
         if create_request.snapshot_method or create_request.HasField("global_seed"):
             require_snapshot_options(link, "snapshot_method and global_seed")
         await link.check_transport()
         create_request.key = secrets.token_urlsafe(16)
-        pool = (await link.ask("create_pool", create_request)).pool
+        # The part keeps its request for a failover, which must go on to another server and not wait.
+        waiting = pb.CreatePoolRequest(wait_seconds=wait_seconds)
+        waiting.MergeFrom(create_request)
+        pool = (await link.ask("create_pool", waiting)).pool
         return cls(link, pool, create_request, limits)
 
     async def name_sources(self, call: Call) -> None:
@@ -97,6 +117,19 @@ class Part:
         order.sequence = call.sequence = self._sequence = self._sequence + 1
         order.acknowledged, order.epoch = acknowledged, self._epoch
         self.link.prepare(call)
+
+    def mark_apart(self, calls: Sequence[Call]) -> None:
+        """In a concurrent pool, lets those calls overtake the unanswered ones that share no slot with any."""
+        if not self.link.is_concurrent:
+            return
+        busy: set[int] = set()
+        for earlier in self.link.pending.values():
+            if earlier.sequence:
+                busy.update(earlier.slots or self.slots)
+        for call in calls:
+            request = getattr(call.request, call.name)
+            call.slots = () if getattr(request, "report_all", False) else tuple(getattr(request, "slots", ()))
+            call.is_apart = not busy or (bool(call.slots) and busy.isdisjoint(call.slots))
 
     def _on_reply(self, call: Call, response: pb.StreamResponse) -> None:
         if not call.sequence:

@@ -73,12 +73,15 @@ class RemotePool(Failover):
         if self._restores:
             await self._finish_restores()
         parts, has_selections, closed_paths = self.parts, False, []
+        self._mark_apart(calls)
         for index, call in calls:
             link = parts[index].link
             if call.selections:
                 has_selections = True
-            elif call.name == "step" and link.direct and link.direct.wants_opening() and not link.pending:
-                closed_paths.append(link.direct)
+            elif call.name == "step" and link.direct and link.direct.wants_opening():
+                may_change_path = call.is_apart or not link.pending
+                if may_change_path:
+                    closed_paths.append(link.direct)
         if closed_paths:
             await open_all(self.io, list(dict.fromkeys(closed_paths)))
         while has_selections and not await self._name_sources(calls):
@@ -88,6 +91,11 @@ class RemotePool(Failover):
         if has_selections:
             self._restores = calls
         self._send(calls, is_awaited)
+
+    def _mark_apart(self, calls: Sequence[Addressed]) -> None:
+        for index, part in enumerate(self.parts):
+            if part.link.is_concurrent:
+                part.mark_apart([call for own, call in calls if own == index])
 
     async def settle(self) -> None:
         """Waits until every call has taken effect, even those whose callers have given up."""
@@ -155,9 +163,10 @@ class RemotePool(Failover):
         if sent := self.repeats.find(calls):
             self.repeats.begin(sent)
         else:
-            for index, _ in calls:
+            self._mark_apart(calls)
+            for index, call in calls:
                 # If this call needs gRPC, direct steps from `send` would have to be repeated there first.
-                while (direct := self.parts[index].link.direct) is not None and direct.unanswered:
+                while (direct := self.parts[index].link.direct) and direct.unanswered and not _may_pass(call):
                     await self.wait()
             await self.post(calls, is_awaited=True)
             sent = calls
@@ -357,6 +366,11 @@ class RemotePool(Failover):
     def disown(self) -> None:
         for part in self.parts:
             part.link.close()
+
+
+def _may_pass(call: Call) -> bool:
+    """Whether it can be sent while direct steps are under way. A reset goes the same way as they do."""
+    return call.is_apart or call.name == "reset"
 
 
 async def _may_keep_handles(link: Link) -> bool:

@@ -52,7 +52,11 @@ def check_slots(slots: Sequence[int], pool: range, is_indivisible: bool) -> None
 
 
 def split_step(
-    request: pb.StepRequest, space: AnySpace | None, shards: Sequence[range], budget: Budget
+    request: pb.StepRequest,
+    space: AnySpace | None,
+    shards: Sequence[range],
+    budget: Budget,
+    request_id: int = 1,
 ) -> list[bytes] | None:
     """Checks a step's actions once, and gives each shard an encoded `StreamRequest` with only its own rows.
 
@@ -69,7 +73,7 @@ def split_step(
     whole, first = request.actions.tensor, shards[0].start
     actions = decode_tensor(whole, budget)
     check_batch(space, actions, shards[-1].stop - first, lambda row: f"the action of slot {first + row}")
-    envelope = pb.StreamRequest(id=1)
+    envelope = pb.StreamRequest(id=request_id)
     step = envelope.step
     step.own_rows, step.packed_results = True, request.packed_results
     step.order.CopyFrom(request.order)

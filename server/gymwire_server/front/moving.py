@@ -114,7 +114,7 @@ class _Move:
             raise
 
     async def _load(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.snapshot:
+        if checkpoint.snapshot or checkpoint.replies:
             await self._ask_copy(Verb.LOAD, checkpoint)
 
     async def _run_again(self, tasks: Sequence[Task]) -> Sequence[int]:

@@ -40,6 +40,7 @@ def place(
     # A batch of built-ins has one way of being saved, so any other needs separate instances.
     batched = spec.batched and method in ("", "clone_state", "copy")
     spec = dataclasses.replace(spec, snapshot_method=method, may_run_again=recovery, batched=batched)
+    spec = _with_threads(spec, request.thread_per_slot, names, settings)
     slots = range(request.first_slot, request.first_slot + request.num_slots)
     global_seed = request.global_seed if request.HasField("global_seed") else None
     if global_seed is not None and global_seed + slots[-1] >= 2**32:
@@ -65,6 +66,7 @@ def place(
             lost="its server went away, and it could not be rebuilt exactly" if request.lost else "",
             has_own_process=request.process_per_slot,
             global_seed=global_seed,
+            checkpoints_in_replies=request.checkpoints_in_replies and recovery,
             core=None if alone else workers.core_of(index, len(cuts)),
         )
         for index, own in enumerate(cuts)
@@ -72,6 +74,21 @@ def place(
     homes = [None] * len(plans) if alone else workers.shared(len(plans))
     workers.table.check_room(len(plans))
     return [ShardHandle(workers, plan, home) for plan, home in zip(plans, homes, strict=True)]
+
+
+def _with_threads(
+    spec: ResolvedSpec, asked: bool, names: tuple[str, str], settings: Settings
+) -> ResolvedSpec:
+    if asked:
+        spec = dataclasses.replace(spec, batched=False)
+        if not spec.can_be_concurrent:
+            raise InvalidRequest(
+                "thread_per_slot cannot be used with a native vector environment, or with another interpreter"
+            )
+    is_listed = any(matches(name, settings.thread_per_slot) for name in names)
+    if asked or (is_listed and spec.can_be_concurrent):
+        return dataclasses.replace(spec, concurrency="threads")
+    return spec
 
 
 def _snapshot_method(asked: str, names: tuple[str, str], settings: Settings) -> str:

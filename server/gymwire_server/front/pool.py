@@ -12,13 +12,16 @@ from gymwire.errors import GymwireError, InvalidRequest, SnapshotError, UnknownP
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import Error
+from gymwire.v1.snapshots_pb2 import Block
 from gymwire.wire import fanout
 from gymwire.wire.batches import merge_batches
+from gymwire.wire.contents import Content, split_names
 from gymwire.wire.descriptions import is_saved_by_slot
 from gymwire.wire.spaces import AnySpace, SpaceCodec
 from gymwire.wire.status import decode_error, encode_error
 from gymwire.wire.tensors import to_plain_numbers
 from gymwire.wire.values import DECODER
+from gymwire_server.blocks import EncodedBlock
 from gymwire_server.front.direct_grant import DirectGrant
 from gymwire_server.front.dispatch import Turn, new_task, raise_refusals, run_all
 from gymwire_server.front.lease import Lease
@@ -68,6 +71,8 @@ class Pool:
         self.has_seats = self.is_closed = False
         self._shard_slots = [shard.plan.slots for shard in shards]
         self._action_space: AnySpace | None = None
+        self._last_contents: dict[bytes, Content] = {}
+        """The file contents of its last snapshot, which its workers need not send again."""
         lease.last_direct_use = lambda: max(shard.last_direct_use() for shard in shards)
 
     def set_description(self, description: env_pb.Description) -> None:
@@ -114,7 +119,9 @@ class Pool:
         self.ledger.take_over(key)
         if self.ledger.epoch != epoch:
             self.direct.renew(self.ledger.epoch)
-        if len(self.shards) > 1 and any(shard.last_direct_use() for shard in self.shards):
+        may_be_uneven = len(self.shards) > 1 and any(shard.last_direct_use() for shard in self.shards)
+        # In a concurrent pool this also waits out the last holder's steps, whose numbers mean nothing now.
+        if may_be_uneven or self.description.concurrent:
             await finish_last_step(self.shards)
 
     def set_seated(self, has_seats: bool) -> None:
@@ -146,7 +153,12 @@ class Pool:
             if request.restore_first:
                 raise_refusals(await run_all(shards, tasks, Verb.CHECK_FORM))
                 restore = pb.RestoreRequest(slots=request.slots, sources=request.restore_first)
-                await self._restore(restore, shards)
+                restored = await self._restore(restore, shards)
+                if self.description.has_directories:
+                    # The workers take it that the client has been sent these.
+                    extra = pb.StreamResponse(
+                        contents=[c for own in restored for c in _response_of(own).contents]
+                    )
             if len(shards) > 1 and self._may_disagree(request, shards):
                 outcomes = await run_all(shards, tasks, Verb.CHECK)
                 # If a shard has already run it, on the direct path, it is too late for the others to refuse.
@@ -156,7 +168,8 @@ class Pool:
             if all(outcome.refusal for outcome in outcomes):
                 _raise_step_refusals(request, outcomes)
             if request.snapshot_after and not any(own.refusal or own.has_failures for own in outcomes):
-                extra = await self._snapshot_after(request, shards)
+                extra = extra or pb.StreamResponse()
+                extra.MergeFrom(await self._snapshot_after(request, shards))
         if self.workers.metrics.exported:
             self.workers.metrics.counters.queued(max(outcomes[0].started - arrived, 0.0))
         return self._join(outcomes, shards, request.packed_results, extra)
@@ -254,11 +267,14 @@ class Pool:
 
     async def _save(self, request: pb.TakeSnapshotRequest, shards: list[ShardHandle]) -> Saved:
         task = new_task(pb.StreamRequest(take_snapshot=request).SerializeToString())
-        outcomes = await run_all(shards, [task] * len(shards))
-        return Saved(
-            warnings=b"".join(map(body_of, outcomes)),
-            states=States.joined(outcome.states for outcome in outcomes),
-        )
+        held = self._last_contents
+        outcomes = await run_all(shards, [task._replace(held_contents=frozenset(held))] * len(shards))
+        warnings = b"".join(map(body_of, outcomes))
+        blocks = [block for outcome in outcomes for block in outcome.states]
+        if self.description.has_directories:
+            blocks = [_with_all_contents(block, held) for block in blocks]
+            self._last_contents = {content.name: content for block in blocks for content in block.contents}
+        return Saved(States(blocks), warnings)
 
     def _join(
         self,
@@ -302,6 +318,12 @@ class Pool:
 
     async def close(self) -> None:
         await asyncio.gather(*(shard.close() for shard in [*self.shards, *self.rollout_shards]))
+
+
+def _with_all_contents(block: EncodedBlock, held: dict[bytes, Content]) -> EncodedBlock:
+    sent = {content.name: content for content in block.contents}
+    names = split_names(Block.FromString(block.message).content_names)
+    return block._replace(contents=tuple(sent.get(name) or held[name] for name in names))
 
 
 def _response_of(outcome: Outcome) -> pb.StreamResponse:

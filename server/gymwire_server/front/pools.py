@@ -5,15 +5,18 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import logging
+import math
 import time
+from collections.abc import Sequence
 
 from gymwire.errors import InvalidRequest, Unavailable, UnknownPool
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.descriptions import check_same_spaces
 from gymwire_server.front.access import Account
+from gymwire_server.front.admission import Admission
 from gymwire_server.front.direct_listener import DirectListener
-from gymwire_server.front.lease import Lease
+from gymwire_server.front.lease import Caller, Lease
 from gymwire_server.front.placement import place
 from gymwire_server.front.pool import Pool
 from gymwire_server.front.seats import Seat, Table
@@ -25,6 +28,7 @@ from gymwire_server.worker_protocol import request_decoder
 
 log = logging.getLogger("gymwire")
 _MAX_KEY_LENGTH = 128
+_DRAINING = "the server is draining, and takes no new pools"
 
 
 class Pools:
@@ -38,7 +42,8 @@ class Pools:
         """By the id of a pool that has seats."""
         self._leases: dict[str, Lease] = {}
         """By the id of a pool, which may be closed while its snapshots live on."""
-        self._creations: dict[tuple[Account, str], asyncio.Future[Pool]] = {}
+        self._creations: dict[tuple[Account, str], tuple[asyncio.Future[Pool], list[Caller]]] = {}
+        self._admission = Admission()
         self._closing: set[asyncio.Future[None]] = set()
         self.draining = asyncio.Event()
 
@@ -63,42 +68,77 @@ class Pools:
             pool for pool in self._open.values() if isinstance(pool, Pool) and pool.lease.account is account
         ]
 
-    async def create(self, account: Account, request: pb.CreatePoolRequest) -> Pool:
+    async def create(self, account: Account, request: pb.CreatePoolRequest, caller: Caller) -> Pool:
         if not request.key:
-            return await self._create(account, request)
+            return await self._create(account, request, [caller])
         if len(request.key) > _MAX_KEY_LENGTH:
             raise InvalidRequest(f"a key has at most {_MAX_KEY_LENGTH} characters")
         key = (account, request.key)
         if key not in self._creations:
-            self._creations[key] = asyncio.ensure_future(self._create(account, request))
+            callers: list[Caller] = []
+            self._creations[key] = asyncio.ensure_future(self._create(account, request, callers)), callers
+        creation, callers = self._creations[key]
+        callers.append(caller)
         try:
-            return await self._creations[key]
+            return await creation
         except Exception:
             self._creations.pop(key, None)
             raise
 
-    async def _create(self, account: Account, request: pb.CreatePoolRequest) -> Pool:
-        if self.draining.is_set():
-            raise Unavailable("the server is draining, and takes no new pools")
+    async def _create(
+        self, account: Account, request: pb.CreatePoolRequest, callers: Sequence[Caller] = ()
+    ) -> Pool:
+        """`callers` are those that wait for it. After a cut, the same client may have come again."""
         request.num_slots = count = request.num_slots or 1
         if request.autoreset not in env_pb.Autoreset.values() or request.first_slot + count >= 2**31:
             raise InvalidRequest("autoreset is not a known mode, or the slot numbers pass 2**31")
-        account.take(max_pools=1, max_slots=count)
-        pool = None
+        if not 0 <= request.wait_seconds < math.inf:
+            raise InvalidRequest(
+                f"wait_seconds must be a number that is not negative, but is {request.wait_seconds}"
+            )
+        if request.wait_seconds and self._could_ever_fit(account, request):
+            pool = await self._admission.in_turn(
+                account,
+                request.wait_seconds,
+                lambda: self._take_room(account, request),
+                lambda: self._reason_to_stop(callers),
+            )
+        else:
+            pool = await self._take_room(account, request)
         try:
-            pool = await self._lay_out(account, request)
             opened = await asyncio.gather(*(shard.open() for shard in pool.shards), return_exceptions=True)
             pool.set_description(_common_description(opened))
         except BaseException:
             account.give_back(max_pools=1, max_slots=count)
-            if pool is not None:
-                self._close_soon(pool)
+            self._close_soon(pool)
             raise
         pool.lease.renew()
         self._direct.routes[pool.direct.route] = pool.direct
         self._open[pool.id], self._leases[pool.id] = pool, pool.lease
         log.debug("opened pool %.6s: %d x %s for %s", pool.id, count, pool.description.id, account.name)
         return pool
+
+    def _could_ever_fit(self, account: Account, request: pb.CreatePoolRequest) -> bool:
+        limits = [self._settings.max_slots, getattr(account.limits, "max_slots", None)]
+        if request.process_per_slot:
+            limits.append(self._settings.max_processes)
+        return all(limit is None or request.num_slots <= limit for limit in limits)
+
+    def _reason_to_stop(self, callers: Sequence[Caller]) -> str:
+        if self.draining.is_set():
+            return _DRAINING
+        have_left = callers and all(caller.left_at is not None for caller in callers)
+        return "the client has gone" if have_left else ""
+
+    async def _take_room(self, account: Account, request: pb.CreatePoolRequest) -> Pool:
+        if self.draining.is_set():
+            raise Unavailable(_DRAINING)
+        account.take(max_pools=1, max_slots=request.num_slots)
+        try:
+            return await self._lay_out(account, request)
+        except BaseException:
+            account.give_back(max_pools=1, max_slots=request.num_slots)
+            raise
 
     async def _lay_out(self, account: Account, request: pb.CreatePoolRequest) -> Pool:
         if len(request.slot_arguments) not in (0, request.num_slots):
@@ -204,6 +244,7 @@ class Pools:
     def _close_soon(self, pool: Pool) -> None:
         """An environment's close() may be slow or hang, and no client should wait for that."""
         pool.shut()
+        self._admission.note_room()
         closing = asyncio.ensure_future(pool.close())
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)

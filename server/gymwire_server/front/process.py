@@ -15,6 +15,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import psutil
+
 from gymwire._portable import module_command
 from gymwire.errors import Unavailable
 from gymwire_server.front.outbox import Outbox
@@ -37,6 +39,7 @@ from gymwire_server.worker_protocol import (
     SHARD,
     SLOT,
     STARTED,
+    STUCK_EXIT_CODE,
     TICKET,
     WATCH_ME,
     Descriptors,
@@ -173,7 +176,10 @@ class WorkerProcess(asyncio.Protocol):
             del self.shards[shard]
             self.slots -= len(shard.plan.slots)
 
-    def submit(self, verb: Verb, shard: int = 0, argument: Any = None) -> asyncio.Future[Answer]:
+    def submit(
+        self, verb: Verb, shard: int = 0, argument: Any = None, is_careful: bool = False
+    ) -> asyncio.Future[Answer]:
+        """With `is_careful`, a concurrent shard runs one slot at a time, so that a crash shows whose it is."""
         answer: asyncio.Future[Answer] = self._loop.create_future()
         if self.death is not None:
             answer.set_result(self.death)
@@ -182,7 +188,7 @@ class WorkerProcess(asyncio.Protocol):
         if not self._jobs and self._pulse[TICKET] == IDLE:
             self._beats = -1
         self._jobs[ticket] = answer
-        self._outbox.send(pipe_message((ticket, verb.value, shard, argument)))
+        self._outbox.send(pipe_message((ticket, verb.value, shard, argument, is_careful)))
         if not self._watching:
             self._watch_soon()
         return answer
@@ -271,7 +277,7 @@ class WorkerProcess(asyncio.Protocol):
         self._kill_process_group()
         # This also waits for it to be gone, so that it writes no more to its shards' logs.
         code = self._exit_code() if why else None
-        if why == "timeout":
+        if why == "timeout" or code == STUCK_EXIT_CODE:
             cause = "its worker was stopped because another environment on it hung"
             if pulse[TICKET] == IDLE:
                 cause = "its worker stopped answering"
@@ -299,6 +305,11 @@ class WorkerProcess(asyncio.Protocol):
     def _kill_process_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
+        # The children of concurrent slots have groups of their own, but are still in the worker's session.
+        for pid in psutil.pids():
+            with suppress(ProcessLookupError, PermissionError):
+                if os.getsid(pid) == self.pid:
+                    os.killpg(os.getpgid(pid), signal.SIGKILL)
 
     def _exit_code(self) -> int | None:
         # Its socket has closed, so it is all but gone. A huge one may take longer to unmap.

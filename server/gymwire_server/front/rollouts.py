@@ -22,6 +22,9 @@ from gymwire_server.front.shard_handle import ShardHandle, body_of
 from gymwire_server.front.states import States
 from gymwire_server.settings import Settings
 
+# How many sequences of an environment that waits are played at a time.
+_CONCURRENT_SEQUENCES = 64
+
 
 async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -> bytes:
     count, horizon = _size_of(request)
@@ -37,7 +40,8 @@ async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -
     states = await pool.store.gather(pool.lease.account, request.sources, count)
     del request.sources[:]
     raw = pb.StreamRequest(rollout=request).SerializeToString()
-    shares = split_evenly(range(count), min(count, pool.workers.count))
+    width = max(_CONCURRENT_SEQUENCES, pool.workers.count) if _shares_workers(pool) else pool.workers.count
+    shares = split_evenly(range(count), min(count, width))
     new = [_add_shard(pool) for _ in range(len(shares) - len(pool.rollout_shards))]
     shards = pool.rollout_shards[: len(shares)]
     with _counted(shards):
@@ -57,6 +61,12 @@ async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -
     return pool.encode(reply)
 
 
+def _shares_workers(pool: Pool) -> bool:
+    """Whether many of its environments can play at the same time on one worker."""
+    is_alone = pool.request.process_per_slot or pool.workers.is_suspect(pool.plan.spec)
+    return pool.description.concurrent and not is_alone
+
+
 @contextmanager
 def _counted(shards: list[ShardHandle]) -> Iterator[None]:
     for shard in shards:
@@ -72,7 +82,7 @@ def _add_shard(pool: Pool) -> ShardHandle:
     """One more environment like the pool's first, on the next worker."""
     if pool.is_closed:
         raise UnknownPool("the pool is closed")
-    workers, index = pool.workers, len(pool.rollout_shards)
+    workers, index = pool.workers, len(pool.rollout_shards) % pool.workers.count
     is_alone = pool.request.process_per_slot or workers.is_suspect(pool.plan.spec)
     plan = dataclasses.replace(
         pool.plan,
@@ -82,6 +92,7 @@ def _add_shard(pool: Pool) -> ShardHandle:
         autoreset=env_pb.AUTORESET_NONE,
         per_slot=True,
         lost="",
+        checkpoints_in_replies=False,
         core=None if is_alone else workers.core_of(index, workers.count),
     )
     shard = ShardHandle(workers, plan, None if is_alone else workers.shared(workers.count)[index])

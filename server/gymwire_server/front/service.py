@@ -212,7 +212,7 @@ class Service:
             case pb.DescribeEnvironmentRequest():
                 return await self._describe_environment(account, request)
             case pb.CreatePoolRequest():
-                pool = await self.pools.create(account, request)
+                pool = await self.pools.create(account, request, caller)
                 return pb.CreatePoolResponse(pool=pool.message(self.direct.port))
             case pb.GetPoolRequest():
                 self.pools.lease(account, request.pool_id)

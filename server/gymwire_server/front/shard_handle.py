@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import functools
 import itertools
 import logging
 import socket
@@ -12,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gymwire.errors import AtCapacity, EnvError, GymwireError, SlotFailure, Unavailable, UnknownPool
+from gymwire.v1.environments_pb2 import Description
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.log import Log
 from gymwire.wire.status import CRASHED, LOST, TIMED_OUT, decode_error, encode_error, slot_error
@@ -111,12 +113,13 @@ class ShardHandle:
     async def open(self) -> bytes:
         """Builds the environments, and gives their encoded description."""
         crashes = failed_starts = 0
-        for _ in range(_MAX_ATTEMPTS):
+        for attempt in range(_MAX_ATTEMPTS):
             self._find_worker()
-            answer = await self.worker.submit(Verb.OPEN, self.number, (self.plan, self.index))
+            answer = await self.worker.submit(Verb.OPEN, self.number, (self.plan, self.index), attempt > 0)
             if isinstance(answer, Outcome):
                 self._is_open = not (answer.refusal or self.is_closed)
                 description: bytes = body_of(answer)
+                self.is_concurrent = Description.FromString(description).concurrent
                 return description
             if answer.guilty:
                 crashes += 1
@@ -169,6 +172,9 @@ class ShardHandle:
 
     def _is_at_fault(self, death: Death, crashes: int) -> bool:
         """Notes that the shard's own job ended its worker. True if that was no accident."""
+        if self.is_concurrent and death.timed_out:
+            # Such slots time out without harm to others nearly always, so their pools go on sharing workers.
+            return True
         self._is_alone = self._is_alone or self._workers.has_room()
         if death.timed_out or crashes >= (_KILLS_FOR_BLAME if death.was_killed else _CRASHES_FOR_BLAME):
             self._workers.suspect(self.plan.spec)
@@ -178,7 +184,7 @@ class ShardHandle:
     def begin(self, verb: Verb, task: Task) -> asyncio.Future[Answer] | None:
         """Starts a task at once, if the shard is in good health. Pass the result to `finish`."""
         refuse_if_backlogged()
-        if self.is_healthy and self._fatal_request is None:
+        if self.is_healthy and self._fatal_request is None and not self._recovering.locked():
             return self.worker.submit(verb, self.number, tuple(task))
         return None
 
@@ -192,28 +198,37 @@ class ShardHandle:
             return Outcome(refusal=encode_error(self._abandon(error)).SerializeToString())
 
     async def _retry(self, verb: Verb, task: Task, death: Death | None) -> Outcome:
-        if fatal := self.worker.take_fatal_request(self.number):
+        fatal = self.worker.take_fatal_request(self.number)
+        if fatal is not None and self._is_known_culprit(fatal.death, was_careful=False):
             self._fatal_request = fatal
             self._is_at_fault(fatal.death, crashes=1)
         if verb is Verb.RUN:
             death = self._take_earlier_death(task) or death
-        crashes = 0
-        for _ in range(_MAX_ATTEMPTS):
+        crashes, is_careful = 0, False
+        for attempt in range(_MAX_ATTEMPTS):
             death = death or self.worker.death or Death("its worker died")
-            cause = death.cause
-            if death.guilty:
+            cause, is_guilty = death.cause, self._is_known_culprit(death, is_careful)
+            # One death is most likely an accident, and running slot by slot takes long.
+            is_careful = attempt > 0
+            if is_guilty:
                 crashes += 1
                 if death.slot >= 0:
                     cause = f"in slot {death.slot}, {cause}"
                 if self._is_at_fault(death, crashes):
-                    task = task._replace(skip=blame.culprits(self.plan, task, death))
-            if not self.is_healthy:
-                await self._recover(cause)
-            answer = await self.worker.submit(verb, self.number, tuple(task))
+                    task, is_careful = task._replace(skip=blame.culprits(self.plan, task, death)), False
+            # A concurrent shard may have many tasks here, of which the first rebuilds it.
+            async with self._recovering:
+                if not self.is_healthy:
+                    await self._recover(cause)
+            answer = await self.worker.submit(verb, self.number, tuple(task), is_careful)
             if isinstance(answer, Outcome):
                 return answer
             death = answer
         raise Unavailable(f"no worker stayed up: {cause}")
+
+    def _is_known_culprit(self, death: Death, was_careful: bool) -> bool:
+        """While the slots of a concurrent shard run together, any of them may have caused a crash."""
+        return death.guilty and (was_careful or death.timed_out or not self.is_concurrent)
 
     def _take_earlier_death(self, task: Task) -> Death | None:
         """The death that this request caused when it first came, on the direct path."""
@@ -275,11 +290,12 @@ class ShardHandle:
     async def _rebuild(self, shard_log: Log[Checkpoint, Task]) -> str:
         """Says what went wrong, if anything did."""
         crashes, problem = 0, ""
-        for _ in range(_MAX_ATTEMPTS):
+        for attempt in range(_MAX_ATTEMPTS):
             await self._open_patiently()
             self._is_open = False
+            run_again = functools.partial(self._run_again, is_careful=attempt > 1)
             try:
-                await shard_log.replay(self._load, self._run_again, REPLAY_BATCH)
+                await shard_log.replay(self._load, run_again, REPLAY_BATCH)
             except GymwireError as error:
                 return str(error)
             except _WorkerDied as died:
@@ -306,15 +322,15 @@ class ShardHandle:
             self._is_open = True
 
     async def _load(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.snapshot:
+        if checkpoint.snapshot or checkpoint.replies:
             await self._ask(Verb.LOAD, checkpoint)
 
-    async def _run_again(self, tasks: Sequence[Task]) -> Sequence[int]:
-        digests: list[int] = await self._ask(Verb.REPLAY, tasks)
+    async def _run_again(self, tasks: Sequence[Task], is_careful: bool) -> Sequence[int]:
+        digests: list[int] = await self._ask(Verb.REPLAY, tasks, is_careful)
         return digests
 
-    async def _ask(self, verb: Verb, argument: Any = None) -> Any:
-        answer = await self.worker.submit(verb, self.number, argument)
+    async def _ask(self, verb: Verb, argument: Any = None, is_careful: bool = False) -> Any:
+        answer = await self.worker.submit(verb, self.number, argument, is_careful)
         if isinstance(answer, Death):
             raise _WorkerDied(answer)
         return body_of(answer)

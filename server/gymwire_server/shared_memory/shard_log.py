@@ -10,8 +10,10 @@ from __future__ import annotations
 import os
 import pickle
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from gymwire.wire.contents import Content, held_content
 from gymwire.wire.log import Log
 from gymwire_server.blocks import Blocks
 from gymwire_server.pickled import SLICE_BYTES, Spool, pickle_pieces
@@ -30,23 +32,66 @@ class Checkpoint(NamedTuple):
     """Why the log is given up, if it is. The snapshot then holds only what lost slots keep."""
 
 
+class _Writer(pickle.Pickler):
+    """Writes a file's content only the first time that it comes into one half of the log."""
+
+    def __init__(self, written: set[bytes]) -> None:
+        self.pieces: list[bytes] = []
+        super().__init__(SimpleNamespace(write=self.pieces.append), protocol=4)
+        self._written = written
+        self.new: set[bytes] = set()
+
+    def persistent_id(self, value: Any) -> bytes | None:
+        if type(value) is not Content:
+            return None
+        if value.name in self._written:
+            return value.name
+        self.new.add(value.name)
+        return None
+
+
+class _Reader(pickle.Unpickler):
+    def persistent_load(self, name: bytes) -> Content | None:
+        """An earlier record has it, and is still held."""
+        return held_content(name)
+
+
 class ShardLog:
     """The shard's worker writes it. The front touches it only while it rebuilds, moves or closes the shard."""
 
     def __init__(self, descriptor: int, index: int, row: memoryview) -> None:
         self._descriptor, self._row = descriptor, row
         self._starts = (2 * index * _HALF_BYTES, (2 * index + 1) * _HALF_BYTES)
+        self._written_contents: set[bytes] = set()
 
-    def append(self, task: tuple[Any, ...], digest: int) -> None:
+    @property
+    def size(self) -> int:
+        return self._row[LOG_SIZES + self._row[LOG_HALF]]
+
+    def append(self, task: tuple[Any, ...], digest: int | None) -> None:
         """`task` has the fields of a `Task`, or the first of them."""
-        record = tuple(task), digest
-        has_states = len(task) > 1 and task[1]
-        self._write(self._row[LOG_HALF], pickle_pieces(record) if has_states else (pickle.dumps(record),))
+        self._write(self._row[LOG_HALF], self._pieces(task, digest))
 
-    def restart(self, checkpoint: Checkpoint) -> None:
+    def _pieces(self, task: tuple[Any, ...], digest: int | None) -> Sequence[bytes]:
+        record = tuple(task), digest
+        if isinstance(task, Task) and task.left is not None:
+            if not any(block.contents for block in task.left.states.values()):
+                return pickle_pieces(record)
+            writer = _Writer(self._written_contents)
+            writer.dump(record)
+            self._written_contents |= writer.new
+            return writer.pieces
+        has_states = len(task) > 1 and task[1]
+        return pickle_pieces(record) if has_states else (pickle.dumps(record),)
+
+    def restart(self, checkpoint: Checkpoint, entries: Sequence[tuple[Task, int | None]] = ()) -> None:
         old = self._row[LOG_HALF]
         self._row[LOG_SIZES + 1 - old] = 0
-        if self._write(1 - old, pickle_pieces(checkpoint)):
+        self._written_contents = {content.name for block in checkpoint.snapshot for content in block.contents}
+        pieces = pickle_pieces(checkpoint)
+        for task, digest in entries:
+            pieces += self._pieces(task, digest)
+        if self._write(1 - old, pieces):
             self._row[LOG_HALF] = 1 - old
             self._row[LOG_IS_BROKEN] = 0
             self._empty(old)
@@ -86,7 +131,7 @@ class ShardLog:
             records.write(os.pread(self._descriptor, min(left, SLICE_BYTES), end - left))
         log: Log[Checkpoint, Task] = Log()
         while records.unread:
-            record = pickle.load(records)
+            record = _Reader(records).load()
             if isinstance(record, Checkpoint):
                 log.checkpoint = record
             else:

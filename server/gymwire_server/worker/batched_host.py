@@ -31,6 +31,7 @@ from gymwire_server.worker.attributes import as_gymwire_errors, call_member, rea
 from gymwire_server.worker.factory import METHODS, Context, EnvFactory
 from gymwire_server.worker.host import (
     Actions,
+    PerSlot,
     Report,
     Rows,
     Stacked,
@@ -154,6 +155,10 @@ class BatchedHost:
         yield from self._context.pulse.enter(self.plan.slots.start)
         self._marks[self._where(rows)] = 0
         try:
+            if isinstance(options, PerSlot):
+                for row, seed, own in zip(rows, seeds, options, strict=True):
+                    self._batch.reset_slots(self._index([row]), [seed], own)
+                return self.observe(rows)
             observations, infos = self._batch.reset_slots(self._index(rows), seeds, options)
         except BaseException as error:
             return self._failed(rows, error)
@@ -346,6 +351,10 @@ class BatchedHost:
                 self._batch.reseed_slots(np.array([row for row, _ in seeded]), [seed for _, seed in seeded])
 
         return commit
+
+    def for_each(self, work_for: Callable[[int], Work[None]], items: Sequence[int]) -> Work[None]:
+        for item in items:
+            yield from work_for(item)
 
     def close(self) -> Work[None]:
         yield from ()

@@ -49,10 +49,13 @@ def run_calls(
 ) -> Work[list[SlotFailure]]:
     """Appends one value to `values` for each row, and leaves it empty if the row failed."""
     failures, skipped = list(skip), {failure.slot for failure in skip}
-    for index, (row, verb, arguments) in enumerate(calls):
-        slot, value = host.plan.slots[row], values.add()
+    messages = [values.add() for _ in calls]
+
+    def run(index: int) -> Work[None]:
+        row, verb, arguments = calls[index]
+        slot = host.plan.slots[row]
         if slot in skipped:
-            continue
+            return
         yield from host.factory.context.pulse.enter(slot)
         try:
             result = host.perform(row, verb, *copy.deepcopy(arguments))
@@ -62,7 +65,11 @@ def run_calls(
                 raise
             failures.append(failure_of(slot, error))
         else:
-            encoder.info(value, result, arguments[0] if arguments else "render()")
+            encoder.info(messages[index], result, arguments[0] if arguments else "render()")
+
+    if calls:
+        yield from run(0)
+        yield from host.for_each(run, range(1, len(calls)))
     return failures
 
 

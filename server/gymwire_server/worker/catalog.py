@@ -22,6 +22,7 @@ from gymwire_server.snapshot_methods.objects import walk
 from gymwire_server.worker.apis import APIS, api_for, envpool_vector
 from gymwire_server.worker.apis.base import Api
 from gymwire_server.worker.apis.guest_env import GuestRegistration
+from gymwire_server.worker.async_envs import concurrency_of_registration
 from gymwire_server.worker.bridges import packages
 from gymwire_server.worker.definitions import load_definition
 from gymwire_server.worker_protocol import ResolvedSpec
@@ -79,7 +80,10 @@ def resolve(spec: ResolvedSpec) -> ResolvedSpec:
     if api.can_run_batched and runs_batched(registration) and not is_wrapped:
         # The batch takes the place of the built-in's vector class, and can be split into shards.
         spec = dataclasses.replace(spec, batched=True, native_vector=False)
-    return dataclasses.replace(spec, traits=api_for(spec).traits)
+    spec = dataclasses.replace(spec, traits=api_for(spec).traits)
+    if spec.can_be_concurrent:
+        spec = dataclasses.replace(spec, concurrency=concurrency_of_registration(registration))
+    return spec
 
 
 def _registration_and_kind(spec: ResolvedSpec) -> tuple[Any, int]:

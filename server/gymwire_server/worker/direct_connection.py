@@ -35,7 +35,8 @@ class DirectConnection:
     """
     Attributes:
         deadline: When it must have shown its credentials, by `time.monotonic`; None once it has.
-        is_busy: One of its requests is being run. The next waits for that, and for its reply to be taken.
+        running: How many of its requests are being run.
+        max_running: With so many, the next waits. It also waits until earlier replies have been taken.
     """
 
     def __init__(
@@ -47,13 +48,14 @@ class DirectConnection:
         withhold(connected)
         self.socket, self.handoff = connected, handoff
         self.deadline: float | None = time.monotonic() + HANDSHAKE_SECONDS
-        self.is_busy = self.is_closed = False
+        self.running, self.max_running = 0, 1
+        self.is_closed = False
         self.shortcut: Shortcut | None = None
         self.events = selectors.EVENT_READ
         self._max_message_bytes = max_message_bytes
         self._reader = FrameReader(MAX_HANDSHAKE_BYTES)
         self.inbox: deque[bytes] = deque()
-        self._unsent = memoryview(b"")
+        self._unsent: deque[memoryview] = deque()
 
     def wanted_events(self) -> int:
         """A client that sends faster than it reads is made to wait."""
@@ -94,11 +96,11 @@ class DirectConnection:
 
     def has_one_request(self) -> bool:
         """Whether exactly one request is waiting, and it may start now."""
-        return len(self.inbox) == 1 and not (self._unsent or self.is_busy or self.is_closed)
+        return len(self.inbox) == 1 and not (self._unsent or self.running or self.is_closed)
 
     def next_request(self) -> tuple[bytes, StreamRequest, str] | None:
         """The next request, as it came and parsed, and its operation; or None if none may start now."""
-        if not self.inbox or self._unsent or self.is_busy or self.is_closed:
+        if not self.inbox or self._unsent or self.running >= self.max_running or self.is_closed:
             return None
         raw = self.inbox.popleft()
         try:
@@ -116,19 +118,24 @@ class DirectConnection:
 
     def send(self, reply: bytes) -> None:
         framed = frame(reply)
+        if self._unsent:
+            self._unsent.append(memoryview(framed))
+            return
         try:
             sent = self.socket.send(framed)
         except OSError:
             # `write` meets the same error, and knows what it means.
             sent = 0
         if sent < len(framed):
-            self._unsent = memoryview(framed)[sent:]
+            self._unsent.append(memoryview(framed)[sent:])
             self.write()
 
     def write(self) -> None:
         try:
             while self._unsent:
-                self._unsent = self._unsent[self.socket.send(self._unsent) :]
+                self._unsent[0] = self._unsent[0][self.socket.send(self._unsent[0]) :]
+                if not self._unsent[0]:
+                    self._unsent.popleft()
         except NOT_NOW:
             pass
         except OSError:

@@ -83,8 +83,12 @@ class DirectConnections:
             self._pulse.connection_ended()
             return
         # This reads the environment's spaces. If that raises, the general path reports it at the first step.
+        server = shards[handoff.shard]
         with suppress(BaseException):
-            connection.shortcut = shortcut_for(shards[handoff.shard])
+            connection.shortcut = None if server.is_saved_by_slot else shortcut_for(server)
+        if server.is_concurrent:
+            # The spare ones are for requests that wait behind a slot's own.
+            connection.max_running = 2 * len(server.plan.slots)
         self._selector.register(connection.socket, connection.events, connection)
         self.unproven.append(connection)
         siblings = self._by_shard.setdefault(handoff.shard, [])

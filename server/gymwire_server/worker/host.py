@@ -37,6 +37,10 @@ class Stacked(NamedTuple):
     batch: Any
 
 
+class PerSlot(list[Any]):
+    """The options of a reset, if each row has its own."""
+
+
 # A step's actions: one batch, or a list with one action for each row.
 Actions = Stacked | list[Any]
 
@@ -123,7 +127,8 @@ class Host(Protocol):
 
     def check_reset(self, options: Any) -> None: ...
 
-    def reset(self, rows: Rows, seeds: Sequence[Any], options: Any) -> Work[Report]: ...
+    def reset(self, rows: Rows, seeds: Sequence[Any], options: Any) -> Work[Report]:
+        """`options` are a `PerSlot`, or else for every row."""
 
     def check_step(self, rows: Rows, actions: Actions) -> None: ...
 
@@ -143,6 +148,9 @@ class Host(Protocol):
         self, rows: Rows, blocks: Sequence[pb.Block], payloads: Payloads, seeds: Sequence[Any]
     ) -> Work[Callable[[], None]]:
         """Prepares a restore from one block for each row, or one for all. Returns the call that commits it."""
+
+    def for_each(self, work_for: Callable[[int], Work[None]], items: Sequence[int]) -> Work[None]:
+        """Does the work for each item: one after another, or all at once if the slots are concurrent."""
 
     def close(self) -> Work[None]: ...
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,9 @@ from gymwire_server.shared_memory.counters import Counters
 from gymwire_server.shared_memory.shard_log import ShardLog
 from gymwire_server.shared_memory.shard_table import ShardTable
 from gymwire_server.worker import catalog
+from gymwire_server.worker.concurrent_host import ConcurrentHost
 from gymwire_server.worker.describe import describe
-from gymwire_server.worker.factory import Context
+from gymwire_server.worker.factory import Context, NeedsLanes
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.shard_server import ShardServer
 from gymwire_server.worker_protocol import IMPORTING, Outcome, ResolvedSpec, ShardPlan, Task, Verb
@@ -40,17 +42,10 @@ class Jobs:
                 return (yield from self._shard(number).run(Task(*argument)))
             case Verb.CHECK:
                 return (yield from self._shard(number).check(Task(*argument)))
-            case Verb.CHECK_FORM:
-                yield from self._shard(number).shard.check_form(Task(*argument))
-                return Outcome()
-            case Verb.PROGRESS:
-                return Outcome(self._shard(number).replies.progress())
-            case Verb.LOAD:
-                return (yield from self._shard(number).load(argument))
-            case Verb.SAVE:
-                return (yield from self._shard(number).save(may_have_files=argument))
-            case Verb.REPLAY:
-                return (yield from self._shard(number).replay(argument))
+            case Verb.CHECK_FORM | Verb.PROGRESS | Verb.LOAD | Verb.SAVE | Verb.REPLAY:
+                server = self._shard(number)
+                with server.holding_all():
+                    return (yield from _work_on_whole_shard(server, verb, argument))
             case Verb.LIST:
                 yield from self._context.pulse.enter(IMPORTING)
                 return Outcome(catalog.list_environments())
@@ -77,27 +72,61 @@ class Jobs:
         except Exception as error:
             raise InvalidRequest(f"cannot load {spec.id}: {type(error).__name__}: {error}") from None
 
+    def is_concurrent(self, number: int) -> bool:
+        """Whether the shard's jobs must run in fibers. This can become true in the middle of its first."""
+        return number in self.shards and self.shards[number].is_concurrent
+
     def _open(self, number: int, plan: ShardPlan, index: int) -> Work[Outcome]:
         row = self._table.row(index)
         shard_log = ShardLog(self._logs_descriptor, index, row)
         server = self.shards[number] = ShardServer(self._context, plan, row, shard_log, self._counters)
-        yield from server.shard.build()
-        return Outcome(describe(server.shard.host).SerializeToString())
+        if server.is_concurrent:
+            # From here on, this job runs in a fiber.
+            yield
+        try:
+            with server.holding_all():
+                yield from server.build()
+                return Outcome(describe(server.shard.host).SerializeToString())
+        except NeedsLanes as needed:
+            spec = dataclasses.replace(plan.spec, concurrency=needed.concurrency)
+        yield from server.shard.host.close()
+        return (yield from self._open(number, dataclasses.replace(plan, spec=spec), index))
 
     def _describe(self, number: int) -> Work[Outcome]:
-        host = self._shard(number).shard.host
-        report = yield from host.reset(range(1), [0], None)
-        if report.failures:
-            raise slot_error(report.failures)
-        yield from host.finish_trial()
+        server = self._shard(number)
+        host = server.shard.host
+        with server.holding_all():
+            report = yield from host.reset(range(1), [0], None)
+            if report.failures:
+                raise slot_error(report.failures)
+            yield from host.finish_trial()
         return Outcome(describe(host).SerializeToString())
 
     def _close(self, number: int, is_spare: bool) -> Work[Outcome]:
         self.before_close(number)
         if (server := self.shards.pop(number, None)) is None:
             return Outcome()
-        if is_spare and server.shard.host.has_fixed_files():
-            self._never_closed.append(server)
-        else:
-            yield from server.shard.host.close()
+        host = server.shard.host
+        if isinstance(host, ConcurrentHost):
+            host.cancel()
+        with server.holding_all():
+            if is_spare and host.has_fixed_files():
+                self._never_closed.append(server)
+            else:
+                yield from host.close()
         return Outcome()
+
+
+def _work_on_whole_shard(server: ShardServer, verb: Verb, argument: Any) -> Work[Outcome]:
+    match verb:
+        case Verb.CHECK_FORM:
+            yield from server.shard.check_form(Task(*argument))
+            return Outcome()
+        case Verb.PROGRESS:
+            return Outcome(server.replies.progress())
+        case Verb.LOAD:
+            return (yield from server.load(argument))
+        case Verb.SAVE:
+            return (yield from server.save(may_have_files=argument))
+        case _:
+            return (yield from server.replay(argument))

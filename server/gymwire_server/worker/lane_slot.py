@@ -107,7 +107,8 @@ class LaneSlot(Slot):
         return call.outcome()
 
     def _beat(self) -> None:
-        self.factory.context.pulse.beat(self.number)
+        pulse = self.factory.context.pulse
+        pulse.beat(pulse.slot if self.number == NO_SLOT else self.number)
 
     def _give_up(self, reason: BaseException) -> None:
         """The environment is closed, in its lane, if the call that it is in ever ends."""

@@ -17,11 +17,12 @@ from gymwire_server.worker.apis.base import AUTORESET
 from gymwire_server.worker.apis.driver import Result
 from gymwire_server.worker.assessor import Assessor, snapshot_notes
 from gymwire_server.worker.copying import detached
-from gymwire_server.worker.factory import Context, EnvFactory
+from gymwire_server.worker.factory import Context, EnvFactory, NeedsLanes
 from gymwire_server.worker.fork_guard import ForkGuard
 from gymwire_server.worker.history import Birth
 from gymwire_server.worker.host import (
     Actions,
+    PerSlot,
     Report,
     Rows,
     Stacked,
@@ -30,6 +31,7 @@ from gymwire_server.worker.host import (
     construction_error,
     failure_of,
 )
+from gymwire_server.worker.lane_slot import new_slot
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.restoring import Restorer
 from gymwire_server.worker.saving import ANY_USE, Purpose, Saver, why_no_history
@@ -38,7 +40,7 @@ from gymwire_server.worker.space_watch import SpaceWatch
 from gymwire_server.worker.trust import Assessment
 from gymwire_server.worker_protocol import IMPORTING, ShardPlan
 
-_Run = Callable[[Slot, Any], Result]
+Run = Callable[[Slot, Any], Result]
 _RUNNING = pb.PHASE_RUNNING
 
 
@@ -62,25 +64,35 @@ class ListHost:
         self._guard = ForkGuard(self.factory.knowledge, trust.is_watched_guest(plan.spec))
 
     def build(self) -> Work[None]:
-        plan, count = self.plan, len(self.plan.slots) // self.factory.count
-        for row in range(count):
-            yield from self._pulse.enter(plan.slots[row])
-            factory = self.factory
-            if row > 0 and plan.slot_arguments:
-                factory = EnvFactory(self._context, plan.spec, plan.slot_arguments[row])
-            birth = Birth.fresh()
-            if plan.global_seed is not None:
-                birth = birth._replace(global_random=state_after_seeding(plan.global_seed + plan.slots[row]))
-            try:
-                slot = Slot(factory, birth, records=plan.recovery, share=1 / count)
-            except BaseException as error:
-                raise construction_error(plan, plan.slots[row], error) from None
-            if plan.lost:
-                slot.phase = pb.PHASE_LOST
-            self._slots.append(slot)
+        plan = self.plan
+        yield from self._build_slots(len(plan.slots) // self.factory.count)
         self._autoreset = self.factory.api.autoreset(self.env(0), plan.autoreset)
         self._as_built = self.factory.api.as_built(self.env(0))
         self._spaces = SpaceWatch(self._slots, plan.slots.start)
+
+    def _build_slots(self, count: int) -> Work[None]:
+        for row in range(count):
+            yield from self._pulse.enter(self.plan.slots[row])
+            self._slots.append(self._new_slot(row, count))
+
+    def _new_slot(self, row: int, count: int) -> Slot:
+        plan, factory, birth = self.plan, self.factory, Birth.fresh()
+        if row > 0 and plan.slot_arguments:
+            factory = EnvFactory(self._context, plan.spec, plan.slot_arguments[row])
+        if plan.global_seed is not None:
+            birth = birth._replace(global_random=state_after_seeding(plan.global_seed + plan.slots[row]))
+        try:
+            slot = new_slot(factory, birth, records=plan.recovery, share=1 / count)
+        except NeedsLanes:
+            raise
+        except BaseException as error:
+            raise construction_error(plan, plan.slots[row], error) from None
+        if plan.lost:
+            slot.phase = pb.PHASE_LOST
+        return slot
+
+    def origin(self, row: int) -> pb.Origin:
+        return self._slots[row].factory.origin
 
     @property
     def has_directories(self) -> bool:
@@ -120,13 +132,13 @@ class ListHost:
             can_step.add(pb.PHASE_DONE)
         return not {slot.phase for slot in self._slots} <= can_step
 
-    def needs_review(self) -> bool:
+    def needs_review(self, rows: Rows | None = None) -> bool:
         knowledge = self.factory.knowledge
         if knowledge.declared == "none":
             return True
         if knowledge.is_tested and not knowledge.needs_history and not self.plan.slot_arguments:
             return False
-        for slot in self._slots:
+        for slot in self._slots if rows is None else map(self._slots.__getitem__, rows):
             recorder, footprint = slot.recorder, slot.footprint
             if recorder.is_over_limit or recorder.overflowed or slot.unrepeatable:
                 return True
@@ -134,11 +146,12 @@ class ListHost:
                 return True
         return False
 
-    def review(self) -> Work[Trouble | None]:
+    def review(self, rows: Rows | None = None) -> Work[Trouble | None]:
         knowledge, trouble = self.factory.knowledge, None
         if knowledge.declared == "none":
             return Trouble(knowledge.declared_by, unrepeatable=True, was_asked_for=True)
-        for row, slot in enumerate(self._slots):
+        for row in range(len(self._slots)) if rows is None else rows:
+            slot = self._slots[row]
             if slot.recorder.is_over_limit or (slot.footprint is not None and slot.footprint.needs_review):
                 yield from self._saver.review(slot, self.plan.slots[row])
             if slot.unrepeatable:
@@ -157,10 +170,12 @@ class ListHost:
         """Only the environment knows its options."""
 
     def reset(self, rows: Rows, seeds: Sequence[Any], options: Any) -> Work[Report]:
-        def reset(slot: Slot, seed: Any) -> Result:
-            return slot.reset(seed, copy.deepcopy(options))  # type: ignore[no-any-return]
+        def reset(slot: Slot, given: tuple[Any, Any]) -> Result:
+            seed, own_options = given
+            return slot.reset(seed, copy.deepcopy(own_options))  # type: ignore[no-any-return]
 
-        work = self._each(rows, seeds, run=reset, run_mid_episode=reset)
+        each_options = options if isinstance(options, PerSlot) else [options] * len(rows)
+        work = self._each(rows, list(zip(seeds, each_options, strict=True)), run=reset, run_mid_episode=reset)
         return self._guarded(rows, work) if self._guard.is_needed and self._guard.is_fork else work
 
     def check_step(self, rows: Rows, actions: Actions) -> None:
@@ -178,7 +193,7 @@ class ListHost:
 
     def step(self, rows: Rows, actions: Actions) -> Work[Report]:
         # A slot in mid-episode can skip `_advance`, unless its step may have to be followed by a reset.
-        mid_episode: _Run = Slot.finish_step if self._steps_ahead else Slot.step
+        mid_episode: Run = Slot.finish_step if self._steps_ahead else type(self._slots[0]).step
         if self._autoreset == env_pb.AUTORESET_SAME_STEP:
             mid_episode = self._advance
         own = self._split(rows, actions)
@@ -247,7 +262,7 @@ class ListHost:
             return slot.driver.with_final(detached(result), slot.reset())
         return result
 
-    def _each(self, rows: Rows, inputs: Sequence[Any], run: _Run, run_mid_episode: _Run) -> Work[Report]:
+    def _each(self, rows: Rows, inputs: Sequence[Any], run: Run, run_mid_episode: Run) -> Work[Report]:
         """Runs each row's slot on its input. A slot that raises fails, and the others go on."""
         results: list[Result] = []
         report = Report(rows, results)
@@ -330,7 +345,9 @@ class ListHost:
         commits: list[tuple[int, staging.Commit]],
     ) -> Work[None]:
         self._assessor.begin()
-        for index, (row, seed) in enumerate(zip(rows, seeds, strict=True)):
+
+        def stage_one(index: int) -> Work[None]:
+            row, seed = rows[index], seeds[index]
             number, slot = self.plan.slots[row], self._slots[row]
             yield from self._pulse.enter(number)
             self.factory.api.check_reseed(seed)
@@ -348,8 +365,17 @@ class ListHost:
             except Exception as error:
                 raise SnapshotError(f"the snapshot cannot be restored: {error!r}") from None
 
+        yield from self.for_each(stage_one, range(len(rows)))
+
+    def for_each(self, work_for: Callable[[int], Work[None]], items: Sequence[int]) -> Work[None]:
+        for item in items:
+            yield from work_for(item)
+
     def close(self) -> Work[None]:
         self._guard.close()
-        for row, slot in enumerate(self._slots):
+
+        def close_one(row: int) -> Work[None]:
             yield from self._pulse.enter(self.plan.slots[row])
-            slot.close()
+            self._slots[row].close()
+
+        yield from self.for_each(close_one, range(len(self._slots)))

@@ -11,6 +11,7 @@ from time import perf_counter
 from gymwire.errors import UnknownPool
 from gymwire.v1.errors_pb2 import Error
 from gymwire.v1.service_pb2 import StreamResponse
+from gymwire_server.concurrency.fibers import TICK_SECONDS, Scheduler, give_way
 from gymwire_server.snapshot_methods.global_random import clear_global_random
 from gymwire_server.worker.direct_connection import DirectConnection
 from gymwire_server.worker.direct_connections import DirectConnections
@@ -21,13 +22,14 @@ from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.shard_server import HangUp, refusal_for
 from gymwire_server.worker.shortcuts import Shortcut
 from gymwire_server.worker.waiting import Events, Waiter
-from gymwire_server.worker_protocol import WATCH_ME, Outcome, Verb
+from gymwire_server.worker_protocol import NO_SLOT, WATCH_ME, Outcome, Verb
 
 # How often to look for connections that are late with their credentials, while there are any.
 _HANDSHAKE_CHECK_SECONDS = 0.25
+_CLOSED = "the pool is closed"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Job:
     work: Work[Outcome]
     shard: int
@@ -39,6 +41,13 @@ class _Job:
     arrived: float = 0.0
     seconds: float = 0.0
     """How long it has held the worker, without the time for which it gave way."""
+    closes: int = 0
+    """The shard that it closes."""
+    is_careful: bool = False
+    """It is suspected of a crash, so in a concurrent shard it runs one slot at a time, with nothing beside it."""
+    is_queued: bool = False
+    """The shard's later jobs wait for it."""
+    is_cancelled: bool = False
 
 
 class Worker:
@@ -52,6 +61,8 @@ class Worker:
         self._runnable: deque[_Job] = deque()
         self._queues: dict[int, deque[_Job]] = {}
         """For each shard that has a runnable job, the jobs that wait for that one."""
+        self._fibers: Scheduler | None = None
+        self._in_fibers: set[_Job] = set()
         context.pulse.rest = self._rest
         context.pulse.ask_to_be_watched = lambda: pipe.send((WATCH_ME,))
         jobs.before_close = self._cancel_jobs
@@ -60,8 +71,10 @@ class Worker:
         """Runs until the front has gone, and then raises EOFError."""
         self._take_front_jobs()
         while True:
-            if self._runnable:
+            if self._runnable or (self._fibers is not None and self._fibers.ready):
                 self.take_turn(self._selector.select(0))
+            elif self._in_fibers:
+                self.take_turn(self._selector.select(TICK_SECONDS))
             else:
                 self.take_turn(
                     self._waiter.wait(_HANDSHAKE_CHECK_SECONDS if self._connections.unproven else None)
@@ -75,7 +88,18 @@ class Worker:
         count = len(self._runnable)
         for _ in range(count):
             self._advance(self._runnable.popleft())
+        if self._fibers is not None:
+            self._run_fibers(self._fibers)
         return bool(events or count)
+
+    def _run_fibers(self, fibers: Scheduler) -> None:
+        if not (self._in_fibers or fibers.ready):
+            return
+        # A worker whose slots only wait has not hung.
+        self._pulse.beat(NO_SLOT)
+        fibers.run_ready()
+        self._pulse.end()
+        self._last_shard = 0
 
     def _rest(self, seconds: float) -> None:
         # The other jobs may be waiting too, so even then the worker must not spin.
@@ -94,15 +118,20 @@ class Worker:
             elif source is self._pipe:
                 self._pipe.read()
                 self._take_front_jobs()
+            elif isinstance(source, Scheduler):
+                source.take_wakeups()
             else:
                 self._connections.accept(self._jobs.shards)
 
     def _take_front_jobs(self) -> None:
         while (message := self._pipe.next_message()) is not None:
-            ticket, code, shard, argument = message
+            ticket, code, shard, argument, is_careful = message
             verb = Verb(code)
             work = self._jobs.work_for(verb, shard, argument)
-            self._enqueue(_Job(work, 0 if verb in (Verb.CLOSE, Verb.CLOSE_SPARE) else shard, ticket))
+            if verb in (Verb.CLOSE, Verb.CLOSE_SPARE):
+                self._enqueue(_Job(work, 0, ticket, closes=shard))
+            else:
+                self._enqueue(_Job(work, shard, ticket, is_careful=is_careful))
 
     def _take_shortcut(self, connection: DirectConnection, shortcut: Shortcut) -> bool:
         """Takes the shortcut, if it applies to what the connection has just read."""
@@ -121,27 +150,31 @@ class Worker:
             connection.send(reply)
             self._waiter.core, self._waiter.may_poll = self._jobs.shards[shard].plan.core, True
         else:
-            connection.is_busy = True
+            connection.running += 1
             job = _Job(reply.work, shard, reply.request_id, connection, reply.sequence, reply.started)
             job.seconds = perf_counter() - reply.started
             # Before any other job: its environment might write to a buffer that this result lies in.
-            self._queues[shard] = deque()
+            self._queues[shard], job.is_queued = deque(), True
             self._advance(job)
         self._connections.update(connection)
         return True
 
     def _take_direct_request(self, connection: DirectConnection) -> None:
-        if (request := connection.next_request()) is not None:
+        while (request := connection.next_request()) is not None:
             raw, envelope, operation = request
             handoff, arrived = connection.handoff, perf_counter()
             work = self._jobs.shards[handoff.shard].run_direct(raw, envelope, operation, handoff, arrived)
             sequence = getattr(envelope, operation).order.sequence
-            connection.is_busy = True
+            connection.running += 1
             self._enqueue(_Job(work, handoff.shard, envelope.id, connection, sequence, arrived))
         self._connections.update(connection)
 
     def _enqueue(self, job: _Job) -> None:
-        """A shard runs one job at a time, in the order of their arrival."""
+        """A shard runs one job at a time, in the order of their arrival. A concurrent one has its own queues."""
+        if self._jobs.is_concurrent(job.shard) and job.shard not in self._queues:
+            self._runnable.append(job)
+            return
+        job.is_queued = bool(job.shard)
         if job.shard in self._queues:
             self._queues[job.shard].append(job)
             return
@@ -161,10 +194,10 @@ class Worker:
 
     def _advance(self, job: _Job) -> None:
         """Runs a job until it is done, or gives way."""
-        if job.connection is None:
-            self._pulse.begin(job.ticket)
-        else:
-            self._pulse.begin_direct(job.connection.handoff, job.sequence)
+        if self._jobs.is_concurrent(job.shard or job.closes):
+            self._start_fiber(job)
+            return
+        self._begin(job)
         self._switch_to(0 if job.connection is None else job.shard)
         outcome: Outcome | HangUp
         started = perf_counter()
@@ -184,6 +217,35 @@ class Worker:
             job.seconds += perf_counter() - started
         self._finish(job, outcome)
 
+    def _begin(self, job: _Job) -> None:
+        if job.connection is None:
+            self._pulse.begin(job.ticket)
+        else:
+            self._pulse.begin_direct(job.connection.handoff, job.sequence)
+
+    def _start_fiber(self, job: _Job) -> None:
+        if self._fibers is None:
+            self._fibers = Scheduler()
+            self._selector.register(self._fibers.wakeups, selectors.EVENT_READ, self._fibers)
+        self._in_fibers.add(job)
+        self._fibers.start(lambda: self._run_in_fiber(job), lambda: self._begin(job), blocks=job.is_careful)
+
+    def _run_in_fiber(self, job: _Job) -> None:
+        outcome: Outcome | HangUp = Outcome()
+        try:
+            while not job.is_cancelled:
+                next(job.work)
+                give_way()
+            job.work.close()
+        except StopIteration as done:
+            outcome = done.value
+        except HangUp as hang_up:
+            outcome = hang_up
+        except BaseException as error:
+            outcome = refusal_for(error, self._pulse.slot)
+        self._in_fibers.remove(job)
+        self._finish(job, refusal_for(UnknownPool(_CLOSED), 0) if job.is_cancelled else outcome)
+
     def _finish(self, job: _Job, outcome: Outcome | HangUp) -> None:
         connection = job.connection
         if connection is None:
@@ -199,13 +261,13 @@ class Worker:
                 # A refusal is rare, and often comes from a slot that the next step would trip over too.
                 rest.needs_check = True
             connection.send(outcome.body + rest.SerializeToString())
-        if job.shard:
+        if job.is_queued:
             if queue := self._queues[job.shard]:
                 self._runnable.append(queue.popleft())
             else:
                 del self._queues[job.shard]
         if connection is not None:
-            connection.is_busy = False
+            connection.running -= 1
             self._take_direct_request(connection)
         if (server := self._jobs.shards.get(job.shard)) is not None:
             server.note_job_time(job.seconds)
@@ -214,7 +276,8 @@ class Worker:
         is_only_shard = (
             server is not None and server.plan.core is None and server.plan.slots == server.plan.pool_slots
         )
-        self._waiter.may_poll = connection is not None or is_only_shard
+        # Polling would keep the interpreter from the lanes.
+        self._waiter.may_poll = (connection is not None or is_only_shard) and not self._in_fibers
 
     def _cancel_jobs(self, shard: int) -> None:
         """Work that was under way must not go on in closed environments."""
@@ -223,8 +286,10 @@ class Worker:
             if job.shard == shard:
                 job.work.close()
                 job.work = _refuse_closed()
+        for job in self._in_fibers:
+            job.is_cancelled |= job.shard == shard
 
 
 def _refuse_closed() -> Work[Outcome]:
     yield
-    raise UnknownPool("the pool is closed")
+    raise UnknownPool(_CLOSED)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
 
 from gymwire.errors import InvalidRequest
@@ -11,16 +12,20 @@ from gymwire_server.worker_protocol import Outcome, Progress
 
 class Replies:
     """
+    Args:
+        in_any_order: Requests may overtake each other, so only one that is acknowledged is stale.
+
     Attributes:
         bytes: The size of the replies that the client has not acknowledged.
     """
 
-    def __init__(self) -> None:
-        self._epoch = self._highest = self.bytes = 0
+    def __init__(self, in_any_order: bool = False) -> None:
+        self._in_any_order = in_any_order
+        self._epoch = self._highest = self._acknowledged = self.bytes = 0
         self._by_sequence: dict[int, Outcome] = {}
         self._last_whole_step = (0, 0), b""
-        # The front sends one task at a time, so only its last can be repeated.
-        self._last_from_front = (0, Outcome())
+        # The front sends one task at a time to each queue, so only its last there can be repeated.
+        self._last_from_front: dict[int, tuple[int, Outcome]] = {}
 
     def sequence_of(self, order: Order) -> int:
         """Forgets what the order acknowledges. Gives its number, or 0 if its reply need not be kept."""
@@ -29,7 +34,9 @@ class Replies:
             if order.epoch < self._epoch:
                 return 0
             self._epoch, self._by_sequence, self._highest, self.bytes = order.epoch, {}, 0, 0
-        stored, acknowledged = self._by_sequence, order.acknowledged
+            self._acknowledged = 0
+        stored = self._by_sequence
+        acknowledged = self._acknowledged = max(order.acknowledged, self._acknowledged)
         while stored and (oldest := next(iter(stored))) <= acknowledged:
             self.bytes -= _size(stored.pop(oldest))
         return order.sequence
@@ -47,25 +54,40 @@ class Replies:
         self._by_sequence, self.bytes = {}, 0
         return True
 
-    def find(self, sequence: int, serial: int) -> Outcome | None:
-        """The reply to a request that has run. Raises if it is too old to run, and its reply is gone."""
-        if serial and serial == self._last_from_front[0]:
-            return self._last_from_front[1]
-        if sequence > self._highest or not sequence:
-            return None
-        if sequence not in self._by_sequence:
-            raise InvalidRequest(f"sequence number {sequence} is stale: the pool has reached {self._highest}")
-        return self._by_sequence[sequence]
+    def find(self, sequence: int, serial: int, queue: int = 0) -> Outcome | None:
+        """The reply to a request that has run. Raises if it is too old to run, and its reply is gone.
 
-    def keep(self, sequence: int, serial: int, outcome: Outcome) -> None:
+        Args:
+            queue: In a concurrent shard, the first row of the request.
+        """
+        if serial and queue in self._last_from_front and self._last_from_front[queue][0] == serial:
+            return self._last_from_front[queue][1]
+        if sequence in self._by_sequence:
+            return self._by_sequence[sequence]
+        if sequence and sequence <= (self._acknowledged if self._in_any_order else self._highest):
+            raise InvalidRequest(f"sequence number {sequence} is stale: the pool has reached {self._highest}")
+        return None
+
+    def keep(self, sequence: int, serial: int, outcome: Outcome, queue: int = 0) -> None:
         if sequence:
-            self._by_sequence[sequence], self._highest = outcome, sequence
+            # A replay may bring back a reply that its checkpoint holds too.
+            if sequence in self._by_sequence:
+                self.bytes -= _size(self._by_sequence[sequence])
+            self._by_sequence[sequence] = outcome
             self.bytes += _size(outcome)
-        if serial:
-            self._last_from_front = (serial, outcome)
+            if sequence > self._highest:
+                self._highest = sequence
+        if serial and serial >= self._last_from_front.get(queue, (0,))[0]:
+            self._last_from_front[queue] = (serial, outcome)
 
     def save(self) -> bytes:
-        return pickle.dumps(self)
+        saved = copy.copy(self)
+        saved._by_sequence = {number: own.without_contents() for number, own in self._by_sequence.items()}
+        saved._last_from_front = {
+            queue: (serial, own.without_contents()) for queue, (serial, own) in self._last_from_front.items()
+        }
+        saved.bytes = sum(map(_size, saved._by_sequence.values()))
+        return pickle.dumps(saved)
 
     @staticmethod
     def load(saved: bytes) -> Replies:

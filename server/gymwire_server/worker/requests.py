@@ -38,6 +38,30 @@ def share_of(plan: ShardPlan, slots: Sequence[int]) -> Share:
     return Share([slot - own.start for slot in slots[positions]], positions, slots)
 
 
+def rows_used_by(plan: ShardPlan, request: Any) -> Rows:
+    """The rows that a request of any kind acts on."""
+    return share_of(plan, getattr(request, "slots", ())).rows
+
+
+def read_options(request: pb.ResetRequest, plan: ShardPlan, share: Share, decoder: Decoder) -> list[Any]:
+    """The options of all slots that it addresses, on any shard; or one value that is for all."""
+    given = [decoder.value(request.options)]
+    if request.slot_options:
+        if request.HasField("options") or plan.spec.traits.is_indivisible:
+            raise InvalidRequest(
+                "options for each slot cannot go with options for all, or to a native vector environment"
+            )
+        given = decoder.values(request.slot_options)
+        if len(given) != len(share.addressed):
+            raise InvalidRequest(
+                f"expected options for each of {len(share.addressed)} slots, but got {len(given)}"
+            )
+    for options in given:
+        if not isinstance(options, dict | None):
+            raise InvalidRequest(f"options must be a dict or None, but is a {type(options).__name__}")
+    return given
+
+
 def read_seeds(
     request: pb.ResetRequest | pb.RestoreRequest, plan: ShardPlan, share: Share, decoder: Decoder
 ) -> list[Any]:

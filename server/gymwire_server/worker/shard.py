@@ -20,12 +20,22 @@ from gymwire.wire.status import slot_error
 from gymwire_server.blocks import Blocks, Draft, decode_blocks, snapshot_pieces
 from gymwire_server.worker import calls
 from gymwire_server.worker.batched_host import BatchedHost
+from gymwire_server.worker.concurrent_host import ConcurrentHost
 from gymwire_server.worker.factory import Context
-from gymwire_server.worker.host import Host, Report, Rows, Stacked, failure_of, pick_actions, refuse_unready
+from gymwire_server.worker.host import (
+    Host,
+    PerSlot,
+    Report,
+    Rows,
+    Stacked,
+    failure_of,
+    pick_actions,
+    refuse_unready,
+)
 from gymwire_server.worker.list_host import ListHost
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.reporter import Reporter
-from gymwire_server.worker.requests import Share, read_actions, read_seeds, share_of
+from gymwire_server.worker.requests import Share, read_actions, read_options, read_seeds, share_of
 from gymwire_server.worker.rollout import Rollout
 from gymwire_server.worker.saving import ANY_USE
 from gymwire_server.worker.trust import is_watched_guest
@@ -56,7 +66,9 @@ Ready = Callable[[Reply], Work[None]]
 
 
 def new_host(context: Context, plan: ShardPlan) -> Host:
-    return BatchedHost(context, plan) if plan.spec.batched else ListHost(context, plan)
+    if plan.spec.batched:
+        return BatchedHost(context, plan)
+    return ConcurrentHost(context, plan) if plan.spec.concurrency else ListHost(context, plan)
 
 
 class Shard:
@@ -114,14 +126,13 @@ class Shard:
         self.needs_check = self.host.needs_check()
         return reply
 
-    def load(self, snapshot: Blocks) -> Work[None]:
-        commit = yield from self.host.stage(
-            self.all_rows, *decode_blocks(snapshot), [None] * len(self.all_rows)
-        )
+    def load(self, snapshot: Blocks, rows: Rows) -> Work[None]:
+        commit = yield from self.host.stage(rows, *decode_blocks(snapshot), [None] * len(rows))
         commit()
         # Steps look only for further changes.
-        self.host.changed_spaces(self.all_rows, after_step=False)
-        self.has_checkpoint = True
+        self.host.changed_spaces(rows, after_step=False)
+        self.needs_check = True
+        self.has_checkpoint |= len(rows) == len(self.all_rows)
 
     def _prepare(self, envelope: pb.StreamRequest, operation: str, task: Task) -> Work[Ready]:
         match operation:
@@ -191,12 +202,14 @@ class Shard:
 
     def _reset(self, request: pb.ResetRequest, task: Task) -> Ready:
         share, decoder = share_of(self._plan, request.slots), request_decoder(self._context.settings)
-        seeds, options = read_seeds(request, self._plan, share, decoder), decoder.value(request.options)
-        if not isinstance(options, dict | None):
-            raise InvalidRequest(f"options must be a dict or None, but is a {type(options).__name__}")
-        if not task.is_from_log:
-            self._context.policy.check_no_files(options)
-        self.host.check_reset(options)
+        seeds = read_seeds(request, self._plan, share, decoder)
+        # Every shard checks the options of all, so that all refuse the request or none does.
+        given = read_options(request, self._plan, share, decoder)
+        for each in given:
+            if not task.is_from_log:
+                self._context.policy.check_no_files(each)
+            self.host.check_reset(each)
+        options = PerSlot(given[share.positions]) if request.slot_options else given[0]
 
         def reset(reply: Reply) -> Work[None]:
             kept = self._skipping(share.rows, task)
@@ -206,7 +219,8 @@ class Shard:
             if not self.has_checkpoint or (None in own and self.needs_check):
                 phases = self.host.phases(rows)
                 reply.needs_checkpoint |= PHASE_UNSPECIFIED in phases or PHASE_LOST in phases
-            report = (yield from self.host.reset(rows, own, options)) if rows else Report([], [])
+            own_options = PerSlot([options[index] for index in kept]) if request.slot_options else options
+            report = (yield from self.host.reset(rows, own, own_options)) if rows else Report([], [])
             self._report(reply, reply.response.reset.results, self._widened(report, request.report_all), task)
 
         return reset
@@ -330,6 +344,11 @@ class Shard:
             elif request.purpose == ANY_USE and is_watched_guest(self._plan.spec):
                 assert isinstance(self.host, ListHost)
                 yield from check_guest_repeats(self.host, rows[0])
+            if held := task.held_contents:
+                reply.states = [
+                    block._replace(contents=tuple(own for own in block.contents if own.name not in held))
+                    for block in reply.states
+                ]
 
         return take
 

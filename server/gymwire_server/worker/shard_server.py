@@ -5,15 +5,18 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter
+from typing import Any
 
 from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, SnapshotError, TakenOver, Unavailable
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.fanout import check_slots
-from gymwire.wire.log import LOGGED_OPERATIONS
+from gymwire.wire.log import LOGGED_OPERATIONS, needed_slots
 from gymwire.wire.status import encode_error, slot_error
 from gymwire_server.blocks import Draft
+from gymwire_server.concurrency.row_locks import RowLocks
 from gymwire_server.shared_memory.counters import Counters
 from gymwire_server.shared_memory.shard_log import Checkpoint, ShardLog
 from gymwire_server.shared_memory.shard_table import (
@@ -28,12 +31,16 @@ from gymwire_server.shared_memory.shard_table import (
     STEPS,
 )
 from gymwire_server.worker.checkpoints import Checkpoints
+from gymwire_server.worker.concurrent_host import ConcurrentHost
 from gymwire_server.worker.factory import Context
 from gymwire_server.worker.host import Report, failure_of
+from gymwire_server.worker.list_host import ListHost
 from gymwire_server.worker.pulse import Work, reraise_if_cancelled
 from gymwire_server.worker.replies import Replies
+from gymwire_server.worker.requests import rows_used_by
 from gymwire_server.worker.shard import Reply, Shard
-from gymwire_server.worker_protocol import Handoff, Outcome, ShardPlan, Task
+from gymwire_server.worker.slot_checkpoints import SlotCheckpoints
+from gymwire_server.worker_protocol import Handoff, Left, Outcome, ShardPlan, Task
 
 log = logging.getLogger("gymwire")
 # These may come by either path, so their sequence numbers are kept here. The front keeps those of the rest.
@@ -62,15 +69,55 @@ class ShardServer:
         self.shard = Shard(context, plan)
         self.plan = plan
         self._context, self.row, self._log, self._counters = context, row, shard_log, counters
-        self.replies = Replies()
+        self.is_concurrent = bool(plan.spec.concurrency)
+        self.replies = Replies(in_any_order=self.is_concurrent)
+        self._locks = RowLocks()
+        self._slot_checkpoints: SlotCheckpoints | None = None
         self.checkpoints = Checkpoints(self.shard.host, self.shard.all_rows)
         self._max_reply_bytes = context.settings.max_unread_bytes
         self._is_measured = context.settings.metrics_port is not None
         self._has_untimed_step = False
         row[NEEDS_CHECK] = 1
 
+    def build(self) -> Work[None]:
+        yield from self.shard.build()
+        host = self.shard.host
+        if isinstance(host, ListHost) and (self.is_concurrent or host.has_directories):
+            self._slot_checkpoints = SlotCheckpoints(host, self._log)
+
+    @property
+    def is_saved_by_slot(self) -> bool:
+        return self._slot_checkpoints is not None
+
+    def holding_all(self) -> AbstractContextManager[None]:
+        """In a concurrent shard, waits for all earlier jobs, and keeps later ones waiting."""
+        return self._locks.holding(self.shard.all_rows) if self.is_concurrent else nullcontext()
+
+    def _holding(self, envelope: pb.StreamRequest, operation: str) -> AbstractContextManager[None]:
+        """The same, for the jobs that need any of this request's slots."""
+        if not self.is_concurrent:
+            return nullcontext()
+        request = getattr(envelope, operation)
+        if getattr(request, "report_all", False) or not self._has_valid_slots(request):
+            return self.holding_all()
+        return self._locks.holding(rows_used_by(self.plan, request))
+
+    def _has_valid_slots(self, request: Any) -> bool:
+        try:
+            if slots := getattr(request, "slots", ()):
+                check_slots(slots, self.plan.pool_slots, is_indivisible=False)
+        except InvalidRequest:
+            return False
+        return True
+
+    def _queue_of(self, envelope: pb.StreamRequest, operation: str) -> int:
+        """The front has only one task at a time that begins with the same row."""
+        rows = rows_used_by(self.plan, getattr(envelope, operation)) if self.is_concurrent else ()
+        return rows[0] if rows else 0
+
     def load(self, checkpoint: Checkpoint) -> Work[Outcome]:
-        yield from self.shard.load(checkpoint.snapshot)
+        if checkpoint.snapshot:
+            yield from self.shard.load(checkpoint.snapshot, self.shard.all_rows)
         if checkpoint.replies:
             self.replies = Replies.load(checkpoint.replies)
         return Outcome()
@@ -86,40 +133,65 @@ class ShardServer:
 
     def replay(self, tasks: Sequence[Task]) -> Work[Outcome]:
         """Runs tasks from the log again, which also brings back their replies. Gives their digests."""
-        digests = []
-        for task in tasks:
+        digests, locks = [0] * len(tasks), RowLocks()
+        tasks = _with_last_states_only(tasks)
+
+        def replay_one(index: int) -> Work[None]:
+            task = tasks[index]
             envelope = pb.StreamRequest.FromString(task.request)
             operation = envelope.WhichOneof("request")
-            sequence = self._sequence_of(envelope, operation)
-            started = perf_counter()
-            reply = yield from self.shard.run(envelope, operation, task._replace(is_from_log=True))
-            self._note_if_whole_step(envelope, operation, task, sequence)
-            self.checkpoints.schedule.add(task.size, perf_counter() - started)
-            self.replies.keep(sequence, task.serial, self._outcome(reply, started))
-            digests.append(reply.response.digest)
+            rows = rows_used_by(self.plan, getattr(envelope, operation)) if self.is_concurrent else ()
+            with locks.holding(rows):
+                digests[index] = yield from self._replay(envelope, operation, task)
+
+        yield from self.shard.host.for_each(replay_one, range(len(tasks)))
         return Outcome(digests)
+
+    def _replay(self, envelope: pb.StreamRequest, operation: str, task: Task) -> Work[int]:
+        started, digest = perf_counter(), 0
+        if task.left is None:
+            reply = yield from self.shard.run(envelope, operation, task._replace(is_from_log=True))
+            self.checkpoints.schedule.add(task.size, perf_counter() - started)
+            outcome, digest = self._outcome(reply, started), reply.response.digest
+        else:
+            states, outcome = task.left
+            if states:
+                yield from self.shard.load(list(states.values()), list(states))
+        sequence = self._sequence_of(envelope, operation)
+        self._note_if_whole_step(envelope, operation, task, sequence)
+        self.replies.keep(sequence, task.serial, outcome, self._queue_of(envelope, operation))
+        return digest
 
     def check(self, task: Task) -> Work[Outcome]:
         envelope = pb.StreamRequest.FromString(task.request)
         operation = envelope.WhichOneof("request")
-        if self.replies.find(self._sequence_of(envelope, operation), serial=0) is not None:
-            return Outcome(has_run=True)
-        yield from self.shard.check(envelope, operation, task)
+        with self._holding(envelope, operation):
+            if self.replies.find(self._sequence_of(envelope, operation), serial=0) is not None:
+                return Outcome(has_run=True)
+            yield from self.shard.check(envelope, operation, task)
         return Outcome()
 
     def run(self, task: Task) -> Work[Outcome]:
         """For a task from the front."""
         envelope = pb.StreamRequest.FromString(task.request)
         operation = envelope.WhichOneof("request")
-        sequence = self._sequence_of(envelope, operation)
-        if (stored := self.replies.find(sequence, task.serial)) is not None:
-            return stored
-        return (yield from self._run_new(envelope, operation, task, sequence))
+        with self._holding(envelope, operation):
+            sequence = self._sequence_of(envelope, operation)
+            stored = self.replies.find(sequence, task.serial, self._queue_of(envelope, operation))
+            if stored is not None:
+                return stored
+            return (yield from self._run_new(envelope, operation, task, sequence))
 
     def run_direct(
         self, raw: bytes, envelope: pb.StreamRequest, operation: str, handoff: Handoff, arrived: float
     ) -> Work[Outcome]:
         """Makes the checks that the front makes of a gRPC request, and runs it. Raises `HangUp`."""
+        with self._holding(envelope, operation):
+            return (yield from self._run_direct(raw, envelope, operation, handoff, arrived))
+
+    def _run_direct(
+        self, raw: bytes, envelope: pb.StreamRequest, operation: str, handoff: Handoff, arrived: float
+    ) -> Work[Outcome]:
         row, request = self.row, getattr(envelope, operation)
         order = request.order
         if row[GRANT] != handoff.grant or order.epoch != handoff.epoch:
@@ -128,7 +200,7 @@ class ShardServer:
         outcome = self.replies.find(sequence, serial=0)
         if outcome is not None:
             return outcome
-        if 0 < sequence <= row[FENCE]:
+        if 0 < sequence <= row[FENCE] and not self.is_concurrent:
             raise HangUp(Unavailable(f"request {sequence}, or a later one, has come over gRPC"))
         if self.replies.bytes > self._max_reply_bytes:
             problem = f"unacknowledged replies have passed max_unread_bytes ({self._max_reply_bytes})"
@@ -148,16 +220,22 @@ class ShardServer:
     def _run_new(
         self, envelope: pb.StreamRequest, operation: str, task: Task, sequence: int
     ) -> Work[Outcome]:
-        started = perf_counter()
+        started, host = perf_counter(), self.shard.host
         try:
             if task.is_direct:
                 self._check_direct(envelope, operation)
+            is_renewed = isinstance(host, ConcurrentHost) and host.replace_given_up(
+                rows_used_by(self.plan, getattr(envelope, operation))
+            )
             reply = yield from self.shard.run(envelope, operation, task)
         except BaseException as error:
             reraise_if_cancelled(error)
             return self._keep_refusal(error, sequence)
         self._note_if_whole_step(envelope, operation, task, sequence)
-        return (yield from self._record(reply, operation, task, sequence, started))
+        if self._slot_checkpoints is None:
+            return (yield from self._record(reply, operation, task, sequence, started))
+        reply.needs_checkpoint |= is_renewed
+        return (yield from self._record_by_slot(reply, envelope, operation, task, sequence, started))
 
     def _keep_refusal(self, error: BaseException, sequence: int) -> Outcome:
         refused = refusal_for(error, self._context.pulse.slot)
@@ -193,6 +271,41 @@ class ShardServer:
             self._count_steps(reply.steps, task.is_direct)
         return outcome
 
+    def _record_by_slot(
+        self,
+        reply: Reply,
+        envelope: pb.StreamRequest,
+        operation: str,
+        task: Task,
+        sequence: int,
+        started: float,
+    ) -> Work[Outcome]:
+        """`_record` for a shard whose slots have checkpoints of their own."""
+        checkpoints, host = self._slot_checkpoints, self.shard.host
+        assert checkpoints is not None
+        rows, seconds = rows_used_by(self.plan, getattr(envelope, operation)), perf_counter() - started
+        if isinstance(host, ConcurrentHost) and host.replace_given_up(rows):
+            reply.needs_checkpoint = True
+        if operation == "step":
+            self._count_steps(reply.steps, task.is_direct)
+        if operation not in LOGGED_OPERATIONS or reply.changed_nothing:
+            return self._outcome(reply, started)
+        states, contents = None, b""
+        if self.plan.recovery and rows:
+            is_urgent = reply.needs_checkpoint or operation == "restore" or bool(task.skip)
+            states = yield from checkpoints.after(rows, task.size, seconds, is_urgent)
+        if states and self.plan.checkpoints_in_replies:
+            contents = checkpoints.report(states, reply.response)
+        outcome = self._outcome(reply, started)
+        if states or not rows:
+            task = task._replace(states=(), left=Left(states or {}, outcome))
+        outcome = outcome._replace(body=outcome.body + contents, content_bytes=len(contents))
+        self.row[HAS_CHANGED] = 1
+        self.replies.keep(sequence, task.serial, outcome, self._queue_of(envelope, operation))
+        if self.plan.recovery:
+            checkpoints.write(task, reply.response.digest, self.replies)
+        return outcome
+
     def _count_steps(self, steps: int, is_direct: bool) -> None:
         self.row[STEPS] += steps
         self.row[LAST_STEP_WAS_DIRECT] = is_direct
@@ -201,7 +314,7 @@ class ShardServer:
 
     def note_job_time(self, seconds: float) -> None:
         """Is told how long each job held the worker. If it was a step, the front learns the shard's pace."""
-        if self._has_untimed_step:
+        if self._has_untimed_step and not self.is_concurrent:
             self._has_untimed_step = False
             self.row[STEP_NANOSECONDS] += int(seconds * 1e9)
             self.row[STEP_REQUESTS] += 1
@@ -275,3 +388,15 @@ class ShardServer:
                 self._counters.failed(Error.FromString(outcome.refusal).reason)
             elif operation == "step":
                 self._counters.queued(outcome.started - arrived)
+
+
+def _with_last_states_only(tasks: Sequence[Task]) -> Sequence[Task]:
+    """If no task is to run again, each slot needs only its last state."""
+    lefts = [task.left for task in tasks if task.left is not None]
+    if len(lefts) < len(tasks):
+        return tasks
+    needed, _ = needed_slots([(left.states, True) for left in lefts])
+    return [
+        task._replace(left=left._replace(states={row: left.states[row] for row in sorted(rows)}))
+        for task, left, rows in zip(tasks, lefts, needed, strict=True)
+    ]

@@ -1,0 +1,168 @@
+"""Timeouts, crashes and lost servers, while slots wait."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+import gymwire
+from gymwire import EnvError, PoolOptions
+from tests.support.servers import eventually, is_running
+from tests.waiting.support import local, local_rows, own_server
+
+
+@pytest.fixture(scope="module")
+def impatient(_own_environment):
+    with own_server(step_timeout=1, max_processes=1) as server, gymwire.connect(server.address) as client:
+        yield client
+
+
+def failure_of_step(envs, actions):
+    with pytest.raises(EnvError) as caught:
+        envs.step(actions)
+    return caught.value
+
+
+def test_a_timeout_fails_one_slot_and_ends_its_processes_alone(impatient, env_id, tmp_path):
+    envs = impatient.make_vec(env_id, 3)
+    envs.reset(seed=0)
+    envs.set_attr("label", ["", "kept ", ""])
+    pids = envs.call("pid")
+    # The shell exits at once, and leaves an orphan that holds its output open.
+    orphan = f"sh sleep 1000 & echo $! > {tmp_path / 'orphan'}"
+    bystander = f"sh sleep 1000 >/dev/null 2>&1 & echo $! > {tmp_path / 'bystander'}"
+    error = failure_of_step(envs, [bystander, orphan, "go"])
+    assert (error.slots, error.type) == ([1], "StepTimeout") and "step_timeout" in error.message
+    assert error.results[0] == local_rows([0, 2], 1)
+    eventually(lambda: not has_process(tmp_path / "orphan"))
+    assert has_process(tmp_path / "bystander")
+    os.kill(int((tmp_path / "bystander").read_text()), signal.SIGKILL)
+
+    assert envs.reset(seed=[9], env_ids=[1])[0] == ("kept " + local(9, 0)[0],)
+    observations = envs.step(["go"] * 3)[0]
+    assert observations[::2] == local_rows([0, 2], 2)
+    assert envs.call("pid") == pids
+    later = [impatient.make_vec(env_id, 2) for _ in range(3)]
+    assert {pool.call("pid")[0] for pool in later} == {pids[0]}
+
+
+def has_process(pid_file):
+    try:
+        return is_running(psutil.Process(int(pid_file.read_text())))
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_thread_that_cannot_be_stopped_is_left_behind(impatient):
+    envs = impatient.make_vec("waiting/Threaded-v0", 2)
+    envs.reset(seed=0)
+    snapshot = envs.snapshot()
+    assert failure_of_step(envs, ["block", "go"]).slots == [0]
+    envs.restore(snapshot[0], [0])
+    assert envs.step(["go"] * 2)[0] == (local(0, 1)[1], local(1, 2)[2])
+
+
+def test_blocking_the_event_loop_fails_only_the_culprit():
+    with own_server(step_timeout=1) as server, gymwire.connect(server.address) as client:
+        envs = client.make_vec("waiting/Awaited-v0", 3)
+        envs.reset(seed=0)
+        error = failure_of_step(envs, ["go", "block", "go"])
+        assert (error.slots, error.type) == ([1], "StepTimeout")
+        assert error.results[0] == local_rows([0, 2], 1)
+        assert "blocks the event loop" in server.log()
+
+
+def test_an_exception_fails_one_slot(client, env_id):
+    envs = client.make_vec(env_id, 3)
+    envs.reset(seed=0)
+    error = failure_of_step(envs, ["go", "raise", "go"])
+    assert (error.slots, error.type) == ([1], "KeyError") and "in act" in error.traceback
+    assert error.results[0] == local_rows([0, 2], 1)
+
+
+def test_a_crash_is_traced_to_its_slot(env_id):
+    with own_server() as server, gymwire.connect(server.address) as client:
+        envs = client.make_vec(env_id, 4)
+        envs.reset(seed=0)
+        error = failure_of_step(envs, ["go", "go", "crash", "go"])
+        assert error.slots == [2] and "SIGSEGV" in error.message
+        assert error.results[0] == local_rows([0, 1, 3], 1)
+
+
+def test_closing_a_pool_ends_its_steps_and_their_processes(client, env_id, tmp_path):
+    envs = client.make_vec(env_id, 2)
+    envs.reset(seed=0)
+    envs.send(
+        ["hang", f"sh echo $$ > {tmp_path / 'new'}; mv {tmp_path / 'new'} {tmp_path / 'pid'}; sleep 1000"]
+    )
+    eventually((tmp_path / "pid").exists)
+    envs.close()
+    eventually(lambda: not has_process(tmp_path / "pid"))
+
+
+def play_unevenly(envs, steps, rounds):
+    """Slot 0 is left alone. Each of the others takes `slot * rounds` steps."""
+    left = {slot: slot * rounds for slot in range(1, envs.num_envs)}
+    expected = {slot: local(slot, steps[slot] + count) for slot, count in left.items()}
+    envs.send(["go"] * len(left), list(left))
+    while left:
+        observations, *_, ids = envs.recv()
+        for slot, observation in zip(ids.tolist(), observations, strict=True):
+            steps[slot] += 1
+            left[slot] -= 1
+            assert observation == expected[slot][steps[slot]]
+            if left[slot]:
+                envs.send(["go"], [slot])
+            else:
+                del left[slot]
+
+
+@pytest.mark.parametrize("env_id", ["waiting/Threaded-v0", "waiting/Awaited-v0", "waiting/Replayed-v0"])
+def test_a_dead_worker_and_a_lost_server_change_nothing_with_a_step_under_way(env_id, tmp_path):
+    with own_server() as first, own_server() as second:
+        addresses = [first.address, second.address]
+        with gymwire.connect(addresses) as client:
+            envs, steps = client.make_vec(env_id, 6), [0] * 6
+            envs.reset(seed=0)
+            envs.send([f"after {tmp_path / 'go'}"], [0])
+            play_unevenly(envs, steps, 150)
+            first.workers()[0].kill()
+            play_unevenly(envs, steps, 3)
+            assert "rebuilt 3 slots" in first.log() + second.log()
+            first.kill()
+            play_unevenly(envs, steps, 3)
+            (tmp_path / "go").touch()
+            assert envs.recv()[0] == local_rows([0], 1)
+
+
+def test_a_timeout_is_not_run_again_by_recovery_or_failover(env_id):
+    with own_server(step_timeout=1) as first, gymwire.connect(first.address) as client:
+        envs = client.make_vec(env_id, 2)
+        envs.reset(seed=0)
+        failure_of_step(envs, ["hang", "go"])
+        unseeded = envs.reset(env_ids=[0])[0]
+        twin = envs.fork()
+        expected = [twin.step(["go"] * 2)[0] for _ in range(2)]
+        twin.close()
+        assert unseeded and expected[0][1] == local(1, 2)[2]
+        first.workers()[0].kill()
+        assert envs.step(["go"] * 2)[0] == expected[0]
+        first.kill()
+        with own_server(port=first.port):
+            assert envs.step(["go"] * 2)[0] == expected[1]
+
+
+def test_a_step_happens_once_when_its_connection_is_given_up(env_id, tmp_path, server):
+    marks = tmp_path / "marks"
+    marks.mkdir()
+    with gymwire.connect(server.address) as client:
+        envs = client.make_vec(env_id, 3, pool=PoolOptions(shards=1))
+        envs.reset(seed=0)
+        envs.send([f"meet 4 {marks}", f"meet 4 {marks}", f"count {marks}"])
+        eventually(lambda: len(os.listdir(marks)) == 3)
+        envs._inner._pool._drop_connections()
+        assert envs.recv()[-1].tolist() == [2]
+        envs.send([f"count {marks}"], [2])
+        assert envs.recv(3)[0] == (*local_rows([0, 1], 1), local(2, 2)[2])
+    assert len(os.listdir(marks)) == 4
