@@ -3,13 +3,17 @@
 import os
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
 import gymwire
+from gymwire.v1.snapshots_pb2 import PHASE_FAILED
+from gymwire.wire import snapshots
+from gymwire.wire.values import encode
 from tests.directories.support import folder_of, run, started, tree
+from tests.support.raw_stream import RawStream, create
 from tests.support.servers import eventually
 
 KINDS = ["Text", "Owner", "NestedOwner", "PathAtReset", "OwnerAtReset", "Remade", "Logged"]
@@ -219,3 +223,29 @@ def test_each_slot_of_a_pool_has_its_own_files(client):
         snapshot = pool.snapshot()
         pool.restore([snapshot[2], snapshot[0], snapshot[2], snapshot[1]])
         assert pool.step([0, 0, 1, 0])[0].tolist() == [2, 0, 3, 1]
+
+
+@pytest.mark.parametrize("kind", ["OwnerAtReset", "Database"])
+def test_a_slot_with_a_thread_of_its_own_forks_and_restores(client, kind):
+    with started(client, kind, EVERYTHING, pool=gymwire.PoolOptions(thread_per_slot=True)) as env:
+        snapshot, before = env.snapshot(), tree(folder_of(env))
+        with env.fork() as fork:
+            own = folder_of(fork)
+            assert tree(own) == before
+        eventually(lambda: not own.exists())
+        env.reset()
+        env.restore(snapshot)
+        assert tree(folder_of(env)) == before
+
+
+@pytest.mark.parametrize("kind", ["Text", "Database"])
+def test_a_failed_slot_can_be_saved_with_its_files(server, kind):
+    with RawStream(server.address) as stream:
+        pool = create(stream, f"folders/{kind}-v0")
+        breaking = "(folder / 'half').write_text('done'); del self.steps"
+        with suppress(gymwire.EnvError):
+            stream.ask(step={"pool_id": pool, "actions": encode((breaking,))})
+        request = {"pool_id": pool, "include_failed": True, "inline_bytes": 1 << 20}
+        saved = snapshots.unpack(stream.ask(take_snapshot=request).file)
+    assert saved.blocks[0].state.phase == PHASE_FAILED
+    assert b"done" in [content.data for content in saved.contents]

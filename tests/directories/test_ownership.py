@@ -94,3 +94,17 @@ def test_a_drain_takes_files_and_kept_snapshots_to_another_server(server, home, 
         assert folder_of(env).is_relative_to(home) and tree(folder_of(env)) == before
         env.restore(handle)
         assert tree(folder_of(env)) == earlier
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_slot_takes_its_files_along_when_its_worker_is_replaced(tmp_path):
+    with (
+        start_server(tmp_path, workers=1, max_worker_bytes="200MiB") as server,
+        gymwire.connect(server.address) as client,
+        started(client, "Text", "(folder / 'random').write_bytes(os.urandom(100))") as env,
+    ):
+        old, before = folder_of(env), tree(folder_of(env))
+        worker = run(env, "os.ballast = b'x' * (200 << 20); result = os.getpid()")
+        eventually(lambda: run(env, "result = os.getpid()") != worker, seconds=60)
+        assert tree(folder_of(env)) == before
+        eventually(lambda: not old.exists())
