@@ -9,10 +9,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from gymwire.errors import SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.v1 import values_pb2
 from gymwire.wire.contents import NAME_BYTES, Content, content_of_data, split_names, trusted_content
@@ -166,7 +168,10 @@ def _with_payloads(content: bytes, payloads: Payloads) -> list[bytes]:
 
 
 def read_blocks(snapshot: memoryview) -> Iterator[tuple[pb.Block, EncodedBlock]]:
-    """Splits an encoded `Snapshot`, which may be hostile. Raises `DecodeError` if it is malformed."""
+    """Splits an encoded `Snapshot`, which may be hostile.
+
+    Raises `DecodeError` if it is malformed, and `SnapshotError` if it lacks the contents that it names.
+    """
     brought: dict[bytes, Content] | None = None
     for field in read_fields(snapshot):
         if field.number == pb.Snapshot.CONTENTS_FIELD_NUMBER and field.content is not None:
@@ -191,19 +196,17 @@ def _read_contents(snapshot: memoryview) -> dict[bytes, Content]:
             message = pb.Content.FromString(bytes(field.content))
             content = content_of_data(message.data)
             if content.name != message.name:
-                raise DecodeError("the contents of a file do not match their hash")
+                raise SnapshotError("the snapshot is altered: the contents of a file do not match their hash")
             contents[content.name] = content
     return contents
 
 
 def _named_contents(block: pb.Block, brought: dict[bytes, Content]) -> tuple[Content, ...]:
     """A name counts only if the same file brought its content. Any other might be another tenant's."""
-    if len(block.content_names) > NAME_BYTES * len(brought):
-        raise DecodeError("it lacks the contents of some of its files")
-    try:
-        return tuple(brought[name] for name in split_names(block.content_names))
-    except KeyError:
-        raise DecodeError("it lacks the contents of some of its files") from None
+    if len(block.content_names) <= NAME_BYTES * len(brought):
+        with suppress(KeyError):
+            return tuple(brought[name] for name in split_names(block.content_names))
+    raise SnapshotError("the snapshot is altered: it lacks the contents of some of its files")
 
 
 class _Splitter:

@@ -76,6 +76,7 @@ def test_a_slot_can_be_saved_before_its_first_reset(client, kind):
         assert run(env, "result = sh('echo works')") == b"works\n"
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be recovered just now")
 def test_a_restore_brings_back_a_folder_that_was_removed_or_replaced_by_a_link(client, tmp_path):
     (tmp_path / "precious").write_text("mine")
     with started(client, "Text", "sh('echo one > file')") as env:

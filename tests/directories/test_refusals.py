@@ -11,6 +11,7 @@ from gymwire import PoolOptions, SnapshotError
 from tests.directories.support import folder_of, run, start_server, started
 from tests.support.servers import eventually, is_running
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*cannot be recovered just now")
 BACKGROUND = "result = int(sh('sleep 100 >/dev/null 2>&1 & echo $!'))"
 OVERRULE = 'gymwire_snapshot = "copy"'
 
@@ -75,7 +76,6 @@ def test_the_pool_can_overrule_and_closing_ends_the_process(client):
     eventually(lambda: not is_running(process))
 
 
-@pytest.mark.filterwarnings("ignore:.*can no longer be saved")
 @pytest.mark.parametrize("use", ["open({0!r}, 'w').close(); open({0!r}).close()", "sh('echo > {0}')"])
 def test_state_in_a_file_outside_is_refused(client, tmp_path, use):
     with started(client, "Text") as env:
@@ -90,7 +90,6 @@ def test_state_in_a_file_outside_is_refused(client, tmp_path, use):
         other.restore(snapshot)
 
 
-@pytest.mark.filterwarnings("ignore:.*can no longer be saved")
 def test_a_service_is_refused_even_after_a_child_has_run(client):
     with socket.create_server(("127.0.0.1", 0)) as service, started(client, "Text", "sh('true')") as env:
         host, port = service.getsockname()
@@ -99,7 +98,6 @@ def test_a_service_is_refused_even_after_a_child_has_run(client):
             env.snapshot()
 
 
-@pytest.mark.filterwarnings("ignore:.*would not survive")
 def test_a_changed_module_variable_is_refused(client):
     with started(client, "Tallying", pool=PoolOptions(process_per_slot=True)) as env:
         message = "TALLY` has changed.*gymwire_shared"

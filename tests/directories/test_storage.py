@@ -78,7 +78,9 @@ def test_the_client_downloads_only_what_it_lacks(client, monkeypatch):
         return reply
 
     monkeypatch.setattr(Link, "ask", noting_sizes)
-    with started(client, "Text", f"(folder / 'large').write_bytes(os.urandom({3 * MEGABYTE}))") as env:
+    filling = f"(folder / 'large').write_bytes(os.urandom({3 * MEGABYTE}))"
+    # The log for failover would have brought the contents already.
+    with started(client, "Text", filling, pool=gymwire.PoolOptions(failover=False)) as env:
         first = env.snapshot()
         assert sum(sizes) > 3 * MEGABYTE
         sizes.clear()
