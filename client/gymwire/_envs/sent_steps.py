@@ -27,7 +27,7 @@ class SentSteps:
         return [call for call in self._calls if call.is_posted and call not in received]
 
     def slots(self) -> set[int]:
-        return {slot for call in self.calls() for slot in call.request.step.slots}
+        return {slot for call in self.calls() for slot in call.slots}
 
     def is_repeat(self, calls: Sequence[Addressed]) -> bool:
         """Whether an interrupted `send` has already started these steps."""

@@ -199,19 +199,7 @@ class ManySlots(Snapshotting):
         """Starts a step in these slots, and returns at once. `recv` gives the results."""
         given = self._ids(env_ids) or range(self.num_envs)
         await self._note_unseen_step()
-        actions, order = await self._checked(actions, given), sorted(range(len(given)), key=given.__getitem__)
-        shards = [
-            (index, size) for index, part in enumerate(self._pool.parts) for size in part.pool.shard_sizes
-        ]
-        ends = list(itertools.accumulate(size for _, size in shards))
-        calls: list[Addressed] = []
-        # One request for each shard, so that none waits for another; and for each slot, if those run together.
-        for shard, group in itertools.groupby(order, lambda row: bisect.bisect_right(ends, given[row])):
-            for rows in [[row] for row in group] if self._description.concurrent else [list(group)]:
-                call = Call(pb.StreamRequest(), "step")
-                call.request.step.slots.extend([given[row] for row in rows])
-                self._write_actions(call.request.step, self._take_actions(actions, rows), len(rows))
-                calls.append((shards[shard][0], call))
+        calls = self._calls_to_send(await self._checked(actions, given), given)
         async with self._pool:
             if self._sent.is_repeat(calls):
                 # Ctrl-C may have closed the connections, and this opens them again.
@@ -222,6 +210,34 @@ class ManySlots(Snapshotting):
             else:
                 self._sent.note_send(calls)
                 await self._pool.post(calls)
+
+    def _calls_to_send(self, actions: Any, given: Sequence[int]) -> list[Addressed]:
+        """One for each shard, so that none waits for another; or for each slot, if those run together."""
+        shards = [
+            (index, size) for index, part in enumerate(self._pool.parts) for size in part.pool.shard_sizes
+        ]
+        ends = list(itertools.accumulate(size for _, size in shards))
+        order = sorted(range(len(given)), key=given.__getitem__)
+        calls: list[Addressed] = []
+        for shard, group in itertools.groupby(order, lambda row: bisect.bisect_right(ends, given[row])):
+            rows = list(group)
+            runs = [[row] for row in rows] if self._description.concurrent else [rows]
+            own = [Call(pb.StreamRequest(), "step") for _ in runs]
+            for call, run in zip(own, runs, strict=True):
+                call.slots = tuple([given[row] for row in run])
+                call.request.step.slots.extend(call.slots)
+                calls.append((shards[shard][0], call))
+            messages, own_actions = [call.request.step for call in own], self._take_actions(actions, rows)
+            if self._description.concurrent:
+                self._write_one_each(messages, own_actions)
+            else:
+                self._write_actions(messages[0], own_actions, len(rows))
+        return calls
+
+    def _write_one_each(self, messages: list[pb.StepRequest], actions: Any) -> None:
+        """Gives each message one row of the actions."""
+        for row, message in enumerate(messages):
+            self._write_actions(message, self._take_actions(actions, [row]), 1)
 
     async def recv(self, min_ready: int = 1) -> tuple[Any, ...]:
         """Waits until at least `min_ready` sent slots have stepped, and gives all that have.
@@ -238,7 +254,7 @@ class ManySlots(Snapshotting):
             await self._pool.wait(0)
             while _count_slots(ready := [call for call in sent if call.response is not None]) < min_ready:
                 await self._pool.wait()
-            ready.sort(key=lambda call: call.request.step.slots[0])
+            ready.sort(key=lambda call: call.slots[0])
             # A refused request has no results to carry, so it is reported by itself.
             refused = [call for call in ready if call.response and not call.response.HasField("step")]
             if refused:
@@ -384,7 +400,7 @@ def _take_infos(infos: dict[Any, Any], rows: Any) -> dict[Any, Any]:
 
 
 def _count_slots(steps: list[Call]) -> int:
-    return sum(len(call.request.step.slots) for call in steps)
+    return sum(len(call.slots) for call in steps)
 
 
 def _batches(messages: list[Any]) -> list[env_pb.Batch]:
@@ -478,6 +494,12 @@ class AsyncVectorEnv(ManySlots):
                 _ACTION_ENCODER.value(message.slot_actions.add().action, action)
         else:
             _ACTION_ENCODER.value(message.actions, actions)
+
+    def _write_one_each(self, messages: list[pb.StepRequest], actions: Any) -> None:
+        each = split_batch(self.single_action_space, actions, len(messages))
+        for message, action in zip(messages, each, strict=True):
+            message.packed_results = self._reads_packed
+            _ACTION_ENCODER.value(message.slot_actions.add().action, action)
 
     def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
         return as_tuple(join_shards(batches))

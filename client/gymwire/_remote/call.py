@@ -15,7 +15,7 @@ class Call:
     Attributes:
         name: The operation.
         selections: The snapshot slots that it restores, which another server would have to be sent.
-        slots: In a concurrent pool, those that it needs; empty for all.
+        slots: Those that it needs, for a step from `send` or any call to a concurrent pool. Empty for all.
         is_apart: No call that was unanswered when it was sent needs any of those.
         is_checked: The actions of a game have been checked against the agents that are alive.
         is_direct: It was last sent straight to the workers.

@@ -127,8 +127,10 @@ class Part:
             if earlier.sequence:
                 busy.update(earlier.slots or self.slots)
         for call in calls:
-            request = getattr(call.request, call.name)
-            call.slots = () if getattr(request, "report_all", False) else tuple(getattr(request, "slots", ()))
+            if not call.slots:
+                request = getattr(call.request, call.name)
+                if not getattr(request, "report_all", False):
+                    call.slots = tuple(getattr(request, "slots", ()))
             call.is_apart = not busy or (bool(call.slots) and busy.isdisjoint(call.slots))
 
     def _on_reply(self, call: Call, response: pb.StreamResponse) -> None:

@@ -54,7 +54,7 @@ class SlotLog(FailoverLog):
             self._records and self._records[-1].encoded is call.encoded
         ):
             return
-        slots = getattr(call.request, call.name).slots[:] or self._slots
+        slots = call.slots or getattr(call.request, call.name).slots[:] or self._slots
         if response.HasField("error") and not response.HasField(call.name):
             # A step may have been refused after its restore had run.
             is_restored = call.name == "step" and call.selections

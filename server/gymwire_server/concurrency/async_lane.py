@@ -9,9 +9,11 @@ from __future__ import annotations
 import asyncio
 import functools
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
+from typing import Any
 
 from greenlet import getcurrent
 
@@ -34,6 +36,8 @@ class _SharedLoop:
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
         self.last_stuck = 0.0
+        self._posted: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._is_woken = False
         self.thread = threading.Thread(target=self._serve, name="async slots", daemon=True)
         self.thread.start()
 
@@ -44,9 +48,22 @@ class _SharedLoop:
             with suppress(BaseException):
                 self.loop.run_forever()
 
+    def post(self, function: Callable[..., object], *arguments: Any) -> None:
+        """As `call_soon_threadsafe`, but it wakes the loop only once for a burst of calls."""
+        self._posted.append((function, arguments))
+        if not self._is_woken:
+            self._is_woken = True
+            self.loop.call_soon_threadsafe(self._run_posted)
+
+    def _run_posted(self) -> None:
+        self._is_woken = False
+        while self._posted:
+            function, arguments = self._posted.popleft()
+            function(*arguments)
+
     def is_stuck(self, while_blocked: Callable[[], object]) -> bool:
         answered = Signal()
-        self.loop.call_soon_threadsafe(answered.set)
+        self.post(answered.set)
         if answered.wait(_STUCK_SECONDS, while_blocked):
             return False
         self.last_stuck = monotonic()
@@ -65,16 +82,19 @@ class AsyncLane(Lane):
         self._calls: asyncio.Queue[Call | None] = asyncio.Queue()
         self._is_in_call = self._was_stuck = False
         self._task: asyncio.Task[None] | None = None
-        self._shared.loop.call_soon_threadsafe(self._start)
+        self._shared.post(self._start)
 
     def _start(self) -> None:
         self._task = self._shared.loop.create_task(self._serve(), name=_TASK_NAME)
 
     def _enqueue(self, call: Call | None) -> None:
-        self._shared.loop.call_soon_threadsafe(self._calls.put_nowait, call)
+        self._shared.post(self._calls.put_nowait, call)
 
     async def _serve(self) -> None:
         running_in_lane.set(self._running)
+        relay = Relay(_run_calls)
+        relay.gr_context = getcurrent().gr_context
+        relay.switch()
         while True:
             try:
                 call = await self._calls.get()
@@ -82,9 +102,10 @@ class AsyncLane(Lane):
                 # It was meant for a call that has ended by itself.
                 continue
             if call is None:
+                relay.switch(None)
                 return
             self._is_in_call = True
-            await _run_relayed(call)
+            await _run_relayed(relay, call)
             self._is_in_call = False
             self.answer(call)
             del call
@@ -109,7 +130,7 @@ class AsyncLane(Lane):
     def interrupt(self) -> None:
         if self._was_stuck and asyncio.current_task(self._shared.loop) is self._task:
             raise_in_thread(self._shared.thread)
-        self._shared.loop.call_soon_threadsafe(self._cancel)
+        self._shared.post(self._cancel)
 
     def _cancel(self) -> None:
         if self._is_in_call and self._task is not None:
@@ -119,12 +140,19 @@ class AsyncLane(Lane):
         return self._was_stuck and self._shared.is_stuck(while_blocked) and not self._is_behind_another()
 
 
-async def _run_relayed(call: Call) -> None:
+def _run_calls() -> None:
+    """The life of a relay. It hands its parent None whenever it is ready for a call."""
+    parent = getcurrent().parent
+    assert parent is not None
+    while (call := parent.switch(None)) is not None:
+        call.run()
+        del call
+
+
+async def _run_relayed(relay: Relay, call: Call) -> None:
     """Runs the call, and awaits on its behalf whatever it hands to `resolved`."""
-    relay = Relay(call.run)
-    relay.gr_context = getcurrent().gr_context
-    awaitable = relay.switch()
-    while not relay.dead:
+    awaitable = relay.switch(call)
+    while awaitable is not None:
         try:
             result = await awaitable
         except BaseException as error:

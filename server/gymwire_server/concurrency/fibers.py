@@ -6,6 +6,7 @@ they wait. Outside a fiber, as in a trial, every wait here simply blocks.
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import socket
@@ -23,6 +24,7 @@ T = TypeVar("T")
 TICK_SECONDS = 0.05
 # If the worker has stood still for longer, the whole machine may have. That must time no step out.
 _MAX_COUNTED_GAP = 0.5
+_MAX_SPARE_FIBERS = 2048
 
 
 class Fiber(greenlet):
@@ -35,21 +37,31 @@ class Fiber(greenlet):
     scheduler: Scheduler
     on_resume: Callable[[], None]
     blocks: bool
+    function: Callable[[], object] | None = None
+    """None while it is spare."""
+
+    def run(self) -> None:
+        """A new greenlet costs several system calls, so a fiber goes on to another function."""
+        while True:
+            assert self.function is not None
+            self.function()
+            self.function = None
+            if not self.scheduler.keep_spare(self):
+                return
 
 
 class Scheduler:
     """Runs the fibers of one worker.
 
     Attributes:
-        ready: The fibers that may be able to go on.
-        count: How many have not ended.
         wakeups: Becomes readable when another thread has made a fiber ready.
         clock: Seconds, not counting long pauses of this process.
     """
 
     def __init__(self) -> None:
-        self.ready: deque[Fiber] = deque()
-        self.count = 0
+        self._ready: deque[Fiber] = deque()
+        self._starting: deque[Fiber] = deque()
+        self._spare: list[Fiber] = []
         self.wakeups, self._waker = socket.socketpair()
         self.wakeups.setblocking(False)
         self._waker.setblocking(False)
@@ -58,17 +70,33 @@ class Scheduler:
         self.clock = self._next_tick = 0.0
         self._last_turn = monotonic()
         self._deadlines: dict[Fiber, float] = {}
+        """Has every fiber that is paused."""
         self._main = getcurrent()
 
     def start(self, function: Callable[[], object], on_resume: Callable[[], None], blocks: bool) -> None:
         """Fibers begin in the order in which they were started. `function` must not raise."""
-        fiber = Fiber(function, self._main)
-        fiber.scheduler, fiber.on_resume, fiber.blocks = self, on_resume, blocks
-        self.count += 1
-        self.ready.append(fiber)
+        fiber = self._spare.pop() if self._spare else Fiber(parent=self._main)
+        fiber.scheduler, fiber.function, fiber.on_resume, fiber.blocks = self, function, on_resume, blocks
+        self._starting.append(fiber)
+
+    def keep_spare(self, fiber: Fiber) -> bool:
+        """Returns when the fiber has another function. False at once if there are enough spare ones."""
+        if len(self._spare) >= _MAX_SPARE_FIBERS:
+            return False
+        del fiber.on_resume
+        self._spare.append(fiber)
+        self._main.switch()
+        return True
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._ready or self._starting)
+
+    def wake(self, fiber: Fiber) -> None:
+        self._ready.append(fiber)
 
     def wake_from_thread(self, fiber: Fiber) -> None:
-        self.ready.append(fiber)
+        self._ready.append(fiber)
         if not self._is_woken and os.getpid() == self._pid:
             self._is_woken = True
             with suppress(BlockingIOError):
@@ -82,13 +110,15 @@ class Scheduler:
     def run_ready(self) -> None:
         """Gives each fiber that is ready now one turn."""
         self._advance_clock()
-        for _ in range(len(self.ready)):
-            fiber = self.ready.popleft()
-            if not fiber.dead:
+        for _ in range(len(self._ready)):
+            # A fiber may have been made ready twice, and have gone on to another function since.
+            if (fiber := self._ready.popleft()) in self._deadlines:
                 fiber.on_resume()
                 fiber.switch()
-                if fiber.dead:
-                    self.count -= 1
+        while self._starting:
+            fiber = self._starting.popleft()
+            fiber.on_resume()
+            fiber.switch()
 
     def _advance_clock(self) -> None:
         now = monotonic()
@@ -96,7 +126,7 @@ class Scheduler:
         self._last_turn = now
         if self.clock >= self._next_tick:
             self._next_tick = self.clock + TICK_SECONDS
-            self.ready.extend([fiber for fiber, end in self._deadlines.items() if end <= self.clock])
+            self._ready.extend([fiber for fiber, end in self._deadlines.items() if end <= self.clock])
 
     def pause(self, fiber: Fiber, deadline: float = math.inf) -> None:
         """Leaves the running fiber until it is made ready, or the clock passes `deadline`. It may come back sooner."""
@@ -132,7 +162,7 @@ class Signal:
         if self._fiber is None:
             self._lock.release()
         elif threading.get_ident() == self._thread:
-            self._fiber.scheduler.ready.append(self._fiber)
+            self._fiber.scheduler.wake(self._fiber)
         else:
             self._fiber.scheduler.wake_from_thread(self._fiber)
 
@@ -170,7 +200,7 @@ def pause_until_done(future: Future[Any]) -> None:
 def give_way() -> None:
     """Lets the worker read its sockets, and the other fibers run."""
     if (fiber := _pausable_fiber()) is not None:
-        fiber.scheduler.ready.append(fiber)
+        fiber.scheduler.wake(fiber)
         fiber.scheduler.pause(fiber)
 
 
@@ -195,7 +225,7 @@ def together(function: Callable[[T], object], items: Iterable[T]) -> None:
             ended.set()
 
     for index in range(len(items)):
-        parent.scheduler.start(lambda index=index: run(index), parent.on_resume, blocks=False)  # type: ignore[misc]
+        parent.scheduler.start(functools.partial(run, index), parent.on_resume, blocks=False)
     ended.wait()
     if errors:
         raise errors[min(errors)]

@@ -55,6 +55,7 @@ class DirectConnection:
         self._max_message_bytes = max_message_bytes
         self._reader = FrameReader(MAX_HANDSHAKE_BYTES)
         self.inbox: deque[bytes] = deque()
+        self._held_back: list[bytes] = []
         self._unsent: deque[memoryview] = deque()
 
     def wanted_events(self) -> int:
@@ -116,8 +117,18 @@ class DirectConnection:
             return None
         return raw, envelope, operation
 
+    def send_later(self, reply: bytes) -> None:
+        self._held_back.append(frame(reply))
+
+    def flush(self) -> None:
+        framed, self._held_back = b"".join(self._held_back), []
+        if not self.is_closed:
+            self._send_frames(framed)
+
     def send(self, reply: bytes) -> None:
-        framed = frame(reply)
+        self._send_frames(frame(reply))
+
+    def _send_frames(self, framed: bytes) -> None:
         if self._unsent:
             self._unsent.append(memoryview(framed))
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import selectors
 import socket
 from collections import deque
@@ -26,6 +27,7 @@ from gymwire_server.worker_protocol import NO_SLOT, WATCH_ME, Outcome, Verb
 
 # How often to look for connections that are late with their credentials, while there are any.
 _HANDSHAKE_CHECK_SECONDS = 0.25
+_YOUNG_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _CLOSED = "the pool is closed"
 
 
@@ -63,6 +65,7 @@ class Worker:
         """For each shard that has a runnable job, the jobs that wait for that one."""
         self._fibers: Scheduler | None = None
         self._in_fibers: set[_Job] = set()
+        self._unflushed: set[DirectConnection] = set()
         context.pulse.rest = self._rest
         context.pulse.ask_to_be_watched = lambda: pipe.send((WATCH_ME,))
         jobs.before_close = self._cancel_jobs
@@ -71,7 +74,7 @@ class Worker:
         """Runs until the front has gone, and then raises EOFError."""
         self._take_front_jobs()
         while True:
-            if self._runnable or (self._fibers is not None and self._fibers.ready):
+            if self._runnable or (self._fibers is not None and self._fibers.has_work):
                 self.take_turn(self._selector.select(0))
             elif self._in_fibers:
                 self.take_turn(self._selector.select(TICK_SECONDS))
@@ -93,13 +96,17 @@ class Worker:
         return bool(events or count)
 
     def _run_fibers(self, fibers: Scheduler) -> None:
-        if not (self._in_fibers or fibers.ready):
+        if not (self._in_fibers or fibers.has_work):
             return
         # A worker whose slots only wait has not hung.
         self._pulse.beat(NO_SLOT)
         fibers.run_ready()
         self._pulse.end()
         self._last_shard = 0
+        for connection in self._unflushed:
+            connection.flush()
+            self._take_direct_request(connection)
+        self._unflushed.clear()
 
     def _rest(self, seconds: float) -> None:
         # The other jobs may be waiting too, so even then the worker must not spin.
@@ -225,6 +232,8 @@ class Worker:
 
     def _start_fiber(self, job: _Job) -> None:
         if self._fibers is None:
+            # With many steps under way, so many young objects are alive that collections would be constant.
+            gc.set_threshold(_YOUNG_OBJECTS_BETWEEN_COLLECTIONS)
             self._fibers = Scheduler()
             self._selector.register(self._fibers.wakeups, selectors.EVENT_READ, self._fibers)
         self._in_fibers.add(job)
@@ -260,7 +269,12 @@ class Worker:
                 rest.error.CopyFrom(Error.FromString(outcome.refusal))
                 # A refusal is rare, and often comes from a slot that the next step would trip over too.
                 rest.needs_check = True
-            connection.send(outcome.body + rest.SerializeToString())
+            if connection.max_running == 1:
+                connection.send(outcome.body + rest.SerializeToString())
+            else:
+                # Each write would also hand the interpreter to the lanes, so a turn's replies go together.
+                connection.send_later(outcome.body + rest.SerializeToString())
+                self._unflushed.add(connection)
         if job.is_queued:
             if queue := self._queues[job.shard]:
                 self._runnable.append(queue.popleft())

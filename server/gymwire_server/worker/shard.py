@@ -123,7 +123,11 @@ class Shard:
             ready = yield from self._prepare(envelope, operation, task)
         reply = Reply()
         yield from ready(reply)
-        self.needs_check = self.host.needs_check()
+        # Looking at every slot would cost more than the step of one, and some of the others are in mid-step.
+        if self._plan.spec.concurrency and operation == "step" and envelope.step.slots:
+            self.needs_check = True
+        else:
+            self.needs_check = self.host.needs_check()
         return reply
 
     def load(self, snapshot: Blocks, rows: Rows) -> Work[None]:
