@@ -14,6 +14,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
+from gymwire.wire.json_predicates import Predicate, compile_predicate
 from gymwire.wire.json_values import JsonFault
 
 _REFERENCE_KEYWORDS = ("$ref", "$dynamicRef")
@@ -23,6 +24,9 @@ _MAX_MESSAGE = 400
 
 class CompiledSchema:
     """A schema that is ready for use.
+
+    Attributes:
+        predicate: A quick test of a JSON value, unless the schema is of a rare kind.
 
     Raises:
         ValueError: `schema` is not valid, or refers to something outside itself.
@@ -39,6 +43,10 @@ class CompiledSchema:
         self._check_references()
         # By default the validator downloads what a $ref names. An empty registry has no way to.
         self._validator = self._dialect(schema, registry=Registry())
+        self.predicate: Predicate | None = None
+        # Under an `$id`, the same `$ref` can point to different subschemas in different places.
+        if self._dialect is Draft202012Validator and '"$id"' not in json.dumps(schema):
+            self.predicate = compile_predicate(schema, self._dialect.VALIDATORS, self.target)
 
     def target(self, reference: str) -> Any:
         """The subschema that a `$ref` of this schema points to."""
@@ -47,6 +55,8 @@ class CompiledSchema:
     def check(self, value: Any) -> None:
         """Raises `JsonFault` unless the JSON value `value` is valid."""
         try:
+            if self.predicate is not None and self.predicate(value):
+                return
             error = next(self._validator.iter_errors(value), None)
         except (OverflowError, RecursionError, Unresolvable) as failure:
             raise JsonFault(f"it cannot be checked: {failure!s:.200}") from None

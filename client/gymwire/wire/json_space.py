@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -107,9 +108,7 @@ class Json(spaces.Space[Any]):  # noqa: PLW1641 (Gymnasium's spaces have no hash
         return ""
 
     def _compiled(self) -> CompiledSchema:
-        from gymwire.wire.json_schemas import compile_schema
-
-        return compile_schema(self.schema_text)
+        return _schema_compiler()(self.schema_text)
 
     def sample(self, mask: Any = None, probability: Any = None) -> Any:
         """Returns a small random value of this space.
@@ -142,6 +141,14 @@ class Json(spaces.Space[Any]):  # noqa: PLW1641 (Gymnasium's spaces have no hash
 
     def __repr__(self) -> str:
         return f"Json({self.schema!r})" if self.schema_text else "Json()"
+
+
+@functools.cache
+def _schema_compiler() -> Callable[[str], CompiledSchema]:
+    """An import statement at each check would take as long as the check."""
+    from gymwire.wire.json_schemas import compile_schema
+
+    return compile_schema
 
 
 def received_json_space(schema_text: str) -> Json:
