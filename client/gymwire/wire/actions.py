@@ -17,6 +17,7 @@ from gymwire.wire.values import foreign_array
 
 # Given a row of a batch, returns what an error message should call its action.
 Namer = Callable[[int], str]
+_PLAIN_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def check_action(space: AnySpace, action: Any, name: str) -> None:
@@ -99,10 +100,10 @@ def split_batch(space: AnySpace, batch: Any, count: int) -> list[Any]:
 
 def to_numpy(batch: Any) -> Any:
     """Replaces Torch and JAX arrays, at any depth, with NumPy ones, and records with their data."""
-    if isinstance(batch, (np.ndarray, str)):
+    if type(batch) in _PLAIN_SCALARS or isinstance(batch, (np.ndarray, str)):
         return batch
     if isinstance(batch, dict):
-        return {key: to_numpy(part) for key, part in batch.items()}
+        return {key: part if type(part) in _PLAIN_SCALARS else to_numpy(part) for key, part in batch.items()}
     if type(batch) in (list, tuple):
         return type(batch)(map(to_numpy, batch))
     if is_record(batch):

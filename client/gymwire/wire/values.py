@@ -75,6 +75,8 @@ class Encoder:
             self._dict(message.dict, value, depth)
         elif value is None:
             message.SetInParent()
+        elif kind is list:
+            self._items(message.list, value, depth)
         elif isinstance(value, np.number | np.bool_):
             encode_scalar(message.scalar, value)
         else:
@@ -167,15 +169,18 @@ class Encoder:
         self.values(message.items, items, _deeper(depth))
 
     def _dict(self, message: pb.Dict, mapping: Mapping[Any, Any], depth: int) -> None:
-        message.SetInParent()
-        if mapping:
-            depth = _deeper(depth)
-            for key, item in mapping.items():
-                if type(key) is not str:
-                    _check_key(key)
-                entry = message.entries.add()
+        if not mapping:
+            message.SetInParent()
+            return
+        depth, entries = _deeper(depth), message.entries
+        for key, item in mapping.items():
+            entry = entries.add()
+            if type(key) is str and key.isascii():
+                entry.key.text = key
+            else:
+                _check_key(key)
                 self.value(entry.key, key, depth)
-                self.value(entry.value, item, depth)
+            self.value(entry.value, item, depth)
 
 
 def _check_key(key: Any) -> None:
@@ -250,7 +255,9 @@ class Decoder:
 
     def values(self, messages: Sequence[pb.Value], depth: int = 0) -> list[Any]:
         self.expect(len(messages))
-        return [self.value(message, depth) for message in messages]
+        # A slice is quicker to loop over than protobuf's container. And asking for the text, which is empty
+        # for any other kind, is quicker than asking for the kind.
+        return [message.text or self.value(message, depth) for message in messages[:]]
 
     def arguments(self, messages: Mapping[str, pb.Value]) -> dict[str, Any]:
         self.expect(len(messages))
@@ -277,7 +284,12 @@ class Decoder:
             return {}
         depth = self.deeper(depth)
         self.expect(2 * len(entries))
-        return {self.key(entry.key, depth): self.value(entry.value, depth) for entry in entries}
+        members = {}
+        # This takes the same shortcuts as `values`.
+        for entry in entries[:]:
+            key, item = entry.key.text or self.key(entry.key, depth), entry.value
+            members[key] = item.text or self.value(item, depth)
+        return members
 
     def _uncommon(self, kind: str, message: pb.Value, depth: int) -> Any:
         if kind == "big_int":

@@ -24,9 +24,13 @@ def feed(hasher: Sink, value: Any) -> None:
     # The parts of a step's result come first, by their exact types, which is quicker than `isinstance`.
     if kind is bool:
         hasher.update(b"True" if value else b"False")
-    elif kind is tuple:
+    elif kind is tuple or kind is list:
         for item in value:
             feed(hasher, item)
+    elif kind is str:
+        hasher.update(value.encode("utf-8", "replace"))
+    elif kind is dict:
+        _feed_dict(hasher, value)
     elif kind is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8:
         hasher.update(value if value.flags.c_contiguous and value.size else value.tobytes())
     elif kind is float or kind is int or value is None:
@@ -53,3 +57,17 @@ def feed(hasher: Sink, value: Any) -> None:
                 hasher.update(encode(value).SerializeToString())
         except EncodeError:
             hasher.update(kind.__name__.encode())
+
+
+def _feed_dict(hasher: Sink, members: dict[Any, Any]) -> None:
+    """Feeds each key and then its value. Text and integers, which most are, save a call of `feed`."""
+    for key, item in members.items():
+        if type(key) is not str:
+            feed(hasher, (key, item))
+        elif type(item) is str:
+            hasher.update((key + item).encode("utf-8", "replace"))
+        elif type(item) is int:
+            hasher.update(f"{key}{item}".encode("utf-8", "replace"))
+        else:
+            hasher.update(key.encode("utf-8", "replace"))
+            feed(hasher, item)
