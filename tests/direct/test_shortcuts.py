@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tests.support.envs  # noqa: F401
+from gymwire import Json
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.frames import frame
 from gymwire.wire.values import encode
@@ -13,14 +14,20 @@ from gymwire_server.settings import Settings
 from gymwire_server.worker import pulse
 from gymwire_server.worker.shortcuts import Shortcut
 from tests.support.in_process_worker import CREDENTIALS, InProcessWorker
+from tests.wire.text_envs import BAD_SUM, SEARCH
 
 # Some are refused, and 3 makes one of the environments raise.
 ACTIONS = [np.int64(1), np.uint8(0), np.array(1), 3, 3, 3, 77, "left", None, 0.5]
+# A schema refuses some. Others come back in an observation that MessagePack cannot hold.
+LARGE_SUM = {"name": "add", "arguments": {"terms": [2**70]}}
+CALLS = [BAD_SUM, LARGE_SUM, {"name": "add", "arguments": {"terms": (1, 2)}}, *[SEARCH] * 9]
 
 
 def draw_action(draw, space):
     if draw.random() < 0.05:
         return draw.choice(ACTIONS)
+    if isinstance(space, Json):
+        return draw.choice(CALLS) if "oneOf" in space.schema else "é" * draw.randint(0, 9000)
     return (
         np.array([draw.uniform(-1, 1) for _ in range(space.shape[0])]) if space.shape else draw.choice([0, 1])
     )
@@ -69,22 +76,36 @@ def play(env_id, count, takes_shortcut):
         return replies, worker.server._log.read().entries, worker.counters.steps
 
 
+@pytest.fixture
+def answered(monkeypatch):
+    """What each call of a shortcut gave."""
+    replies = []
+
+    def run(self, *arguments, original=Shortcut.run):
+        replies.append(reply := original(self, *arguments))
+        return reply
+
+    monkeypatch.setattr(Shortcut, "run", run)
+    return replies
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize(
     "env_id", ["CartPole-v1", "Hopper-v5", "test/Echo-v0", "test/Moody-v0", "test/GlobalDice-v0"]
 )
 @pytest.mark.parametrize("slice_seconds", [10, 0])
-def test_replies_logs_and_counts_are_the_same(env_id, count, slice_seconds, monkeypatch):
+def test_replies_logs_and_counts_are_the_same(env_id, count, slice_seconds, answered, monkeypatch):
     """With no time in its slice, a step gives way before every slot."""
     monkeypatch.setattr(pulse, "_SLICE_SECONDS", slice_seconds)
-    answered = []
-
-    def run(self, *arguments, original=Shortcut.run):
-        answered.append(reply := original(self, *arguments))
-        return reply
-
-    monkeypatch.setattr(Shortcut, "run", run)
     replies, entries, steps = play(env_id, count, takes_shortcut=True)
     assert (replies, entries, steps) == play(env_id, count, takes_shortcut=False)
     assert entries and sum(reply is not None for reply in answered) > steps / count / 3
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("env_id", ["text/Chat-v0", "text/Desk-v0"])
+def test_text_and_json_are_answered_by_the_shortcut_alone(env_id, answered):
+    replies, entries, steps = play(env_id, 1, takes_shortcut=True)
+    assert (replies, entries, steps) == play(env_id, 1, takes_shortcut=False)
+    assert entries and sum(isinstance(reply, bytes) for reply in answered) > steps / 3

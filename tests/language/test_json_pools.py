@@ -47,6 +47,21 @@ def test_a_pool_equals_a_local_one(either, arguments):
         assert_same(remote.step(remote.action_space.sample()), local.step(local.action_space.sample()))
 
 
+@pytest.mark.filterwarnings("ignore:.*share an object")
+def test_results_keep_their_types_whether_or_not_they_are_packed(either):
+    """Each observation holds the action. MessagePack cannot hold the last three."""
+    plain = {"z": [-0.0, 1, 1.0, True, None, 2**64 - 1], "a": {"é": ""}}
+    actions = [plain, "text", (1, 2), 2**64, np.float32(1)]
+    env, local_env = either.make(DESK, schema=None), gymnasium.make(DESK, schema=None)
+    pool, local_pool = either.make_vec(DESK, 4, schema=None), gymnasium.make_vec(DESK, 4, "sync", schema=None)
+    for each in (env, local_env, pool, local_pool):
+        each.reset(seed=0)
+    for action in actions:
+        assert_same(env.step(action), local_env.step(action))
+        batch = (plain, plain, plain, action)
+        assert_same(pool.step(batch), local_pool.step(batch))
+
+
 def test_a_single_environment_refuses_a_bad_call(either):
     env = either.make(DESK)
     assert repr(env.action_space) == repr(Json(TOOLS))

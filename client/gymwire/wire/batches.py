@@ -17,7 +17,7 @@ from gymwire.wire.infos import encode_vector_infos, merge_infos
 from gymwire.wire.plain_data import data_if_record
 from gymwire.wire.spaces import ARRAY_SPACES, AnySpace
 from gymwire.wire.tensors import DTYPES, Array, decode_tensor, encode_tensor
-from gymwire.wire.values import ENCODER, Encoder, decode
+from gymwire.wire.values import DECODER, ENCODER, Encoder, decode
 
 _ABSENT = object()
 
@@ -75,6 +75,10 @@ class Columns:
 
     def encode(self, message: pb.Columns, encoder: Encoder) -> None:
         encoder.value(message.observations, self.observations)
+        self.encode_outcomes(message, encoder)
+
+    def encode_outcomes(self, message: pb.Columns, encoder: Encoder) -> None:
+        """Writes all but the observations."""
         if self.rewards is not None:
             assert self.terminated is not None and self.truncated is not None
             encode_tensor(message.rewards, self.rewards, encoder.compressor)
@@ -88,9 +92,16 @@ def join_columns(shards: Sequence[pb.Columns], counts: Sequence[int], leaf: type
     """Joins shards. `leaf` holds the samples of a space that does not stack."""
     first = shards[0]
     if first.HasField("native_infos"):
-        joined = Columns(decode(first.observations), infos=decode(first.native_infos))
+        return join_outcomes(decode(first.observations), shards, counts)
+    return join_outcomes(join_values([shard.observations for shard in shards], leaf), shards, counts)
+
+
+def join_outcomes(observations: Any, shards: Sequence[pb.Columns], counts: Sequence[int]) -> Columns:
+    """Joins the rewards, flags and infos of shards, whose observations are joined already."""
+    first, joined = shards[0], Columns(observations)
+    if first.HasField("native_infos"):
+        joined.infos = decode(first.native_infos)
     else:
-        joined = Columns(join_values([shard.observations for shard in shards], leaf))
         start, total = 0, sum(counts)
         for shard, count in zip(shards, counts, strict=True):
             if shard.infos:
@@ -140,7 +151,7 @@ def join_values(shards: Sequence[Value], leaf: type) -> Any:
     if kind == "tuple":
         parts = zip(*(shard.tuple.items for shard in shards), strict=True)
         return tuple(join_values(group, leaf) for group in parts)
-    return leaf(decode(item) for shard in shards for item in shard.list.items)
+    return leaf([item for shard in shards for item in DECODER.values(shard.list.items)])
 
 
 def join_tensors(shards: Sequence[Tensor]) -> Array:

@@ -1,23 +1,32 @@
-"""A step's results as `Packed` messages. Whatever has no fixed layout is left to the general codec."""
+"""A step's results as `Packed` messages, in a fixed layout or as MessagePack. The general codec takes the rest."""
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from gymwire.errors import GymwireError
 from gymwire.v1 import environments_pb2 as pb
-from gymwire.wire.batches import Columns, join_columns
+from gymwire.v1.values_pb2 import Value
+from gymwire.wire.batches import Columns, join_columns, join_outcomes
 from gymwire.wire.infos import FINAL_OBS, stack_alike
 from gymwire.wire.layouts import MAX_ARRAY_BYTES, Layout, NotFixed, flatten, read_layout
+from gymwire.wire.message_pack import read_array, write_array
 from gymwire.wire.tensors import DTYPE_CODES, Array, encode_tensor
-from gymwire.wire.values import ENCODER
+from gymwire.wire.values import DECODER, ENCODER
+
+# Stands in place of a layout.
+_MESSAGE_PACK = Value(text="msgpack").SerializeToString()
 
 
 def pack_timestep(message: pb.SlotResult, timestep: tuple[Any, ...]) -> bool:
-    """Writes one slot's five results. Gives False, and writes nothing, if they have no fixed layout."""
+    """Writes one slot's five results. Gives False, and writes nothing, if they fit neither form."""
+    if type(timestep[0]) in (str, dict, list) and pack_values(message, timestep):
+        return True
     try:
         layout, leaves = flatten(timestep)
         data = layout.row.pack(*leaves)
@@ -28,8 +37,19 @@ def pack_timestep(message: pb.SlotResult, timestep: tuple[Any, ...]) -> bool:
     return True
 
 
+def pack_values(message: pb.SlotResult | pb.Columns, values: Sequence[Any]) -> bool:
+    """Writes MessagePack. Gives False, and writes nothing, if that would not keep the values exact."""
+    if (data := write_array(values)) is None:
+        return False
+    packed = message.packed
+    packed.layout, packed.data = _MESSAGE_PACK, data
+    return True
+
+
 def unpack_timestep(message: pb.Packed) -> tuple[Any, ...]:
-    layout = read_layout(message.layout)
+    if (encoded := message.layout) == _MESSAGE_PACK:
+        return tuple(read_array(message.data))
+    layout = read_layout(encoded)
     leaves = list(layout.row.unpack(message.data))
     for index, leaf in layout.numpy_leaves:
         leaves[index] = leaf.from_bytes(leaves[index])
@@ -160,6 +180,9 @@ def join_shards(batches: Sequence[pb.Batch]) -> Columns:
     shards = [batch.columns for batch in batches]
     packed = [shard.packed for shard in shards]
     layouts = {message.layout for message in packed}
+    if _MESSAGE_PACK in layouts:
+        observations = tuple(itertools.chain.from_iterable(map(_listed_observations, shards)))
+        return join_outcomes(observations, shards, [batch.count for batch in batches])
     if len(layouts) == 1 and (encoded := layouts.pop()):
         columns = _unpack_columns(read_layout(encoded), [message.data for message in packed])
         if columns.infos:
@@ -167,6 +190,15 @@ def join_shards(batches: Sequence[pb.Batch]) -> Columns:
         return columns
     shards = [_as_general(shard.packed) if shard.HasField("packed") else shard for shard in shards]
     return join_columns(shards, [batch.count for batch in batches])
+
+
+def _listed_observations(shard: pb.Columns) -> list[Any]:
+    if shard.packed.layout == _MESSAGE_PACK:
+        observations: list[Any] = read_array(shard.packed.data)
+        return observations
+    if not shard.observations.HasField("list"):
+        raise GymwireError("the slots' spaces have changed in different ways, so their results make no batch")
+    return DECODER.values(shard.observations.list.items)
 
 
 def _unpack_columns(layout: Layout, shards: list[bytes]) -> Columns:

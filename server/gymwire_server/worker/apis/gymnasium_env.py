@@ -17,7 +17,7 @@ from gymwire.wire.actions import check_action, check_batch, split_batch, take_ro
 from gymwire.wire.batches import Columns, stack
 from gymwire.wire.infos import encode_infos
 from gymwire.wire.json_space import Json
-from gymwire.wire.packed import ColumnPacker, pack_timestep
+from gymwire.wire.packed import ColumnPacker, pack_timestep, pack_values
 from gymwire.wire.spaces import AnySpace, SpaceCodec
 from gymwire.wire.timesteps import Timestep, encode_timestep
 from gymwire.wire.values import DECODER, ENCODER, Decoder, Encoder
@@ -61,10 +61,13 @@ class GymnasiumDriver(Driver[Timestep]):
         return Timestep._make(result)
 
     def check(self, env: Any, last: Timestep | None, action: Any, name: str) -> None:
-        space = env.action_space
-        check_action(space, action, f"the action{name}")
-        if type(space) is Json and (check_own_rules := _own_action_check(env)):
-            check_own_rules(action, f"the action{name}")
+        space, subject = env.action_space, f"the action{name}"
+        if type(space) is not Json:
+            check_action(space, action, subject)
+            return
+        space.check(action, subject)
+        if check_own_rules := _own_action_check(env):
+            check_own_rules(action, subject)
 
     def random_action(self, env: Any, last: Timestep, generator: np.random.Generator) -> Any:
         return sample_action(env.action_space, last.observation, last.info, generator)
@@ -132,9 +135,17 @@ class GymnasiumWriter(ResultWriter):
         else:
             columns, infos = stack_timesteps(self._space, results, self._reward_space)
         feed_columns(hasher, columns)
-        if not (may_pack and not columns.infos and self._packer.pack(message.columns, columns, infos)):
+        if may_pack and not columns.infos and self._packer.pack(message.columns, columns, infos):
+            return
+        if (
+            may_pack
+            and type(columns.observations) is list
+            and pack_values(message.columns, columns.observations)
+        ):
+            columns.encode_outcomes(message.columns, self._encoder)
+        else:
             columns.encode(message.columns, self._encoder)
-            encode_infos(message.columns.infos, infos, self._encoder)
+        encode_infos(message.columns.infos, infos, self._encoder)
 
 
 def write_timesteps(
