@@ -64,11 +64,12 @@ class _Alarm:
 
     def __init__(self, loop: asyncio.AbstractEventLoop, when: float) -> None:
         self.loop, self.when = loop, when
-        self.waiters: list[asyncio.Future[None]] = []
+        self.waiters: dict[asyncio.Future[None], None] = {}
+        """In the order of their waits, as a set would not be."""
         loop.call_at(when, self._ring)
 
     def _ring(self) -> None:
-        waiters, self.waiters, self.when = self.waiters, [], 0.0
+        waiters, self.waiters, self.when = self.waiters, {}, 0.0
         for waiter in waiters:
             _wake(waiter)
 
@@ -154,8 +155,10 @@ class AsyncIo:
         now, alarm = loop.time(), self._alarm
         if alarm is None or alarm.loop is not loop or not now + timeout / 2 < alarm.when <= now + timeout:
             alarm = self._alarm = _Alarm(loop, now + timeout)
-        alarm.waiters.append(waiter)
+        alarm.waiters[waiter] = None
         await waiter
+        # Thousands of finished waiters would keep the garbage collector busy.
+        alarm.waiters.pop(waiter, None)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
