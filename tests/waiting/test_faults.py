@@ -63,6 +63,7 @@ def test_a_thread_that_cannot_be_stopped_is_left_behind(impatient):
     assert envs.step(["go"] * 2)[0] == (local(0, 1)[1], local(1, 2)[2])
 
 
+@pytest.mark.slow
 def test_blocking_the_event_loop_fails_only_the_culprit():
     with own_server(step_timeout=1) as server, gymwire.connect(server.address) as client:
         envs = client.make_vec("waiting/Awaited-v0", 3)
@@ -118,6 +119,7 @@ def play_unevenly(envs, steps, rounds):
                 del left[slot]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", ["waiting/Threaded-v0", "waiting/Awaited-v0", "waiting/Replayed-v0"])
 def test_a_dead_worker_and_a_lost_server_change_nothing_with_a_step_under_way(env_id, tmp_path):
     with own_server() as first, own_server() as second:
@@ -136,6 +138,7 @@ def test_a_dead_worker_and_a_lost_server_change_nothing_with_a_step_under_way(en
             assert envs.recv()[0] == local_rows([0], 1)
 
 
+@pytest.mark.slow
 def test_a_timeout_is_not_run_again_by_recovery_or_failover(env_id):
     with own_server(step_timeout=1) as first, gymwire.connect(first.address) as client:
         envs = client.make_vec(env_id, 2)

@@ -15,7 +15,7 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Block, Snapshot
 from gymwire.wire.contents import Content, content_of_data, held_content, split_names
 from gymwire.wire.log import LOGGED_OPERATIONS, Log, needed_slots
-from gymwire.wire.snapshots import pack, unpack
+from gymwire.wire.snapshots import pack_snapshot, unpack
 from gymwire.wire.status import CRASHED, LOST, TIMED_OUT
 
 # A server refuses a file that expands beyond its limit, so states are restored in groups of about this size.
@@ -191,6 +191,6 @@ def _restores(states: dict[int, _State]) -> Iterator[tuple[LoggedCall, None]]:
                 size += len(content.data)
         if size > _MAX_RESTORE_BYTES or position == len(states):
             request = pb.StreamRequest(restore=pb.RestoreRequest(slots=slots)).SerializeToString()
-            data = SnapshotData(len(slots), pack(snapshot.SerializeToString()))
+            data = SnapshotData(len(slots), pack_snapshot(snapshot))
             yield (request, [Selection(data, range(data.count))], 1), None
             slots, snapshot, names, size = [], Snapshot(), set(), 0

@@ -119,6 +119,7 @@ class LaneSlot(Slot):
         if (env := getattr(self, "env", None)) is not None:
             self._lane.submit(Call(env.close, (), blocks=True))
         self._stop()
+        self.release_folders()
 
     def _end_worker(self) -> None:
         log.error(
