@@ -15,11 +15,12 @@ from typing_extensions import Self
 
 from gymwire._envs.base import PoolSpec, Remote, Seed
 from gymwire._envs.games import TURN_ATTRIBUTES, AsyncAECEnv, AsyncParallelEnv, OneGame
+from gymwire._envs.many_slots import EnvIds, ManySlots
 from gymwire._envs.parallel_vector import AsyncParallelVectorEnv
 from gymwire._envs.single import AsyncEnv, OneSlot
 from gymwire._envs.snapshotting import Snapshotting
 from gymwire._envs.specs import as_remote_spec, spec_of
-from gymwire._envs.vector import AsyncVectorEnv, EnvIds, ManySlots
+from gymwire._envs.vector import AsyncVectorEnv
 from gymwire._remote.access import Access
 from gymwire._transport.blocking import BLOCKING
 from gymwire._transport.io import finish

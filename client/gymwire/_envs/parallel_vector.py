@@ -10,7 +10,8 @@ from gymnasium.vector.utils import batch_space
 
 from gymwire._envs.base import PoolSpec
 from gymwire._envs.games import Roster, write_agent_actions
-from gymwire._envs.vector import ManySlots, as_tuple, take_results
+from gymwire._envs.many_slots import ManySlots
+from gymwire._envs.vector import as_tuple, take_results
 from gymwire._remote.call import Addressed
 from gymwire._remote.pool import RemotePool
 from gymwire.errors import InvalidRequest

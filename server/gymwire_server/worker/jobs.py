@@ -44,7 +44,7 @@ class Jobs:
                 return (yield from self._shard(number).check(Task(*argument)))
             case Verb.CHECK_FORM | Verb.PROGRESS | Verb.LOAD | Verb.SAVE | Verb.REPLAY:
                 server = self._shard(number)
-                with server.holding_all():
+                with server.locks.holding_all():
                     return (yield from _work_on_whole_shard(server, verb, argument))
             case Verb.LIST:
                 yield from self._context.pulse.enter(IMPORTING)
@@ -84,7 +84,7 @@ class Jobs:
             # From here on, this job runs in a fiber.
             yield
         try:
-            with server.holding_all():
+            with server.locks.holding_all():
                 yield from server.build()
                 return Outcome(describe(server.shard.host).SerializeToString())
         except NeedsLanes as needed:
@@ -95,7 +95,7 @@ class Jobs:
     def _describe(self, number: int) -> Work[Outcome]:
         server = self._shard(number)
         host = server.shard.host
-        with server.holding_all():
+        with server.locks.holding_all():
             report = yield from host.reset(range(1), [0], None)
             if report.failures:
                 raise slot_error(report.failures)
@@ -109,7 +109,7 @@ class Jobs:
         host = server.shard.host
         if isinstance(host, ConcurrentHost):
             host.cancel()
-        with server.holding_all():
+        with server.locks.holding_all():
             if is_spare and host.has_fixed_files():
                 self._never_closed.append(server)
             else:

@@ -5,18 +5,15 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter
-from typing import Any
 
 from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, SnapshotError, TakenOver, Unavailable
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.fanout import check_slots
-from gymwire.wire.log import LOGGED_OPERATIONS, needed_slots
+from gymwire.wire.log import LOGGED_OPERATIONS
 from gymwire.wire.status import encode_error, slot_error
 from gymwire_server.blocks import Draft
-from gymwire_server.concurrency.row_locks import RowLocks
 from gymwire_server.shared_memory.counters import Counters
 from gymwire_server.shared_memory.shard_log import Checkpoint, ShardLog
 from gymwire_server.shared_memory.shard_table import (
@@ -37,9 +34,10 @@ from gymwire_server.worker.host import Report, failure_of
 from gymwire_server.worker.list_host import ListHost
 from gymwire_server.worker.pulse import Work, reraise_if_cancelled
 from gymwire_server.worker.replies import Replies
+from gymwire_server.worker.request_locks import RequestLocks
 from gymwire_server.worker.requests import rows_used_by
 from gymwire_server.worker.shard import Reply, Shard
-from gymwire_server.worker.slot_checkpoints import SlotCheckpoints
+from gymwire_server.worker.slot_checkpoints import SlotCheckpoints, with_last_states_only
 from gymwire_server.worker_protocol import Handoff, Left, Outcome, ShardPlan, Task
 
 log = logging.getLogger("gymwire")
@@ -71,7 +69,7 @@ class ShardServer:
         self._context, self.row, self._log, self._counters = context, row, shard_log, counters
         self.is_concurrent = bool(plan.spec.concurrency)
         self.replies = Replies(in_any_order=self.is_concurrent)
-        self._locks = RowLocks()
+        self.locks = RequestLocks(plan)
         self._slot_checkpoints: SlotCheckpoints | None = None
         self.checkpoints = Checkpoints(self.shard.host, self.shard.all_rows)
         self._max_reply_bytes = context.settings.max_unread_bytes
@@ -88,32 +86,6 @@ class ShardServer:
     @property
     def is_saved_by_slot(self) -> bool:
         return self._slot_checkpoints is not None
-
-    def holding_all(self) -> AbstractContextManager[None]:
-        """In a concurrent shard, waits for all earlier jobs, and keeps later ones waiting."""
-        return self._locks.holding(self.shard.all_rows) if self.is_concurrent else nullcontext()
-
-    def _holding(self, envelope: pb.StreamRequest, operation: str) -> AbstractContextManager[None]:
-        """The same, for the jobs that need any of this request's slots."""
-        if not self.is_concurrent:
-            return nullcontext()
-        request = getattr(envelope, operation)
-        if getattr(request, "report_all", False) or not self._has_valid_slots(request):
-            return self.holding_all()
-        return self._locks.holding(rows_used_by(self.plan, request))
-
-    def _has_valid_slots(self, request: Any) -> bool:
-        try:
-            if slots := getattr(request, "slots", ()):
-                check_slots(slots, self.plan.pool_slots, is_indivisible=False)
-        except InvalidRequest:
-            return False
-        return True
-
-    def _queue_of(self, envelope: pb.StreamRequest, operation: str) -> int:
-        """The front has only one task at a time that begins with the same row."""
-        rows = rows_used_by(self.plan, getattr(envelope, operation)) if self.is_concurrent else ()
-        return rows[0] if rows else 0
 
     def load(self, checkpoint: Checkpoint) -> Work[Outcome]:
         if checkpoint.snapshot:
@@ -133,15 +105,14 @@ class ShardServer:
 
     def replay(self, tasks: Sequence[Task]) -> Work[Outcome]:
         """Runs tasks from the log again, which also brings back their replies. Gives their digests."""
-        digests, locks = [0] * len(tasks), RowLocks()
-        tasks = _with_last_states_only(tasks)
+        digests, locks = [0] * len(tasks), RequestLocks(self.plan)
+        tasks = with_last_states_only(tasks)
 
         def replay_one(index: int) -> Work[None]:
             task = tasks[index]
             envelope = pb.StreamRequest.FromString(task.request)
             operation = envelope.WhichOneof("request")
-            rows = rows_used_by(self.plan, getattr(envelope, operation)) if self.is_concurrent else ()
-            with locks.holding(rows):
+            with locks.holding(getattr(envelope, operation)):
                 digests[index] = yield from self._replay(envelope, operation, task)
 
         yield from self.shard.host.for_each(replay_one, range(len(tasks)))
@@ -159,13 +130,13 @@ class ShardServer:
                 yield from self.shard.load(list(states.values()), list(states))
         sequence = self._sequence_of(envelope, operation)
         self._note_if_whole_step(envelope, operation, task, sequence)
-        self.replies.keep(sequence, task.serial, outcome, self._queue_of(envelope, operation))
+        self.replies.keep(sequence, task.serial, outcome, self.locks.queue_of(getattr(envelope, operation)))
         return digest
 
     def check(self, task: Task) -> Work[Outcome]:
         envelope = pb.StreamRequest.FromString(task.request)
         operation = envelope.WhichOneof("request")
-        with self._holding(envelope, operation):
+        with self.locks.holding(getattr(envelope, operation)):
             if self.replies.find(self._sequence_of(envelope, operation), serial=0) is not None:
                 return Outcome(has_run=True)
             yield from self.shard.check(envelope, operation, task)
@@ -175,9 +146,11 @@ class ShardServer:
         """For a task from the front."""
         envelope = pb.StreamRequest.FromString(task.request)
         operation = envelope.WhichOneof("request")
-        with self._holding(envelope, operation):
+        with self.locks.holding(getattr(envelope, operation)):
             sequence = self._sequence_of(envelope, operation)
-            stored = self.replies.find(sequence, task.serial, self._queue_of(envelope, operation))
+            stored = self.replies.find(
+                sequence, task.serial, self.locks.queue_of(getattr(envelope, operation))
+            )
             if stored is not None:
                 return stored
             return (yield from self._run_new(envelope, operation, task, sequence))
@@ -186,7 +159,7 @@ class ShardServer:
         self, raw: bytes, envelope: pb.StreamRequest, operation: str, handoff: Handoff, arrived: float
     ) -> Work[Outcome]:
         """Makes the checks that the front makes of a gRPC request, and runs it. Raises `HangUp`."""
-        with self._holding(envelope, operation):
+        with self.locks.holding(getattr(envelope, operation)):
             return (yield from self._run_direct(raw, envelope, operation, handoff, arrived))
 
     def _run_direct(
@@ -301,7 +274,7 @@ class ShardServer:
             task = task._replace(states=(), left=Left(states or {}, outcome))
         outcome = outcome._replace(body=outcome.body + contents, content_bytes=len(contents))
         self.row[HAS_CHANGED] = 1
-        self.replies.keep(sequence, task.serial, outcome, self._queue_of(envelope, operation))
+        self.replies.keep(sequence, task.serial, outcome, self.locks.queue_of(getattr(envelope, operation)))
         if self.plan.recovery:
             checkpoints.write(task, reply.response.digest, self.replies)
         return outcome
@@ -388,15 +361,3 @@ class ShardServer:
                 self._counters.failed(Error.FromString(outcome.refusal).reason)
             elif operation == "step":
                 self._counters.queued(outcome.started - arrived)
-
-
-def _with_last_states_only(tasks: Sequence[Task]) -> Sequence[Task]:
-    """If no task is to run again, each slot needs only its last state."""
-    lefts = [task.left for task in tasks if task.left is not None]
-    if len(lefts) < len(tasks):
-        return tasks
-    needed, _ = needed_slots([(left.states, True) for left in lefts])
-    return [
-        task._replace(left=left._replace(states={row: left.states[row] for row in sorted(rows)}))
-        for task, left, rows in zip(tasks, lefts, needed, strict=True)
-    ]

@@ -7,6 +7,7 @@ log in place of the request, and into the reply for a client that keeps a log to
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from time import perf_counter
 
 from gymwire.v1 import service_pb2 as pb
@@ -183,3 +184,15 @@ class SlotCheckpoints:
             return list(task.left.states), True
         envelope = pb.StreamRequest.FromString(task.request)
         return rows_used_by(self._host.plan, getattr(envelope, envelope.WhichOneof("request"))), False
+
+
+def with_last_states_only(tasks: Sequence[Task]) -> Sequence[Task]:
+    """If no task is to run again, each slot needs only its last state."""
+    lefts = [task.left for task in tasks if task.left is not None]
+    if len(lefts) < len(tasks):
+        return tasks
+    needed, _ = needed_slots([(left.states, True) for left in lefts])
+    return [
+        task._replace(left=left._replace(states={row: left.states[row] for row in sorted(rows)}))
+        for task, left, rows in zip(tasks, lefts, needed, strict=True)
+    ]

@@ -1,0 +1,390 @@
+"""What all pools of many slots do alike: batches of actions and results, and `send` and `recv`."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import operator
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from typing_extensions import Self
+
+from gymwire._envs.base import PoolSpec, Seed, SlotOptions, Slots
+from gymwire._envs.seeds import checked_seeds, is_seed_list
+from gymwire._envs.sent_steps import SentSteps
+from gymwire._envs.snapshotting import Keep, Snapshots, Snapshotting, in_order
+from gymwire._options import AUTORESET
+from gymwire._remote.call import Addressed, Call
+from gymwire._remote.pool import RemotePool
+from gymwire._snapshot import Snapshot, joined
+from gymwire.errors import EnvError, EnvLost, GymwireError, InvalidRequest
+from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.actions import to_numpy
+from gymwire.wire.batches import slots_of
+from gymwire.wire.status import name_slots
+
+EnvIds = Sequence[int] | np.ndarray[Any, Any] | None
+Options = dict[str, Any] | Sequence[dict[str, Any] | None] | None
+
+
+class ManySlots(Snapshotting):
+    _knows_live_agents = False
+    """For a pool of games: no request has moved them without its results being read."""
+
+    def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
+        super().__init__(pool, pool_spec)
+        self.num_envs = pool.size
+        modes = {code: mode for mode, code in AUTORESET.items()}
+        own = (
+            self.metadata.get("autoreset_mode")
+            if self._description.indivisible
+            else modes[pool.parts[0].pool.autoreset]
+        )
+        if own is not None:
+            self.autoreset_mode = self.metadata["autoreset_mode"] = AutoresetMode(own)
+        self._sent = SentSteps()
+        # One server cannot refuse a step on another's behalf, so over several the client keeps track.
+        self._unready = set(range(self.num_envs)) if len(pool.parts) > 1 else None
+
+    def _check_actions(self, actions: Any, slots: Sequence[int]) -> None:
+        raise NotImplementedError
+
+    def _take_actions(self, actions: Any, rows: Any) -> Any:
+        raise NotImplementedError
+
+    def _take_observations(self, observations: Any, rows: Any) -> Any:
+        raise NotImplementedError
+
+    def _write_actions(self, message: pb.StepRequest, actions: Any, count: int) -> None:
+        raise NotImplementedError
+
+    def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
+        """Observations and infos; after a step, with rewards and flags between them."""
+        raise NotImplementedError
+
+    def _finished(self, results: tuple[Any, ...], slots: Sequence[int]) -> Any:
+        """Which of these slots' episodes are over."""
+        raise NotImplementedError
+
+    def _fits_live_agents(self, actions: Any) -> bool:
+        """For a pool of games: whether every shard will accept these actions."""
+        return False
+
+    async def reset(self, *, seed: Seed = None, options: Options = None, env_ids: EnvIds = None) -> Any:
+        """Starts new episodes: in all slots, in those of `env_ids`, or in those of `options["reset_mask"]`.
+
+        Args:
+            seed: Slot i gets `seed + i`, or a list has one for each slot that is reset.
+            options: One dict for all, or a list with one for each slot that is reset.
+            env_ids: The slots to reset. The others may have steps under way.
+
+        Returns:
+            The observations and infos: with `env_ids` one row for each of those, and else one for every slot.
+        """
+        if env_ids is not None:
+            return await self._reset_some(self._ids(env_ids) or [], seed, options)
+        self._check_idle()
+        slots = None
+        if isinstance(options, dict) and "reset_mask" in options and not self._description.indivisible:
+            options = dict(options)
+            slots = self._masked(options.pop("reset_mask"))
+            if is_seed_list(seed) and len(seeds := checked_seeds(seed)) == self.num_envs:
+                seed = [seeds[slot] for slot in slots]
+        return self._started(await self._reset(slots, seed, _in_order(options, range(self.num_envs))), slots)
+
+    async def _reset_some(self, given: list[int], seed: Seed, options: Options) -> tuple[Any, ...]:
+        if busy := sorted(self._sent.slots().intersection(given)):
+            raise InvalidRequest(f"{name_slots(busy)}: call recv() first, for the last send()")
+        if isinstance(options, dict) and "reset_mask" in options:
+            raise InvalidRequest("give env_ids or reset_mask, not both")
+        order, slots = sorted(range(len(given)), key=given.__getitem__), sorted(given)
+        if is_seed_list(seed) and len(seeds := checked_seeds(seed)) == len(given):
+            seed = [seeds[row] for row in order]
+        messages = await self._reset(slots, seed, _in_order(options, order), report_all=False)
+        observations, infos = self._started(messages, slots)
+        if given == slots:
+            return observations, infos
+        rows = np.argsort(order)
+        return self._take_observations(observations, rows), _take_infos(infos, rows)
+
+    def _started(self, messages: list[Any], slots: Slots) -> tuple[Any, ...]:
+        if self._unready is not None:
+            self._unready -= set(range(self.num_envs) if slots is None else slots)
+        for batch in _batches([message for message in messages if isinstance(message, pb.ObserveResponse)]):
+            # A slot that was left alone reports its last observation, but no info.
+            if batch.agents:
+                for agent in batch.agents:
+                    del agent.columns.infos[:]
+            else:
+                del batch.columns.infos[:]
+        return self._read(_batches(messages))
+
+    async def step(self, actions: Any) -> Any:
+        """Steps every slot, exactly once."""
+        self._check_idle()
+        if self._unready is None:
+            call = Call(pb.StreamRequest(), "step")
+            self._write_actions(call.request.step, actions, self.num_envs)
+            call.is_checked = self._fits_live_agents(actions)
+            self._knows_live_agents = False
+            await self._pool.run_step(call)
+            messages = self._results((call,))
+        else:
+            if not (calls := self._repeated_step(actions)):
+                await self._note_unseen_step()
+                calls = self._step_calls(await self._checked(actions, range(self.num_envs)))
+            for _, call in calls:
+                call.is_checked = self._knows_live_agents
+            messages = await self._run(calls)
+        if self._window is not None:
+            await self._shown(messages)
+        return self._stepped(_batches(messages), range(self.num_envs))
+
+    def _step_calls(self, actions: Any) -> list[Addressed]:
+        def fill(message: pb.StepRequest, rows: slice) -> None:
+            self._write_actions(message, self._take_actions(actions, rows), rows.stop - rows.start)
+
+        return self._address("step", None, fill)
+
+    def _repeated_step(self, actions: Any) -> list[Addressed]:
+        """A repeat must not be checked against the state that its own results have led to."""
+        if self._pool.repeats.unseen():
+            # Actions that cannot even be written are no repeat, and their check will say what is wrong.
+            with suppress(LookupError, TypeError, ValueError, AttributeError):
+                if self._pool.repeats.find(calls := self._step_calls(to_numpy(actions))):
+                    return calls
+        return []
+
+    async def _note_unseen_step(self) -> None:
+        """A step that was interrupted and is not made again may have left slots that need a reset."""
+        calls = [call for _, call in self._pool.repeats.unseen()]
+        if self._unready is None or not calls or calls[0].name != "step":
+            return
+        async with self._pool:
+            await self._pool.settle()
+        with suppress(GymwireError):
+            self._stepped(_batches(self._results(calls)), range(self.num_envs))
+
+    def _stepped(self, batches: list[env_pb.Batch], slots: Sequence[int]) -> tuple[Any, ...]:
+        results = self._read(batches)
+        if self._unready is not None and self.autoreset_mode is AutoresetMode.DISABLED:
+            self._unready.update(itertools.compress(slots, self._finished(results, slots)))
+        return results
+
+    async def _check_actions_that_count(self, actions: Any, slots: Sequence[int]) -> None:
+        self._check_actions(actions, slots)
+
+    async def _checked(self, actions: Any, slots: Sequence[int]) -> Any:
+        await self._check_actions_that_count(actions := to_numpy(actions), slots)
+        if self._unready and (unready := sorted(self._unready.intersection(slots))):
+            raise InvalidRequest(
+                f"{name_slots(unready)}: not reset yet, finished or failed: call reset() before step()"
+            )
+        return actions
+
+    async def send(self, actions: Any, env_ids: EnvIds = None) -> None:
+        """Starts a step in these slots, and returns at once. `recv` gives the results."""
+        given = self._ids(env_ids) or range(self.num_envs)
+        await self._note_unseen_step()
+        calls = self._calls_to_send(await self._checked(actions, given), given)
+        async with self._pool:
+            if self._sent.is_repeat(calls):
+                # Ctrl-C may have closed the connections, and this opens them again.
+                await self._pool.wait(0)
+                self._sent.note_repeat()
+            elif busy := sorted(self._sent.slots().intersection(given)):
+                raise InvalidRequest(f"{name_slots(busy)}: the last send() has not been received")
+            else:
+                self._sent.note_send(calls)
+                await self._pool.post(calls)
+
+    def _calls_to_send(self, actions: Any, given: Sequence[int]) -> list[Addressed]:
+        """One for each shard, so that none waits for another; or for each slot, if those run together."""
+        shards = [
+            (index, size) for index, part in enumerate(self._pool.parts) for size in part.pool.shard_sizes
+        ]
+        ends = list(itertools.accumulate(size for _, size in shards))
+        order = sorted(range(len(given)), key=given.__getitem__)
+        calls: list[Addressed] = []
+        for shard, group in itertools.groupby(order, lambda row: bisect.bisect_right(ends, given[row])):
+            rows = list(group)
+            runs = [[row] for row in rows] if self._description.concurrent else [rows]
+            own = [Call(pb.StreamRequest(), "step") for _ in runs]
+            for call, run in zip(own, runs, strict=True):
+                call.slots = tuple([given[row] for row in run])
+                call.request.step.slots.extend(call.slots)
+                calls.append((shards[shard][0], call))
+            messages, own_actions = [call.request.step for call in own], self._take_actions(actions, rows)
+            if self._description.concurrent:
+                self._write_one_each(messages, own_actions)
+            else:
+                self._write_actions(messages[0], own_actions, len(rows))
+        return calls
+
+    def _write_one_each(self, messages: list[pb.StepRequest], actions: Any) -> None:
+        """Gives each message one row of the actions."""
+        for row, message in enumerate(messages):
+            self._write_actions(message, self._take_actions(actions, [row]), 1)
+
+    async def recv(self, min_ready: int = 1) -> tuple[Any, ...]:
+        """Waits until at least `min_ready` sent slots have stepped, and gives all that have.
+
+        Returns:
+            What `step` gives, with one row for each of those slots, followed by their `env_ids`.
+        """
+        async with self._pool:
+            sent = self._sent.calls()
+            if not 0 < min_ready <= _count_slots(sent):
+                raise InvalidRequest(
+                    f"min_ready is {min_ready}, but {_count_slots(sent)} slots have been sent and not received"
+                )
+            await self._pool.wait(0)
+            while _count_slots(ready := [call for call in sent if call.response is not None]) < min_ready:
+                await self._pool.wait()
+            ready.sort(key=lambda call: call.slots[0])
+            # A refused request has no results to carry, so it is reported by itself.
+            refused = [call for call in ready if call.response and not call.response.HasField("step")]
+            if refused:
+                ready = refused[:1]
+            self._sent.note_recv(ready)
+        batches = _batches(self._results(ready))
+        return (*self._stepped(batches, slots := slots_of(batches)), np.array(slots))
+
+    def _check_idle(self) -> None:
+        if self._sent.calls():
+            raise InvalidRequest(
+                f"{name_slots(sorted(self._sent.slots()))}: call recv() first, for the last send()"
+            )
+
+    def _add_partial_results(self, error: EnvError | EnvLost, messages: list[Any]) -> None:
+        if not all(hasattr(message, "results") for message in messages):
+            return
+        stepped = isinstance(messages[0], pb.StepResponse)
+        if self._unready is not None:
+            self._unready.update(error.slots)
+            if not stepped:
+                self._unready -= set(
+                    slots_of(_batches([m for m in messages if not isinstance(m, pb.ObserveResponse)]))
+                )
+        if batches := _batches(messages):
+            slots = slots_of(batches)
+            results = self._stepped(batches, slots) if stepped else self._read(batches)
+            error.results = (*results, np.array(slots))
+
+    def _masked(self, mask: Any) -> list[int]:
+        if not (
+            isinstance(mask, np.ndarray)
+            and mask.shape == (self.num_envs,)
+            and mask.dtype == bool
+            and mask.any()
+        ):
+            raise InvalidRequest(
+                f"reset_mask must be a bool array of shape ({self.num_envs},) with a True, but is {mask!r:.100}"
+            )
+        return np.flatnonzero(mask).tolist()
+
+    def _ids(self, env_ids: EnvIds) -> list[int] | None:
+        if env_ids is None:
+            return None
+        try:
+            slots = [operator.index(slot) for slot in env_ids if not isinstance(slot, bool)]
+        except TypeError:
+            slots = []
+        if not slots or len(set(slots)) < len(env_ids) or min(slots) < 0 or max(slots) >= self.num_envs:
+            raise InvalidRequest(
+                f"env_ids must be distinct slot numbers from 0 to {self.num_envs - 1}, but are {env_ids!r:.100}"
+            )
+        return slots
+
+    async def snapshot(
+        self, env_ids: EnvIds = None, keep: Keep = "client", *, verify: bool = False
+    ) -> Snapshot:
+        """Saves the exact state of some slots, or raises `SnapshotError`.
+
+        Args:
+            env_ids: The slots. By default, all.
+            keep: "server" gives a cheap handle, not the bytes.
+            verify: Also prove that it restores and repeats in new processes. That takes seconds.
+        """
+        slots = self._ids(env_ids)
+        snapshot = await self._snapshot(slots and sorted(slots), keep, verify=verify)
+        return in_order(snapshot, slots) if slots else snapshot
+
+    async def restore(self, snapshot: Snapshots, env_ids: EnvIds = None, *, seed: Seed = None) -> Any:
+        """Gives each slot its state, or all the same one, and returns the whole pool's observations and infos.
+
+        A `seed` draws different futures: slot i gets `seed + i`, or a list has one for each restored slot.
+        """
+        self._check_idle()
+        slots, snapshot = self._ids(env_ids), joined(snapshot)
+        if slots and slots != sorted(slots):
+            order = sorted(range(len(slots)), key=slots.__getitem__)
+            if len(snapshot) == len(slots):
+                snapshot = joined(map(list(snapshot).__getitem__, order))
+            if is_seed_list(seed) and len(seeds := checked_seeds(seed)) == len(slots):
+                seed = [seeds[row] for row in order]
+        slots = slots and sorted(slots)
+        return self._started(await self._restore(slots, snapshot, seed), slots)
+
+    async def fork(self, env_ids: EnvIds = None, *, seed: Seed = None) -> Self:
+        """A new pool in the exact state of all slots, or of some."""
+        return await self._fork(self._ids(env_ids), seed)
+
+    async def _catch_up(self) -> None:
+        try:
+            self._started(await self._run(self._address("observe", None, None)), None)
+        except EnvLost as error:
+            if self._unready is not None:
+                self._unready = set(error.slots)
+
+    async def render(self) -> Any:
+        """One frame for each slot."""
+        if self._window is not None:
+            await self._show()
+            return (None,) * self.num_envs
+        return self._each(await self._frames())
+
+    def _each(self, values: list[Any]) -> Any:
+        return values[0] if self._description.indivisible else tuple(values)
+
+    async def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a public method in each slot, or reads the attribute if it is not one."""
+        return self._each(await self._members(name, pb.CallRequest.MODE_UNSPECIFIED, args, kwargs))
+
+    async def get_attr(self, name: str) -> Any:
+        """A copy of a public attribute from each slot. As in Gymnasium, a method is called."""
+        return await self.call(name)
+
+    async def set_attr(self, name: str, values: Any) -> None:
+        """Sets a public attribute: a list or tuple has one value for each slot, and anything else is for all."""
+        if self._description.indivisible or not isinstance(values, list | tuple):
+            values = [values]
+        elif len(values) != self.num_envs:
+            raise InvalidRequest(f"expected {self.num_envs} values, one for each slot, but got {len(values)}")
+        await self._members(name, pb.CallRequest.MODE_SET, values, {})
+
+
+def _in_order(options: Options, order: Sequence[int]) -> Any:
+    """The options for all, as they are; or those for each slot, in this order."""
+    if not isinstance(options, list | tuple):
+        return options
+    if len(options) != len(order):
+        raise InvalidRequest(f"expected options for each of {len(order)} slots, but got {len(options)}")
+    return SlotOptions(options[row] for row in order)
+
+
+def _take_infos(infos: dict[Any, Any], rows: Any) -> dict[Any, Any]:
+    return {key: _take_infos(own, rows) if isinstance(own, dict) else own[rows] for key, own in infos.items()}
+
+
+def _count_slots(steps: list[Call]) -> int:
+    return sum(len(call.slots) for call in steps)
+
+
+def _batches(messages: list[Any]) -> list[env_pb.Batch]:
+    return [batch for message in messages for batch in message.results.batches]
