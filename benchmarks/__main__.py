@@ -19,6 +19,7 @@ from benchmarks import (
     simulators,
     since_release,
     throughput,
+    waiting,
 )
 from benchmarks.harness import FULL, QUICK
 
@@ -41,6 +42,7 @@ def main() -> None:
             "scale",
             "memory",
             "neighbours",
+            "waiting",
             "agents",
             "directories",
         ],
@@ -73,6 +75,7 @@ def main() -> None:
         "scale": lambda: scale.measure(effort),
         "memory": lambda: memory.measure(effort),
         "neighbours": lambda: neighbours.measure(effort),
+        "waiting": lambda: waiting.measure(effort),
         "agents": lambda: agents.measure(effort),
         "directories": lambda: directories.measure(effort),
     }

@@ -41,7 +41,7 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("checkpoints", [1, 2])
 @pytest.mark.parametrize(
-    "write", [lambda log: log.append(Task(b"new"), 2), lambda log: log.restart(Checkpoint(b"new"))]
+    "write", [lambda log: log.append(Task(b"new"), 2), lambda log: log.restart(Checkpoint((), b"new"))]
 )
 def test_a_write_that_is_cut_short_leaves_the_log_as_it_was(log, monkeypatch, checkpoints, write):
     def write_half(descriptor, record, offset, original=shard_log.os.pwrite):
@@ -49,14 +49,14 @@ def test_a_write_that_is_cut_short_leaves_the_log_as_it_was(log, monkeypatch, ch
         raise Killed
 
     for _ in range(checkpoints):
-        log.restart(Checkpoint(b"old"))
+        log.restart(Checkpoint((), b"old"))
     log.append(Task(b"old"), 1)
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(shard_log.os, "pwrite", write_half)
         write(log)
     log.append(Task(b"later"), 3)
     read = log.read()
-    assert (read.checkpoint, read.entries) == (Checkpoint(b"old"), [(Task(b"old"), 1), (Task(b"later"), 3)])
+    assert (read.checkpoint, read.entries) == (Checkpoint((), b"old"), [(Task(b"old"), 1), (Task(b"later"), 3)])
 
 
 def test_a_log_with_a_gap_is_never_replayed(log, monkeypatch):
@@ -68,5 +68,5 @@ def test_a_log_with_a_gap_is_never_replayed(log, monkeypatch):
         log.append(Task(b"missing"), 1)
     log.append(Task(b"next"), 2)
     assert "no memory" in log.read().checkpoint.unrecoverable
-    log.restart(Checkpoint(b"whole"))
-    assert log.read().checkpoint == Checkpoint(b"whole")
+    log.restart(Checkpoint((), b"whole"))
+    assert log.read().checkpoint == Checkpoint((), b"whole")

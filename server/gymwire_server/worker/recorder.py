@@ -45,6 +45,7 @@ class Recorder:
         self._settings = factory.context.settings
         self.is_enabled = is_enabled
         self.share = share
+        self._replays_overlap = bool(factory.spec.concurrency)
         may_need_history = self._knowledge.needs_history or self._knowledge.needs_trial
         self.history = History(birth) if is_enabled and may_need_history else None
         self.is_over_limit = False
@@ -88,10 +89,13 @@ class Recorder:
 
     def fullness(self, history: History | Dropped) -> float:
         """How much of this slot's share of the limits the history takes: 1 is all of it."""
-        of_bytes = history.bytes / self._settings.max_journal_bytes
+        of_bytes = history.bytes / self._settings.max_journal_bytes / self.share
         of_seconds = history.seconds / self._settings.max_replay_seconds
+        # Slots that are replayed at the same time each have all of the time. An endless share has no limit.
+        if not self._replays_overlap or self.share > 1:
+            of_seconds /= self.share
         # This runs at every step, and `max` is slow.
-        return (of_bytes if of_bytes > of_seconds else of_seconds) / self.share
+        return of_bytes if of_bytes > of_seconds else of_seconds
 
     def forget(self) -> None:
         self.history = None
