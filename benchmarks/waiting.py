@@ -18,7 +18,7 @@ MAX_RATIO, MAX_MEGABYTES = 1.3, 1000
 
 
 class Sleeper(gymnasium.Env[str, str]):
-    """It says nothing of how it is saved, so it is watched and tried like any user's class."""
+    """It says nothing of how it is saved, so it is watched like any user's class."""
 
     def __init__(self) -> None:
         self.observation_space = gymwire.Json({"type": "string"})
@@ -73,7 +73,7 @@ def _one_by_one(envs: Any, steps: int) -> None:
 
 
 def _megabytes(server: Server) -> float:
-    """With the trial's processes, if they are still there, and the client's."""
+    """With any trial's processes, and the client's."""
     beyond = {*server.process.children(recursive=True), psutil.Process()} - set(server.family())
     return server.megabytes() + sum(_resident_bytes(process) for process in beyond) / 1e6
 

@@ -56,7 +56,10 @@ def test_a_write_that_is_cut_short_leaves_the_log_as_it_was(log, monkeypatch, ch
         write(log)
     log.append(Task(b"later"), 3)
     read = log.read()
-    assert (read.checkpoint, read.entries) == (Checkpoint((), b"old"), [(Task(b"old"), 1), (Task(b"later"), 3)])
+    assert (read.checkpoint, read.entries) == (
+        Checkpoint((), b"old"),
+        [(Task(b"old"), 1), (Task(b"later"), 3)],
+    )
 
 
 def test_a_log_with_a_gap_is_never_replayed(log, monkeypatch):

@@ -19,7 +19,7 @@ from greenlet import getcurrent
 
 from gymwire_server.awaiting import Relay
 from gymwire_server.concurrency.fibers import Signal
-from gymwire_server.concurrency.lanes import Call, Lane, raise_in_thread
+from gymwire_server.concurrency.lanes import Call, Lane, raise_in_thread, wake_gently
 from gymwire_server.snapshot_methods.running import Running, running_in_lane
 
 # A loop that takes longer than this to run a callback is taken to be stuck in blocking code.
@@ -42,6 +42,7 @@ class _SharedLoop:
         self.thread.start()
 
     def _serve(self) -> None:
+        wake_gently()
         asyncio.set_event_loop(self.loop)
         while True:
             # An environment's own task may raise `SystemExit`, or stop the loop. The others must go on.

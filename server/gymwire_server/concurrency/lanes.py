@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import queue
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from gymwire_server.concurrency.fibers import Signal
@@ -109,6 +111,7 @@ class ThreadLane(Lane):
         self._calls.put(call)
 
     def _serve(self) -> None:
+        wake_gently()
         running_in_lane.set(self._running)
         while True:
             try:
@@ -129,6 +132,12 @@ class ThreadLane(Lane):
 
     def own_threads(self) -> list[int]:
         return [self._thread.native_id] if self._thread.native_id else []
+
+
+def wake_gently() -> None:
+    """When this thread is woken it lets the waker run on, which holds the interpreter anyway."""
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def raise_in_thread(thread: threading.Thread) -> None:

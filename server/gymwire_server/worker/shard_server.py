@@ -30,7 +30,7 @@ from gymwire_server.shared_memory.shard_table import (
 from gymwire_server.worker.checkpoints import Checkpoints
 from gymwire_server.worker.concurrent_host import ConcurrentHost
 from gymwire_server.worker.factory import Context
-from gymwire_server.worker.host import Report, failure_of
+from gymwire_server.worker.host import Report, Rows, failure_of
 from gymwire_server.worker.list_host import ListHost
 from gymwire_server.worker.pulse import Work, reraise_if_cancelled
 from gymwire_server.worker.replies import Replies
@@ -197,9 +197,9 @@ class ShardServer:
         try:
             if task.is_direct:
                 self._check_direct(envelope, operation)
-            is_renewed = isinstance(host, ConcurrentHost) and host.replace_given_up(
-                rows_used_by(self.plan, getattr(envelope, operation))
-            )
+            rows = rows_used_by(self.plan, getattr(envelope, operation)) if self.is_saved_by_slot else ()
+            # An earlier try at building it anew has failed.
+            is_renewed = isinstance(host, ConcurrentHost) and host.replace_given_up(rows)
             reply = yield from self.shard.run(envelope, operation, task)
         except BaseException as error:
             reraise_if_cancelled(error)
@@ -208,7 +208,7 @@ class ShardServer:
         if self._slot_checkpoints is None:
             return (yield from self._record(reply, operation, task, sequence, started))
         reply.needs_checkpoint |= is_renewed
-        return (yield from self._record_by_slot(reply, envelope, operation, task, sequence, started))
+        return (yield from self._record_by_slot(reply, rows, operation, task, sequence, started))
 
     def _keep_refusal(self, error: BaseException, sequence: int) -> Outcome:
         refused = refusal_for(error, self._context.pulse.slot)
@@ -247,7 +247,7 @@ class ShardServer:
     def _record_by_slot(
         self,
         reply: Reply,
-        envelope: pb.StreamRequest,
+        rows: Rows,
         operation: str,
         task: Task,
         sequence: int,
@@ -256,7 +256,7 @@ class ShardServer:
         """`_record` for a shard whose slots have checkpoints of their own."""
         checkpoints, host = self._slot_checkpoints, self.shard.host
         assert checkpoints is not None
-        rows, seconds = rows_used_by(self.plan, getattr(envelope, operation)), perf_counter() - started
+        seconds = perf_counter() - started
         if isinstance(host, ConcurrentHost) and host.replace_given_up(rows):
             reply.needs_checkpoint = True
         if operation == "step":
@@ -272,9 +272,10 @@ class ShardServer:
         outcome = self._outcome(reply, started)
         if states or not rows:
             task = task._replace(states=(), left=Left(states or {}, outcome))
-        outcome = outcome._replace(body=outcome.body + contents, content_bytes=len(contents))
+        if contents:
+            outcome = outcome._replace(body=outcome.body + contents, content_bytes=len(contents))
         self.row[HAS_CHANGED] = 1
-        self.replies.keep(sequence, task.serial, outcome, self.locks.queue_of(getattr(envelope, operation)))
+        self.replies.keep(sequence, task.serial, outcome, rows[0] if rows and self.is_concurrent else 0)
         if self.plan.recovery:
             checkpoints.write(task, reply.response.digest, self.replies)
         return outcome
