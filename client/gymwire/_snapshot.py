@@ -6,40 +6,86 @@ import itertools
 import operator
 import os
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from gymwire._remote.snapshot_data import Selection, SnapshotData, take
 from gymwire._transport.io import finish
 from gymwire.errors import SnapshotError
 from gymwire.v1 import environments_pb2 as env_pb
+from gymwire.v1.snapshots_pb2 import Block
 from gymwire.wire import snapshots
+from gymwire.wire.digests import combined_digest
 from gymwire.wire.values import DECODER
+
+Index = int | np.integer[Any] | slice | Sequence[int] | Sequence[bool] | np.ndarray[Any, Any]
 
 
 class Snapshot:
     """The exact state of one or more slots. `snapshot[i]` is that of one.
 
     It is either self-contained, or a handle to a state that a server keeps for as long as the
-    handle exists. Pickling it makes it self-contained.
+    handle exists. Pickling it makes it self-contained. Snapshots are equal, and hash alike, if
+    they have the same `digest`.
     """
 
     def __init__(self, selections: Sequence[Selection]) -> None:
         self._selections = selections
+        self._digest = ""
 
     def __len__(self) -> int:
         return sum(len(selection.indexes) for selection in self._selections)
 
-    def __getitem__(self, index: int | slice) -> Snapshot:
-        if not isinstance(index, slice):
-            position = range(len(self))[operator.index(index)]
+    def __getitem__(self, index: Index) -> Snapshot:
+        """Some of the slots: by a number, a slice, a list or array of numbers, or a mask with a bool for each."""
+        if isinstance(index, int | np.integer):
+            position = range(len(self))[index]
             return Snapshot(take(self._selections, slice(position, position + 1)))
-        positions = range(len(self))[index]
+        positions = _positions(index, len(self))
         if not positions:
             raise IndexError("a snapshot needs at least one slot")
-        return joined(self[position] for position in positions)
+        slots = [(selection.data, own) for selection in self._selections for own in selection.indexes]
+        runs = itertools.groupby((slots[position] for position in positions), operator.itemgetter(0))
+        return Snapshot([Selection(data, [own for _, own in run]) for data, run in runs])
+
+    @staticmethod
+    def join(snapshots: Iterable[Snapshot]) -> Snapshot:
+        """Returns one snapshot with the slots of all these, in order. `a + b` joins two. Nothing is copied.
+
+        Raises:
+            SnapshotError: There are none, or one is not a `Snapshot`.
+        """
+        return joined(snapshots)
+
+    def __add__(self, other: Snapshot) -> Snapshot:
+        return joined([self, other]) if isinstance(other, Snapshot) else NotImplemented
+
+    @property
+    def digest(self) -> str:
+        """32 hexadecimal digits. Two snapshots with the same digest have the same futures, slot for slot.
+
+        Raises:
+            SnapshotError: It is a handle that came without digests, and cannot be exported. Only those
+                of over 4,096 slots, or from a server of gymwire 0.1, come without.
+        """
+        if not self._digest:
+            if not all(selection.data.digests for selection in self._selections):
+                Snapshot([each for each in self._selections if not each.data.digests]).export()
+            each = [own for selection in self._selections for own in selection.digests()]
+            self._digest = (each[0] if len(each) == 1 else combined_digest(b"".join(each))).hex()
+        return self._digest
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Snapshot):
+            return NotImplemented
+        return self is other or self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
 
     def __iter__(self) -> Iterator[Snapshot]:
         return (
@@ -173,11 +219,33 @@ class Snapshot:
         return self
 
 
+def _positions(index: Any, count: int) -> Sequence[int]:
+    if isinstance(index, slice):
+        return range(count)[index]
+    chosen = np.asarray(index)
+    if chosen.dtype == bool and chosen.shape != (count,):
+        raise IndexError(f"a mask needs one bool for each of {count} slots, but has the shape {chosen.shape}")
+    if chosen.size and (chosen.dtype.kind not in "biu" or chosen.ndim > 1):
+        raise TypeError(f"expected a number, a slice, a list of numbers or a mask, but got {index!r:.100}")
+    if chosen.dtype == bool:
+        return np.flatnonzero(chosen).tolist()
+    numbers: list[int] = chosen.reshape(-1).tolist()
+    if outside := [number for number in numbers if not -count <= number < count]:
+        raise IndexError(f"the snapshot has {count} slots, so it has no slot {outside[0]}")
+    return numbers
+
+
 async def export(snapshot: Snapshot) -> Snapshot:
     """Fetches a handle's state from the server, so that it outlives the server. Returns the same snapshot."""
     for selection in snapshot._selections:
         await selection.data.fetch()
     return snapshot
+
+
+def from_blocks(blocks: Sequence[Block], contents: Mapping[bytes, bytes]) -> Snapshot:
+    """Returns a self-contained snapshot of these blocks, given the file contents that they name."""
+    count = sum(block.count for block in blocks)
+    return Snapshot([Selection(SnapshotData(count, snapshots.pack_blocks(blocks, contents)), range(count))])
 
 
 def joined(given: Snapshot | Iterable[Snapshot]) -> Snapshot:

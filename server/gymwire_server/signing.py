@@ -14,14 +14,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gymwire.errors import SnapshotError
+import zstandard
+
+from gymwire.errors import InvalidRequest, SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
+from gymwire.wire.tensors import decompress_into
 from gymwire_server.config_files import SettingsError, read_text
 
 if TYPE_CHECKING:
     from gymwire_server.settings import Settings
 
 log = logging.getLogger("gymwire")
+MAX_SIGNED_CONTENT_BYTES = 8 << 20
+# Keeps a signature of one kind from passing for the other.
+_CONTENT_PURPOSE = b"content"
 
 
 class Signer:
@@ -32,10 +38,16 @@ class Signer:
         # Key ids are public, so guessing a key from its id is made slow.
         self.key_id = hashlib.pbkdf2_hmac("sha256", key, b"gymwire key id", 20_000)[:8].hex()
 
-    def seal(self, message: pb.Opaque, frame: bytes, origin: pb.Origin) -> None:
-        """Signs the frame of `message`, together with `origin`'s fingerprint and versions."""
+    def seal(self, message: pb.Opaque, frame: bytes, origin: pb.Origin, content: bytes | None = None) -> None:
+        """Signs the frame of `message`, together with `origin`'s fingerprint and versions.
+
+        Args:
+            content: What the frame expands to. Once that is signed too, an archive may compress it anew.
+        """
         message.key_id = self.key_id
         message.signature = self._sign(frame, origin)
+        if content is not None and len(content) <= MAX_SIGNED_CONTENT_BYTES:
+            message.content_signature = self._sign(content, origin, _CONTENT_PURPOSE)
 
     def check(self, message: pb.Opaque, frame: bytes, origin: pb.Origin) -> None:
         """Raises `SnapshotError` if `message` has another key, or it or its frame was altered."""
@@ -44,22 +56,37 @@ class Signer:
                 f"the snapshot was signed with another key ({message.key_id[:16]!r}) than this server's "
                 f"({self.key_id!r}): give both servers the same GYMWIRE_SNAPSHOT_KEY"
             )
-        if not hmac.compare_digest(message.signature, self._sign(frame, origin)):
+        is_as_signed = hmac.compare_digest(message.signature, self._sign(frame, origin))
+        if not is_as_signed and not self._has_signed_content(message, frame, origin):
             raise SnapshotError("the snapshot was altered: its signature does not hold")
 
-    def _sign(self, frame: bytes, origin: pb.Origin) -> bytes:
+    def _has_signed_content(self, message: pb.Opaque, frame: bytes, origin: pb.Origin) -> bool:
+        """The frame is not trusted yet, so it is expanded only within a limit."""
+        try:
+            size = zstandard.frame_content_size(frame)
+            if not message.content_signature or not 0 <= size <= MAX_SIGNED_CONTENT_BYTES:
+                return False
+            content = bytearray(size)
+            decompress_into(frame, content)
+        except (zstandard.ZstdError, InvalidRequest):
+            return False
+        return hmac.compare_digest(message.content_signature, self._sign(content, origin, _CONTENT_PURPOSE))
+
+    def _sign(self, signed: bytes | bytearray, origin: pb.Origin, purpose: bytes = b"") -> bytes:
         versions = origin.versions
         pairs = tuple((name, versions[name]) for name in sorted(versions))
-        signature = _hmac_for_origin(self._key, origin.fingerprint, pairs).copy()
-        signature.update(frame)
+        signature = _hmac_for_origin(self._key, origin.fingerprint, pairs, purpose).copy()
+        signature.update(signed)
         return signature.digest()
 
 
 @functools.lru_cache(maxsize=64)
-def _hmac_for_origin(key: bytes, fingerprint: bytes, versions: tuple[tuple[str, str], ...]) -> hmac.HMAC:
+def _hmac_for_origin(
+    key: bytes, fingerprint: bytes, versions: tuple[tuple[str, str], ...], purpose: bytes
+) -> hmac.HMAC:
     """An HMAC that has already hashed an origin. It is cached, so copy it before adding to it."""
     context = ascii((fingerprint.hex(), list(versions))).encode()
-    return hmac.new(key, hashlib.sha256(context).digest(), "sha256")
+    return hmac.new(key, hashlib.sha256(purpose + context).digest(), "sha256")
 
 
 def load_key(settings: Settings) -> bytes:

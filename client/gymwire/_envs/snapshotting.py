@@ -97,6 +97,7 @@ class Snapshotting(Remote):
                 message = getattr(call.response, call.name)
                 data = SnapshotData(count(index, call), getattr(message, "file", b""))
                 if message.snapshot_id:
+                    data.digests = message.digests
                     data.keep_as_handle(self._pool.parts[index].link, message.snapshot_id)
                 selections.append(Selection(data, range(data.count)))
         self._results([call for _, call in calls])

@@ -18,6 +18,7 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Snapshot
 from gymwire.wire import snapshots
 from gymwire.wire.contents import Content, content_of_data, held_content
+from gymwire.wire.digests import DIGEST_BYTES, digests_of
 
 # By default nginx ends a stream that has carried 1 MiB. A chunk must get through well before that.
 _CHUNK_BYTES = 256 << 10
@@ -31,11 +32,14 @@ class SnapshotData:
     Attributes:
         file: Empty while only servers have it. It lacks the `contents`, if there are any: see `whole_file`.
         contents: Those of a fetched state with folders. Snapshots that have the same ones share them.
+        digests: Those of all its slots, one after another, if they came with a handle.
     """
 
     def __init__(self, count: int, file: bytes = b"") -> None:
         self.count, self.file = count, file
         self.contents: Sequence[Content] = ()
+        self.digests = b""
+        self._digests_in_file = b""
         self.kept: dict[Link, str] = {}
         """For each link whose lease holds it, the id that it has there."""
         self.use: SlotUse | None = None
@@ -97,6 +101,13 @@ class SnapshotData:
             self._parsed = snapshots.unpack(self.file)
         return self._parsed
 
+    def digests_in_file(self) -> bytes:
+        if not self._digests_in_file:
+            # The parsed form is many times larger than the file, and is not kept just for this.
+            parsed = self._parsed or snapshots.unpack(self.file)
+            self._digests_in_file = b"".join(map(digests_of, parsed.blocks))
+        return self._digests_in_file
+
     def contents_by_name(self) -> dict[bytes, bytes]:
         return {content.name: content.data for content in self.contents or self.parsed().contents}
 
@@ -149,6 +160,15 @@ class Selection:
         if data.use is not None:
             data.free_slots(data.use.change(indexes, +1))
             self._use = data.use
+
+    def digests(self) -> list[bytes]:
+        """One for each slot. The data must have its digests, or its file."""
+        data = self.data
+        if data.digests:
+            joined, positions = data.digests, self.indexes
+        else:
+            joined, positions = data.digests_in_file(), data.positions(self.indexes)
+        return [joined[DIGEST_BYTES * position : DIGEST_BYTES * (position + 1)] for position in positions]
 
     def __del__(self) -> None:
         # Ctrl-C may have cut `__init__` short.

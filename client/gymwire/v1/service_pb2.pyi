@@ -419,12 +419,14 @@ class StepRequest(_message.Message):
     def __init__(self, pool_id: _Optional[str] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., slots: _Optional[_Iterable[int]] = ..., actions: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., agent_actions: _Optional[_Iterable[_Union[_environments_pb2.AgentAction, _Mapping]]] = ..., slot_actions: _Optional[_Iterable[_Union[_environments_pb2.SlotAction, _Mapping]]] = ..., restore_first: _Optional[_Iterable[_Union[_snapshots_pb2.SnapshotSource, _Mapping]]] = ..., snapshot_after: bool = ..., packed_results: bool = ..., own_rows: bool = ...) -> None: ...
 
 class StepResponse(_message.Message):
-    __slots__ = ("results", "snapshot_id")
+    __slots__ = ("results", "snapshot_id", "digests")
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
+    DIGESTS_FIELD_NUMBER: _ClassVar[int]
     results: _environments_pb2.Results
     snapshot_id: str
-    def __init__(self, results: _Optional[_Union[_environments_pb2.Results, _Mapping]] = ..., snapshot_id: _Optional[str] = ...) -> None: ...
+    digests: bytes
+    def __init__(self, results: _Optional[_Union[_environments_pb2.Results, _Mapping]] = ..., snapshot_id: _Optional[str] = ..., digests: _Optional[bytes] = ...) -> None: ...
 
 class ObserveRequest(_message.Message):
     __slots__ = ("pool_id", "order", "slots")
@@ -530,12 +532,14 @@ class TakeSnapshotRequest(_message.Message):
     def __init__(self, pool_id: _Optional[str] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., slots: _Optional[_Iterable[int]] = ..., inline_bytes: _Optional[int] = ..., include_failed: bool = ..., purpose: _Optional[_Union[TakeSnapshotRequest.Purpose, str]] = ..., verify: bool = ...) -> None: ...
 
 class TakeSnapshotResponse(_message.Message):
-    __slots__ = ("snapshot_id", "file")
+    __slots__ = ("snapshot_id", "file", "digests")
     SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
+    DIGESTS_FIELD_NUMBER: _ClassVar[int]
     snapshot_id: str
     file: bytes
-    def __init__(self, snapshot_id: _Optional[str] = ..., file: _Optional[bytes] = ...) -> None: ...
+    digests: bytes
+    def __init__(self, snapshot_id: _Optional[str] = ..., file: _Optional[bytes] = ..., digests: _Optional[bytes] = ...) -> None: ...
 
 class RestoreRequest(_message.Message):
     __slots__ = ("pool_id", "order", "slots", "sources", "seed", "seeds", "report_all")
@@ -604,7 +608,7 @@ class RolloutRequest(_message.Message):
     def __init__(self, pool_id: _Optional[str] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., sources: _Optional[_Iterable[_Union[_snapshots_pb2.SnapshotSource, _Mapping]]] = ..., actions: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., count: _Optional[int] = ..., max_steps: _Optional[int] = ..., policy_seed: _Optional[int] = ..., seeds: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., observations: bool = ..., infos: bool = ..., end_states: bool = ...) -> None: ...
 
 class RolloutResponse(_message.Message):
-    __slots__ = ("rewards", "terminated", "truncated", "lengths", "agents", "observations", "infos", "snapshot_id", "actions")
+    __slots__ = ("rewards", "terminated", "truncated", "lengths", "agents", "observations", "infos", "snapshot_id", "actions", "digests")
     REWARDS_FIELD_NUMBER: _ClassVar[int]
     TERMINATED_FIELD_NUMBER: _ClassVar[int]
     TRUNCATED_FIELD_NUMBER: _ClassVar[int]
@@ -614,6 +618,7 @@ class RolloutResponse(_message.Message):
     INFOS_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    DIGESTS_FIELD_NUMBER: _ClassVar[int]
     rewards: _values_pb2.Tensor
     terminated: _values_pb2.Tensor
     truncated: _values_pb2.Tensor
@@ -623,31 +628,36 @@ class RolloutResponse(_message.Message):
     infos: _containers.RepeatedCompositeFieldContainer[_values_pb2.Value]
     snapshot_id: str
     actions: _containers.RepeatedCompositeFieldContainer[_values_pb2.Value]
-    def __init__(self, rewards: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., terminated: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., truncated: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., agents: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., observations: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., infos: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., snapshot_id: _Optional[str] = ..., actions: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ...) -> None: ...
+    digests: bytes
+    def __init__(self, rewards: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., terminated: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., truncated: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., lengths: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ..., agents: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., observations: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., infos: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., snapshot_id: _Optional[str] = ..., actions: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., digests: _Optional[bytes] = ...) -> None: ...
 
 class ExportSnapshotRequest(_message.Message):
-    __slots__ = ("snapshot_id", "offset", "without_contents", "content_names")
+    __slots__ = ("snapshot_id", "offset", "without_contents", "content_names", "sources")
     SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     WITHOUT_CONTENTS_FIELD_NUMBER: _ClassVar[int]
     CONTENT_NAMES_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
     snapshot_id: str
     offset: int
     without_contents: bool
     content_names: bytes
-    def __init__(self, snapshot_id: _Optional[str] = ..., offset: _Optional[int] = ..., without_contents: bool = ..., content_names: _Optional[bytes] = ...) -> None: ...
+    sources: _containers.RepeatedCompositeFieldContainer[_snapshots_pb2.SnapshotSource]
+    def __init__(self, snapshot_id: _Optional[str] = ..., offset: _Optional[int] = ..., without_contents: bool = ..., content_names: _Optional[bytes] = ..., sources: _Optional[_Iterable[_Union[_snapshots_pb2.SnapshotSource, _Mapping]]] = ...) -> None: ...
 
 class ExportSnapshotResponse(_message.Message):
-    __slots__ = ("chunk", "size", "slots", "contents")
+    __slots__ = ("chunk", "size", "slots", "contents", "sources")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     CONTENTS_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
     chunk: bytes
     size: int
     slots: _containers.RepeatedScalarFieldContainer[int]
     contents: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, chunk: _Optional[bytes] = ..., size: _Optional[int] = ..., slots: _Optional[_Iterable[int]] = ..., contents: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    sources: int
+    def __init__(self, chunk: _Optional[bytes] = ..., size: _Optional[int] = ..., slots: _Optional[_Iterable[int]] = ..., contents: _Optional[_Iterable[bytes]] = ..., sources: _Optional[int] = ...) -> None: ...
 
 class ImportSnapshotRequest(_message.Message):
     __slots__ = ("pool_id", "snapshot_id", "size", "offset", "chunk", "evictable")

@@ -50,21 +50,23 @@ class Content(_message.Message):
     def __init__(self, name: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Block(_message.Message):
-    __slots__ = ("origin", "count", "columns", "state", "content_names")
+    __slots__ = ("origin", "count", "columns", "state", "content_names", "digest")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     CONTENT_NAMES_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
     origin: Origin
     count: int
     columns: _values_pb2.Value
     state: SlotState
     content_names: bytes
-    def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., count: _Optional[int] = ..., columns: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., state: _Optional[_Union[SlotState, _Mapping]] = ..., content_names: _Optional[bytes] = ...) -> None: ...
+    digest: bytes
+    def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., count: _Optional[int] = ..., columns: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., state: _Optional[_Union[SlotState, _Mapping]] = ..., content_names: _Optional[bytes] = ..., digest: _Optional[bytes] = ...) -> None: ...
 
 class Origin(_message.Message):
-    __slots__ = ("spec", "fingerprint", "method", "versions")
+    __slots__ = ("spec", "fingerprint", "method", "versions", "code")
     class VersionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -72,18 +74,27 @@ class Origin(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class CodeEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     SPEC_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
     spec: _environments_pb2.EnvironmentSpec
     fingerprint: bytes
     method: _environments_pb2.SnapshotMethod
     versions: _containers.ScalarMap[str, str]
-    def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., fingerprint: _Optional[bytes] = ..., method: _Optional[_Union[_environments_pb2.SnapshotMethod, str]] = ..., versions: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    code: _containers.ScalarMap[str, int]
+    def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., fingerprint: _Optional[bytes] = ..., method: _Optional[_Union[_environments_pb2.SnapshotMethod, str]] = ..., versions: _Optional[_Mapping[str, str]] = ..., code: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class SlotState(_message.Message):
-    __slots__ = ("data", "opaque", "operations", "digest", "phase", "last", "global_random", "birth", "assignments", "attributes", "needs_own_process", "fallback", "salvage", "entropy", "is_checkpoint", "checked_resets", "folders")
+    __slots__ = ("data", "opaque", "operations", "digest", "phase", "last", "global_random", "birth", "assignments", "attributes", "needs_own_process", "fallback", "salvage", "entropy", "is_checkpoint", "checked_resets", "folders", "has_changed_spaces")
     DATA_FIELD_NUMBER: _ClassVar[int]
     OPAQUE_FIELD_NUMBER: _ClassVar[int]
     OPERATIONS_FIELD_NUMBER: _ClassVar[int]
@@ -101,6 +112,7 @@ class SlotState(_message.Message):
     IS_CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     CHECKED_RESETS_FIELD_NUMBER: _ClassVar[int]
     FOLDERS_FIELD_NUMBER: _ClassVar[int]
+    HAS_CHANGED_SPACES_FIELD_NUMBER: _ClassVar[int]
     data: _values_pb2.Value
     opaque: Opaque
     operations: _containers.RepeatedScalarFieldContainer[bytes]
@@ -118,7 +130,8 @@ class SlotState(_message.Message):
     is_checkpoint: bool
     checked_resets: Opaque
     folders: Opaque
-    def __init__(self, data: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., opaque: _Optional[_Union[Opaque, _Mapping]] = ..., operations: _Optional[_Iterable[bytes]] = ..., digest: _Optional[int] = ..., phase: _Optional[_Union[Phase, str]] = ..., last: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., global_random: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., birth: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., assignments: _Optional[_Iterable[bytes]] = ..., attributes: _Optional[_Union[Opaque, _Mapping]] = ..., needs_own_process: bool = ..., fallback: _Optional[_Union[SlotState, _Mapping]] = ..., salvage: bool = ..., entropy: _Optional[int] = ..., is_checkpoint: bool = ..., checked_resets: _Optional[_Union[Opaque, _Mapping]] = ..., folders: _Optional[_Union[Opaque, _Mapping]] = ...) -> None: ...
+    has_changed_spaces: bool
+    def __init__(self, data: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., opaque: _Optional[_Union[Opaque, _Mapping]] = ..., operations: _Optional[_Iterable[bytes]] = ..., digest: _Optional[int] = ..., phase: _Optional[_Union[Phase, str]] = ..., last: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., global_random: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., birth: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., assignments: _Optional[_Iterable[bytes]] = ..., attributes: _Optional[_Union[Opaque, _Mapping]] = ..., needs_own_process: bool = ..., fallback: _Optional[_Union[SlotState, _Mapping]] = ..., salvage: bool = ..., entropy: _Optional[int] = ..., is_checkpoint: bool = ..., checked_resets: _Optional[_Union[Opaque, _Mapping]] = ..., folders: _Optional[_Union[Opaque, _Mapping]] = ..., has_changed_spaces: bool = ...) -> None: ...
 
 class Manifest(_message.Message):
     __slots__ = ("folders",)
@@ -181,14 +194,16 @@ class FolderEntry(_message.Message):
     def __init__(self, path: _Optional[bytes] = ..., kind: _Optional[_Union[FolderEntry.Kind, str]] = ..., mode: _Optional[int] = ..., mtime_ns: _Optional[int] = ..., content_names: _Optional[bytes] = ..., target: _Optional[bytes] = ..., target_folder: _Optional[int] = ...) -> None: ...
 
 class Opaque(_message.Message):
-    __slots__ = ("zstd", "key_id", "signature")
+    __slots__ = ("zstd", "key_id", "signature", "content_signature")
     ZSTD_FIELD_NUMBER: _ClassVar[int]
     KEY_ID_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     zstd: bytes
     key_id: str
     signature: bytes
-    def __init__(self, zstd: _Optional[bytes] = ..., key_id: _Optional[str] = ..., signature: _Optional[bytes] = ...) -> None: ...
+    content_signature: bytes
+    def __init__(self, zstd: _Optional[bytes] = ..., key_id: _Optional[str] = ..., signature: _Optional[bytes] = ..., content_signature: _Optional[bytes] = ...) -> None: ...
 
 class Operation(_message.Message):
     __slots__ = ("verb", "arguments")

@@ -59,6 +59,7 @@ _CAPABILITIES = (
     "freed_slots",
     "slot_options",
     "waiting",
+    "search",
 )
 
 
@@ -224,6 +225,8 @@ class Service:
                 return self._close_pool(account, request)
             case pb.TakeOverRequest():
                 return await self._take_over(account, request)
+            case pb.ExportSnapshotRequest() if request.sources:
+                return await self._store.export_sources(account, request.sources)
             case pb.ExportSnapshotRequest():
                 return await self._store.export_chunk(account, request)
             case pb.ImportSnapshotRequest():

@@ -189,6 +189,27 @@ class Store:
             response.slots.extend(kept.slots.tolist())
         return response
 
+    async def export_sources(
+        self, account: Account, sources: Sequence[SnapshotSource]
+    ) -> pb.ExportSnapshotResponse:
+        """One file of the first sources. It takes no room, so it works when the account is full."""
+        found = self._find(account, [source.snapshot_id for source in sources])
+        parts, size = [], 0
+        for source in sources:
+            kept = found[source.snapshot_id]
+            kept.lease.renew()
+            if len(source.indexes) > kept.states.count:
+                break
+            states = kept.select(source.indexes[:])
+            size += states.size
+            if size > CHUNK_BYTES:
+                break
+            parts.append(states.blocks)
+        if not parts:
+            return pb.ExportSnapshotResponse()
+        file = await write_file(States.joined(parts))
+        return pb.ExportSnapshotResponse(chunk=bytes(file), size=len(file), sources=len(parts))
+
     async def import_chunk(
         self, lease: Lease, request: pb.ImportSnapshotRequest
     ) -> pb.ImportSnapshotResponse:

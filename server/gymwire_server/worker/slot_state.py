@@ -165,7 +165,7 @@ def _seal(
 ) -> None:
     frame = to_frame(state)
     message.zstd = set_aside(frame, payloads)
-    slot.factory.context.signer.seal(message, frame, origin)
+    slot.factory.context.signer.seal(message, frame, origin, state if isinstance(state, bytes) else None)
 
 
 def _write_phase_and_last(slot: Slot, message: pb.SlotState) -> None:
