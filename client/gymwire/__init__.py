@@ -9,6 +9,7 @@ from gymwire._client import Client, connect, transport_of
 from gymwire._embedded import Server, serve
 from gymwire._envs.blocking import (
     RemoteAECEnv,
+    RemoteAECVectorEnv,
     RemoteEnv,
     RemoteParallelEnv,
     RemoteParallelVectorEnv,
@@ -16,7 +17,15 @@ from gymwire._envs.blocking import (
 )
 from gymwire._envs.rollout import Rollout
 from gymwire._options import PoolOptions
-from gymwire._shortcuts import attach, make, make_aec, make_parallel, make_parallel_vec, make_vec
+from gymwire._shortcuts import (
+    attach,
+    make,
+    make_aec,
+    make_aec_vec,
+    make_parallel,
+    make_parallel_vec,
+    make_vec,
+)
 from gymwire._snapshot import Snapshot
 from gymwire._transport.endpoints import Tls
 from gymwire.errors import (
@@ -47,6 +56,7 @@ __all__ = [
     "Json",
     "PoolOptions",
     "RemoteAECEnv",
+    "RemoteAECVectorEnv",
     "RemoteEnv",
     "RemoteParallelEnv",
     "RemoteParallelVectorEnv",
@@ -64,6 +74,7 @@ __all__ = [
     "connect",
     "make",
     "make_aec",
+    "make_aec_vec",
     "make_parallel",
     "make_parallel_vec",
     "make_vec",

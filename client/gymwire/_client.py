@@ -15,6 +15,7 @@ from typing_extensions import Self
 
 from gymwire._embedded import implicit_server, local_server
 from gymwire._envs import blocking
+from gymwire._envs.aec_vector import AsyncAECVectorEnv
 from gymwire._envs.base import PoolSpec, Remote
 from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv
 from gymwire._envs.parallel_vector import AsyncParallelVectorEnv
@@ -199,6 +200,22 @@ class AsyncClient:
         """Makes a pool of parallel games, which gives a batch for each agent and resets finished games."""
         request = _many(env_pb.KIND_PARALLEL, num_envs, autoreset_mode)
         return await self._open(AsyncParallelVectorEnv, request, env_id, kwargs, env_kwargs, wrappers, pool)
+
+    async def make_aec_vec(
+        self,
+        env_id: Any,
+        /,
+        num_envs: int = 1,
+        *,
+        wrappers: Sequence[Wrapper] = (),
+        env_kwargs: EnvKwargs | None = None,
+        pool: PoolOptions | None = None,
+        **kwargs: Any,
+    ) -> AsyncAECVectorEnv:
+        """Makes a pool of turn-based games, in which a step makes one move in each."""
+        request = _many(env_pb.KIND_TURN_BASED, num_envs, AutoresetMode.DISABLED)
+        request.encoding.batched_turns = True
+        return await self._open(AsyncAECVectorEnv, request, env_id, kwargs, env_kwargs, wrappers, pool)
 
     async def _open(
         self,
@@ -407,6 +424,7 @@ class Client:
     make_vec = _making(AsyncClient.make_vec, blocking.RemoteVectorEnv)
     make_parallel = _making(AsyncClient.make_parallel, blocking.RemoteParallelEnv)
     make_aec = _making(AsyncClient.make_aec, blocking.RemoteAECEnv)
+    make_aec_vec = _making(AsyncClient.make_aec_vec, blocking.RemoteAECVectorEnv)
     make_parallel_vec = _making(AsyncClient.make_parallel_vec, blocking.RemoteParallelVectorEnv)
     attach = _making(AsyncClient.attach, object)
     list_environments = blocking.blocking(AsyncClient.list_environments)

@@ -7,6 +7,7 @@ from typing import Any
 from gymwire._client import Address, Client
 from gymwire._envs.blocking import (
     RemoteAECEnv,
+    RemoteAECVectorEnv,
     RemoteEnv,
     RemoteParallelEnv,
     RemoteParallelVectorEnv,
@@ -43,6 +44,13 @@ def make_parallel(env_id: Any, *, address: Address = None, **kwargs: Any) -> Rem
 def make_aec(env_id: Any, *, address: Address = None, **kwargs: Any) -> RemoteAECEnv:
     """Makes a `pettingzoo.AECEnv` that runs on a server. See `Client.make_aec`."""
     return Client(address).make_aec(env_id, **kwargs)
+
+
+def make_aec_vec(
+    env_id: Any, /, num_envs: int = 1, *, address: Address = None, **kwargs: Any
+) -> RemoteAECVectorEnv:
+    """Makes a pool of turn-based games. See `Client.make_aec_vec`."""
+    return Client(address).make_aec_vec(env_id, num_envs, **kwargs)
 
 
 def make_parallel_vec(

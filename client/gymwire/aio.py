@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gymwire._client import DEFAULT_TIMEOUT, Address, AsyncClient, TlsOption
+from gymwire._envs.aec_vector import AsyncAECVectorEnv
 from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv
 from gymwire._envs.parallel_vector import AsyncParallelVectorEnv
 from gymwire._envs.single import AsyncEnv
@@ -14,6 +15,7 @@ from gymwire._snapshot import export
 
 __all__ = [
     "AsyncAECEnv",
+    "AsyncAECVectorEnv",
     "AsyncClient",
     "AsyncEnv",
     "AsyncParallelEnv",
@@ -24,6 +26,7 @@ __all__ = [
     "export",
     "make",
     "make_aec",
+    "make_aec_vec",
     "make_parallel",
     "make_parallel_vec",
     "make_vec",
@@ -60,6 +63,12 @@ async def make_parallel(env_id: Any, *, address: Address = None, **kwargs: Any) 
 
 async def make_aec(env_id: Any, *, address: Address = None, **kwargs: Any) -> AsyncAECEnv:
     return await AsyncClient(address).make_aec(env_id, **kwargs)
+
+
+async def make_aec_vec(
+    env_id: Any, /, num_envs: int = 1, *, address: Address = None, **kwargs: Any
+) -> AsyncAECVectorEnv:
+    return await AsyncClient(address).make_aec_vec(env_id, num_envs, **kwargs)
 
 
 async def make_parallel_vec(

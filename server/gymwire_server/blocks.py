@@ -53,6 +53,10 @@ class EncodedBlock(NamedTuple):
     payloads: Payloads
     contents: tuple[Content, ...] = ()
     """Those that the block names. Other blocks may share them, so `size` leaves them out."""
+    digest: bytes = b""
+    """That of the message, if a worker of this server has written it."""
+    key: bytes = b""
+    """Blocks that have the same one can stand in for each other. Only a worker of this server gives one."""
 
     @property
     def size(self) -> int:
@@ -104,7 +108,7 @@ def encode_blocks(messages: Iterable[pb.Block], payloads: Payloads) -> list[Enco
             contents = tuple(
                 trusted_content(name, payloads[name]) for name in split_names(message.content_names)
             )
-        blocks.append(EncodedBlock(encoded, message.count, own, contents))
+        blocks.append(EncodedBlock(encoded, message.count, own, contents, message.digest))
     return blocks
 
 
@@ -114,17 +118,28 @@ class Draft:
     def __init__(self) -> None:
         self._messages: list[pb.Block] = []
         self.payloads: Payloads = {}
+        self._keys: dict[int, bytes] = {}
+
+    def set_key(self, block: pb.Block, key: bytes) -> None:
+        """See `EncodedBlock.key`."""
+        self._keys[id(block)] = key
 
     def add_block(self, **fields: Any) -> pb.Block:
         self._messages.append(pb.Block(**fields))
         return self._messages[-1]
 
     def encode(self) -> list[EncodedBlock]:
-        return encode_blocks(self._messages, self.payloads)
+        blocks = encode_blocks(self._messages, self.payloads)
+        if not self._keys:
+            return blocks
+        keys = (self._keys.get(id(message), b"") for message in self._messages)
+        return [block._replace(key=key) for block, key in zip(blocks, keys, strict=True)]
 
 
 def decode_blocks(blocks: Blocks) -> tuple[list[pb.Block], Payloads]:
-    return [pb.Block.FromString(block.message) for block in blocks], payloads_of(blocks)
+    """A block that is there several times is decoded once, and so is opened only once for a run of slots."""
+    decoded = {message: pb.Block.FromString(message) for message in {block.message for block in blocks}}
+    return [decoded[block.message] for block in blocks], payloads_of(blocks)
 
 
 def payloads_of(blocks: Blocks) -> Payloads:

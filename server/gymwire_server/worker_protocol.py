@@ -162,7 +162,7 @@ class Task(NamedTuple):
     request: bytes
     """An encoded `StreamRequest`. From a direct connection, there is nothing more."""
     states: Blocks = ()
-    """For a restore or a rollout: the state of one slot, or of each that the shard handles."""
+    """For a restore, a rollout or a step from states: that of one slot, or of each that the shard handles."""
     sequences: range | None = None
     """For a rollout: the sequences that this shard plays."""
     skip: tuple[SlotFailure, ...] = ()

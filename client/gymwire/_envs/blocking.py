@@ -13,6 +13,7 @@ from gymnasium.vector import VectorEnv
 from pettingzoo import AECEnv, ParallelEnv
 from typing_extensions import Self
 
+from gymwire._envs.aec_vector import AsyncAECVectorEnv
 from gymwire._envs.base import PoolSpec, Remote, Seed
 from gymwire._envs.games import TURN_ATTRIBUTES, AsyncAECEnv, AsyncParallelEnv, OneGame
 from gymwire._envs.many_slots import EnvIds, ManySlots
@@ -154,6 +155,7 @@ class _ManySlots(_Facade):
 
     reset = blocking(ManySlots.reset)
     step = blocking(ManySlots.step)
+    step_from = blocking(ManySlots.step_from)
     send = blocking(ManySlots.send)
     recv = blocking(ManySlots.recv)
     render = blocking(ManySlots.render)
@@ -264,12 +266,30 @@ class RemoteParallelVectorEnv(_ManySlots):
         return getattr(self._inner, name)
 
 
+class RemoteAECVectorEnv(_ManySlots):
+    """Many turn-based games. A step makes one move in each, and gives what `last()` then would, as a batch.
+
+    The actions are a list or an array, with one for each game. As in PettingZoo, that of an agent that has
+    finished is None. No game is reset by itself. Each attribute has one entry for each game.
+
+    Attributes:
+        agent_selection: The agent in turn; or None, once no agent is left.
+        rewards: For each agent, its reward for the last move.
+        terminations: For each agent, whether the game has ended for it.
+        truncations: For each agent, whether the game was cut short for it.
+        alive: For each agent, whether it has a turn to come, if only the one in which it passes None.
+    """
+
+    __getattr__ = RemoteParallelVectorEnv.__getattr__
+
+
 FACADES: dict[type[Remote], Any] = {
     AsyncEnv: RemoteEnv,
     AsyncVectorEnv: RemoteVectorEnv,
     AsyncParallelEnv: RemoteParallelEnv,
     AsyncAECEnv: RemoteAECEnv,
     AsyncParallelVectorEnv: RemoteParallelVectorEnv,
+    AsyncAECVectorEnv: RemoteAECVectorEnv,
 }
 
 

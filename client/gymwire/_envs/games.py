@@ -139,7 +139,7 @@ class OneGame(Roster, OneSlot):
         try:
             return await super().step_from(snapshot, action)
         except InvalidRequest:
-            # Whether an agent may act can depend on the restored state, so the restore may have happened.
+            # A server of gymwire 0.1 restores the state before it checks whether the agent may act.
             with suppress(GymwireError):
                 await self._catch_up()
             raise

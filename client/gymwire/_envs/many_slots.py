@@ -21,7 +21,7 @@ from gymwire._options import AUTORESET
 from gymwire._remote.call import Addressed, Call
 from gymwire._remote.pool import RemotePool
 from gymwire._snapshot import Snapshot, joined
-from gymwire.errors import EnvError, EnvLost, GymwireError, InvalidRequest
+from gymwire.errors import EnvError, EnvLost, GymwireError, InvalidRequest, SnapshotError
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.actions import to_numpy
@@ -43,8 +43,10 @@ class ManySlots(Snapshotting):
         own = (
             self.metadata.get("autoreset_mode")
             if self._description.indivisible
-            else modes[pool.parts[0].pool.autoreset]
+            else modes.get(pool.parts[0].pool.autoreset)
         )
+        if pool_spec.request.encoding.batched_turns:
+            own = AutoresetMode.DISABLED
         if own is not None:
             self.autoreset_mode = self.metadata["autoreset_mode"] = AutoresetMode(own)
         self._sent = SentSteps()
@@ -52,6 +54,14 @@ class ManySlots(Snapshotting):
         self._unready = set(range(self.num_envs)) if len(pool.parts) > 1 else None
 
     def _check_actions(self, actions: Any, slots: Sequence[int]) -> None:
+        raise NotImplementedError
+
+    def _check_form(self, actions: Any, count: int) -> None:
+        """Raises unless the actions are a batch of so many rows, whatever their values."""
+        raise NotImplementedError
+
+    def _count_rows(self, actions: Any) -> int | None:
+        """How many rows a batch of actions has; or None if it is malformed."""
         raise NotImplementedError
 
     def _take_actions(self, actions: Any, rows: Any) -> Any:
@@ -117,10 +127,9 @@ class ManySlots(Snapshotting):
             self._unready -= set(range(self.num_envs) if slots is None else slots)
         for batch in _batches([message for message in messages if isinstance(message, pb.ObserveResponse)]):
             # A slot that was left alone reports its last observation, but no info.
-            if batch.agents:
-                for agent in batch.agents:
-                    del agent.columns.infos[:]
-            else:
+            for agent in batch.agents:
+                del agent.columns.infos[:]
+            if batch.HasField("columns"):
                 del batch.columns.infos[:]
         return self._read(_batches(messages))
 
@@ -144,6 +153,63 @@ class ManySlots(Snapshotting):
         if self._window is not None:
             await self._shown(messages)
         return self._stepped(_batches(messages), range(self.num_envs))
+
+    async def step_from(
+        self, states: Snapshots, actions: Any, env_ids: EnvIds = None
+    ) -> tuple[Any, Snapshot]:
+        """Slot i restores `states[i]`, takes `actions[i]` and keeps a snapshot, all in one round trip.
+
+        Args:
+            states: One for each slot, or one for all. If there are fewer, only the first slots are used.
+            actions: A batch, as `step` takes, with one row for each slot that is used.
+            env_ids: The slots to use, in ascending order.
+
+        Returns:
+            What `step` returns, with one row for each slot that was used; and a handle to their new states.
+
+        Raises:
+            InvalidRequest: An action does not suit its state. No slot has changed.
+            SnapshotError: A state cannot be restored, and no slot has changed. Or the step has run, and
+                its states cannot be saved.
+            EnvError: An environment raised. The error has the other slots' results, and no handle.
+        """
+        self._check_idle()
+        start, actions = joined(states), to_numpy(actions)
+        slots = self._slots_to_step_from(len(start), self._count_rows(actions), env_ids)
+        used = range(self.num_envs) if slots is None else slots
+        is_spread = len(self._pool.parts) > 1
+        if is_spread:
+            self._check_form(actions, len(used))
+
+        def fill(message: pb.StepRequest, rows: slice) -> None:
+            own = self._take_actions(actions, rows) if is_spread else actions
+            self._write_actions(message, own, rows.stop - rows.start)
+            message.snapshot_after = True
+
+        calls = self._address("step", slots, fill, start._selections)
+        self._knows_live_agents = False
+        async with self._all_or_none(slots, calls):
+            children = await self._run_keeping(calls, self._count_addressed)
+        messages = await self._shown([call.result() for _, call in calls])
+        if self._unready is not None:
+            self._unready.difference_update(used)
+        return self._stepped(_batches(messages), used), Snapshot(children)
+
+    def _slots_to_step_from(self, states: int, actions: int | None, env_ids: EnvIds) -> list[int] | None:
+        slots = self._ids(env_ids)
+        if slots is not None and slots != sorted(slots):
+            raise InvalidRequest(
+                f"the env_ids of step_from must be in ascending order, but are {slots!r:.100}"
+            )
+        count = states if states > 1 else actions
+        if slots is None and count and count < self.num_envs:
+            slots = list(range(count))
+        wanted = self.num_envs if slots is None else len(slots)
+        if states not in (1, wanted):
+            raise SnapshotError(
+                f"wrong slot count: the snapshot has {states} slots, where {wanted} (or one for all) fit"
+            )
+        return slots
 
     def _step_calls(self, actions: Any) -> list[Addressed]:
         def fill(message: pb.StepRequest, rows: slice) -> None:

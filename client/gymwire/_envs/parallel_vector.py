@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 from gymwire._envs.base import PoolSpec
 from gymwire._envs.games import Roster, write_agent_actions
 from gymwire._envs.many_slots import ManySlots
-from gymwire._envs.vector import as_tuple, take_results
+from gymwire._envs.vector import as_tuple, count_rows, take_results
 from gymwire._remote.call import Addressed
 from gymwire._remote.pool import RemotePool
 from gymwire.errors import InvalidRequest
@@ -57,11 +57,19 @@ class AsyncParallelVectorEnv(ManySlots, Roster):
     def action_space(self, agent: Any) -> AnySpace:
         return self._batched[self._known(agent)][1]
 
+    def _check_form(self, actions: Any, count: int) -> None:
+        _require_mapping(actions)
+        for agent, batch in actions.items():
+            check_batch(self.action_spaces[self._known(agent)], batch, count, str, values=False)
+
+    def _count_rows(self, actions: Any) -> int | None:
+        _require_mapping(actions)
+        for agent, batch in actions.items():
+            return count_rows(self.action_spaces[self._known(agent)], batch)
+        return None
+
     def _check_actions(self, actions: Any, slots: Sequence[int]) -> None:
-        if not isinstance(actions, Mapping):
-            raise InvalidRequest(
-                f"the actions must be a dict from agent to batch, but are a {type(actions).__name__}"
-            )
+        _require_mapping(actions)
         for agent in dict.fromkeys([*map(self._known, actions), *self.alive]):
             self._check_agent(agent, actions, slots)
 
@@ -116,3 +124,10 @@ class AsyncParallelVectorEnv(ManySlots, Roster):
 
     def _finished(self, results: tuple[Any, ...], slots: Sequence[int]) -> Any:
         return ~np.any([mask[slots] for mask in self.alive.values()], axis=0)
+
+
+def _require_mapping(actions: Any) -> None:
+    if not isinstance(actions, Mapping):
+        raise InvalidRequest(
+            f"the actions must be a dict from agent to batch, but are a {type(actions).__name__}"
+        )

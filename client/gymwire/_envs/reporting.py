@@ -21,7 +21,11 @@ def joined_error(calls: Sequence[Call], parts: Sequence[range]) -> GymwireError:
     failures: list[SlotFailure] = []
     if all(error.failures for error in errors):
         failures = [failure for error in errors for failure in decode_failures(error)]
-    elif len(calls) > 1 and any(response.HasField("step") for response in responses):
+    elif (
+        len(calls) > 1
+        and not calls[0].selections
+        and any(response.HasField("step") for response in responses)
+    ):
         # Some servers took a step of the whole pool, so the slots of those that refused it are behind.
         for response, slots in zip(responses, parts, strict=True):
             if response.HasField("error"):

@@ -50,7 +50,19 @@ class OneSlot(Snapshotting):
         return self._read_step(messages[0].results.slots[0])
 
     async def step_from(self, snapshot: Snapshot, action: Any) -> tuple[Any, Snapshot]:
-        """Restores, steps and keeps a snapshot in one round trip. Gives the step's result, and the handle."""
+        """Restores, steps and keeps a snapshot, in one round trip.
+
+        Args:
+            snapshot: The state to start from.
+            action: What `step` takes.
+
+        Returns:
+            What `step` returns, and a handle to the state after it.
+
+        Raises:
+            InvalidRequest: The action does not suit that state. Nothing has changed.
+            SnapshotError: The state cannot be restored; or the step has run, and its state cannot be saved.
+        """
         call = Call(
             pb.StreamRequest(step=pb.StepRequest(snapshot_after=True)), "step", joined(snapshot)._selections
         )

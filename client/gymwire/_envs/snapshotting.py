@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
 from typing import Any, Literal
 
 import numpy as np
@@ -17,8 +18,9 @@ from gymwire._remote.call import Addressed, Call
 from gymwire._remote.part import INLINE_BYTES, require_snapshot_options
 from gymwire._remote.snapshot_data import Selection, SnapshotData
 from gymwire._snapshot import Snapshot, export, joined
-from gymwire.errors import GymwireError, InvalidRequest, SnapshotError
+from gymwire.errors import EnvError, EnvLost, GymwireError, InvalidRequest, SnapshotError
 from gymwire.v1 import service_pb2 as pb
+from gymwire.wire.fanout import is_refusal
 from gymwire.wire.values import ENCODER
 
 Keep = Literal["client", "server"]
@@ -45,16 +47,27 @@ class Snapshotting(Remote):
                 f"wrong slot count: the snapshot has {len(given)} slots, where {count} (or one for all) fit"
             )
         calls = self._address("restore", slots, fill, given._selections)
-        # Each server restores all or nothing. Across several, that takes a way back.
+        async with self._all_or_none(slots, calls):
+            return await self._shown(await self._run(self._with_the_rest(calls)))
+
+    @asynccontextmanager
+    async def _all_or_none(self, slots: Slots, calls: list[Addressed]) -> AsyncIterator[None]:
+        """Each server restores all or nothing. Across several, that takes a way back."""
         before = await self._snapshot(slots, "server", include_failed=True) if len(calls) > 1 else None
         try:
-            return await self._shown(await self._run(self._with_the_rest(calls)))
-        except GymwireError:
-            if before is not None and any(
-                call.response and not call.response.HasField("error") for _, call in calls
-            ):
+            yield
+        except GymwireError as error:
+            responses = [call.response for _, call in calls if call.response is not None]
+            # An environment that raises in a step is no refusal: the other slots' steps stand.
+            has_stepped = len(responses) == len(calls) and all(own.HasField("step") for own in responses)
+            if before is not None and not has_stepped and not all(map(is_refusal, responses)):
                 await self._run(self._address("restore", slots, None, before._selections))
+                if isinstance(error, EnvError | EnvLost):
+                    error.results = None
             raise
+
+    def _count_addressed(self, index: int, call: Call) -> int:
+        return len(getattr(call.request, call.name).slots) or len(self._pool.parts[index].slots)
 
     async def _snapshot(
         self, slots: Slots, keep: Keep, include_failed: bool = False, verify: bool = False
@@ -73,10 +86,7 @@ class Snapshotting(Remote):
             for part in self._pool.parts:
                 require_snapshot_options(part.link, "verify=True")
         calls = self._address("take_snapshot", slots, fill)
-        selections = await self._run_keeping(
-            calls,
-            lambda index, call: len(call.request.take_snapshot.slots) or len(self._pool.parts[index].slots),
-        )
+        selections = await self._run_keeping(calls, self._count_addressed)
         snapshot = Snapshot(selections)
         if keep == "client":
             await export(snapshot)

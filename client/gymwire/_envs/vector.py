@@ -37,6 +37,17 @@ def take_results(space: AnySpace, batch: Any, rows: Any) -> Any:
     return batch[rows] if isinstance(batch, np.ndarray) else tuple(batch[row] for row in rows)
 
 
+def count_rows(space: AnySpace, batch: Any) -> int | None:
+    """How many rows a batch of actions has; or None if it is malformed."""
+    try:
+        while isinstance(space, spaces.Dict | spaces.Tuple):
+            key = next(iter(space.spaces)) if isinstance(space, spaces.Dict) else 0
+            space, batch = space[key], batch[key]  # type: ignore[index]
+        return len(batch)
+    except (LookupError, TypeError, StopIteration):
+        return None
+
+
 def as_tuple(columns: Columns) -> tuple[Any, ...]:
     if columns.rewards is None:
         return columns.observations, columns.infos
@@ -108,6 +119,12 @@ class AsyncVectorEnv(ManySlots):
         check_batch(
             self._described_action_space, actions, len(slots), lambda row: f"the action of slot {slots[row]}"
         )
+
+    def _check_form(self, actions: Any, count: int) -> None:
+        check_batch(self.single_action_space, actions, count, str, values=False)
+
+    def _count_rows(self, actions: Any) -> int | None:
+        return count_rows(self.single_action_space, actions)
 
     def _take_actions(self, actions: Any, rows: Any) -> Any:
         return take_rows(self.single_action_space, actions, rows)

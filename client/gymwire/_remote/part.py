@@ -90,6 +90,8 @@ class Part:
     ) -> Part:
         if create_request.thread_per_slot:
             require_capability(link, "waiting", "thread_per_slot")
+        if create_request.encoding.batched_turns:
+            require_capability(link, "search", "make_aec_vec")
         if create_request.snapshot_method or create_request.HasField("global_seed"):
             require_snapshot_options(link, "snapshot_method and global_seed")
         await link.check_transport()

@@ -201,18 +201,20 @@ class SlotSpaces(_message.Message):
     def __init__(self, slot: _Optional[int] = ..., observation_space: _Optional[_Union[_values_pb2.Space, _Mapping]] = ..., action_space: _Optional[_Union[_values_pb2.Space, _Mapping]] = ..., agents: _Optional[_Iterable[_Union[AgentSpec, _Mapping]]] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("count", "first_slot", "slots", "columns", "agents")
+    __slots__ = ("count", "first_slot", "slots", "columns", "agents", "turns")
     COUNT_FIELD_NUMBER: _ClassVar[int]
     FIRST_SLOT_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     AGENTS_FIELD_NUMBER: _ClassVar[int]
+    TURNS_FIELD_NUMBER: _ClassVar[int]
     count: int
     first_slot: int
     slots: _containers.RepeatedScalarFieldContainer[int]
     columns: Columns
     agents: _containers.RepeatedCompositeFieldContainer[AgentColumns]
-    def __init__(self, count: _Optional[int] = ..., first_slot: _Optional[int] = ..., slots: _Optional[_Iterable[int]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., agents: _Optional[_Iterable[_Union[AgentColumns, _Mapping]]] = ...) -> None: ...
+    turns: _values_pb2.Tensor
+    def __init__(self, count: _Optional[int] = ..., first_slot: _Optional[int] = ..., slots: _Optional[_Iterable[int]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., agents: _Optional[_Iterable[_Union[AgentColumns, _Mapping]]] = ..., turns: _Optional[_Union[_values_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class Columns(_message.Message):
     __slots__ = ("observations", "rewards", "terminated", "truncated", "infos", "native_infos", "packed")

@@ -22,16 +22,18 @@ class Order(_message.Message):
     def __init__(self, epoch: _Optional[int] = ..., sequence: _Optional[int] = ..., acknowledged: _Optional[int] = ...) -> None: ...
 
 class Encoding(_message.Message):
-    __slots__ = ("plain_numbers", "per_slot", "shards", "zstd")
+    __slots__ = ("plain_numbers", "per_slot", "shards", "zstd", "batched_turns")
     PLAIN_NUMBERS_FIELD_NUMBER: _ClassVar[int]
     PER_SLOT_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     ZSTD_FIELD_NUMBER: _ClassVar[int]
+    BATCHED_TURNS_FIELD_NUMBER: _ClassVar[int]
     plain_numbers: bool
     per_slot: bool
     shards: bool
     zstd: bool
-    def __init__(self, plain_numbers: bool = ..., per_slot: bool = ..., shards: bool = ..., zstd: bool = ...) -> None: ...
+    batched_turns: bool
+    def __init__(self, plain_numbers: bool = ..., per_slot: bool = ..., shards: bool = ..., zstd: bool = ..., batched_turns: bool = ...) -> None: ...
 
 class Pool(_message.Message):
     __slots__ = ("id", "description", "num_slots", "shard_sizes", "autoreset", "recovery", "epoch", "direct", "checkpoints_in_replies")

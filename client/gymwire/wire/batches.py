@@ -193,7 +193,9 @@ def merge_batches(results: pb.Results, encoder: Encoder = ENCODER) -> None:
     set_slots(merged, slots_of(batches))
     if batches[0].agents:
         encode_agents(merged, join_agents(batches, list), encoder)
-    else:
+    if batches[0].HasField("turns"):
+        encode_tensor(merged.turns, join_tensors([batch.turns for batch in batches]))
+    if batches[0].HasField("columns"):
         shards, counts = [batch.columns for batch in batches], [batch.count for batch in batches]
         join_columns(shards, counts, list).encode(merged.columns, encoder)
     del batches[:]

@@ -36,13 +36,11 @@ def _digests_of_rows(block: pb.Block) -> list[bytes]:
     extras = columns.pop("extras", None)
     header = repr([(name, column.dtype.str, column.shape[1:]) for name, column in sorted(columns.items())])
     start = combined_digest(block.origin.fingerprint + header.encode())
-    rows = [start] * block.count
+    parts = [np.broadcast_to(np.frombuffer(start, np.uint8), (block.count, DIGEST_BYTES))]
     for _, column in sorted(columns.items()):
-        if column.dtype.hasobject:
-            cells = [_encoded(cell) for cell in column]
-        else:
-            cells = [cell.tobytes() for cell in np.ascontiguousarray(column).reshape(block.count, -1)]
-        rows = [row + cell for row, cell in zip(rows, cells, strict=True)]
+        content = b"".join(map(_encoded, column)) if column.dtype.hasobject else column.tobytes()
+        parts.append(np.frombuffer(content, np.uint8).reshape(block.count, -1))
+    rows = [row.tobytes() for row in np.hstack(parts)]
     if extras is not None:
         rows = [row + _encoded(own) if own else row for row, own in zip(rows, extras, strict=True)]
     return [combined_digest(row) for row in rows]

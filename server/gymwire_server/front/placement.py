@@ -52,6 +52,7 @@ def place(
     if alone:
         workers.check_room(len(cuts))
     turn_based = spec.traits.takes_turns
+    per_slot = request.encoding.per_slot or (turn_based and not request.encoding.batched_turns)
     plans = [
         ShardPlan(
             spec,
@@ -59,7 +60,7 @@ def place(
             slots,
             env_pb.AUTORESET_NONE if turn_based else request.autoreset or env_pb.AUTORESET_NEXT_STEP,
             slot_arguments[own.start - slots.start : own.stop - slots.start],
-            per_slot=(request.encoding.per_slot or turn_based) and not spec.traits.is_indivisible,
+            per_slot=per_slot and not spec.traits.is_indivisible,
             zstd=request.encoding.zstd,
             recovery=recovery,
             truncate_lost=request.truncate_lost,

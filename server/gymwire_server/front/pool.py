@@ -147,55 +147,62 @@ class Pool:
 
     async def advance(self, request: pb.StepRequest, raw: bytes) -> bytes:
         """A step, which may also be a seat's move."""
+        if request.own_rows:
+            raise InvalidRequest("own_rows is for the direct path: over gRPC, send the actions of all slots")
         arrived, shards, extra = perf_counter(), self._addressed(request.slots), None
-        tasks = self._step_tasks(request, raw, len(shards))
+        tasks = [] if request.restore_first else self._step_tasks(request, raw, len(shards))
         async with Turn(shards, request.slots):
             if request.restore_first:
-                raise_refusals(await run_all(shards, tasks, Verb.CHECK_FORM))
-                restore = pb.RestoreRequest(slots=request.slots, sources=request.restore_first)
-                restored = await self._restore(restore, shards)
-                if self.description.has_directories:
-                    # The workers take it that the client has been sent these.
-                    extra = pb.StreamResponse(
-                        contents=[c for own in restored for c in _response_of(own).contents]
-                    )
+                tasks = await self._tasks_from_states(request, shards)
             if len(shards) > 1 and self._may_disagree(request, shards):
                 outcomes = await run_all(shards, tasks, Verb.CHECK)
                 # If a shard has already run it, on the direct path, it is too late for the others to refuse.
                 if not any(outcome.has_run for outcome in outcomes):
-                    _raise_step_refusals(request, outcomes)
+                    raise_refusals(outcomes)
             outcomes = await run_all(shards, tasks)
             if all(outcome.refusal for outcome in outcomes):
-                _raise_step_refusals(request, outcomes)
+                raise_refusals(outcomes)
             if request.snapshot_after and not any(own.refusal or own.has_failures for own in outcomes):
-                extra = extra or pb.StreamResponse()
-                extra.MergeFrom(await self._snapshot_after(request, shards))
+                extra = await self._snapshot_after(request, shards, outcomes)
         if self.workers.metrics.exported:
             self.workers.metrics.counters.queued(max(outcomes[0].started - arrived, 0.0))
         return self._join(outcomes, shards, request.packed_results, extra)
 
     def _step_tasks(self, request: pb.StepRequest, raw: bytes, count: int) -> list[Task]:
-        if request.own_rows:
-            raise InvalidRequest("own_rows is for the direct path: over gRPC, send the actions of all slots")
         if self._action_space is not None and len(raw) >= fanout.MIN_BYTES_TO_SPLIT:
             budget = request_budget(self._settings.for_workers())
             if pieces := fanout.split_step(request, self._action_space, self._shard_slots, budget):
                 return [new_task(piece) for piece in pieces]
         return [new_task(raw)] * count
 
+    async def _tasks_from_states(self, request: pb.StepRequest, shards: list[ShardHandle]) -> list[Task]:
+        slots: Sequence[int] = request.slots[:] or self.slots
+        states = await self.store.gather(self.lease.account, request.restore_first, len(slots))
+        envelope = pb.StreamRequest(step=request)
+        del envelope.step.restore_first[:]
+        raw = envelope.SerializeToString()
+        return [new_task(raw, states.part(fanout.positions_in(slots, own.plan.slots))) for own in shards]
+
     def _may_disagree(self, request: pb.StepRequest, shards: list[ShardHandle]) -> bool:
         """Whether one shard might refuse this step while another takes it. A client asks this in `DirectPath`."""
         # Which actions a game accepts depends on its state, and each shard reads only its own slot_actions.
-        if self.plan.spec.traits.has_agents or request.slot_actions:
+        if self.plan.spec.traits.has_agents or request.slot_actions or request.restore_first:
             return True
         return any(shard.needs_check for shard in shards)
 
-    async def _snapshot_after(self, request: pb.StepRequest, shards: list[ShardHandle]) -> pb.StreamResponse:
+    async def _snapshot_after(
+        self, request: pb.StepRequest, shards: list[ShardHandle], outcomes: list[Outcome]
+    ) -> pb.StreamResponse:
         """The step has happened, so its results must go out even if the snapshot is refused."""
         reply = pb.StreamResponse()
         try:
-            saved = await self._save(pb.TakeSnapshotRequest(slots=request.slots), shards)
-            reply.step.snapshot_id = self.store.keep(self.lease, saved.states)
+            if all(outcome.states for outcome in outcomes):
+                states = States.joined(outcome.states for outcome in outcomes)
+            else:
+                states, warnings = await self._save(pb.TakeSnapshotRequest(slots=request.slots), shards)
+                reply.MergeFromString(warnings)
+            reply.step.snapshot_id = self.store.keep(self.lease, states)
+            reply.step.digests = states.digests()
         except GymwireError as error:
             reply.error.CopyFrom(encode_error(SnapshotError(f"the step happened, but {error}")))
         return reply
@@ -258,6 +265,7 @@ class Pool:
                 response.file = bytes(file)
         if not response.file:
             response.snapshot_id = self.store.keep(self.lease, saved.states)
+            response.digests = saved.states.digests()
         return saved.warnings + pb.StreamResponse(take_snapshot=response).SerializeToString()
 
     async def save(self, request: pb.TakeSnapshotRequest) -> Saved:
@@ -330,13 +338,3 @@ def _response_of(outcome: Outcome) -> pb.StreamResponse:
     if outcome.refusal:
         return pb.StreamResponse(error=Error.FromString(outcome.refusal))
     return pb.StreamResponse.FromString(outcome.body)
-
-
-def _raise_step_refusals(request: pb.StepRequest, outcomes: list[Outcome]) -> None:
-    try:
-        raise_refusals(outcomes)
-    except InvalidRequest as error:
-        # Whether a step suits the restored state shows only once that is in place.
-        if request.restore_first:
-            raise InvalidRequest(f"the restore happened, but the step did not: {error}") from None
-        raise

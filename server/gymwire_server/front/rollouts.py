@@ -52,9 +52,8 @@ async def roll_out(pool: Pool, request: pb.RolloutRequest, settings: Settings) -
     parts = [pb.StreamResponse.FromString(body_of(outcome)) for outcome in outcomes]
     reply = _join(parts, horizon if request.HasField("actions") else 0)
     if request.end_states:
-        reply.rollout.snapshot_id = pool.store.keep(
-            pool.lease, States.joined(outcome.states for outcome in outcomes)
-        )
+        ends = States.joined(outcome.states for outcome in outcomes)
+        reply.rollout.snapshot_id, reply.rollout.digests = pool.store.keep(pool.lease, ends), ends.digests()
     steps = int(decode_tensor(reply.rollout.lengths).sum())
     pool.workers.metrics.counters.stepped(steps)
     pool.lease.account.steps += steps

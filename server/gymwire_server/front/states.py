@@ -11,7 +11,10 @@ from gymwire.errors import SnapshotError
 from gymwire.v1.snapshots_pb2 import Block
 from gymwire.wire import snapshots
 from gymwire.wire.contents import Content
+from gymwire.wire.digests import digests_of
 from gymwire_server.blocks import Blocks, EncodedBlock, contents_of, encode_blocks, size_of, size_of_contents
+
+_MAX_SLOTS_WITH_DIGESTS = 4096
 
 
 class States:
@@ -41,6 +44,15 @@ class States:
     @cached_property
     def _ends(self) -> list[int]:
         return list(itertools.accumulate(block.slots for block in self.blocks))
+
+    def digests(self) -> bytes:
+        """Those of all slots, one after another. Empty for so many slots that few clients would want them all."""
+        if self.count > _MAX_SLOTS_WITH_DIGESTS:
+            return b""
+        return b"".join(
+            block.digest if block.digest and block.slots == 1 else digests_of(Block.FromString(block.message))
+            for block in self.blocks
+        )
 
     def select(self, indexes: Sequence[int]) -> States:
         """Raises `SnapshotError` for an index out of range, or a part of a native vector environment."""

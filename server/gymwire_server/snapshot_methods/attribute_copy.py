@@ -119,7 +119,7 @@ class Layers:
         # It may have replaced a MuJoCo model too, which only a new search would show.
         return self._linked[0][0] is env and self._mujoco is None
 
-    def dump(self, extra: Any = None) -> Opaque:
+    def dump(self, extra: Any = None) -> State:
         """Serialise the layers together with `extra`, or raise UncopyableError."""
         anchors: dict[int, Any] = {id(layer): ("layer", index) for index, layer in enumerate(self._all)}
         anchors |= {id(native): ("mujoco", index) for index, native in enumerate(self._natives)}
@@ -148,13 +148,22 @@ class Layers:
         content = [records, spaces, frames, extra]
         if self._mujoco is not None:
             content.append(self._mujoco.capture(self._natives))
+        writer = self._writer(anchors)
         try:
-            return self._writer(anchors).write(tuple(content), prefix=_HEADER + self._signature)
+            opaque = writer.write(tuple(content), prefix=_HEADER + self._signature)
         except graph.HandleError as error:
             holders = [record[0] for record in records] + [{"a space": spaces, "its settings": extra}]
             raise UncopyableError(self._explain(error, holders, anchors)) from None
         except RecursionError:
             raise UncopyableError("holds objects that are nested too deeply") from None
+
+        def digest() -> bytes | None:
+            # A restore keeps neither the order of a layer's attributes, nor how the layer draws.
+            layers = [(dict(sorted(attributes.items())), saved) for attributes, _, _, saved in records]
+            natives = None if self._mujoco is None else self._mujoco.comparable(self._natives, content[-1])
+            return writer.digest((self._signature, layers, spaces, frames, extra, natives))
+
+        return State(opaque=opaque, digest_opaque=digest)
 
     def stage(self, opaque: Opaque) -> tuple[Commit, Any]:
         """Load the result of `dump` without changing the layers.
@@ -357,7 +366,7 @@ class AttributeCopy:
 
     def capture(self, env: Any) -> State:
         with refusing("capture the environment"):
-            return State(opaque=self.layers(env).dump())
+            return self.layers(env).dump()
 
     def stage(self, env: Any, state: State) -> Commit:
         if state.opaque is None:

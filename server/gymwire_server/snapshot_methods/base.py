@@ -38,6 +38,8 @@ class State:
 
     data: Any = None
     opaque: Opaque | None = None
+    digest_opaque: Callable[[], bytes | None] | None = field(default=None, compare=False, repr=False)
+    """Gives a digest of what `opaque` holds. It reads the environment, so call it before that is used again."""
     staged: Any = field(default=None, init=False, compare=False, repr=False)
     """A cache that the method fills when it stages this state, so that restoring it again is cheaper."""
 

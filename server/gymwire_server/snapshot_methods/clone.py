@@ -39,7 +39,7 @@ class CloneState:
                 "generators": OwnGenerators(simulator, np_random_names(simulator)).capture(),
                 "wrappers": wrappers.data,
             }
-        return State(data, wrappers.opaque)
+        return State(data, wrappers.opaque, wrappers.digest_opaque)
 
     def stage(self, env: Any, state: State) -> Commit:
         simulator = simulator_of(env)

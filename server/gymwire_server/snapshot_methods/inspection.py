@@ -51,6 +51,11 @@ def undeclared_objects(env: Any) -> list[Any]:
     return _objects_of(env, wrappers_of(env) if saves_itself(env) else Layers(env).objects)
 
 
+def all_objects(env: Any) -> list[Any]:
+    """The layers, and all the objects that they hold."""
+    return _objects_of(env, Layers(env).objects)
+
+
 def objects_of_wrappers(env: Any) -> list[Any]:
     return _objects_of(env, wrappers_of(env))
 

@@ -44,10 +44,34 @@ _LIBRARIES = frozenset(
         *sys.stdlib_module_names,
     }
 )
+# The libraries whose code uses neither the global generators nor ones with no seed, and the exceptions in them.
+_NEVER_DRAW = (
+    *sys.stdlib_module_names,
+    *("gymnasium", "numpy", "gymwire", "gymwire_server", "gymwire_envs", "mujoco", "ale_py", "chess"),
+    *("pygame", "PIL", "cv2", "yaml", "pydantic", "pydantic_core", "attr", "attrs", "typing_extensions"),
+    "pettingzoo.utils",
+    *(f"pettingzoo.classic.{game}" for game in ("chess", "connect_four", "go", "tictactoe")),
+)
+_DRAW = (
+    *("random", "numpy.random", "gymnasium.utils.seeding", "statistics", "importlib", "runpy"),
+    *(f"pettingzoo.utils.wrappers.{name}" for name in ("frame_skip", "nan_random", "sticky_action")),
+    "gymwire_server.concurrency.routed_random",
+)
+
+
+def _is_within(module_name: str, names: tuple[str, ...]) -> bool:
+    return any(module_name == name or module_name.startswith(f"{name}.") for name in names)
+
+
+def may_draw(module_name: str) -> bool:
+    """Whether a library's module may use the global generators. gymwire reads other code to find that out."""
+    if _is_within(module_name, _DRAW):
+        return True
+    return is_library(module_name) and not _is_within(module_name, _NEVER_DRAW)
 
 
 def is_tested(module_name: str) -> bool:
-    return any(module_name == name or module_name.startswith(f"{name}.") for name in _TESTED)
+    return _is_within(module_name, _TESTED)
 
 
 def is_library(module_name: str) -> bool:

@@ -62,6 +62,9 @@ class MujocoAdapter:
         ]
         return mujoco.__version__, [tuple(image) for image in images]
 
+    def comparable(self, natives: Sequence[Any], captured: Any) -> Any:
+        return captured
+
     def stage(self, natives: Sequence[Any], saved: tuple[str, list[tuple[Any, ...]]]) -> Commit:
         version, images = saved
         if version != mujoco.__version__:

@@ -8,6 +8,7 @@ import dis
 import functools
 import io
 import itertools
+import random
 import sys
 import types
 from collections import deque
@@ -15,8 +16,11 @@ from collections.abc import Iterable
 from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
+import numpy as np
+
 from gymwire_server.snapshot_methods.classes import module_of, native_base, package_of, short_name
 from gymwire_server.snapshot_methods.declarations import shared_names
+from gymwire_server.snapshot_methods.graph import GLOBAL_GENERATORS
 from gymwire_server.snapshot_methods.libraries import is_library
 from gymwire_server.snapshot_methods.objects import ATOMS, walk
 from gymwire_server.snapshot_methods.variables import ABSENT, Watch, value_in
@@ -42,6 +46,13 @@ _STATEFUL_CLASSES = frozenset({"generator", "MjData", "cycle", "list_iterator", 
 _ATTRIBUTE_OPERATIONS = frozenset({"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"})
 _SKIPPED_OPERATIONS = frozenset({"COPY", "DUP_TOP", "EXTENDED_ARG"})
 _IMPORT = "import"
+_GENERATOR_CLASSES = (
+    random.Random,
+    np.random.Generator,
+    np.random.RandomState,
+    np.random.BitGenerator,
+    np.random.SeedSequence,
+)
 
 
 class Reach:
@@ -50,10 +61,18 @@ class Reach:
     Attributes:
         watch: The module and class variables that it uses.
         doubt: Why it may keep state where no copy and no watch can see it; or an empty string.
+        modules: Those whose functions or classes it uses. A generator that is only held does not count.
+        whole_modules: Those that it uses as objects, and not only to name a member.
+        names: Every global and attribute name in it.
+        has_unloaded_import: Some function imports a module that is not loaded yet, and so was not followed.
     """
 
     def __init__(self, objects: Iterable[Any]) -> None:
         self.watch, self.doubt = Watch(), ""
+        self.modules: set[str] = set()
+        self.whole_modules: set[str] = set()
+        self.names: set[str] = set()
+        self.has_unloaded_import = False
         self._pending: deque[Any] = deque()
         self._seen: dict[int, Any] = {}
         self._followed: set[tuple[int, str]] = set()
@@ -89,6 +108,10 @@ class Reach:
         if id(definition) in self._seen:
             return
         self._seen[id(definition)] = definition
+        if not (isinstance(definition, type) and issubclass(definition, _GENERATOR_CLASSES)):
+            self.modules.add(_module_name(definition))
+        if isinstance(definition, types.ModuleType):
+            self.whole_modules.add(definition.__name__)
         if len(self._seen) > _MAX_DEFINITIONS:
             self._note_doubt("more code than gymwire can follow")
         elif self._should_follow(_module_name(definition)):
@@ -152,6 +175,7 @@ class Reach:
         module_name = str(namespace.get("__name__", "__main__"))
         if is_library(module_name):
             return
+        self.names |= _names_in(function.__code__)
         for first, *attributes in _references(function.__code__):
             if first == _IMPORT:
                 self._follow_import(attributes, namespace)
@@ -164,6 +188,7 @@ class Reach:
         relative_name = f"{namespace.get('__package__')}.{module_name}"
         module = sys.modules.get(module_name) or sys.modules.get(relative_name)
         if module is None:
+            self.has_unloaded_import = True
             return
         if not members:
             self._visit(module)
@@ -174,6 +199,12 @@ class Reach:
         self, namespace: dict[str, Any], name: str, rest: list[str], module_name: str
     ) -> None:
         value = namespace.get(name)
+        self.modules.add(module_name)
+        if isinstance(value, type) and issubclass(value, _GENERATOR_CLASSES):
+            self.modules.add(module_of(value))
+        elif isinstance(value, types.ModuleType) and not rest:
+            self.modules.add(value.__name__)
+            self.whole_modules.add(value.__name__)
         if isinstance(value, types.ModuleType) and rest:
             self._follow_dotted_name(vars(value), rest[0], rest[1:], value.__name__)
         elif self._should_follow(module_name):
@@ -197,6 +228,9 @@ class Reach:
             return not isinstance(obj, types.FunctionType)
 
         for _, obj in itertools.islice(walk([((), value)], enters), _MAX_OBJECTS):
+            # NumPy's own functions, such as `default_rng`, are of a type that `_visit` does not take.
+            if is_global_generator(obj) or type(obj).__name__ == "cython_function_or_method":
+                self.modules.add("random")
             if isinstance(obj, type | types.FunctionType | types.ModuleType | types.BuiltinFunctionType):
                 self._visit(obj)
             elif _hides_state(obj):
@@ -205,6 +239,13 @@ class Reach:
                 self._visit(type(obj))
             for inner in _functions_inside(obj):
                 self._follow_value(inner)
+
+
+def is_global_generator(obj: Any) -> bool:
+    """Whether it is the generator behind `random` or `np.random`, or one of its methods."""
+    if type(obj) in (types.MethodType, types.BuiltinMethodType):
+        obj = obj.__self__
+    return any(obj is generator for generator in GLOBAL_GENERATORS.values())
 
 
 def _is_code(value: Any) -> bool:
@@ -268,6 +309,11 @@ def _references(code: types.CodeType) -> list[list[str]]:
         if isinstance(constant, types.CodeType):
             references += _references(constant)
     return references
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    nested = [_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return set(code.co_names).union(*nested)
 
 
 def _own_references(code: types.CodeType) -> list[list[str]]:

@@ -78,7 +78,7 @@ def capture_wrappers(env: Any, extra: Any = None) -> State:
     if data is not None:
         return State(data=data)
     simulator = simulator_of(env)
-    return State(opaque=Layers(env, outside=simulator).dump((shared_attributes(wrappers, simulator), extra)))
+    return Layers(env, outside=simulator).dump((shared_attributes(wrappers, simulator), extra))
 
 
 def stage_wrappers(env: Any, state: State) -> tuple[Commit, Any]:

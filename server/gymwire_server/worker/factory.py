@@ -69,9 +69,9 @@ class EnvFactory:
         definitions.load_adapters(spec)
         tested = catalog.is_tested(spec, self.registration)
         self.knowledge = knowledge_of(self._key(), tested, spec.snapshot_method)
-        self.may_use_global_random = (
-            not tested or self.api.may_use_global_random or matches(spec.id, context.settings.global_random)
-        )
+        self.is_listed_as_drawing = matches(spec.id, context.settings.global_random)
+        self.may_use_global_random = not tested or self.api.may_use_global_random or self.is_listed_as_drawing
+        self.identity = self.origin.fingerprint
 
     def build(self) -> Any:
         env = catalog.build(self.spec, self.registration, copy.deepcopy(self.arguments), self.count)

@@ -8,6 +8,7 @@ from typing import Any
 
 from gymwire_server import snapshot_methods
 from gymwire_server.snapshot_methods import inspection
+from gymwire_server.snapshot_methods.chance import Chance
 from gymwire_server.snapshot_methods.choose import has_directories
 from gymwire_server.snapshot_methods.classes import module_of
 from gymwire_server.snapshot_methods.declarations import declared_method
@@ -61,6 +62,8 @@ class Knowledge:
         self.outside_conflict = ""
         """A file or service that some slot was found to use, and that a replay would use too."""
         self.episodes = EpisodeEvidence()
+        self.chance: Chance | None = None
+        """Is found when a state first needs a digest."""
         self._reach: Reach | None = None
 
     def inspect_first(self, env: Any) -> None:

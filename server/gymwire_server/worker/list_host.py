@@ -181,15 +181,34 @@ class ListHost:
     def check_step(self, rows: Rows, actions: Actions) -> None:
         if isinstance(actions, Stacked) and self.factory.api.checks_batch_values:
             return
-        several = len(self.plan.pool_slots) > 1
         for row, action in zip(rows, self._split(rows, actions), strict=True):
             slot = self._slots[row]
-            if slot.phase == pb.PHASE_RUNNING or (
-                slot.phase == pb.PHASE_DONE and not self._resets_automatically
-            ):
-                slot.driver.check(
-                    slot.env, slot.last, action, f" in slot {self.plan.slots[row]}" if several else ""
-                )
+            self._check_action(row, slot.phase, slot.last, action)
+
+    def _check_action(self, row: int, phase: int, last: Any, action: Any) -> None:
+        if phase == pb.PHASE_RUNNING or (phase == pb.PHASE_DONE and not self._resets_automatically):
+            slot = self._slots[row]
+            where = f" in slot {self.plan.slots[row]}" if len(self.plan.pool_slots) > 1 else ""
+            slot.driver.check(slot.env, last, action, where)
+
+    def _check_step_from(self, rows: Rows, starts: list[slot_state.Start], actions: Actions) -> None:
+        if isinstance(actions, Stacked):
+            if self.factory.api.checks_batch_values:
+                return
+            lasts = (start.last for start in starts)
+            actions = self.factory.api.split_batch(self.env(0), actions.batch, len(rows), lasts)
+        for row, start, action in zip(rows, starts, actions, strict=True):
+            self._check_action(row, start.phase, start.last, action)
+
+    def has_same_spaces(self, rows: Rows, blocks: Sequence[pb.Block]) -> bool:
+        """Whether these rows, and these states, are known to have the spaces that the pool began with."""
+        api = self.factory.api
+        if api.traits.has_agents and not api.possible_agents(self.env(0)):
+            return False
+        # Only a state that has a digest has had its spaces looked at.
+        if any(block.state.has_changed_spaces or not block.digest for block in blocks):
+            return False
+        return not self._spaces.changed(rows, after_step=True)
 
     def step(self, rows: Rows, actions: Actions) -> Work[Report]:
         # A slot in mid-episode can skip `_advance`, unless its step may have to be followed by a reset.
@@ -303,14 +322,26 @@ class ListHost:
         return self._slots[row].perform(verb, *arguments)
 
     def save(self, rows: Rows, snapshot: Draft, purpose: Purpose = ANY_USE) -> Work[None]:
-        return self._saver.save([(self.plan.slots[row], self._slots[row]) for row in rows], snapshot, purpose)
+        changed = []
+        if purpose == ANY_USE:
+            changed = self._spaces.changed(rows, after_step=self.factory.knowledge.is_tested)
+        slots = [(self.plan.slots[row], self._slots[row]) for row in rows]
+        return self._saver.save(slots, snapshot, purpose, {spaces.slot for spaces in changed})
 
     def stage(
-        self, rows: Rows, blocks: Sequence[pb.Block], payloads: Payloads, seeds: Sequence[Any]
+        self,
+        rows: Rows,
+        blocks: Sequence[pb.Block],
+        payloads: Payloads,
+        seeds: Sequence[Any],
+        next_actions: Actions | None = None,
     ) -> Work[Callable[[], None]]:
+        """`next_actions` are checked against the states, which must have the same spaces as the rows."""
         commits: list[tuple[int, staging.Commit]] = []
         try:
-            yield from self._stage_each(rows, blocks, payloads, seeds, commits)
+            starts = yield from self._stage_each(rows, blocks, payloads, seeds, commits)
+            if next_actions is not None:
+                self._check_step_from(rows, starts, next_actions)
         except BaseException:
             for _, commit in commits:
                 if isinstance(commit, staging.Replacement):
@@ -343,8 +374,9 @@ class ListHost:
         payloads: Payloads,
         seeds: Sequence[Any],
         commits: list[tuple[int, staging.Commit]],
-    ) -> Work[None]:
+    ) -> Work[list[slot_state.Start]]:
         self._assessor.begin()
+        starts: dict[int, slot_state.Start] = {}
 
         def stage_one(index: int) -> Work[None]:
             row, seed = rows[index], seeds[index]
@@ -357,6 +389,7 @@ class ListHost:
                 self._opened = slot_state.open_block(slot.factory, block, payloads)
             else:
                 origins.check_fit(slot.factory.origin, block.origin)
+            starts[index] = slot_state.Start(self._opened.message.phase, self._opened.last)
             try:
                 commit = yield from self._restorer.stage(slot, number, self._opened, seed)
                 commits.append((row, commit))
@@ -366,6 +399,7 @@ class ListHost:
                 raise SnapshotError(f"the snapshot cannot be restored: {error!r}") from None
 
         yield from self.for_each(stage_one, range(len(rows)))
+        return [starts[index] for index in range(len(rows))]
 
     def for_each(self, work_for: Callable[[int], Work[None]], items: Sequence[int]) -> Work[None]:
         for item in items:

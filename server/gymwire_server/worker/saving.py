@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from time import perf_counter
 
 from gymwire.errors import SnapshotError
@@ -20,6 +20,8 @@ from gymwire_server.worker.history import History
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.slot import Slot
 from gymwire_server.worker.slot_folders import SlotFolders
+from gymwire_server.worker.slot_state import Written
+from gymwire_server.worker.state_digests import write_digest
 from gymwire_server.worker.trust import Assessment
 from gymwire_server.worker_protocol import ShardPlan
 
@@ -47,7 +49,13 @@ class Saver:
         self._save_started = 0.0
         self._has_warned_of_size = False
 
-    def save(self, slots: Sequence[tuple[int, Slot]], draft: Draft, purpose: Purpose) -> Work[None]:
+    def save(
+        self,
+        slots: Sequence[tuple[int, Slot]],
+        draft: Draft,
+        purpose: Purpose,
+        with_changed_spaces: Container[int] = (),
+    ) -> Work[None]:
         self._assessor.begin()
         self._trimmer.begin()
         self._save_started = perf_counter()
@@ -60,8 +68,14 @@ class Saver:
             yield from slot.factory.context.pulse.enter(number)
             try:
                 block = draft.add_block()
-                yield from self._save(slot, number, block, draft.payloads, purpose)
+                if purpose == SALVAGE:
+                    slot_state.save_salvage(slot, block, draft.payloads)
+                else:
+                    written = yield from self._save(slot, number, block, draft.payloads, purpose)
+                if purpose == ANY_USE:
+                    draft.set_key(block, write_digest(slot, block, written.source, written.last_digest))
                 block.state.is_checkpoint = purpose != ANY_USE
+                block.state.has_changed_spaces = number in with_changed_spaces
             except snapshot_methods.StateError as error:
                 raise SnapshotError(f"{self._plan.spec.id} cannot be saved exactly: {error}") from None
         # Finding notes means walking every object, which is too slow for a tree search's thousands of
@@ -73,9 +87,7 @@ class Saver:
 
     def _save(
         self, slot: Slot, number: int, block: pb.Block, payloads: Payloads, purpose: Purpose
-    ) -> Work[None]:
-        if purpose == SALVAGE:
-            return slot_state.save_salvage(slot, block, payloads)
+    ) -> Work[Written]:
         if slot.folders is not None and slot.knowledge.declared != "none":
             return self._save_with_folders(slot, slot.folders, block, payloads)
         history = slot.recorder.history
@@ -105,19 +117,19 @@ class Saver:
                 if not self._can_replay_instead(slot):
                     raise
                 block.Clear()
-        yield from self._save_replay(slot, number, block, payloads, purpose, assessment)
+        written = yield from self._save_replay(slot, number, block, payloads, purpose, assessment)
         if is_tentative:
             self._add_fallback(slot, block, payloads)
+        return written
 
     def _save_with_folders(
         self, slot: Slot, folders: SlotFolders, block: pb.Block, payloads: Payloads
-    ) -> None:
+    ) -> Written:
         # This comes first, since clone_state() may write to the files, and since it finds the present folders.
         captured = directory_state.capture_attributes(slot, folders)
         if missed := missed_state(slot, self._assessor.changed_variables(slot)):
             raise snapshot_methods.StateError(missed)
-        slot_state.save_folders(slot, folders, captured, block, payloads)
-        self._check_size(slot, len(captured.opaque or b""))
+        return self._check_size(slot, slot_state.save_folders(slot, folders, captured, block, payloads))
 
     def _can_replay_instead(self, slot: Slot) -> bool:
         """Call this when a copy fails on a part that has appeared since the slot was inspected."""
@@ -134,7 +146,7 @@ class Saver:
         payloads: Payloads,
         purpose: Purpose,
         assessment: Assessment,
-    ) -> Work[None]:
+    ) -> Work[Written]:
         history = slot.recorder.history
         if history is None:
             if slot.recorder.is_enabled and not slot.recorder.overflowed:
@@ -144,8 +156,8 @@ class Saver:
             )
         if _allows_second_instance(assessment) and (purpose != CHECKPOINT or self._is_cut_due(slot, history)):
             yield from cut_history(slot, number)
-        slot_state.save_replay(slot, block, history, payloads)
         block.state.needs_own_process = assessment.needs_own_process
+        return slot_state.save_replay(slot, block, history, payloads)
 
     def _is_cut_due(self, slot: Slot, history: History) -> bool:
         if history.resets >= _EPISODES_BETWEEN_CUTS or slot.recorder.fullness(history) > 0.5:
@@ -161,15 +173,16 @@ class Saver:
         except snapshot_methods.StateError:
             block.state.ClearField("fallback")
 
-    def _check_size(self, slot: Slot, size: int) -> None:
-        self._trimmer.note(size)
-        if size > _LARGE_BYTES and not self._has_warned_of_size:
+    def _check_size(self, slot: Slot, written: Written) -> Written:
+        self._trimmer.note(written.size)
+        if written.size > _LARGE_BYTES and not self._has_warned_of_size:
             self._has_warned_of_size = True
             self._warn(
                 f"the state of {self._plan.spec.id} is over 10 MB, which every snapshot and checkpoint "
                 f"copies. Its largest attribute is `{inspection.largest_attribute(slot.env)}`: if that never "
                 "changes, name it in the class's gymwire_shared"
             )
+        return written
 
     def review(self, slot: Slot, number: int) -> Work[None]:
         """Deals with a history that is too long, and with what the slot has newly touched outside."""

@@ -23,6 +23,7 @@ from gymwire_server.worker.batched_host import BatchedHost
 from gymwire_server.worker.concurrent_host import ConcurrentHost
 from gymwire_server.worker.factory import Context
 from gymwire_server.worker.host import (
+    Actions,
     Host,
     PerSlot,
     Report,
@@ -33,9 +34,10 @@ from gymwire_server.worker.host import (
     refuse_unready,
 )
 from gymwire_server.worker.list_host import ListHost
-from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.pulse import Work, reraise_if_cancelled
 from gymwire_server.worker.reporter import Reporter
 from gymwire_server.worker.requests import Share, read_actions, read_options, read_seeds, share_of
+from gymwire_server.worker.restored_steps import stage_for_step
 from gymwire_server.worker.rollout import Rollout
 from gymwire_server.worker.saving import ANY_USE
 from gymwire_server.worker.trust import is_watched_guest
@@ -47,6 +49,7 @@ class Reply:
     """
     Attributes:
         states: The snapshot that the request asked for.
+        states_after: The snapshot that a step asked for, if it could be taken at once.
         steps: How many slots it stepped.
         needs_checkpoint: Running the request again would not give the same state.
         is_for_upkeep: The client asked for its own needs, and will show no warning that comes with it.
@@ -54,6 +57,7 @@ class Reply:
 
     failures: Sequence[SlotFailure] = ()
     states: Blocks = ()
+    states_after: Blocks = ()
     steps = 0
     needs_checkpoint = is_for_upkeep = changed_nothing = False
 
@@ -117,7 +121,7 @@ class Shard:
         checked, self._checked = self._checked, None
         if checked is not None and checked[0] == task._replace(states=()):
             ready = checked[1]
-        elif operation == "step":
+        elif operation == "step" and not task.states:
             ready = self._step(envelope.step, task)
         else:
             ready = yield from self._prepare(envelope, operation, task)
@@ -140,6 +144,8 @@ class Shard:
 
     def _prepare(self, envelope: pb.StreamRequest, operation: str, task: Task) -> Work[Ready]:
         match operation:
+            case "step" if task.states:
+                return (yield from self._step_from(envelope.step, task))
             case "step":
                 return self._step(envelope.step, task)
             case "reset":
@@ -169,6 +175,10 @@ class Shard:
         """Fails the rows that crashed or hung on this task, and gives the positions of the others."""
         skipped = {failure.slot - self._plan.slots.start for failure in task.skip}
         self.host.fail([row for row in rows if row in skipped])
+        return self._not_skipped(rows, task)
+
+    def _not_skipped(self, rows: Rows, task: Task) -> list[int]:
+        skipped = {failure.slot - self._plan.slots.start for failure in task.skip}
         return [index for index, row in enumerate(rows) if row not in skipped]
 
     def _step(self, request: pb.StepRequest, task: Task) -> Ready:
@@ -180,6 +190,41 @@ class Shard:
             refuse_unready(self._plan, share.rows, phases, self._blocked_phases)
             revives_lost_slot = PHASE_LOST in phases
         host.check_step(share.rows, actions)
+        return self._checked_step(request, task, share, actions, revives_lost_slot)
+
+    def _step_from(self, request: pb.StepRequest, task: Task) -> Work[Ready]:
+        host, share = self.host, self._share_of_step(request)
+        actions = read_actions(request, host, share, request_decoder(self._context.settings))
+        rows, states, own_actions = share.rows, task.states, actions
+        if task.skip:
+            if sum(block.slots for block in states) != len(states):
+                raise SnapshotError(f"restoring the snapshot failed: {slot_error(task.skip)}")
+            kept = self._not_skipped(rows, task)
+            rows, own_actions = [rows[index] for index in kept], pick_actions(host, actions, kept)
+            states = states if len(states) == 1 else [states[index] for index in kept]
+        commit = None
+        if rows:
+            commit = yield from stage_for_step(host, rows, states, own_actions, self._blocked_phases)
+        # After a check, the task comes a second time. One copy of its states is enough.
+        task = task._replace(states=())
+
+        def restore_and_step(reply: Reply) -> Work[None]:
+            failed: Sequence[SlotFailure] = ()
+            try:
+                if commit is not None:
+                    commit()
+            except EnvError as error:
+                failed = error.failures
+            revives_lost_slot = self._plan.truncate_lost and PHASE_LOST in host.phases(share.rows)
+            own_task = task._replace(skip=(*task.skip, *failed))
+            yield from self._checked_step(request, own_task, share, actions, revives_lost_slot)(reply)
+
+        return restore_and_step
+
+    def _checked_step(
+        self, request: pb.StepRequest, task: Task, share: Share, actions: Actions, revives_lost_slot: bool
+    ) -> Ready:
+        host = self.host
 
         def step(reply: Reply) -> Work[None]:
             rows, own, started = share.rows, actions, perf_counter()
@@ -193,8 +238,22 @@ class Shard:
             response.environment_seconds = perf_counter() - started
             reply.steps = len(share.rows) * host.factory.count
             self._report(reply, response.step.results, report, task, request.packed_results)
+            if request.snapshot_after and not (reply.failures or task.is_from_log or host.has_directories):
+                reply.states_after = yield from self._try_to_save(rows)
 
         return step
+
+    def _try_to_save(self, rows: Rows) -> Work[Blocks]:
+        """The step has run, so this raises nothing. If it gives no states, the front asks again and learns why."""
+        if is_watched_guest(self._plan.spec):
+            return ()
+        snapshot = Draft()
+        try:
+            yield from self.host.save(rows, snapshot)
+        except BaseException as error:
+            reraise_if_cancelled(error)
+            return ()
+        return snapshot.encode()
 
     def reply_to_whole_step(self, report: Report, seconds: float) -> Reply:
         """For a step that the caller has given to all of the host's rows."""

@@ -206,9 +206,12 @@ class ShardServer:
             return self._keep_refusal(error, sequence)
         self._note_if_whole_step(envelope, operation, task, sequence)
         if self._slot_checkpoints is None:
-            return (yield from self._record(reply, operation, task, sequence, started))
-        reply.needs_checkpoint |= is_renewed
-        return (yield from self._record_by_slot(reply, rows, operation, task, sequence, started))
+            outcome = yield from self._record(reply, operation, task, sequence, started)
+        else:
+            reply.needs_checkpoint |= is_renewed
+            outcome = yield from self._record_by_slot(reply, rows, operation, task, sequence, started)
+        # The stored reply does without these. After a repeat, the front takes a snapshot of its own.
+        return outcome._replace(states=reply.states_after) if reply.states_after else outcome
 
     def _keep_refusal(self, error: BaseException, sequence: int) -> Outcome:
         refused = refusal_for(error, self._context.pulse.slot)
@@ -265,7 +268,7 @@ class ShardServer:
             return self._outcome(reply, started)
         states, contents = None, b""
         if self.plan.recovery and rows:
-            is_urgent = reply.needs_checkpoint or operation == "restore" or bool(task.skip)
+            is_urgent = reply.needs_checkpoint or operation == "restore" or bool(task.skip or task.states)
             states = yield from checkpoints.after(rows, task.size, seconds, is_urgent)
         if states and self.plan.checkpoints_in_replies:
             contents = checkpoints.report(states, reply.response)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gymwire.errors import GymwireError, SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
@@ -18,12 +18,20 @@ from gymwire_server.worker import directory_state, origins
 from gymwire_server.worker.checked_resets import vouch_for_resets
 from gymwire_server.worker.factory import METHODS, EnvFactory
 from gymwire_server.worker.history import Base, Birth, History
+from gymwire_server.worker.last_results import write_last
 from gymwire_server.worker.payload_values import PayloadDecoder, PayloadEncoder
 from gymwire_server.worker.slot import Slot
 from gymwire_server.worker.slot_folders import SlotFolders
 from gymwire_server.worker_protocol import request_decoder
 
 _LARGE_BYTES = 8 << 20
+
+
+class Start(NamedTuple):
+    """What decides which actions a saved state takes."""
+
+    phase: int
+    last: Any
 
 
 @dataclass
@@ -60,10 +68,19 @@ class Saved:
         )
 
 
+class Written(NamedTuple):
+    """What has just been written to a block."""
+
+    source: snapshot_methods.State | History
+    last_digest: bytes
+    size: int = 0
+    """That of a copy, before compression."""
+
+
 def save_copy(
     slot: Slot, block: pb.Block, payloads: Payloads | None = None, as_fallback: bool = False
-) -> int:
-    """Gives the size of the state before compression. Raises StateError, and then leaves `block` alone.
+) -> Written:
+    """Raises StateError, and then leaves `block` alone.
 
     With no `payloads`, nothing is set aside.
     """
@@ -73,12 +90,13 @@ def save_copy(
 
 def save_folders(
     slot: Slot, folders: SlotFolders, captured: snapshot_methods.State, block: pb.Block, payloads: Payloads
-) -> None:
+) -> Written:
     """Saves the slot's files, with the attributes that have just been `captured`."""
     sealed = directory_state.save_files(folders, block, payloads)
-    _write_copy(slot, captured, block, payloads, as_fallback=False)
+    written = _write_copy(slot, captured, block, payloads, as_fallback=False)
     block.state.folders.zstd = sealed
     slot.factory.context.signer.seal(block.state.folders, sealed, block.origin)
+    return written
 
 
 def _write_copy(
@@ -87,23 +105,25 @@ def _write_copy(
     block: pb.Block,
     payloads: Payloads | None,
     as_fallback: bool,
-) -> int:
+) -> Written:
     if not as_fallback:
         _write_origin(slot, block, slot.knowledge.method.name)
     message = block.state.fallback if as_fallback else block.state
     set_aside_bytes = _write_state(slot, block.origin, message, captured, slot.global_random(), payloads)
-    _write_phase_and_last(slot, message)
+    last_digest = _write_phase_and_last(slot, message)
     message.entropy = slot.entropy.state
-    return len(captured.opaque or b"") + message.data.ByteSize() + set_aside_bytes
+    return Written(
+        captured, last_digest, len(captured.opaque or b"") + message.data.ByteSize() + set_aside_bytes
+    )
 
 
-def save_replay(slot: Slot, block: pb.Block, history: History, payloads: Payloads) -> None:
+def save_replay(slot: Slot, block: pb.Block, history: History, payloads: Payloads) -> Written:
     _write_origin(slot, block, "replay")
     _write_base(slot, block, history.birth, history.base, payloads)
     block.state.operations.extend(history.operations)
     vouch_for_resets(slot.factory.context, block)
     block.state.digest = history.digest(slot.env)
-    _write_phase_and_last(slot, block.state)
+    return Written(history, _write_phase_and_last(slot, block.state))
 
 
 def save_salvage(slot: Slot, block: pb.Block, payloads: Payloads) -> None:
@@ -168,11 +188,9 @@ def _seal(
     slot.factory.context.signer.seal(message, frame, origin, state if isinstance(state, bytes) else None)
 
 
-def _write_phase_and_last(slot: Slot, message: pb.SlotState) -> None:
+def _write_phase_and_last(slot: Slot, message: pb.SlotState) -> bytes:
     message.phase = slot.phase  # type: ignore[assignment]
-    if slot.last is not None:
-        for part in slot.driver.to_data(slot.last):
-            ENCODER.info(message.last.list.items.add(), part)
+    return write_last(slot, message.last)
 
 
 def open_block(factory: EnvFactory, block: pb.Block, payloads: Payloads | None = None) -> Saved:

@@ -149,6 +149,7 @@ class GameApi(Api):
     """The name of this API in `pettingzoo.make`."""
     wrong_classes: tuple[type, ...]
     """The base classes of other APIs. A game need not derive from its own, so only these are refused."""
+    writer_class = GameWriter
     # Some of PettingZoo's card games and particle worlds do.
     may_use_global_random = True
 
@@ -205,7 +206,7 @@ class GameApi(Api):
             raise InvalidRequest(
                 f"{plan.spec.id} has no possible_agents, so its games cannot be laid out as arrays"
             )
-        return GameWriter(self.driver, spaces, env_of, encoder)
+        return self.writer_class(self.driver, spaces, env_of, encoder)
 
 
 def _describe_agent(message: pb.AgentSpec, env: Any, agent: Any) -> None:

@@ -12,10 +12,19 @@ import pettingzoo
 from gymwire.errors import InvalidRequest
 from gymwire.v1 import environments_pb2 as pb
 from gymwire.wire.actions import check_action
-from gymwire.wire.timesteps import Game
-from gymwire_server.worker.apis.games import GameApi, GameDriver
+from gymwire.wire.batches import Columns, encode_agents
+from gymwire.wire.spaces import AnySpace
+from gymwire.wire.tensors import encode_tensor
+from gymwire.wire.timesteps import Game, Timestep
+from gymwire_server.worker.apis.games import GameApi, GameDriver, GameWriter
+from gymwire_server.worker.apis.gymnasium_env import NO_OBSERVATION, feed_columns, write_timesteps
+from gymwire_server.worker.apis.rewards import stack_rewards
 from gymwire_server.worker.bridges.base import Bridge
+from gymwire_server.worker.digest import Hasher, feed
 from gymwire_server.worker_protocol import ApiTraits
+
+# Its samples are listed, and not stacked.
+_ANY_SPACE: AnySpace = gymnasium.Space()
 
 
 class AecDriver(GameDriver):
@@ -102,8 +111,55 @@ def _check_for_anyone(env: Any, action: Any, name: str) -> None:
         raise refusals[0]
 
 
+class AecWriter(GameWriter):
+    _compared_spaces: dict[Any, AnySpace] | None = None
+    _has_one_space = False
+
+    def write_batch(self, message: pb.Batch, results: Any, hasher: Hasher, may_pack: bool) -> None:
+        games = [game or Game([]) for game in results]
+        first_space, *other_spaces = self._spaces.values()
+        if self._compared_spaces is not self._spaces:
+            self._compared_spaces = self._spaces
+            self._has_one_space = all(space == first_space for space in other_spaces)
+        space = first_space if self._has_one_space else _ANY_SPACE
+        write_timesteps(message.columns, space, [_last(game) for game in games], self._encoder, hasher)
+
+        positions = {agent: position for position, agent in enumerate(self._spaces)}
+        turns = np.array([positions[game.turn] if game.turn in game.live else -1 for game in games], np.int32)
+        encode_tensor(message.turns, turns)
+        feed(hasher, turns)
+        agents = {agent: _columns_of(agent, games) for agent in self._spaces}
+        encode_agents(message, agents, self._encoder)
+        for columns in agents.values():
+            feed_columns(hasher, columns)
+
+
+def _last(game: Game) -> Timestep:
+    """What `AECEnv.last` gives. A game that no agent is left in counts as terminated."""
+    agent = game.turn
+    if agent not in game.live:
+        return Timestep(NO_OBSERVATION, 0.0, True, False, {})
+    return Timestep(
+        game.observations[agent],
+        game.cumulative_rewards.get(agent, 0.0),
+        game.terminations[agent],
+        game.truncations[agent],
+        game.infos.get(agent, {}),
+    )
+
+
+def _columns_of(agent: Any, games: list[Game]) -> Columns:
+    return Columns(
+        observations=[],
+        rewards=stack_rewards([game.rewards.get(agent, 0.0) for game in games], None),
+        terminated=np.array([game.terminations.get(agent, False) for game in games], bool),
+        truncated=np.array([game.truncations.get(agent, False) for game in games], bool),
+        alive=np.array([agent in game.live for game in games]),
+    )
+
+
 class AecApi(GameApi):
-    """Actions and results always travel slot by slot."""
+    """Actions always travel slot by slot."""
 
     kind = pb.KIND_TURN_BASED
     label = "a turn-based game (make_aec)"
@@ -112,4 +168,5 @@ class AecApi(GameApi):
     driver = AecDriver()
     can_run_batched = False
     env_type = "aec"
+    writer_class = AecWriter
     wrong_classes = (pettingzoo.ParallelEnv, gymnasium.Env)
