@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from gymwire.errors import SnapshotError
-from gymwire.wire.contents import Content
 from gymwire.wire.tensors import Array
 from gymwire_server.front.lease import Lease
 from gymwire_server.front.states import States
@@ -36,7 +35,6 @@ class Kept:
 
     Attributes:
         size: The room that it takes by itself.
-        unshared_size: That, without the contents of its files, which other snapshots may hold too.
         content: The slots that it still has, in order.
         can_shrink: False for an upload, and once a download has begun, whose file must not change.
         slots: The numbers of the slots in `content`, if some have been dropped.
@@ -58,14 +56,11 @@ class Kept:
         return self.content.size + ENTRY_BYTES
 
     @property
-    def unshared_size(self) -> int:
+    def charge(self) -> tuple[int, States]:
+        """The bytes that are its own, and its states, which other snapshots may hold too."""
         if isinstance(self.content, Upload):
-            return self.size
-        return self.content.size_without_contents + ENTRY_BYTES
-
-    @property
-    def file_contents(self) -> Collection[Content]:
-        return () if isinstance(self.content, Upload) else self.content.contents.values()
+            return self.size, States([])
+        return ENTRY_BYTES, self.content
 
     @property
     def states(self) -> States:

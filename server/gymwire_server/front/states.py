@@ -34,6 +34,11 @@ class States:
         return contents_of(self.blocks)
 
     @cached_property
+    def by_key(self) -> dict[bytes, EncodedBlock]:
+        """One of each of the blocks that have a key."""
+        return {block.key: block for block in self.blocks if block.key}
+
+    @cached_property
     def size_without_contents(self) -> int:
         return size_of(self.blocks)
 

@@ -3,7 +3,7 @@
 A snapshot takes its room in one of three places:
 
 - Its token's account, under `max_snapshot_bytes`. It stays until it is freed, or its lease ends. The
-  account pays once for the contents of files that several of its snapshots hold.
+  account pays once for the states, and the contents of files, that several of its snapshots hold.
 - An evictable upload waits for its first use as an inline file would, within `max_message_bytes` for the
   whole server. It cannot be evicted yet, so a client that uploads it again always gets further.
 - After that it is cached, in whatever room the accounts leave.
@@ -23,7 +23,7 @@ from gymwire.v1.snapshots_pb2 import SnapshotSource
 from gymwire.wire.contents import NAME_BYTES, Content
 from gymwire_server.blocks import size_of_contents
 from gymwire_server.front.access import Account
-from gymwire_server.front.content_charges import ContentCharges
+from gymwire_server.front.charges import Charges
 from gymwire_server.front.kept import Kept, Upload
 from gymwire_server.front.lease import Lease
 from gymwire_server.front.snapshot_files import expand_file, read_states, write_file
@@ -54,13 +54,15 @@ class Store:
         self._cache: OrderedDict[Kept, None] = OrderedDict()
         """The least recently used first."""
         self._waiting_bytes = self._cached_bytes = 0
-        self._charges = ContentCharges()
+        self._charges = Charges()
 
     def __len__(self) -> int:
         return len(self._kept)
 
     def keep(self, lease: Lease, states: States) -> str:
-        kept = Kept(secrets.token_urlsafe(16), lease, states, can_shrink=True)
+        kept = Kept(
+            secrets.token_urlsafe(16), lease, self._charges.shared(lease.account, states), can_shrink=True
+        )
         self._add(kept)
         return kept.id
 
@@ -71,7 +73,7 @@ class Store:
             self._waiting.add(kept)
             self._waiting_bytes += kept.size
         else:
-            self._charges.take(kept.lease.account, kept.unshared_size, kept.file_contents)
+            self._charges.take(kept.lease.account, *kept.charge)
             self._trim_cache()
         kept.lease.snapshot_ids.add(kept.id)
         self._kept[kept.lease.account, kept.id] = kept
@@ -90,7 +92,7 @@ class Store:
             self._waiting.remove(kept)
             self._waiting_bytes -= kept.size
         else:
-            self._charges.give_back(kept.lease.account, kept.unshared_size, kept.file_contents)
+            self._charges.give_back(kept.lease.account, *kept.charge)
 
     def _note_use(self, kept: Kept) -> None:
         kept.lease.renew()
@@ -118,12 +120,11 @@ class Store:
             kept = self._kept.get((account, snapshot_id))
             if kept is None or not kept.can_shrink:
                 continue
-            size_before, contents_before = kept.unshared_size, kept.file_contents
-            if kept.free_slots(own):
-                dropped = set(contents_before).difference(kept.file_contents)
-                self._charges.give_back(account, size_before - kept.unshared_size, dropped)
-            else:
+            before = kept.states
+            if not kept.free_slots(own):
                 self._remove(kept)
+            elif kept.states is not before:
+                self._charges.shrink(account, before, kept.states)
 
     def _find(self, account: Account, snapshot_ids: Sequence[str]) -> dict[str, Kept]:
         found, missing = {}, []

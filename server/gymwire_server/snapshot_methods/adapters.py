@@ -38,8 +38,15 @@ class Adapter(Protocol):
     - `reseed(env, seed)` seeds the simulator's own generator from a 64-bit number, and must not
       fail. Without it, a restore with a seed is refused; if there is no generator, do nothing.
     - `generator_state(env)` returns that generator's state as bytes.
+    - `comparable(env, saved)` returns what a state's digest is to cover in place of `saved`, which
+      `capture` has just given. Use it to leave out what has no effect, such as addresses and timings.
     - `lender(env, array)` returns `(attribute, field)` if `array` is a view of the contiguous
       array `env.<attribute>.<field>`, so that it is restored as a view; otherwise None.
+
+    And it may have `neutral_arguments`: a dict from each constructor argument that does not touch the
+    state, to the attributes which that argument sets. A state then fits an environment in which those
+    arguments differ, and a restore leaves those attributes alone. If they change the observations, add
+    `observe(env)`, which returns the present one.
     """
 
     @property

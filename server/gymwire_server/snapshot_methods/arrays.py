@@ -113,3 +113,6 @@ def _view(
     if not writeable:
         view.flags.writeable = False
     return view
+
+
+REBUILDERS = (_array, _view)

@@ -2,12 +2,19 @@
 
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import ale_py
 import numpy as np
+import xxhash
 
-from gymwire_server.snapshot_methods.atari_memory import Emulator, UnsavedState, build_digest, layout_obstacle
+from gymwire_server.snapshot_methods.atari_memory import (
+    Emulator,
+    UnsavedState,
+    build_digest,
+    layout_obstacle,
+    without_padding,
+)
 from gymwire_server.snapshot_methods.base import StateError
 
 # A serialised ALEState: six numbers, the machine as a length-prefixed string, and the paddles' two limits.
@@ -27,6 +34,10 @@ _OPTIONS: dict[str, type] = {
 
 class AtariAdapter:
     attributes = ("ale",)
+    neutral_arguments: ClassVar = {"obs_type": ("_obs_type", "observation_space")}
+
+    def observe(self, env: Any) -> Any:
+        return env._get_obs()
 
     def obstacle(self, env: Any) -> str | None:
         if env.ale.getBool("sound_obs"):
@@ -55,6 +66,13 @@ class AtariAdapter:
                 _set_option(ale, name, value)
 
         return commit
+
+    def comparable(self, env: Any, saved: tuple[Any, ...]) -> Any:
+        _, machine, (blocks, cursor, masks), options = saved
+        content = xxhash.xxh3_128(machine)
+        for block in without_padding(env.ale, blocks):
+            content.update(block)
+        return content.digest(), cursor, masks, options
 
     def generator_state(self, env: Any) -> bytes:
         return _split_generator(env.ale)[1]

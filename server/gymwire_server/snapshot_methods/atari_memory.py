@@ -43,6 +43,22 @@ _PLAYER_B_NOOP = 18
 # The one game whose score keeper holds pointers; ALE saves the rest of it in full.
 _GAME_WITH_POINTERS = b"RiverRaid"
 _DPC_CLOCK = 20848
+# The bytes of the first blocks that no game ever writes: padding, which holds whatever the allocator left there.
+_PADDING = (
+    (2, 3),
+    (74, 75, 604, 605, 606, 607),
+    (3,),
+    (6, 7, 13, 14, 15, 23),
+    (),
+    (1, 2, 3, 9, 10, 11, 28, 29, 30, 31),
+    (5, 6, 7),
+)
+_SCORE_KEEPER_BLOCK = 10
+# The games whose score keepers hold more than ALE saves of them.
+_PARTLY_SAVED = (
+    *(b"Atlantis2", b"ChopperCommand", b"DemonAttack", b"Hangman"),
+    *(b"MiniatureGolf", b"VideoCheckers", b"VideoCube"),
+)
 
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
@@ -106,6 +122,21 @@ class Emulator:
         ctypes.c_uint64.from_address(tia + _CURSOR).value = _word(tia + _CURRENT_FRAME) + unsaved.cursor
         masks = _MASK_POINTERS.pack(*(mask + _word(tia) for mask in unsaved.masks))
         ctypes.memmove(tia + _MASKS, masks, len(masks))
+
+
+def without_padding(ale: Any, blocks: list[bytes]) -> list[bytes]:
+    """The blocks of an `UnsavedState`, less the bytes that differ between emulators in the same state."""
+    cleared = list(blocks)
+    for index, offsets in enumerate(_PADDING):
+        block = bytearray(blocks[index])
+        for offset in offsets:
+            block[offset] = 0
+        cleared[index] = bytes(block)
+    # Each game's score keeper is padded in its own way, so it is left out where it adds nothing.
+    name = _class_name(_word(id(ale) + _GAME))
+    if not any(game in name for game in (_GAME_WITH_POINTERS, *_PARTLY_SAVED)):
+        cleared[_SCORE_KEEPER_BLOCK] = b""
+    return cleared
 
 
 def _allocated_size(address: int) -> int:

@@ -1,8 +1,8 @@
 """Copies the attributes of an environment's layers, with adapters for their native parts."""
 
+import io
 import sys
 from collections.abc import Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gymwire_server.snapshot_methods import graph
@@ -10,11 +10,9 @@ from gymwire_server.snapshot_methods.adapters import Adapter, adapter_for, call_
 from gymwire_server.snapshot_methods.arrays import Array, Reduction, address_of, reduce_view
 from gymwire_server.snapshot_methods.base import (
     Commit,
-    MethodName,
     State,
     StateError,
     UncopyableError,
-    refusing,
 )
 from gymwire_server.snapshot_methods.classes import (
     full_name,
@@ -26,11 +24,16 @@ from gymwire_server.snapshot_methods.classes import (
 )
 from gymwire_server.snapshot_methods.declarations import shared_names
 from gymwire_server.snapshot_methods.drawing import handle_names, names_kept_for_drawing, prepare_to_draw
+from gymwire_server.snapshot_methods.fixed_spaces import (
+    FixedSpaces,
+    PickledSpaces,
+    SpaceCache,
+    with_attributes,
+)
 from gymwire_server.snapshot_methods.layers import (
     CHECKER,
     CHECKS_DONE,
     CONSTRUCTION_RECORDS,
-    all_layers,
     is_display_wrapper,
     linked_layers,
     spaces_of,
@@ -64,9 +67,12 @@ class Layers:
         env: The environment, with its wrappers.
         outside: Copy only the layers around this one.
         mujoco: Saves the MuJoCo models and data that the layers lead to.
+        is_reused: It is kept for many copies, so remembering what does not change will pay.
     """
 
-    def __init__(self, env: Any, outside: Any = None, mujoco: "MujocoAdapter | None" = None) -> None:
+    def __init__(
+        self, env: Any, outside: Any = None, mujoco: "MujocoAdapter | None" = None, is_reused: bool = False
+    ) -> None:
         self._linked = linked_layers(env)
         self._is_whole_env = outside is None
         self._displays: list[Any] = []
@@ -87,9 +93,13 @@ class Layers:
                 self._plans.append(_plan_copy(layer, links))
         self._mujoco = mujoco
         self._natives: list[Any] = []
+        self._has_holders = False
+        self._built_as = self._how_built()
+        self._space_cache = SpaceCache(is_enabled=is_reused)
         if mujoco is not None:
             self._natives, holders = find_mujoco(self._all, self.attributes())
             self._all += holders
+            self._has_holders = bool(holders)
             self._plans += [_plan_copy(holder, {}) for holder in holders]
         self._signature = " > ".join([type(layer).__name__ for layer in self._all]).encode() + b"\n"
 
@@ -116,39 +126,36 @@ class Layers:
             wrapped = links["env"][0] if "env" in links else None
             if attributes.get("env") is not wrapped:
                 return False
-        # It may have replaced a MuJoCo model too, which only a new search would show.
-        return self._linked[0][0] is env and self._mujoco is None
+        if self._linked[0][0] is not env or self._how_built() != self._built_as:
+            return False
+        if self._mujoco is None:
+            return True
+        # It may have replaced a MuJoCo model too. Unless a layer holds that itself, only a search would show it.
+        held = {id(value) for layer, _ in self._linked for value in vars(layer).values()}
+        return not self._has_holders and held.issuperset(map(id, self._natives))
+
+    def _how_built(self) -> list[Any]:
+        """What the plans depend on, besides the layers' identities."""
+        return [
+            (type(layer), vars(layer).get("render_mode") is None, type(vars(layer).get("spec")))
+            for layer, _ in self._linked
+        ]
 
     def dump(self, extra: Any = None) -> State:
         """Serialise the layers together with `extra`, or raise UncopyableError."""
         anchors: dict[int, Any] = {id(layer): ("layer", index) for index, layer in enumerate(self._all)}
         anchors |= {id(native): ("mujoco", index) for index, native in enumerate(self._natives)}
-        records, spaces = [], []
-        for index, (layer, adapter, in_place, never_copied) in enumerate(self._plans):
-            if adapter is None and native_base(type(layer)) is not object:
-                raise UncopyableError(f"extends the native class {short_name(native_base(type(layer)))}")
-            attributes = read_attributes(layer)
-            handles = handle_names(layer)
-            for name in in_place:
-                if type(attributes.get(name)) not in ATOMS:
-                    anchors[id(attributes[name])] = ("attribute", index, name)
-            left_out = never_copied | handles if handles else never_copied
-            for name in attributes.keys() & left_out:
-                del attributes[name]
-            if "checked_step" in attributes and full_name(type(layer)) == CHECKER:
-                attributes.update(CHECKS_DONE, _previous_data=None)
-            saved = adapter.capture(layer) if adapter else None
-            records.append((attributes, handles, vars(layer).get("render_mode"), saved))
-        for index, layer in enumerate(self._all):
-            for path, space in spaces_of(layer):
-                if id(space) not in anchors:
-                    anchors[id(space)] = ("space", index, path, type(space))
-                    spaces.append((space, read_attributes(space)))
+        records = [self._record(index, plan, anchors) for index, plan in enumerate(self._plans)]
+        found = _as_anchors(self._spaces(), anchors)
+        fixed = self._fixed_spaces(found, anchors)
+        spaces = with_attributes(found) if fixed is None else tuple(fixed.saved)
         frames = [vars(display).get("frame_list") for display in self._displays]
-        content = [records, spaces, frames, extra]
+        content: list[Any] = [records, spaces, frames, extra]
         if self._mujoco is not None:
             content.append(self._mujoco.capture(self._natives))
         writer = self._writer(anchors)
+        if fixed is not None:
+            writer.watched = fixed.parts
         try:
             opaque = writer.write(tuple(content), prefix=_HEADER + self._signature)
         except graph.HandleError as error:
@@ -156,14 +163,56 @@ class Layers:
             raise UncopyableError(self._explain(error, holders, anchors)) from None
         except RecursionError:
             raise UncopyableError("holds objects that are nested too deeply") from None
+        if writer.has_met_watched:
+            # An attribute holds a part of a space, and only one pickle of both keeps that so.
+            self._space_cache.is_enabled = False
+            return self.dump(extra)
 
         def digest() -> bytes | None:
             # A restore keeps neither the order of a layer's attributes, nor how the layer draws.
-            layers = [(dict(sorted(attributes.items())), saved) for attributes, _, _, saved in records]
+            layers = [
+                (dict(sorted(attributes.items())), _comparable(plan, saved))
+                for plan, (attributes, _, _, saved) in zip(self._plans, records, strict=True)
+            ]
             natives = None if self._mujoco is None else self._mujoco.comparable(self._natives, content[-1])
-            return writer.digest((self._signature, layers, spaces, frames, extra, natives))
+            own_spaces = spaces if fixed is None else fixed.saved.digest
+            return writer.digest((self._signature, layers, own_spaces, frames, extra, natives))
 
         return State(opaque=opaque, digest_opaque=digest)
+
+    def _record(self, index: int, plan: _CopyPlan, anchors: dict[int, Any]) -> tuple[Any, ...]:
+        """What is saved of one layer. Adds the attributes that stay in place to `anchors`."""
+        layer, adapter, in_place, never_copied = plan
+        if adapter is None and native_base(type(layer)) is not object:
+            raise UncopyableError(f"extends the native class {short_name(native_base(type(layer)))}")
+        attributes = read_attributes(layer)
+        handles = handle_names(layer)
+        for name in in_place:
+            if type(attributes.get(name)) not in ATOMS:
+                anchors[id(attributes[name])] = ("attribute", index, name)
+        left_out = never_copied | handles if handles else never_copied
+        for name in attributes.keys() & left_out:
+            del attributes[name]
+        if "checked_step" in attributes and full_name(type(layer)) == CHECKER:
+            attributes.update(CHECKS_DONE, _previous_data=None)
+        saved = adapter.capture(layer) if adapter else None
+        return attributes, handles, vars(layer).get("render_mode"), saved
+
+    def _fixed_spaces(self, found: list[Any], anchors: dict[int, Any]) -> FixedSpaces | None:
+        return self._space_cache.get(
+            found, [anchors[id(space)] for space in found], lambda: self._writer(anchors)
+        )
+
+    def _unpickled_spaces(
+        self, saved: PickledSpaces, own_spaces: dict[Any, Any], resolver: "_Resolver"
+    ) -> list[Any]:
+        """The spaces that must be refilled, each with its attributes: none if they are as they were saved."""
+        anchors: dict[int, Any] = {}
+        fixed = self._fixed_spaces(_as_anchors(own_spaces, anchors), anchors)
+        if fixed is not None and fixed.saved.digest == saved.digest:
+            return []
+        spaces: list[Any] = graph.read(io.BytesIO(saved.pickled), self._all, resolver)
+        return spaces
 
     def stage(self, opaque: Opaque) -> tuple[Commit, Any]:
         """Load the result of `dump` without changing the layers.
@@ -183,8 +232,11 @@ class Layers:
                 f"The snapshot is for [{theirs[:400]}], and this is [{ours}]. "
                 "Restore it with the same environment, wrappers and version of Python."
             )
-        resolver = _Resolver(self._all, self._spaces, self._natives)
+        own_spaces = self._spaces()
+        resolver = _Resolver(self._all, own_spaces, self._natives)
         records, spaces, frames, extra, *mujoco_state = graph.read(pickled, self._all, resolver)
+        if type(spaces) is tuple:
+            spaces = self._unpickled_spaces(PickledSpaces(*spaces), own_spaces, resolver)
         pairs = list(zip(self._plans, records, strict=True))
         native_commits = self._stage_natives(records, mujoco_state)
 
@@ -239,7 +291,6 @@ class Layers:
                 )
         return commits
 
-    @cached_property
     def _spaces(self) -> dict[Any, Any]:
         return {
             (index, path): space for index, layer in enumerate(self._all) for path, space in spaces_of(layer)
@@ -288,6 +339,21 @@ class Layers:
         return reasons[0] if reasons else f"holds a {short_name(error.handle_type)}"
 
 
+def _as_anchors(spaces: dict[Any, Any], anchors: dict[int, Any]) -> list[Any]:
+    """Adds the spaces to `anchors`, and gives those that were not there yet."""
+    found = []
+    for (index, path), space in spaces.items():
+        if id(space) not in anchors:
+            anchors[id(space)] = ("space", index, path, type(space))
+            found.append(space)
+    return found
+
+
+def _comparable(plan: _CopyPlan, saved: Any) -> Any:
+    hook = getattr(plan.adapter, "comparable", None)
+    return saved if hook is None else hook(plan.layer, saved)
+
+
 def _library_object(value: Any, handle_type: type) -> type:
     """The class to name in an error. For a bare SWIG or CFFI pointer, that is the object which holds it."""
     if handle_type.__name__ != "SwigPyObject" and package_of(handle_type) != "_cffi_backend":
@@ -319,6 +385,7 @@ class _Resolver:
     def __init__(self, layers: list[Any], spaces: dict[Any, Any], natives: list[Any]) -> None:
         self._layers, self._spaces, self._natives = layers, spaces, natives
         self._claimed: set[int] = set()
+        self._given: dict[Any, Any] = {}
 
     def __call__(self, key: tuple[Any, ...]) -> Any:
         kind, index, *rest = key
@@ -330,48 +397,10 @@ class _Resolver:
             return vars(self._layers[index])[rest[0]]
         # Spaces are refilled in place, because callers and caches hold on to them.
         path, cls = rest
-        space = self._spaces.get((index, path))
-        if type(space) is not cls or id(space) in self._claimed:
-            return object.__new__(cls)
-        self._claimed.add(id(space))
-        return space
-
-
-class AttributeCopy:
-    """The "copy" and "adapter" methods, which differ only in whether an adapter saves some part."""
-
-    def __init__(self, env: Any) -> None:
-        """Examine `env`, a new instance, to find which of the two methods it needs."""
-        self.name: MethodName = "copy"
-        self.reason = "its attributes are copied"
-        self._mujoco = None
-        layers = Layers(env)
-        natives = find_mujoco(layers.objects, layers.attributes()).natives
-        if natives:
-            # Imported here because MuJoCo is optional.
-            from gymwire_server.snapshot_methods.mujoco_adapter import MujocoAdapter
-
-            self._mujoco = MujocoAdapter(natives)
-            self.name, self.reason = "adapter", "its MuJoCo model and data are saved, and the rest is copied"
-        for layer in layers.objects:
-            if (adapter := adapter_for(type(layer))) is not None:
-                self.name, self.reason = "adapter", f"{type(adapter).__name__} saves {type(layer).__name__}"
-
-    def layers(self, env: Any) -> Layers:
-        return Layers(env, mujoco=self._mujoco)
-
-    def attach(self, env: Any) -> None:
-        for layer in all_layers(env):
-            call_hook(layer, "attach")
-
-    def capture(self, env: Any) -> State:
-        with refusing("capture the environment"):
-            return self.layers(env).dump()
-
-    def stage(self, env: Any, state: State) -> Commit:
-        if state.opaque is None:
-            raise StateError(f"The snapshot has no payload for the {self.name} method.")
-        with refusing("load the snapshot"):
-            if not (isinstance(state.staged, Layers) and state.staged.still_match(env)):
-                state.staged = self.layers(env)
-            return state.staged.stage(state.opaque)[0]
+        if key not in self._given:
+            space = self._spaces.get((index, path))
+            if type(space) is not cls or id(space) in self._claimed:
+                space = object.__new__(cls)
+            self._claimed.add(id(space))
+            self._given[key] = space
+        return self._given[key]

@@ -54,6 +54,9 @@ class Method(Protocol):
     def reason(self) -> str:
         """What the method saves, in one line for users."""
 
+    def for_instance(self) -> "Method":
+        """The same method, for one instance alone. It may remember what it finds out about that."""
+
     def attach(self, env: Any) -> None:
         """Prepare a new instance, before its first reset."""
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from gymwire_server.snapshot_methods.adapters import call_hook
-from gymwire_server.snapshot_methods.attribute_copy import AttributeCopy
 from gymwire_server.snapshot_methods.base import Method, StateError, UncopyableError
 from gymwire_server.snapshot_methods.clone import CloneState, SealedCloneState
+from gymwire_server.snapshot_methods.copy_method import AttributeCopy
 from gymwire_server.snapshot_methods.declarations import directory_names
 from gymwire_server.snapshot_methods.layers import all_layers, opts_in, simulator_of
 

@@ -26,6 +26,9 @@ class CloneState:
     name: MethodName = "clone_state"
     reason = "the class sets `gymwire_snapshot = True`"
 
+    def for_instance(self) -> "CloneState":
+        return self
+
     def attach(self, env: Any) -> None:
         """The class needs no preparation."""
 

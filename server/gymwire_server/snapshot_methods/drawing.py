@@ -68,11 +68,9 @@ def _holds_only_resources(value: Any, canvases: bool, depth: int = 3) -> bool:
         value = value.values()
     elif type(value) not in (list, tuple):
         return is_viewer(value) or (canvases and is_canvas_class(type(value)))
-    return (
-        depth > 0
-        and len(value) > 0
-        and all(_holds_only_resources(item, canvases, depth - 1) for item in value)
-    )
+    if not depth or not value or type(next(iter(value))) in ATOMS:
+        return False
+    return all(_holds_only_resources(item, canvases, depth - 1) for item in value)
 
 
 def _drawing_names(layer: Any, canvases: bool) -> set[str]:

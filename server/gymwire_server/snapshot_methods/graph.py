@@ -13,14 +13,14 @@ import pickle
 import random
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextvars import ContextVar
 from functools import cached_property
 from typing import IO, Any
 
 import numpy as np
 
-from gymwire_server.snapshot_methods.arrays import Array, Reduction, reduce_array
+from gymwire_server.snapshot_methods.arrays import REBUILDERS, Array, Reduction, reduce_array
 from gymwire_server.snapshot_methods.base import StateError
 from gymwire_server.snapshot_methods.canvases import reduce_canvas
 from gymwire_server.snapshot_methods.classes import (
@@ -93,6 +93,10 @@ class Writer(pickle.Pickler):
         layers: The environment's layers, whose code defines the classes that cannot be imported.
         anchors: The key of each anchor, by the object's id.
         reduce_borrowed: Says how to rebuild an array that is a view of a native object, or returns None.
+
+    Attributes:
+        watched: The ids of some objects, other than plain containers.
+        has_met_watched: The graph holds one of those.
     """
 
     def __init__(
@@ -106,6 +110,8 @@ class Writer(pickle.Pickler):
         self._layers = layers
         self._anchors = anchors
         self._reduce_borrowed = reduce_borrowed
+        self.watched: Container[int] = ()
+        self.has_met_watched = False
 
     def write(self, graph: Any, prefix: bytes = b"") -> Opaque:
         self._file.write(prefix)
@@ -125,6 +131,10 @@ class Writer(pickle.Pickler):
         key = self._anchors.get(id(obj))
         if key is not None:
             return _anchor, (key,)
+        if id(obj) in _OWN_FUNCTIONS:
+            return NotImplemented
+        if id(obj) in self.watched:
+            self.has_met_watched = True
         return _reducer_for(type(obj))(self, obj)
 
     def _natively(self, obj: Any) -> Any:
@@ -390,3 +400,9 @@ def _fill_cell(cell: types.CellType, state: tuple[Any]) -> None:
 
 def _bind(function: Any, owner: Any) -> types.MethodType:
     return types.MethodType(function, owner)
+
+
+# Nearly every pickle names these, and they need no check that they can be imported.
+_OWN_FUNCTIONS = frozenset(
+    map(id, (_anchor, _blank_bit_generator, _new_instance, write_attributes, *REBUILDERS))
+)

@@ -62,8 +62,12 @@ class MujocoAdapter:
         ]
         return mujoco.__version__, [tuple(image) for image in images]
 
-    def comparable(self, natives: Sequence[Any], captured: Any) -> Any:
-        return captured
+    def comparable(self, natives: Sequence[Any], captured: tuple[str, list[tuple[Any, ...]]]) -> list[Any]:
+        """What a digest covers of the result of `capture`, which must just have been taken."""
+        return [
+            image if _is_model(native) else _comparable_data(native, memory.DataImage(*image))
+            for native, image in zip(natives, captured[1], strict=True)
+        ]
 
     def stage(self, natives: Sequence[Any], saved: tuple[str, list[tuple[Any, ...]]]) -> Commit:
         version, images = saved
@@ -139,6 +143,23 @@ class MujocoAdapter:
                 region[:] = np.frombuffer(content, np.uint8)
 
         return commit
+
+
+def _comparable_data(data: Any, image: memory.DataImage) -> bytes:
+    """Leaves out timings, statistics and padding. The rest of the arena is made anew at each step."""
+    content = xxhash.xxh3_128(image.buffer)
+    content.update(repr((data.time, data.ncon, data.nefc)).encode())
+    contacts = data.contact
+    for array in (
+        data.energy,
+        data.warning.number,
+        data.efc_force,
+        contacts.geom,
+        contacts.dist,
+        contacts.pos,
+    ):
+        content.update(array.tobytes())
+    return content.digest()
 
 
 def _stage_data(data: Any, image: memory.DataImage, layout: memory.Layout) -> Commit:

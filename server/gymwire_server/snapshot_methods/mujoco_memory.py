@@ -34,14 +34,20 @@ class Layout(NamedTuple):
     data_numbers: int
     data_pointers: int
     """How many pointers follow those to the buffer and the arena."""
+    statistics: slice
+    """Where the solver's statistics lie among the numbers. They are most of those, and nearly all zero."""
 
 
 class DataImage(NamedTuple):
     numbers: bytes
+    """Without the solver's statistics."""
     buffer: bytes
     arena: bytes
     offsets: Array
     """For each pointer: its distance from the start of the arena, or _NULL if it points elsewhere."""
+    statistics_at: bytes
+    """The positions, as int64, of the words of the statistics that are not zero."""
+    statistics: bytes
 
 
 def _memory(address: int, size: int) -> Array:
@@ -68,10 +74,13 @@ def find_layout() -> Layout | None:
         names = [field.name for field in declared]
         model = mujoco.MjModel.from_xml_string(_SAMPLE)
         source, target = mujoco.MjData(model), mujoco.MjData(model)
+        iterations = source.solver
+        first = address_of(iterations.improvement) - source._address
         found = Layout(
             model_numbers=_buffer_pointer(model, model.body_pos),
             data_numbers=_buffer_pointer(source, source.xpos),
             data_pointers=len(names) - names.index("arena") - 1,
+            statistics=slice(first, first + len(iterations) * iterations.improvement.strides[0]),
         )
         mujoco.mj_step(model, source, 3)
         if address_of(source.contact.dist) != _arena_address(source, found):
@@ -96,6 +105,12 @@ def _data_buffer(data: Any, layout: Layout) -> Array:
     return _memory(_word(data._address + layout.data_numbers), data.nbuffer)
 
 
+def _data_numbers(data: Any, layout: Layout) -> tuple[Array, Array, Array]:
+    """Views of the bytes before the solver's statistics, of those as words, and of the bytes after them."""
+    numbers, where = _memory(data._address, layout.data_numbers), layout.statistics
+    return numbers[: where.start], numbers[where].view(np.uint64), numbers[where.stop :]
+
+
 def _arena_address(data: Any, layout: Layout) -> int:
     return _word(data._address + layout.data_numbers + _WORD)
 
@@ -111,16 +126,21 @@ def _arena_offsets(data: Any, layout: Layout) -> Array:
 
 
 def read_data(data: Any, layout: Layout) -> DataImage:
+    before, statistics, after = _data_numbers(data, layout)
+    in_use = np.flatnonzero(statistics != 0)
     return DataImage(
-        numbers=ctypes.string_at(data._address, layout.data_numbers),
+        numbers=before.tobytes() + after.tobytes(),
         buffer=_data_buffer(data, layout).tobytes(),
         arena=ctypes.string_at(_arena_address(data, layout), data.parena),
         offsets=_arena_offsets(data, layout),
+        statistics_at=in_use.tobytes(),
+        statistics=statistics[in_use].tobytes(),
     )
 
 
 def fits(data: Any, image: DataImage, layout: Layout) -> bool:
-    sizes = (len(image.numbers), len(image.buffer), len(image.offsets))
+    statistics_bytes = layout.statistics.stop - layout.statistics.start
+    sizes = (len(image.numbers) + statistics_bytes, len(image.buffer), len(image.offsets))
     return (
         sizes == (layout.data_numbers, data.nbuffer, layout.data_pointers) and len(image.arena) <= data.narena
     )
@@ -133,6 +153,10 @@ def write_data(data: Any, image: DataImage, layout: Layout) -> None:
     pointers[_arena_offsets(data, layout) != _NULL] = 0
     in_arena = image.offsets != _NULL
     pointers[in_arena] = image.offsets[in_arena] + arena
-    ctypes.memmove(data._address, image.numbers, len(image.numbers))
+    before, statistics, after = _data_numbers(data, layout)
+    numbers = np.frombuffer(image.numbers, np.uint8)
+    before[:], after[:] = numbers[: len(before)], numbers[len(before) :]
+    statistics[:] = 0
+    statistics[np.frombuffer(image.statistics_at, np.int64)] = np.frombuffer(image.statistics, np.uint64)
     ctypes.memmove(arena, image.arena, len(image.arena))
     _data_buffer(data, layout)[:] = np.frombuffer(image.buffer, np.uint8)

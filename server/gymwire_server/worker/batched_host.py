@@ -15,6 +15,7 @@ from gymwire.errors import InvalidRequest, SnapshotError, UnknownAttribute
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.wire.batches import Columns
+from gymwire.wire.digests import combined_digest
 from gymwire.wire.infos import info_of_row
 from gymwire.wire.snapshots import read_columns
 from gymwire.wire.spaces import AnySpace
@@ -309,6 +310,8 @@ class BatchedHost:
         if self._extras:
             columns["extras"] = np.fromiter((self._extras.get(row, {}) for row in rows), object)
         ENCODER.value(block.columns, columns)
+        if purpose == ANY_USE and len(rows) == 1:
+            snapshot.set_key(block, combined_digest(block.SerializeToString(deterministic=True)))
 
     def stage(
         self, rows: Rows, blocks: Sequence[pb.Block], payloads: Payloads, seeds: Sequence[Any]
@@ -317,7 +320,7 @@ class BatchedHost:
         extras: list[Any] = []
         for block in blocks:
             yield from self._context.pulse.enter(self.plan.slots.start)
-            origins.check_fit(self.factory.origin, block.origin)
+            self.factory.check_fit(block.origin)
             origins.check_layout(self.factory.spec, block)
             columns = read_columns(block, self._context.settings.max_decompressed_bytes)
             marks = columns.pop("mark", None)

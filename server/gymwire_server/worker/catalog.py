@@ -74,7 +74,7 @@ def resolve(spec: ResolvedSpec) -> ResolvedSpec:
     api.check_spec(spec, registration)
     # Fail here, and not in a constructor, if a wrapper cannot be loaded.
     for name, _ in spec.wrappers:
-        _wrapper(spec, name)
+        load_wrapper(spec, name)
     # Gymnasium implements a render mode such as "rgb_array_list" with a wrapper.
     is_wrapped = bool(spec.wrappers) or str(spec.arguments.get("render_mode")).endswith("_list")
     if api.can_run_batched and runs_batched(registration) and not is_wrapped:
@@ -196,7 +196,7 @@ def load_registration(spec: ResolvedSpec) -> Any:
 def is_tested(spec: ResolvedSpec, registration: Any) -> bool:
     """Whether all the code that this spec runs comes from packages that gymwire's tests cover."""
     code = api_for(spec).entry_point(registration)
-    sources = [code, *(_wrapper(spec, name) for name, _ in spec.wrappers)]
+    sources = [code, *(load_wrapper(spec, name) for name, _ in spec.wrappers)]
     sources += [wrapper.entry_point for wrapper in getattr(registration, "additional_wrappers", ())]
     # A registration's arguments may bring code too. A client's are plain data.
     sources += [part for _, part in walk([((), registration.kwargs)]) if not _is_data(part)]
@@ -211,7 +211,7 @@ def _module_of(code: Any) -> str:
     return code.partition(":")[0] if isinstance(code, str) else str(getattr(code, "__module__", ""))
 
 
-def _wrapper(spec: ResolvedSpec, name: str) -> Any:
+def load_wrapper(spec: ResolvedSpec, name: str) -> Any:
     return load_definition(spec.definitions[name]) if name in spec.definitions else pkgutil.resolve_name(name)
 
 
@@ -219,5 +219,5 @@ def build(spec: ResolvedSpec, registration: Any, arguments: dict[str, Any], coun
     """A new instance, inside the spec's wrappers."""
     env = api_for(spec).build(registration, arguments, count)
     for name, keywords in spec.wrappers:
-        env = _wrapper(spec, name)(env, **keywords)
+        env = load_wrapper(spec, name)(env, **keywords)
     return env

@@ -92,7 +92,10 @@ def open_files(sealed: bytes, block: Block, payloads: Payloads, settings: Worker
 
 
 def stage_with_files(
-    slot: Slot, folders: SlotFolders, state: State, listings: Sequence[Listing]
+    slot: Slot,
+    folders: SlotFolders,
+    stage_attributes: Callable[[], Callable[[], None]],
+    listings: Sequence[Listing],
 ) -> Callable[[], None]:
     """Does all that can fail, short of the disk itself. Gives the call that restores the slot."""
     method, attributes = slot.knowledge.method, folders.attributes()
@@ -113,7 +116,7 @@ def stage_with_files(
             if listing.held_as == SavedFolder.HELD_AS_TEMPORARY_DIRECTORY:
                 owners[index] = folders.owner_of(targets[index])
         with folders.rebasing(targets).active():
-            return method.stage(slot.env, state)
+            return stage_attributes()
 
     load = slot.examine(stage)
 

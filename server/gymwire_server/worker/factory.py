@@ -16,6 +16,7 @@ from gymwire_server.trial.runner import Trials
 from gymwire_server.worker import catalog, definitions, origins
 from gymwire_server.worker.apis import api_for
 from gymwire_server.worker.async_envs import concurrency_of_env, with_plain_methods
+from gymwire_server.worker.fitting import Differences, Fitter
 from gymwire_server.worker.knowledge import knowledge_of
 from gymwire_server.worker.pulse import Pulse
 from gymwire_server.worker_protocol import Concurrency, ResolvedSpec
@@ -71,7 +72,7 @@ class EnvFactory:
         self.knowledge = knowledge_of(self._key(), tested, spec.snapshot_method)
         self.is_listed_as_drawing = matches(spec.id, context.settings.global_random)
         self.may_use_global_random = not tested or self.api.may_use_global_random or self.is_listed_as_drawing
-        self.identity = self.origin.fingerprint
+        self.fitter = Fitter(spec, self.registration, self.arguments, self.origin, context.settings)
 
     def build(self) -> Any:
         env = catalog.build(self.spec, self.registration, copy.deepcopy(self.arguments), self.count)
@@ -82,6 +83,10 @@ class EnvFactory:
                 with_plain_methods(env).close()
             raise NeedsLanes(needed)
         return env
+
+    def check_fit(self, theirs: snapshots_pb2.Origin) -> Differences | None:
+        """Gives None if a state from there fits as it is. Raises `SnapshotError` if it does not fit at all."""
+        return self.fitter.check(theirs, self.knowledge.neutral_arguments)
 
     def _key(self) -> bytes:
         """Differs between any two specs whose snapshots might need different methods."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future
 from typing import Any
 
 from gymwire_server import snapshot_methods
 from gymwire_server.snapshot_methods import inspection
+from gymwire_server.snapshot_methods.adapters import adapter_for
 from gymwire_server.snapshot_methods.chance import Chance
 from gymwire_server.snapshot_methods.choose import has_directories
 from gymwire_server.snapshot_methods.classes import module_of
@@ -62,6 +64,8 @@ class Knowledge:
         self.outside_conflict = ""
         """A file or service that some slot was found to use, and that a replay would use too."""
         self.episodes = EpisodeEvidence()
+        self.neutral_arguments: Mapping[str, Collection[str]] = {}
+        """Those that its adapter has named, each with the attributes that it sets."""
         self.chance: Chance | None = None
         """Is found when a state first needs a digest."""
         self._reach: Reach | None = None
@@ -69,6 +73,7 @@ class Knowledge:
     def inspect_first(self, env: Any) -> None:
         """Looks at the first instance, just after it was built."""
         self.method = snapshot_methods.choose_method(env)
+        self.neutral_arguments = getattr(adapter_for(type(simulator_of(env))), "neutral_arguments", {})
         if not self.declared:
             self.declared, name = declared_method(all_layers(env))
             self.declared_by = f"{name} sets gymwire_snapshot = {self.declared!r}"

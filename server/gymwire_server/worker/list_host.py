@@ -12,7 +12,7 @@ from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.wire.status import slot_error
 from gymwire_server.blocks import Draft, Payloads
 from gymwire_server.snapshot_methods.global_random import state_after_seeding
-from gymwire_server.worker import origins, slot_state, staging, trust
+from gymwire_server.worker import slot_state, staging, trust
 from gymwire_server.worker.apis.base import AUTORESET
 from gymwire_server.worker.apis.driver import Result
 from gymwire_server.worker.assessor import Assessor, snapshot_notes
@@ -387,8 +387,6 @@ class ListHost:
             # Rollouts, and restores of one state into many slots, reuse a block. Decode it only once.
             if self._opened is None or self._opened.block is not block:
                 self._opened = slot_state.open_block(slot.factory, block, payloads)
-            else:
-                origins.check_fit(slot.factory.origin, block.origin)
             starts[index] = slot_state.Start(self._opened.message.phase, self._opened.last)
             try:
                 commit = yield from self._restorer.stage(slot, number, self._opened, seed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Collection
 from typing import Any
 
 from gymwire.errors import SnapshotError
@@ -17,37 +18,43 @@ IGNORED_ARGUMENTS = ("render_mode", "disable_env_checker")
 
 def fingerprint(spec: ResolvedSpec, registration: Any, arguments: dict[str, Any]) -> bytes:
     """Equal for environments that can share snapshots. Snapshot files hold it, so it must never change."""
+    limit = {"max_episode_steps": getattr(registration, "max_episode_steps", None)}
+    return hash_of(spec, limit | registration.kwargs | arguments)
+
+
+def hash_of(spec: ResolvedSpec, arguments: dict[str, Any]) -> bytes:
     ignored = set(IGNORED_ARGUMENTS)
     if spec.batched:
         ignored.add("seed")
-    limit = {"max_episode_steps": getattr(registration, "max_episode_steps", None)}
-    merged = limit | registration.kwargs | arguments
-    relevant = {name: value for name, value in merged.items() if name not in ignored}
+    relevant = {name: value for name, value in arguments.items() if name not in ignored}
     wrappers = [(name, sorted(keywords.items())) for name, keywords in spec.wrappers]
     hasher = hashlib.sha256()
     facts = [spec.id, spec.kind, spec.native_vector, spec.rebuild_on_reset]
     if spec.interpreter is not None:
         facts.append("in another interpreter")
     for part in (*facts, *sorted(relevant.items()), *wrappers):
-        message = values_pb2.Value()
-        EXACT_ENCODER.info(message, dict(enumerate(part)) if isinstance(part, tuple) else part)
-        hasher.update(message.SerializeToString())
+        hasher.update(encoded(dict(enumerate(part)) if isinstance(part, tuple) else part))
     return hasher.digest()[:16]
 
 
-def check_fit(ours: snapshots_pb2.Origin, theirs: snapshots_pb2.Origin) -> None:
-    """Refuses a state that comes from another environment, and says how it differs."""
-    if theirs.fingerprint != ours.fingerprint:
-        raise SnapshotError(f"the snapshot is of {_difference(ours.spec, theirs.spec)}")
+def encoded(value: Any) -> bytes:
+    message = values_pb2.Value()
+    EXACT_ENCODER.info(message, value)
+    return message.SerializeToString()
 
 
-def _difference(ours: environments_pb2.EnvironmentSpec, theirs: environments_pb2.EnvironmentSpec) -> str:
+def difference(
+    ours: environments_pb2.EnvironmentSpec,
+    theirs: environments_pb2.EnvironmentSpec,
+    harmless: Collection[str] = (),
+) -> str:
+    """What a state that does not fit is of. It does not name the `harmless` arguments."""
     is_other_kind = theirs.kind != 0 and ours.kind not in (0, theirs.kind)
     if is_other_kind and theirs.id == ours.id:
         return f"another environment: the other interface (parallel or turn-based) of {ours.id}"
     if is_other_kind or _unversioned(theirs.id) != _unversioned(ours.id):
         return f"another environment, {theirs.id!r}; this is {ours.id!r}"
-    names = {*theirs.arguments, *ours.arguments} - set(IGNORED_ARGUMENTS)
+    names = {*theirs.arguments, *ours.arguments} - {*IGNORED_ARGUMENTS, *harmless}
     if changed := sorted(name for name in names if theirs.arguments.get(name) != ours.arguments.get(name)):
         return f"an environment with other arguments: they differ in {', '.join(changed)}"
     if theirs.wrappers != ours.wrappers:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from gymwire.errors import SnapshotError
 from gymwire_server import snapshot_methods
+from gymwire_server.snapshot_methods.code_hashes import changed_classes
 from gymwire_server.worker import staging, trust
 from gymwire_server.worker.assessor import Assessor
 from gymwire_server.worker.directory_trust import shared_state
@@ -26,6 +27,11 @@ class Restorer:
 
     def stage(self, slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Commit]:
         """Does all that can fail. Call the assessor's `begin` first."""
+        if changed := changed_classes(slot.factory.origin.code, saved.block.origin.code):
+            self._warn(
+                f"the source of {' and '.join(changed)} has changed since this snapshot was taken, so its "
+                "future may differ from the original's"
+            )
         try:
             if saved.message.salvage:
                 return staging.stage_salvage(slot, saved)

@@ -16,6 +16,7 @@ from gymwire_server.concurrency.children import Children
 from gymwire_server.directories.claims import remove_abandoned_folders
 from gymwire_server.directories.guard import Guard
 from gymwire_server.snapshot_methods import episodes, inspection
+from gymwire_server.snapshot_methods.code_hashes import code_hashes
 from gymwire_server.snapshot_methods.declarations import declares_directories
 from gymwire_server.snapshot_methods.entropy import Entropy
 from gymwire_server.snapshot_methods.footprint import Footprint, unobserved
@@ -83,6 +84,8 @@ class Slot:
             self._build_and_inspect()
         if not factory.origin.versions:
             factory.origin.versions.update(snapshot_methods.versions(self.env))
+            factory.origin.code.update(code_hashes(self.env))
+        self.method = knowledge.method.for_instance()
         self._attach()
         self._finish_footprint()
 

@@ -84,7 +84,7 @@ def save_copy(
 
     With no `payloads`, nothing is set aside.
     """
-    captured = slot.examine(slot.knowledge.method.capture, slot.env)
+    captured = slot.examine(slot.method.capture, slot.env)
     return _write_copy(slot, captured, block, payloads, as_fallback)
 
 
@@ -195,7 +195,7 @@ def _write_phase_and_last(slot: Slot, message: pb.SlotState) -> bytes:
 
 def open_block(factory: EnvFactory, block: pb.Block, payloads: Payloads | None = None) -> Saved:
     payloads = payloads or {}
-    origins.check_fit(factory.origin, block.origin)
+    factory.check_fit(block.origin)
     origins.check_layout(factory.spec, block)
     if not block.HasField("state") or block.count != factory.count:
         raise SnapshotError(f"the snapshot has {block.count} slots, but the environment has {factory.count}")

@@ -14,10 +14,12 @@ from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Operation
 from gymwire_server import snapshot_methods
 from gymwire_server.snapshot_methods.entropy import Entropy
+from gymwire_server.worker.adapting import adapted_base, adapted_last, stage_adapted
 from gymwire_server.worker.checked_resets import has_checked_resets
 from gymwire_server.worker.directory_state import stage_with_files
-from gymwire_server.worker.factory import METHODS
-from gymwire_server.worker.history import Birth
+from gymwire_server.worker.factory import METHODS, EnvFactory
+from gymwire_server.worker.fitting import LIMIT, Differences
+from gymwire_server.worker.history import Base, Birth
 from gymwire_server.worker.pulse import Work, reraise_if_cancelled
 from gymwire_server.worker.replay import load_base, replay
 from gymwire_server.worker.slot import Slot
@@ -45,7 +47,7 @@ class Replacement:
 
 def stage_copy(slot: Slot, saved: Saved, seed: int | None) -> Commit:
     """Does all that can fail, and changes nothing."""
-    method = slot.knowledge.method
+    method = slot.method
     is_cloned = saved.block.origin.method == METHODS["clone_state"]
     is_fallback = saved.message is not saved.block.state
     has_other_method = not is_fallback and is_cloned != (method.name == "clone_state")
@@ -57,10 +59,15 @@ def stage_copy(slot: Slot, saved: Saved, seed: int | None) -> Commit:
     if seed is not None and not saved.takes_a_seed:
         snapshot_methods.check_reseed(slot.env)
         saved.takes_a_seed = True
+    differences, base = slot.factory.check_fit(saved.block.origin), saved.base
+
+    def stage_attributes() -> Callable[[], None]:
+        return method.stage(slot.env, base) if differences is None else stage_adapted(slot, base, differences)
+
     if slot.folders is not None and saved.folders is not None:
-        load = stage_with_files(slot, slot.folders, saved.base, saved.folders)
+        load = stage_with_files(slot, slot.folders, stage_attributes, saved.folders)
     else:
-        load = partial(slot.examine, slot.examine(method.stage, slot.env, saved.base))
+        load = partial(slot.examine, slot.examine(stage_attributes))
     # The commit may wait for the other shards, and must not keep the saved state alive meanwhile.
     message, last, global_random = saved.message, saved.last, saved.global_random
 
@@ -68,7 +75,8 @@ def stage_copy(slot: Slot, saved: Saved, seed: int | None) -> Commit:
         slot.phase = pb.PHASE_FAILED
         load()
         slot.forget_past()
-        slot.last, slot.is_new = last, last is None
+        slot.last = last if differences is None else adapted_last(slot, last, differences)
+        slot.is_new = last is None
         if seed is None:
             slot.set_global_random(global_random)
             if message.HasField("entropy"):
@@ -102,17 +110,12 @@ def replay_in_place(slot: Slot, number: int, saved: Saved, seed: int | None) -> 
 
 def _replay_saved(slot: Slot, number: int, saved: Saved, seed: int | None) -> Work[Slot]:
     factory, message = slot.factory, saved.message
-    checked = has_checked_resets(factory.context, message, saved.block.origin)
-    replayed = yield from replay(
-        factory, number, saved.birth, saved.replay_base(), message.operations, resets_are_checked=checked
-    )
+    differences = factory.check_fit(saved.block.origin)
+    if differences is None:
+        replayed = yield from _checked_replay(factory, number, saved)
+    else:
+        replayed = yield from _replay_under_own_limit(slot, number, saved, differences)
     try:
-        assert replayed.recorder.history is not None
-        if replayed.recorder.history.digest(replayed.env) != message.digest:
-            raise DifferentReplayError(
-                f"replaying {factory.spec.id} gave other results than the original run (the digest differs), "
-                "so it is not deterministic, or its simulator has changed. `gymwire check` finds where"
-            )
         if seed is not None:
             replayed.perform(Operation.VERB_RESEED, seed)
     except BaseException:
@@ -126,7 +129,38 @@ def _replay_saved(slot: Slot, number: int, saved: Saved, seed: int | None) -> Wo
     return replayed
 
 
+def _checked_replay(factory: EnvFactory, number: int, saved: Saved) -> Work[Slot]:
+    replayed = yield from _replay_from(factory, number, saved, saved.replay_base())
+    try:
+        assert replayed.recorder.history is not None
+        if replayed.recorder.history.digest(replayed.env) != saved.message.digest:
+            raise DifferentReplayError(
+                f"replaying {factory.spec.id} gave other results than the original run (the digest differs), "
+                "so it is not deterministic, or its simulator has changed. `gymwire check` finds where"
+            )
+    except BaseException:
+        replayed.close()
+        raise
+    return replayed
+
+
+def _replay_under_own_limit(slot: Slot, number: int, saved: Saved, differences: Differences) -> Work[Slot]:
+    """The digest covers the truncations, so a first replay under the source's limit must prove the state."""
+    factory, base = slot.factory, adapted_base(slot, saved.replay_base(), differences)
+    arguments = factory.own_arguments | {LIMIT: differences.their_limit or -1}
+    proven = yield from _checked_replay(EnvFactory(factory.context, factory.spec, arguments), number, saved)
+    proven.close()
+    return (yield from _replay_from(factory, number, saved, base))
+
+
+def _replay_from(factory: EnvFactory, number: int, saved: Saved, base: Base | None) -> Work[Slot]:
+    checked = has_checked_resets(factory.context, saved.message, saved.block.origin)
+    return replay(factory, number, saved.birth, base, saved.message.operations, resets_are_checked=checked)
+
+
 def stage_salvage(slot: Slot, saved: Saved) -> Commit:
+    if slot.factory.check_fit(saved.block.origin) is not None:
+        raise SnapshotError("what was salvaged from a lost slot can only go into one with the same arguments")
     if slot.folders is not None and saved.base is not None:
         raise SnapshotError("nothing can be salvaged into an environment with gymwire_directories")
     if not slot.is_new and saved.base is not None:

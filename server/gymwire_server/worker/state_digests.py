@@ -25,7 +25,7 @@ def write_digest(slot: Slot, block: pb.Block, source: State | History, last_dige
         last_digest: Covers the last observation and info.
     """
     state = block.state
-    parts = [slot.factory.identity, bytes([state.phase]), last_digest, state.folders.zstd]
+    parts = [slot.factory.fitter.identity, bytes([state.phase]), last_digest, state.folders.zstd]
     if isinstance(source, State):
         parts += _copy_parts(source)
     else:

@@ -66,6 +66,10 @@ class Driver(Generic[R]):
         """The last result, after a method or a setter has run."""
         return last
 
+    def with_observation(self, last: R, observation: Any) -> R:
+        """The last result with what an adapter's `observe` has given: in a game, a dict by agent."""
+        raise NotImplementedError
+
     def to_data(self, result: R) -> list[Any]:
         """What a snapshot keeps of the last result."""
         raise NotImplementedError

@@ -68,6 +68,11 @@ class GameDriver(Driver[Game]):
             infos[agent] = last | infos.get(agent, {})
         return dataclasses.replace(final, live=fresh.live, observations=fresh.observations, infos=infos)
 
+    def with_observation(self, last: Game, observation: Any) -> Game:
+        return dataclasses.replace(
+            last, observations={agent: observation[agent] for agent in last.observations}
+        )
+
     def to_data(self, result: Game) -> list[Any]:
         return [getattr(result, field.name) for field in dataclasses.fields(result)]
 

@@ -95,6 +95,9 @@ class GymnasiumDriver(Driver[Timestep]):
         info = {"final_obs": final.observation, "final_info": final.info, **fresh.info}
         return final._replace(observation=fresh.observation, info=info)
 
+    def with_observation(self, last: Timestep, observation: Any) -> Timestep:
+        return last._replace(observation=observation)
+
     def to_data(self, result: Timestep) -> list[Any]:
         no_reward = no_reward_like(result.reward)
         # An autoreset after a restore must still know the shape of a vector reward.
