@@ -3,6 +3,7 @@
 import os
 import signal
 
+import numpy as np
 import psutil
 import pytest
 
@@ -169,3 +170,23 @@ def test_a_step_happens_once_when_its_connection_is_given_up(env_id, tmp_path, s
         envs.send([f"count {marks}"], [2])
         assert envs.recv(3)[0] == (*local_rows([0, 1], 1), local(2, 2)[2])
     assert len(os.listdir(marks)) == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["worker", "server"])
+def test_a_masked_reset_is_replayed_with_the_slots_that_it_left_alone(fault):
+    with own_server() as server, gymwire.connect(server.address) as client:
+        envs = client.make_vec("waiting/Threaded-v0", 3)
+        envs.reset(seed=0)
+        envs.reset(seed=5, options={"reset_mask": np.array([True, False, False])})
+        # These states are large enough for the worker to cut its log.
+        envs.reset(env_ids=[1, 2], options={"task": os.urandom(500_000).hex()})
+        envs.reset(seed=[8, 9], env_ids=[1, 2])
+        if fault == "worker":
+            server.workers()[0].kill()
+            assert envs.step(["go"] * 3)[0] == local_rows([5, 8, 9], 1)
+            assert "rebuilt 3 slots" in server.log()
+        else:
+            server.kill()
+            with own_server(port=server.port):
+                assert envs.step(["go"] * 3)[0] == local_rows([5, 8, 9], 1)

@@ -80,18 +80,17 @@ class SlotLog(FailoverLog):
         """The call's record, if it can be run again."""
         # A handle dies with its server.
         has_handle = not all(selection.data.file for selection in call.selections)
-        if (
-            has_handle
-            or _gone(response)
-            or not (self._unknown.isdisjoint(slots) and self._lost.isdisjoint(slots))
-        ):
+        # The digest covers every observation in the reply, so a replay needs the state of each.
+        used = self._slots if call.request.reset.report_all else slots
+        is_known = self._unknown.isdisjoint(used) and self._lost.isdisjoint(used)
+        if has_handle or _gone(response) or not is_known:
             self._lose_track(slots)
             return []
-        if len(slots) > 1:
+        if len(used) > 1:
             # The server's checkpoints keep the log of a single slot short, but its shards do not save together.
             self._schedule.add(len(call.encoded), response.server_seconds)
         logged = call.encoded, call.selections, call.reply_bytes
-        return [_Record(call.encoded, slots, None, logged, response.digest)]
+        return [_Record(call.encoded, used, None, logged, response.digest)]
 
     def _read_states(self, response: pb.StreamResponse) -> tuple[dict[int, _State], list[int]]:
         """Also gives the slots whose states name contents that this process does not have."""

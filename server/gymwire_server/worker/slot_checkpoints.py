@@ -183,6 +183,9 @@ class SlotCheckpoints:
         if task.left is not None:
             return list(task.left.states), True
         envelope = pb.StreamRequest.FromString(task.request)
+        if envelope.reset.report_all:
+            # Its digest covers the last observation of every row.
+            return range(self._count), False
         return rows_used_by(self._host.plan, getattr(envelope, envelope.WhichOneof("request"))), False
 
 
