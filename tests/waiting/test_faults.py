@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import closing
 
 import numpy as np
 import psutil
@@ -190,3 +191,16 @@ def test_a_masked_reset_is_replayed_with_the_slots_that_it_left_alone(fault):
             server.kill()
             with own_server(port=server.port):
                 assert envs.step(["go"] * 3)[0] == local_rows([5, 8, 9], 1)
+
+
+@pytest.mark.slow
+def test_a_first_reset_is_not_replayed_for_the_sake_of_another_shard():
+    with own_server(workers=2) as server, gymwire.connect(server.address) as client:
+        envs = client.make_vec("waiting/Threaded-v0", 4, pool=PoolOptions(shards=2))
+        envs.reset(seed=0, env_ids=[1, 2, 3])
+        envs.reset(env_ids=[0, 3])
+        with closing(envs.fork()) as twin:
+            expected = twin.step(["go"] * 4)[0]
+        server.kill()
+        with own_server(workers=2, port=server.port):
+            assert envs.step(["go"] * 4)[0] == expected

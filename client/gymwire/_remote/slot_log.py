@@ -72,6 +72,8 @@ class SlotLog(FailoverLog):
         if states:
             added.append(_Record(call.encoded, states, states))
         self._records += added
+        if call.name in ("reset", "restore"):
+            self._unseeded.difference_update(slots)
         self._new_slot_records += len(slots)
         self._unknown.difference_update(states)
         self._lose_track(incomplete)
@@ -83,7 +85,9 @@ class SlotLog(FailoverLog):
         # The digest covers every observation in the reply, so a replay needs the state of each.
         used = self._slots if call.request.reset.report_all else slots
         is_known = self._unknown.isdisjoint(used) and self._lost.isdisjoint(used)
-        if has_handle or _gone(response) or not is_known:
+        # What a new environment draws from the OS's entropy, at its first reset, cannot be replayed.
+        is_first_reset = call.name == "reset" and not self._unseeded.isdisjoint(slots)
+        if has_handle or _gone(response) or is_first_reset or not is_known:
             self._lose_track(slots)
             return []
         if len(used) > 1:
