@@ -179,6 +179,22 @@ class BoundToItsThread(gymnasium.Env):
         self.database.close()
 
 
+class SlowToSave(BoundToItsThread):
+    """It cannot be saved while the file that `obstacle` names exists."""
+
+    gymwire_thread_per_slot = True
+    obstacle = ""
+
+    def clone_state(self):
+        while os.path.exists(self.obstacle):
+            time.sleep(0.01)
+        return self.moves()
+
+    def reset(self, *, seed=None, options=None):
+        """It goes on with the moves that it has, so a new instance differs from an old one."""
+        return sum(self.moves()), {}
+
+
 class AwaitedGame(ParallelEnv):
     metadata = {"name": "awaited_game"}  # noqa: RUF012
     possible_agents = ("a", "b")
@@ -205,7 +221,7 @@ def made_by_a_function():
     return gymnasium.wrappers.TransformReward(Awaited(), lambda reward: -reward)
 
 
-for made in (Blocking, Threaded, Awaited, Replayed, Undeclared, BoundToItsThread):
+for made in (Blocking, Threaded, Awaited, Replayed, Undeclared, BoundToItsThread, SlowToSave):
     gymnasium.register(f"waiting/{made.__name__}-v0", made)
 gymnasium.register("waiting/Made-v0", made_by_a_function, max_episode_steps=2)
 pettingzoo.register("parallel", "waiting/Game-v0", AwaitedGame)

@@ -204,3 +204,21 @@ def test_a_first_reset_is_not_replayed_for_the_sake_of_another_shard():
         server.kill()
         with own_server(workers=2, port=server.port):
             assert envs.step(["go"] * 4)[0] == expected
+
+
+def test_a_slot_that_times_out_in_a_snapshot_has_failed_and_is_recovered_as_it_is(tmp_path):
+    obstacle = tmp_path / "obstacle"
+    with own_server(step_timeout=1) as server, gymwire.connect(server.address) as client:
+        envs = client.make_vec("waiting/SlowToSave-v0", 2)
+        envs.reset(seed=0)
+        envs.set_attr("obstacle", [str(obstacle), ""])
+        envs.step([1, 2])
+        obstacle.touch()
+        with pytest.raises(EnvError, match="slot 0: StepTimeout"):
+            envs.snapshot()
+        obstacle.unlink()
+        with pytest.raises(gymwire.InvalidRequest, match=r"slot 0.*reset"):
+            envs.step([1, 2])
+        assert envs.reset(env_ids=[0])[0].tolist() == [0]
+        server.workers()[0].kill()
+        assert envs.step([1, 2])[0].tolist() == [1, 4]

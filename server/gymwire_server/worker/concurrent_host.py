@@ -12,11 +12,13 @@ from gymwire.wire.values import DECODER
 from gymwire_server.concurrency.fibers import give_way, together
 from gymwire_server.snapshot_methods.variables import accepting_changes
 from gymwire_server.worker.apis.driver import Result
-from gymwire_server.worker.host import Report, Rows, failure_of
+from gymwire_server.worker.factory import Context
+from gymwire_server.worker.host import Actions, Report, Rows, failure_of, refuse_unready
 from gymwire_server.worker.lane_slot import LaneSlot
 from gymwire_server.worker.list_host import ListHost, Run
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.slot import Slot
+from gymwire_server.worker_protocol import ShardPlan
 
 log = logging.getLogger("gymwire")
 
@@ -27,7 +29,11 @@ def finish_in_fiber(work: Work[None]) -> None:
 
 
 class ConcurrentHost(ListHost):
-    _is_closing = False
+    def __init__(self, context: Context, plan: ShardPlan) -> None:
+        super().__init__(context, plan)
+        self._is_closing = False
+        self.unsaved_timeouts: set[int] = set()
+        """The rows that have timed out since they were last saved. No replay leads to their present state."""
 
     def for_each(self, work_for: Callable[[int], Work[None]], items: Sequence[int]) -> Work[None]:
         together(lambda item: finish_in_fiber(work_for(item)), items)
@@ -55,6 +61,11 @@ class ConcurrentHost(ListHost):
         assert isinstance(slot, LaneSlot)
         return slot
 
+    def check_step(self, rows: Rows, actions: Actions) -> None:
+        # A slot can time out while it is being saved, and the shard does not expect that to fail it.
+        refuse_unready(self.plan, rows, self.phases(rows), [PHASE_FAILED])
+        super().check_step(rows, actions)
+
     def _each(self, rows: Rows, inputs: Sequence[Any], run: Run, run_mid_episode: Run) -> Work[Report]:
         results: dict[int, Result] = {}
         failures: list[SlotFailure] = []
@@ -79,6 +90,7 @@ class ConcurrentHost(ListHost):
     def replace_given_up(self, rows: Rows) -> bool:
         """Gives a new environment to each of these slots whose own has timed out. False if none had."""
         given_up = [row for row in rows if self._lane_slot(row).given_up is not None]
+        self.unsaved_timeouts.update(given_up)
         if given_up and not self._is_closing:
             together(self._replace, given_up)
         return bool(given_up)

@@ -17,6 +17,7 @@ from gymwire.wire.log import needed_slots
 from gymwire.wire.values import ENCODER
 from gymwire_server.blocks import Draft, EncodedBlock
 from gymwire_server.shared_memory.shard_log import Checkpoint, ShardLog
+from gymwire_server.worker.concurrent_host import ConcurrentHost
 from gymwire_server.worker.factory import METHODS
 from gymwire_server.worker.host import Rows
 from gymwire_server.worker.list_host import ListHost
@@ -44,6 +45,7 @@ class SlotCheckpoints:
         self._schedules = [_new_schedule() for _ in range(self._count)]
         self._lost: set[int] = set()
         """The rows that the log could not rebuild."""
+        self._timed_out = host.unsaved_timeouts if isinstance(host, ConcurrentHost) else set()
         self._compacted_bytes = 0
         self._reported: dict[int, list[bytes]] = {}
         """For each row, the names of the contents in the last state that the client was sent."""
@@ -64,6 +66,7 @@ class SlotCheckpoints:
             self._host.has_directories
             or bool(troubled)
             or not self._lost.isdisjoint(rows)
+            or not self._timed_out.isdisjoint(rows)
             or 1 < len(rows) < self._count
         )
         room = self._settings.max_journal_bytes // (1 if is_whole else self._count)
@@ -81,6 +84,7 @@ class SlotCheckpoints:
         for row in rows:
             self._schedules[row].restart(cost)
         self._lost.difference_update(states)
+        self._timed_out.difference_update(rows)
         for row, cause in (troubled | problems).items():
             states[row] = self._lose(row, cause)
         return dict(sorted(states.items()))
