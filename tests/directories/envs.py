@@ -150,6 +150,14 @@ class Fixed(Scripted):
             os.mkdir(os.environ["FIXED_FOLDER"])
 
 
+class FixedAndTidy(Fixed):
+    def close(self):
+        try:
+            shutil.rmtree(self.workdir)
+        finally:
+            Path(os.environ["FIXED_FOLDER"]).with_name("closed").touch()
+
+
 class Counting(Text):
     """Has actions that a verification can make up."""
 

@@ -108,3 +108,19 @@ def test_a_slot_takes_its_files_along_when_its_worker_is_replaced(tmp_path):
         eventually(lambda: run(env, "result = os.getpid()") != worker, seconds=60)
         assert tree(folder_of(env)) == before
         eventually(lambda: not old.exists())
+
+
+def test_an_instance_that_timed_out_does_not_remove_its_successors_folder(tmp_path):
+    with (
+        start_server(tmp_path, workers=1, step_timeout=1) as server,
+        gymwire.connect(server.address) as client,
+        started(client, "FixedAndTidy", pool=PoolOptions(thread_per_slot=True)) as env,
+    ):
+        os.mkfifo(gate := tmp_path / "gate")
+        with pytest.raises(gymwire.EnvError, match="StepTimeout"):
+            run(env, f"open({str(gate)!r}).close()")
+        env.reset()
+        run(env, "self.notes[0].write_text('kept')")
+        gate.write_text("")
+        eventually((tmp_path / "closed").exists)
+        assert (tmp_path / "fixed/notes").read_text() == "kept"

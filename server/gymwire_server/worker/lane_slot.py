@@ -13,7 +13,9 @@ from gymwire.v1.snapshots_pb2 import PHASE_DONE, PHASE_FAILED, PHASE_RUNNING
 from gymwire_server.concurrency.children import Children
 from gymwire_server.concurrency.lanes import Call, Lane, ThreadLane
 from gymwire_server.concurrency.routed_random import RoutedRandom, route_code
-from gymwire_server.snapshot_methods.running import Running
+from gymwire_server.directories.guard import Guard
+from gymwire_server.snapshot_methods.footprint import Footprint
+from gymwire_server.snapshot_methods.running import Running, running_in_lane
 from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.history import Birth
 from gymwire_server.worker.slot import STEP, Slot
@@ -116,10 +118,18 @@ class LaneSlot(Slot):
         self._lane.fail_calls(reason)
         self._lane.interrupt()
         self.children.end(self._lane.own_threads())
-        if (env := getattr(self, "env", None)) is not None:
-            self._lane.submit(Call(env.close, (), blocks=True))
-        self._stop()
         self.release_folders()
+        if (env := getattr(self, "env", None)) is not None:
+            self._lane.submit(Call(_close_with, (env, self._running_after_giving_up()), blocks=True))
+        self._stop()
+
+    def _running_after_giving_up(self) -> Running:
+        """A folder with a fixed path may belong to the next instance by the time that this one is closed."""
+        running = Running(random=self._running.random, children=self.children)
+        if self.folders is not None:
+            running.footprint = Footprint()
+            running.footprint.guard = Guard()
+        return running
 
     def _end_worker(self) -> None:
         log.error(
@@ -145,6 +155,11 @@ class LaneSlot(Slot):
         if not self._is_stopped:
             self._is_stopped = True
             self._lane.stop()
+
+
+def _close_with(env: Any, running: Running) -> None:
+    running_in_lane.set(running)
+    env.close()
 
 
 def _new_lane(factory: EnvFactory, running: Running) -> Lane:
