@@ -29,3 +29,9 @@ def resolved(value: Any) -> Any:
 
         _own.loop = asyncio.new_event_loop()
     return _own.loop.run_until_complete(value)
+
+
+def close_own_loop() -> None:
+    """Call this when a thread ends. The garbage collector would free the loop's descriptors only much later."""
+    if hasattr(_own, "loop"):
+        _own.loop.close()

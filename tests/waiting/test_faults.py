@@ -222,3 +222,14 @@ def test_a_slot_that_times_out_in_a_snapshot_has_failed_and_is_recovered_as_it_i
         assert envs.reset(env_ids=[0])[0].tolist() == [0]
         server.workers()[0].kill()
         assert envs.step([1, 2])[0].tolist() == [1, 4]
+
+
+def test_closing_a_pool_frees_the_event_loops_of_its_threads():
+    with own_server() as server, gymwire.connect(server.address) as client:
+        envs = client.make_vec("waiting/Awaited-v0", 20, pool=PoolOptions(thread_per_slot=True))
+        worker = server.workers()[0]
+        before = worker.num_fds()
+        envs.reset(seed=0)
+        assert worker.num_fds() > before + 20
+        envs.close()
+        eventually(lambda: worker.num_fds() <= before)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from gymwire_server.awaiting import close_own_loop
 from gymwire_server.concurrency.fibers import Signal
 from gymwire_server.snapshot_methods.running import Running, running_in_lane
 
@@ -116,6 +117,7 @@ class ThreadLane(Lane):
         while True:
             try:
                 if (call := self._calls.get()) is None:
+                    close_own_loop()
                     return
                 self._is_in_call = True
                 call.run()
