@@ -29,6 +29,10 @@ class LogLimits(NamedTuple):
 LoggedCall = tuple[bytes, Sequence[Selection], int]
 
 
+def bytes_held_by(data: SnapshotData) -> int:
+    return len(data.file) + sum(len(content.data) for content in data.contents)
+
+
 class FailoverLog(Log[SnapshotData, LoggedCall]):
     """Decides what goes into the log, and when it needs a new checkpoint."""
 
@@ -93,7 +97,7 @@ class FailoverLog(Log[SnapshotData, LoggedCall]):
             self.interrupt(urgent=False)
         new = {selection.data for selection in selections if self.is_exact} - self._snapshots
         self._snapshots |= new
-        return sum(len(data.file) for data in new)
+        return sum(map(bytes_held_by, new))
 
     def interrupt(self, urgent: bool) -> None:
         self.is_exact, self.entries, self._snapshots = False, [], set()

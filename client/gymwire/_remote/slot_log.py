@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from gymwire._remote.call import Call
-from gymwire._remote.failover_log import FailoverLog, LoggedCall, LogLimits
+from gymwire._remote.failover_log import FailoverLog, LoggedCall, LogLimits, bytes_held_by
 from gymwire._remote.snapshot_data import Selection, SnapshotData
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Block, Snapshot
@@ -72,7 +72,7 @@ class SlotLog(FailoverLog):
         if states:
             added.append(_Record(call.encoded, states, states))
         self._records += added
-        if call.name in ("reset", "restore"):
+        if self._unseeded and call.name in ("reset", "restore", "step"):
             self._unseeded.difference_update(slots)
         self._new_slot_records += len(slots)
         self._unknown.difference_update(states)
@@ -90,9 +90,11 @@ class SlotLog(FailoverLog):
         if has_handle or _gone(response) or is_first_reset or not is_known:
             self._lose_track(slots)
             return []
-        if len(used) > 1:
-            # The server's checkpoints keep the log of a single slot short, but its shards do not save together.
-            self._schedule.add(len(call.encoded), response.server_seconds)
+        # The server's checkpoints keep the log of a single slot short. But its shards do not save together,
+        # and a step that begins with a restore is never due for one.
+        if len(used) > 1 or call.selections:
+            size = len(call.encoded) + sum(bytes_held_by(selection.data) for selection in call.selections)
+            self._schedule.add(size, response.server_seconds)
         logged = call.encoded, call.selections, call.reply_bytes
         return [_Record(call.encoded, used, None, logged, response.digest)]
 
