@@ -8,6 +8,9 @@ PRESETS = """
 [presets.legs]
 id = "gem/rg:leg_counting"
 
+[presets."gem/rg:chain_sum"]
+id = "gem/rg:chain_sum"
+
 [presets.shop]
 id = "tests.agents.openenv_classes:Shop"
 arguments = { stock = 2 }

@@ -89,6 +89,11 @@ def test_a_preset_serves_it(deployed):
         assert_same(env.step(boxed(local.data["answer"])[0]), local.step(boxed(local.data["answer"])[0]))
 
 
+def test_a_preset_may_keep_the_id_as_its_name(deployed):
+    with deployed.make("gem/rg:chain_sum") as env:
+        assert env.reset(seed=4)[0]
+
+
 def test_a_near_id_is_suggested(deployed):
     with pytest.raises(gymwire.InvalidRequest, match="Did you mean gem/game:GuessTheNumber-v0-"):
         deployed.make("gem/game:GuessTheNumber-v0")

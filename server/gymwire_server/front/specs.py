@@ -97,8 +97,9 @@ class SpecResolver:
         return arguments
 
     async def resolve(self, asked: pb.EnvironmentSpec) -> ResolvedSpec:
-        spec: ResolvedSpec = await self._workers.ask(Verb.RESOLVE, self.check(asked))
-        if asked.id not in self._settings.presets:
+        is_preset = asked.id in self._settings.presets
+        spec: ResolvedSpec = await self._workers.ask(Verb.RESOLVE, (self.check(asked), is_preset))
+        if not is_preset:
             self._policy.check_environment(spec.id)
         return spec
 
@@ -113,7 +114,12 @@ class SpecResolver:
     async def listing(self) -> dict[str, list[int]]:
         registered: dict[str, list[int]] = await self._workers.ask(Verb.LIST)
         served = {env_id: kinds for env_id, kinds in registered.items() if self._policy.serves(env_id)}
-        return served | {
-            name: [pb.KIND_SINGLE_AGENT] if preset.python else registered.get(preset.id, [])
-            for name, preset in self._settings.presets.items()
-        }
+        for name, preset in self._settings.presets.items():
+            if preset.python:
+                served[name] = [pb.KIND_SINGLE_AGENT]
+            elif preset.id in registered:
+                served[name] = registered[preset.id]
+            else:
+                # It names a class, or an id without its version.
+                served[name] = [(await self.resolve(pb.EnvironmentSpec(id=name))).kind]
+        return served

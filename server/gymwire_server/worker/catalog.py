@@ -11,10 +11,11 @@ from contextlib import suppress
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
+from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.env_registry.spec import EnvSpec as GameSpec
 
 from gymwire.errors import Denied, InvalidRequest
-from gymwire.v1.environments_pb2 import KIND_SINGLE_AGENT, EnvironmentSpec
+from gymwire.v1.environments_pb2 import KIND_PARALLEL, KIND_SINGLE_AGENT, KIND_TURN_BASED
 from gymwire_envs.batch import runs_batched
 from gymwire_server.snapshot_methods import libraries
 from gymwire_server.snapshot_methods.classes import module_of
@@ -63,10 +64,15 @@ def list_environments() -> dict[str, list[int]]:
     return listing
 
 
-def resolve(spec: ResolvedSpec) -> ResolvedSpec:
-    """Gives the spec its full id, its kind and the traits of its API. Raises InvalidRequest."""
-    registration, kind = _registration_and_kind(spec)
-    _check_hazard(spec, registration)
+def resolve(spec: ResolvedSpec, is_preset: bool = False) -> ResolvedSpec:
+    """Gives the spec its full id, its kind and the traits of its API. Raises InvalidRequest.
+
+    Args:
+        is_preset: The server's operator chose the id, so it may name a module or a hazardous environment.
+    """
+    registration, kind = _registration_and_kind(spec, may_import=is_preset)
+    if not is_preset and "env" not in spec.definitions:
+        _check_hazard(registration)
     if spec.interpreter is None and registration.id.startswith(envpool_vector.PREFIX):
         spec = dataclasses.replace(spec, native_vector=True)
     spec = dataclasses.replace(spec, id=registration.id, kind=kind)
@@ -86,7 +92,7 @@ def resolve(spec: ResolvedSpec) -> ResolvedSpec:
     return spec
 
 
-def _registration_and_kind(spec: ResolvedSpec) -> tuple[Any, int]:
+def _registration_and_kind(spec: ResolvedSpec, may_import: bool) -> tuple[Any, int]:
     if spec.interpreter is not None:
         return GuestRegistration(spec.id, spec.interpreter), spec.kind or KIND_SINGLE_AGENT
     if "env" in spec.definitions:
@@ -97,18 +103,13 @@ def _registration_and_kind(spec: ResolvedSpec) -> tuple[Any, int]:
         env_id, own_registration = definition
         if own_registration is not None:
             packages.adopt(env_id, own_registration)
-    elif _names_a_module(spec.id) and _is_preset(spec):
-        return _registration_of_code(spec.id, spec.kind or KIND_SINGLE_AGENT)
+    elif may_import and _names_a_module(spec.id):
+        return _registration_of_code(spec.id, spec.kind)
     return _find(spec.id, spec.kind)
 
 
 def _names_a_module(env_id: str) -> bool:
     return ":" in env_id and not packages.package_of_id(env_id)
-
-
-def _is_preset(spec: ResolvedSpec) -> bool:
-    """Whether the operator chose the id. Until it is resolved, only a preset has another than was asked for."""
-    return EnvironmentSpec.FromString(spec.asked).id not in ("", spec.id)
 
 
 def _registration_of_code(path: str, kind: int) -> tuple[Any, int]:
@@ -119,18 +120,26 @@ def _registration_of_code(path: str, kind: int) -> tuple[Any, int]:
         raise InvalidRequest(f"cannot import {path!r}: {type(error).__name__}: {error}") from None
     if not callable(code):
         raise InvalidRequest(f"{path!r} must be a class or a function, but is a {type(code).__name__}")
+    kind = kind or _kind_made_by(code)
     return (EnvSpec if kind == KIND_SINGLE_AGENT else GameSpec)(path, path), kind
 
 
-def _check_hazard(spec: ResolvedSpec, registration: Any) -> None:
+def _kind_made_by(code: Any) -> int:
+    """A function is taken to make a single-agent environment."""
+    if isinstance(code, type) and issubclass(code, AECEnv):
+        return KIND_TURN_BASED
+    if isinstance(code, type) and issubclass(code, ParallelEnv):
+        return KIND_PARALLEL
+    return KIND_SINGLE_AGENT
+
+
+def _check_hazard(registration: Any) -> None:
     """Installing a package for its games must not let any client run code, or spend the server's money."""
     entry = getattr(registration, "entry_point", None)
-    if not isinstance(entry, packages.PackageEntry) or not entry.hazard:
-        return
-    if "env" not in spec.definitions and not _is_preset(spec):
+    if isinstance(entry, packages.PackageEntry) and entry.hazard:
         raise Denied(
-            f"{registration.id} {entry.hazard}, so it is served only if the server's operator gives it "
-            "another name in the setting presets"
+            f"{registration.id} {entry.hazard}, so it is served only if the server's operator names it "
+            "in the setting presets"
         )
 
 
@@ -181,8 +190,8 @@ def _look_up(env_id: str, kind: int = 0) -> tuple[Any, int] | None:
 
 
 def load_registration(spec: ResolvedSpec) -> Any:
-    """The spec's entry in its registry, with its code imported."""
-    registration, _ = _registration_and_kind(spec)
+    """The entry in its registry, with its code imported, of a spec that `resolve` has accepted."""
+    registration, _ = _registration_and_kind(spec, may_import=True)
     code = registration.entry_point
     if isinstance(code, packages.PackageEntry):
         code = code.code

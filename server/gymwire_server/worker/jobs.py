@@ -50,7 +50,7 @@ class Jobs:
                 yield from self._context.pulse.enter(IMPORTING)
                 return Outcome(catalog.list_environments())
             case Verb.RESOLVE:
-                return (yield from self._resolve(argument))
+                return (yield from self._resolve(*argument))
             case Verb.OPEN:
                 return (yield from self._open(number, *argument))
             case Verb.DESCRIBE:
@@ -63,10 +63,10 @@ class Jobs:
             raise UnknownPool("the pool is closed")
         return self.shards[number]
 
-    def _resolve(self, spec: ResolvedSpec) -> Work[Outcome]:
+    def _resolve(self, spec: ResolvedSpec, is_preset: bool) -> Work[Outcome]:
         yield from self._context.pulse.enter(IMPORTING)
         try:
-            return Outcome(catalog.resolve(spec))
+            return Outcome(catalog.resolve(spec, is_preset))
         except GymwireError:
             raise
         except Exception as error:
