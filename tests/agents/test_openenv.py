@@ -161,4 +161,5 @@ def test_the_class_is_the_innermost_layer_and_says_whether_it_is_async(name, is_
     registration = gymnasium.envs.registration.EnvSpec("Any-v0", f"tests.agents.openenv_classes:{name}")
     env = GymnasiumApi().build(registration, {}, 1)
     assert type(all_layers(env)[-1]).__name__ == name
-    assert building.is_async(registration) is env.unwrapped.gymwire_is_async is is_async
+    assert building.has_async_bridge(building.class_of(registration)) is is_async
+    assert env.unwrapped.gymwire_is_async is is_async

@@ -13,17 +13,17 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 from gymwire_server.awaiting import resolved
 from gymwire_server.snapshot_methods.classes import per_class
 from gymwire_server.snapshot_methods.layers import all_layers
-from gymwire_server.worker.bridges import building
 from gymwire_server.worker.bridges.base import Bridge
+from gymwire_server.worker.bridges.building import class_of, has_async_bridge
 from gymwire_server.worker_protocol import Concurrency
 
 
 def concurrency_of_registration(registration: Any) -> Concurrency:
     """What its class needs. For a function this is empty: only what that builds can tell."""
-    env_class = building._class_made_by(building._loaded(registration.entry_point))
+    env_class = class_of(registration)
     if env_class is None:
         return ""
-    return _needed_by([env_class]) or ("async" if building.is_async(registration) else "")
+    return _needed_by([env_class]) or ("async" if has_async_bridge(env_class) else "")
 
 
 def concurrency_of_env(env: Any) -> Concurrency:

@@ -50,15 +50,14 @@ def with_bridge(registration: Any, kind: int) -> Any:
     return dataclasses.replace(registration, **changes)
 
 
-def is_async(registration: Any) -> bool:
-    """Whether the registration names a bridged class whose reset or step is awaited.
+def class_of(registration: Any) -> type | None:
+    """None if it names a function, or cannot be imported."""
+    return _class_made_by(_loaded(registration.entry_point))
 
-    For a function this is False: only the `gymwire_is_async` of what it builds can tell.
-    """
-    env_class = _class_made_by(_loaded(registration.entry_point))
-    return env_class is not None and any(
-        each.is_async(env_class) for each in _bridges_for(env_class).values()
-    )
+
+def has_async_bridge(env_class: type) -> bool:
+    """Whether the class needs a bridge, which has to await its reset or its step."""
+    return any(bridge.is_async(env_class) for bridge in _bridges_for(env_class).values())
 
 
 def _loaded(entry_point: Any) -> Any:
