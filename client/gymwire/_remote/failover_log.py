@@ -33,6 +33,10 @@ def bytes_held_by(data: SnapshotData) -> int:
     return len(data.file) + sum(len(content.data) for content in data.contents)
 
 
+def slots_gone_in(response: pb.StreamResponse) -> list[int]:
+    return [own.slot for own in response.error.failures if own.type in (LOST, CRASHED, TIMED_OUT)]
+
+
 class FailoverLog(Log[SnapshotData, LoggedCall]):
     """Decides what goes into the log, and when it needs a new checkpoint."""
 
@@ -56,8 +60,7 @@ class FailoverLog(Log[SnapshotData, LoggedCall]):
         if response.unrepeatable and self.is_exact:
             self.interrupt(urgent=True)
         if response.HasField("error"):
-            gone = [own.slot for own in response.error.failures if own.type in (LOST, CRASHED, TIMED_OUT)]
-            if gone:
+            if gone := slots_gone_in(response):
                 self.interrupt(urgent=True)
                 self._unseeded.update(gone)
             if not response.HasField(call.name):
@@ -118,6 +121,10 @@ class FailoverLog(Log[SnapshotData, LoggedCall]):
             return self._urgent or is_too_long or self._schedule.is_due(self.limits.max_bytes // 4)
         return self._urgent or self._schedule.is_due(0) or time.monotonic() > self._retry_at
 
+    def _is_full(self) -> bool:
+        schedule, limits = self._schedule, self.limits
+        return schedule.total_bytes > limits.max_bytes or schedule.total_seconds > limits.max_seconds
+
     def restart(self, checkpoint: SnapshotData, cost: float) -> None:
         if not self.is_exact or self._retry_at == math.inf:
             self._retry_at = time.monotonic() + max(_GAP_SECONDS, cost / _GAP_SHARE)
@@ -131,9 +138,7 @@ class FailoverLog(Log[SnapshotData, LoggedCall]):
     def postpone(self, cost: float) -> bool:
         """No checkpoint could be had. True if the log has just had to be given up."""
         self._schedule.postpone(cost)
-        schedule, limits = self._schedule, self.limits
-        full = schedule.total_bytes > limits.max_bytes or schedule.total_seconds > limits.max_seconds
-        if given_up := full and self.is_exact:
+        if given_up := self._is_full() and self.is_exact:
             self.interrupt(urgent=False)
         self._urgent, self._retry_at = False, math.inf
         return given_up

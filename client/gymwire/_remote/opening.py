@@ -25,12 +25,13 @@ from gymwire.errors import AtCapacity, EnvLost, InvalidRequest, Unavailable, Unk
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.descriptions import check_same_spaces
 from gymwire.wire.fanout import even_sizes
+from gymwire.wire.status import LIMITS_ON_POOLS
 
 _TICKET_PREFIX = "gymwire1."
 _ROUNDS = 8
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.05, 1.0
-# Room under these comes back when other pools are closed.
-_PASSING_LIMITS = ("max_pools", "max_slots", "max_processes", "max_connections")
+# Only a client can wait for a connection, since it needs one to get into a server's queue.
+_LIMITS_WORTH_WAITING_FOR = (*LIMITS_ON_POOLS, "max_connections")
 
 
 async def create_parts(
@@ -50,7 +51,7 @@ async def create_parts(
         except _CannotFit as refusal:
             raise refusal.error from None
         except AtCapacity as error:
-            if error.setting not in _PASSING_LIMITS or (left := deadline - time.monotonic()) <= 0:
+            if error.setting not in _LIMITS_WORTH_WAITING_FOR or (left := deadline - time.monotonic()) <= 0:
                 raise
         # Clients that were refused together should not come back together.
         await io.sleep(min(left, pause * random.SystemRandom().uniform(0.5, 1)))

@@ -9,14 +9,13 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from gymwire._remote.call import Call
-from gymwire._remote.failover_log import FailoverLog, LoggedCall, LogLimits, bytes_held_by
+from gymwire._remote.failover_log import FailoverLog, LoggedCall, LogLimits, bytes_held_by, slots_gone_in
 from gymwire._remote.snapshot_data import Selection, SnapshotData
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Block, Snapshot
 from gymwire.wire.contents import Content, content_of_data, held_content, split_names
 from gymwire.wire.log import LOGGED_OPERATIONS, Log, needed_slots
 from gymwire.wire.snapshots import pack_snapshot, unpack
-from gymwire.wire.status import CRASHED, LOST, TIMED_OUT
 
 # A server refuses a file that expands beyond its limit, so states are restored in groups of about this size.
 _MAX_RESTORE_BYTES = 128 << 20
@@ -58,7 +57,7 @@ class SlotLog(FailoverLog):
         if response.HasField("error") and not response.HasField(call.name):
             # A step may have been refused after its restore had run.
             is_restored = call.name == "step" and call.selections
-            self._lose_track(slots if is_restored else _gone(response))
+            self._lose_track(slots if is_restored else slots_gone_in(response))
             return
         # Not after adding to the records, since `forget_unanswered` may have to take the last call back.
         if self._new_slot_records > self._kept_slot_records:
@@ -87,7 +86,7 @@ class SlotLog(FailoverLog):
         is_known = self._unknown.isdisjoint(used) and self._lost.isdisjoint(used)
         # What a new environment draws from the OS's entropy, at its first reset, cannot be replayed.
         is_first_reset = call.name == "reset" and not self._unseeded.isdisjoint(slots)
-        if has_handle or _gone(response) or is_first_reset or not is_known:
+        if has_handle or slots_gone_in(response) or is_first_reset or not is_known:
             self._lose_track(slots)
             return []
         # The server's checkpoints keep the log of a single slot short. But its shards do not save together,
@@ -166,9 +165,7 @@ class SlotLog(FailoverLog):
         self._unknown = set(self._slots)
 
     def is_due(self, are_slots_busy: bool = False) -> bool:
-        schedule, limits = self._schedule, self.limits
-        is_full = schedule.total_bytes > limits.max_bytes or schedule.total_seconds > limits.max_seconds
-        return super().is_due() and (not are_slots_busy or (is_full and self.is_exact))
+        return super().is_due() and (not are_slots_busy or (self._is_full() and self.is_exact))
 
     def restart(self, checkpoint: SnapshotData, cost: float) -> None:
         contents = [content_of_data(content.data) for content in unpack(checkpoint.file).contents]
@@ -176,10 +173,6 @@ class SlotLog(FailoverLog):
         self._records, self._checkpoint_contents, self._unknown = [], contents, set()
         self._new_slot_records = self._kept_slot_records = 0
         super().restart(checkpoint, cost)
-
-
-def _gone(response: pb.StreamResponse) -> list[int]:
-    return [own.slot for own in response.error.failures if own.type in (LOST, CRASHED, TIMED_OUT)]
 
 
 def _restores(states: dict[int, _State]) -> Iterator[tuple[LoggedCall, None]]:

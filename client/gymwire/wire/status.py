@@ -12,6 +12,8 @@ from gymwire.v1 import errors_pb2 as pb
 LOST = "EnvLost"
 CRASHED = "WorkerCrash"
 TIMED_OUT = "StepTimeout"
+# The settings of `AtCapacity` under which closing any pool may give room.
+LIMITS_ON_POOLS = ("max_pools", "max_slots", "max_processes")
 
 # Subclasses come before their bases. The last entry is the name of the gRPC status code.
 _REASONS: tuple[tuple[type[errors.GymwireError], pb.Reason, str], ...] = (

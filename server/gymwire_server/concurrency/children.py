@@ -41,7 +41,7 @@ class Children:
     def alive(self, threads: Iterable[int] = ()) -> list[psutil.Process]:
         """With their descendants, and with all children of these threads, however those were started."""
         self._forget_ended()
-        pids = {pid for thread in threads for pid in _children_of(thread)}
+        pids = {pid for thread in threads for pid in children_of_thread(thread)}
         if groups := set(self._leaders):
             pids |= groups | {pid for pid in psutil.pids() if _group_of(pid) in groups}
         found: set[psutil.Process] = set()
@@ -84,12 +84,12 @@ def _is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _children_of(thread: int) -> list[int]:
+def children_of_thread(native_id: int) -> set[int]:
     """Only Linux says which thread started a process."""
     try:
-        return [int(pid) for pid in Path(f"/proc/self/task/{thread}/children").read_text().split()]
+        return set(map(int, Path(f"/proc/self/task/{native_id}/children").read_text().split()))
     except OSError:
-        return []
+        return set()
 
 
 @functools.cache

@@ -10,11 +10,10 @@ from contextlib import suppress
 from typing import TypeVar
 
 from gymwire.errors import AtCapacity, Unavailable
+from gymwire.wire.status import LIMITS_ON_POOLS
 from gymwire_server.front.access import Account
 
 T = TypeVar("T")
-# Closing any pool may give room under these.
-_PASSING_LIMITS = ("max_pools", "max_slots", "max_processes")
 _LOOK_SECONDS = 0.25
 
 
@@ -52,7 +51,7 @@ class Admission:
                     try:
                         return await attempt()
                     except AtCapacity as error:
-                        if error.setting not in _PASSING_LIMITS:
+                        if error.setting not in LIMITS_ON_POOLS:
                             raise
                         refusal = error
                 if (left := deadline - time.monotonic()) <= 0:

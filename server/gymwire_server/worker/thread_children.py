@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import threading
+
+from gymwire_server.concurrency.children import children_of_thread
 
 
 def children_of_this_thread() -> set[int]:
-    """Only Linux can tell."""
-    try:
-        return set(map(int, Path("/proc/thread-self/children").read_text().split()))
-    except OSError:
-        return set()
+    return children_of_thread(threading.get_native_id())
