@@ -1,6 +1,7 @@
 import pytest
 
 import gymwire
+from tests.support.servers import ServerProcess
 
 
 @pytest.mark.parametrize(
@@ -15,10 +16,12 @@ def test_a_misspelt_preset_stops_the_server_from_starting(preset, cause):
         gymwire.serve(workers=1, presets={"pole": preset})
 
 
-def test_a_preset_may_have_the_name_of_its_class_and_is_listed_with_its_kind():
+def test_a_preset_may_have_the_name_of_its_class_and_is_listed_with_its_kind(tmp_path):
     quiz, game = "tests.waiting.envs:Blocking", "tests.waiting.envs:AwaitedGame"
-    presets = {quiz: {"id": quiz}, "game": {"id": game}, "pole": {"id": "CartPole"}}
-    with gymwire.serve(workers=1, presets=presets) as server, gymwire.connect(server.address) as client:
+    presets = {quiz: quiz, "game": game, "pole": "CartPole"}
+    config = tmp_path / "gymwire.toml"
+    config.write_text("".join(f'[presets."{name}"]\nid = "{env_id}"\n' for name, env_id in presets.items()))
+    with ServerProcess("--config", config, workers=1) as server, gymwire.connect(server.address) as client:
         assert client.make(quiz).reset(options={"task": "sum"})[1] == {"task": "sum"}
         assert client.make_parallel("game").reset()[0] == {"a": 0, "b": 0}
         listed = client.list_environments()
