@@ -233,3 +233,14 @@ def test_closing_a_pool_frees_the_event_loops_of_its_threads():
         assert worker.num_fds() > before + 20
         envs.close()
         eventually(lambda: worker.num_fds() <= before)
+
+
+@pytest.mark.slow
+def test_a_large_state_survives_its_server():
+    task = os.urandom(100_000).hex()
+    with own_server() as server, gymwire.connect(server.address) as client:
+        env = client.make("waiting/Threaded-v0")
+        env.reset(seed=0, options={"task": task})
+        server.kill()
+        with own_server(port=server.port):
+            assert env.step("go")[0] == local(0, 1, task)[1]

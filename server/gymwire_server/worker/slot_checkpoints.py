@@ -15,7 +15,7 @@ from gymwire.v1.snapshots_pb2 import PHASE_LOST
 from gymwire.wire.checkpoint_schedule import CheckpointSchedule
 from gymwire.wire.log import needed_slots
 from gymwire.wire.values import ENCODER
-from gymwire_server.blocks import Draft, EncodedBlock
+from gymwire_server.blocks import Draft, EncodedBlock, snapshot_pieces
 from gymwire_server.shared_memory.shard_log import Checkpoint, ShardLog
 from gymwire_server.worker.concurrent_host import ConcurrentHost
 from gymwire_server.worker.factory import METHODS
@@ -138,7 +138,7 @@ class SlotCheckpoints:
         """Puts the states into a reply. Gives the contents that the client lacks, encoded as more of that reply."""
         more, known = pb.StreamResponse(), self._client_contents
         for row, block in states.items():
-            response.checkpoints.add(slot=self._host.plan.slots[row], block=block.message)
+            response.checkpoints.add(slot=self._host.plan.slots[row], block=_with_payloads(block))
             if not block.contents and row not in self._reported:
                 continue
             for content in block.contents:
@@ -191,6 +191,12 @@ class SlotCheckpoints:
             # Its digest covers the last observation of every row.
             return range(self._count), False
         return rows_used_by(self._host.plan, getattr(envelope, envelope.WhichOneof("request"))), False
+
+
+def _with_payloads(block: EncodedBlock) -> bytes:
+    """The block as a file would hold it. Its `message` has only stand-ins for its large fields."""
+    _field_header, *pieces = snapshot_pieces([block], with_contents=False)
+    return b"".join(pieces)
 
 
 def with_last_states_only(tasks: Sequence[Task]) -> Sequence[Task]:
