@@ -313,7 +313,7 @@ def _readings_as_path(text: str) -> set[str]:
     """The paths that code commonly makes of a text."""
     readings = {text}
     stripped = text.strip()
-    if stripped.startswith("/"):
+    if stripped.startswith(("/", "./", "../")):
         readings.add(stripped)
     elif stripped.startswith("~"):
         # This raises for a user name that the system cannot look up, which then names no folder.

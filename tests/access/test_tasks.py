@@ -57,6 +57,7 @@ def test_a_task_passes(task):
         *("{home}/notes.txt", " {home}/notes.txt\n", "{home}/runs/my log", "{home}/runs", "{home}/new"),
         *("notes.txt", "./notes.txt", "runs/my log", "runs/", "~/notes.txt", "~/new", "/{home}/notes.txt"),
         *("..", "../new", "a/../../new", "no such/../notes.txt", "/no-such-folder/..{home}/new"),
+        *("../new\n", " ../new", "./notes.txt\n"),
         *("file://{home}/notes.txt", "FILE://localhost{home}/runs/my%20log", "file:notes.txt"),
         *("sqlite:///{home}/notes.txt?mode=ro", "sqlite:///notes.txt", "{home}/" + "./" * 3000 + "notes.txt"),
     ],
