@@ -16,6 +16,7 @@ from benchmarks import (
     neighbours,
     replays,
     scale,
+    search,
     simulators,
     since_release,
     throughput,
@@ -45,6 +46,7 @@ def main() -> None:
             "waiting",
             "agents",
             "directories",
+            "search",
         ],
     )
     parser.add_argument("--work", default="", help="only the throughput rows whose label has this text")
@@ -78,6 +80,7 @@ def main() -> None:
         "waiting": lambda: waiting.measure(effort),
         "agents": lambda: agents.measure(effort),
         "directories": lambda: directories.measure(effort),
+        "search": lambda: search.measure(effort),
     }
     for name in options.suite or suites:
         print(f"measuring {name}", file=sys.stderr)

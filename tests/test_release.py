@@ -93,6 +93,16 @@ def test_its_server_is_not_asked_for_what_it_would_ignore(old):
         started(old.make("CartPole-v1")).snapshot(verify=True)
 
 
+def test_todays_client_searches_on_its_server(old):
+    envs = old.make_vec("CartPole-v1", 4)
+    envs.reset(seed=0)
+    (observations, *_), children = envs.step_from(envs.snapshot([0], "server"), [0, 1, 0, 1])
+    assert envs.restore(children[::-1])[0].tolist() == observations[::-1].tolist()
+    assert children[0] == children[0:1] != children[1]
+    with pytest.raises(gymwire.InvalidRequest, match="too old for make_aec_vec"):
+        old.make_aec_vec("classic/tictactoe-v3", 2)
+
+
 def test_todays_client_steps_its_server_over_grpc(old):
     for run in (
         Twins(old.make_vec("HalfCheetah-v5", 4), gymnasium.make_vec("HalfCheetah-v5", 4, "sync")),

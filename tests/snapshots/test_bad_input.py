@@ -94,12 +94,17 @@ def test_a_file_that_expands_past_the_servers_limit_is_refused(client, tight):
     [
         ("CartPole-v1", {}, "another environment, 'CartPole-v1'"),
         ("gymwire/TMaze-v0", {}, "another environment, 'gymwire/TMaze-v0'"),
-        (None, {"max_episode_steps": 77}, "other arguments: they differ in max_episode_steps"),
         (None, {"wrappers": ["NormalizeReward"]}, "other wrappers"),
     ],
 )
 def test_a_snapshot_of_something_else_is_refused(client, name, other, arguments, cause):
     refuses_as_the_last_of_four(client, name, snapshot_of(client, other or name, **arguments), cause)
+
+
+@pytest.mark.parametrize("name", BY_METHOD.values())
+def test_other_arguments_are_refused(client, name):
+    bad = snapshot_of(client, name, length=77, max_episode_steps=50)
+    refuses_as_the_last_of_four(client, name, bad, "other arguments: they differ in length$")
 
 
 def test_other_wrapper_arguments_are_refused(client):
@@ -200,7 +205,7 @@ def test_a_seed_is_refused_where_it_cannot_reach_the_simulator(client):
         assert play(game, 5) == play(control, 5)
 
 
-def test_a_malformed_move_restores_nothing_and_an_untimely_one_says_that_it_did(client):
+def test_a_malformed_or_an_untimely_move_restores_nothing(client):
     game = client.make_aec("classic/tictactoe-v3")
     game.reset(seed=0)
     root = game.snapshot(keep="server")
@@ -209,10 +214,10 @@ def test_a_malformed_move_restores_nothing_and_an_untimely_one_says_that_it_did(
         game.step_from(root, 99)
     game.wait()
     assert game.agent_selection == "player_2"
-    with pytest.raises(gymwire.InvalidRequest, match=r"the restore happened.*is alive"):
+    with pytest.raises(gymwire.InvalidRequest, match="is alive"):
         game.step_from(root, None)
     game.wait()
-    assert game.agent_selection == "player_1"
+    assert game.agent_selection == "player_2"
 
 
 def test_a_built_in_as_a_batch_and_one_by_one(client):

@@ -50,7 +50,8 @@ def reduce_array(array: Array) -> Reduction | None:
             return None
     if array.dtype.hasobject:
         return tuple(array.__reduce__())
-    dtype = array.dtype.str if array.dtype.isbuiltin == 1 else array.dtype
+    is_plain = array.dtype.kind in "biufc" and array.dtype.metadata is None
+    dtype = array.dtype.str if is_plain else array.dtype
     # The memory layout is kept, because it decides the order in which NumPy sums, and so the rounding.
     strides = None if array.flags.c_contiguous or not _is_dense(array) else array.strides
     flat = array.ravel("C" if strides is None else "K")
