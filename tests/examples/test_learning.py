@@ -88,7 +88,7 @@ def test_the_search_sees_a_threat(client, moves, best):
     for column in moves:
         game.step(column)
     board = game.last()[0]["observation"]
-    assert search["best_column"](game) == best
+    assert search["best_column"](game, client.make_aec_vec("classic/connect_four-v3", 28)) == best
     assert (game.last()[0]["observation"] == board).all()
 
 
