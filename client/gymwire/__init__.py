@@ -5,6 +5,7 @@ from importlib import metadata as _metadata
 import gymnasium as _gymnasium
 
 from gymwire import aio
+from gymwire._archive.archive import Archive
 from gymwire._client import Client, connect, transport_of
 from gymwire._embedded import Server, serve
 from gymwire._envs.blocking import (
@@ -20,6 +21,7 @@ from gymwire._shortcuts import attach, make, make_aec, make_parallel, make_paral
 from gymwire._snapshot import Snapshot
 from gymwire._transport.endpoints import Tls
 from gymwire.errors import (
+    ArchiveError,
     AtCapacity,
     Denied,
     EnvError,
@@ -36,6 +38,8 @@ from gymwire.wire.values import Untransferable
 
 __version__ = _metadata.version("gymwire")
 __all__ = [
+    "Archive",
+    "ArchiveError",
     "AtCapacity",
     "Client",
     "CustomSpace",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gymwire._archive.archive import put
 from gymwire._client import DEFAULT_TIMEOUT, Address, AsyncClient, TlsOption
 from gymwire._envs.games import AsyncAECEnv, AsyncParallelEnv
 from gymwire._envs.parallel_vector import AsyncParallelVectorEnv
@@ -27,6 +28,7 @@ __all__ = [
     "make_parallel",
     "make_parallel_vec",
     "make_vec",
+    "put",
 ]
 
 

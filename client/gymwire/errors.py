@@ -18,6 +18,10 @@ class SnapshotError(GymwireError):
     """A snapshot cannot be taken, read or restored exactly. Nothing changed."""
 
 
+class ArchiveError(SnapshotError):
+    """An archive is damaged, foreign, too new, locked or closed, or its disk is full. Nothing changed."""
+
+
 class Unavailable(GymwireError):
     """No server could be reached in time."""
 

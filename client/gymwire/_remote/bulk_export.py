@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from gymwire._remote.link import Link
-from gymwire._remote.snapshot_data import Selection
+from gymwire._remote.snapshot_data import Selection, SnapshotData
 from gymwire._transport.stream import Broken
 from gymwire.errors import SnapshotError
 from gymwire.v1 import service_pb2 as pb
-from gymwire.v1.snapshots_pb2 import Block, SnapshotSource
+from gymwire.v1.snapshots_pb2 import Block, Snapshot, SnapshotSource
 from gymwire.wire import snapshots
 
 _SLOTS_IN_A_REQUEST = 256
@@ -36,15 +36,30 @@ async def read_slots(selections: Sequence[Selection]) -> tuple[list[Block], Cont
         await _download(home, sources, blocks, contents)
 
     # What is left is here already, or is too large for one reply, or is on a server of gymwire 0.1.
-    seen = set()
+    left: defaultdict[SnapshotData, dict[int, int]] = defaultdict(dict)
     for position, (data, index) in enumerate(slots):
         if position not in blocks:
-            await data.fetch()
-            (blocks[position],) = snapshots.select(data.parsed(), data.positions([index]))
-            if data not in seen:
-                seen.add(data)
-                contents |= data.contents_by_name()
+            left[data][position] = index
+    for data, indexes in left.items():
+        await data.fetch()
+        # The parsed form is many times larger than the file. It is kept only if other slots may be read later.
+        snapshot = data.parsed() if len(indexes) < data.count else snapshots.unpack(data.file)
+        blocks.update(zip(indexes, _split(snapshot, data.positions(list(indexes.values()))), strict=True))
+        contents |= {content.name: content.data for content in data.contents}
+        contents |= {content.name: content.data for content in snapshot.contents}
     return [blocks[position] for position in range(len(slots))], contents
+
+
+def _split(snapshot: Snapshot, indexes: Sequence[int]) -> list[Block]:
+    """Gives a block for each index. A large block is cut down first, so that it is decoded only once."""
+    blocks = []
+    for block in snapshots.select(snapshot, indexes):
+        if block.count == 1:
+            blocks.append(block)
+        else:
+            run = snapshots.join([block])
+            blocks += [snapshots.select(run, [row])[0] for row in range(block.count)]
+    return blocks
 
 
 async def _download(

@@ -10,7 +10,8 @@ import click
 import numpy as np
 from gymnasium import spaces
 
-from gymwire import Snapshot
+from gymwire import Archive, Snapshot
+from gymwire._archive.database import is_sqlite_file
 from gymwire._client import kind_name
 from gymwire._snapshot import method_name
 from gymwire._transport.io import finish
@@ -144,6 +145,9 @@ def _versions(versions: Mapping[str, str]) -> str:
 
 
 def describe_snapshot(path: Path, as_json: bool) -> None:
+    if is_sqlite_file(path):
+        _describe_archive(path, as_json)
+        return
     snapshot = Snapshot.load(path)
     found = snapshot.describe()
     found["bytes"] = len(snapshot.to_bytes())
@@ -167,3 +171,30 @@ def describe_snapshot(path: Path, as_json: bool) -> None:
         "file": f"{found['bytes']:,} bytes, format version {found['format_version']}",
     }
     show(facts(rows.items()))
+
+
+def _describe_archive(path: Path, as_json: bool) -> None:
+    with Archive(path, read_only=True) as archive:
+        found = archive.describe()
+    if as_json:
+        show_json({"kind": "archive", **found})
+        return
+    used = found["bytes"] - found["free_bytes"]
+    rows = {
+        "archive": f"{found['keys']:,} keys, {found['states']:,} distinct states",
+        "file": f"{found['bytes']:,} bytes, format version {found['format_version']}",
+        "in use": f"{used:,} bytes, {used // found['states']:,} for each state" if found["states"] else None,
+    }
+    show(facts(rows.items()))
+    if sources := found["sources"]:
+        cells = [
+            (
+                source["environment"],
+                f"{source['states']:,}",
+                source["method"],
+                source["key_id"] or "none needed",
+                _versions(source["versions"]),
+            )
+            for source in sources
+        ]
+        show("", table(["environment", "states", "method", "snapshot key", "versions"], cells))

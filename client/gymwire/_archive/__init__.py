@@ -1,0 +1,1 @@
+"""`gymwire.Archive`: many states in one SQLite file. docs/archives.md describes the format."""

@@ -1,0 +1,263 @@
+"""`Archive`: a mapping on disk from keys to states."""
+
+from __future__ import annotations
+
+import functools
+import json
+import operator
+import os
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gymwire._archive import entries, layout
+from gymwire._archive.database import Database
+from gymwire._archive.keys import encode_key, encode_keys
+from gymwire._archive.notes import Notes, decode_note
+from gymwire._archive.states import StoredStates
+from gymwire._archive.writing import Merge, Replace, Write
+from gymwire._snapshot import Snapshot
+from gymwire.errors import SnapshotError
+
+_STATES_VERIFIED_AT_ONCE = 64
+
+
+class Archive(MutableMapping[Any, Snapshot]):
+    """A file that maps keys to states of one slot, each with a note of plain data.
+
+    Each call is one transaction, which is on the disk when it returns. Threads and processes can share an
+    archive: it pickles as its path, and works after a fork. Every method may raise `ArchiveError`.
+
+    A key is a str, bytes, int, float, bool, None, a NumPy scalar of such a kind, or a tuple of those.
+    Any other raises `TypeError`. As in a dict, keys that are equal are one key.
+
+    Args:
+        path: The file. It is made if it is missing or empty.
+        read_only: Refuse every write, and make no file.
+        timeout: How many seconds a call waits for another process's transaction.
+
+    Attributes:
+        notes: The notes, as a mapping by key.
+
+    Raises:
+        ArchiveError: The file is damaged, is not an archive, or has a newer format. It is left as it is.
+        OSError: The file cannot be made or read.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, read_only: bool = False, timeout: float = 60) -> None:
+        if not timeout >= 0:
+            raise ValueError(f"timeout must be 0 or more seconds, but is {timeout}")
+        self._database = Database(Path(path).resolve(), read_only, timeout)
+        self.notes = Notes(self._database)
+
+    @property
+    def path(self) -> Path:
+        """The absolute path of the file."""
+        return self._database.path
+
+    def put(
+        self,
+        keys: Iterable[Any],
+        states: Snapshot | Iterable[Snapshot],
+        notes: Iterable[Any] | None = None,
+        *,
+        replace: Replace = True,
+        merge: Merge = None,
+    ) -> list[bool]:
+        """Writes states in one transaction, in order. Of handles, it fetches only the slots that it writes.
+
+        Args:
+            keys: A list of keys.
+            states: A snapshot, or a list of them, with one slot for each key.
+            notes: One for each key. Without them a key keeps its note, and a new key has None.
+            replace: Whether a key that exists takes the new state and note: True, False, or a function
+                of the old note and the new, such as `lambda old, new: new["score"] > old["score"]`.
+            merge: A function of the old note and the new, which gives the note of a replaced key.
+                Both functions may be called twice for a key, once while the archive is locked. So they
+                must be quick, change nothing, and not use the archive.
+
+        Returns:
+            For each key, whether its state was written.
+
+        Raises:
+            SnapshotError: The number of slots is wrong, or a handle has expired or is an asyncio client's.
+            TypeError: A key has a type that is not allowed, or a note is not plain data.
+            ValueError: The number of notes is wrong.
+        """
+        return Write(self._database, keys, states, notes, replace, merge).run()
+
+    def read(self, keys: Iterable[Any]) -> Snapshot:
+        """Returns one self-contained snapshot, with a slot for each of these keys in order.
+
+        Raises:
+            KeyError: One of the keys is not in the archive.
+            ValueError: There are no keys.
+        """
+        return self._read(keys)[0]
+
+    def read_with_notes(self, keys: Iterable[Any]) -> tuple[Snapshot, list[Any]]:
+        """As `read`, and also returns the notes. No writer can come between the two."""
+        snapshot, found = self._read(keys)
+        return snapshot, [decode_note(entry.note) for entry in found]
+
+    def _read(self, keys: Iterable[Any]) -> tuple[Snapshot, list[layout.Entry]]:
+        encoded = encode_keys(keys)
+        if not encoded:
+            raise ValueError("expected at least one key, since a snapshot needs at least one slot")
+        with self._database.reading() as transaction:
+            found = [entries.need(transaction, key) for key in encoded]
+            stored = StoredStates(transaction, [entry.state for entry in found])
+        return stored.snapshot(), found
+
+    def sample(
+        self, count: int, seed: int | np.random.Generator | None = None, *, distinct: bool = False
+    ) -> list[Any]:
+        """Returns random keys, all equally likely. It reads only those that it returns.
+
+        Args:
+            count: How many.
+            seed: A seed, or a generator to draw from.
+            distinct: Give no key twice.
+
+        Raises:
+            ValueError: The archive is empty, or has fewer than `count` keys and `distinct` is set.
+        """
+        if operator.index(count) < 0:
+            raise ValueError(f"count must be 0 or more, but is {count}")
+        generator = np.random.default_rng(seed)
+        with self._database.reading() as transaction:
+            size = transaction.totals.keys
+            if count > size and (distinct or not size):
+                raise ValueError(f"cannot draw {count} keys from an archive that has {size}")
+            positions = generator.choice(size, count, replace=not distinct).tolist()
+            found = [transaction.need(layout.Entry, "position", position) for position in positions]
+        return [entries.key_of(entry) for entry in found]
+
+    def delete(self, keys: Iterable[Any]) -> int:
+        """Deletes those of the keys that exist, in one transaction, and returns how many that were."""
+        encoded, count = encode_keys(keys), 0
+        with self._database.writing() as transaction:
+            for key in encoded:
+                if entry := entries.find(transaction, key):
+                    entries.remove(transaction, entry)
+                    count += 1
+        return count
+
+    def describe(self) -> dict[str, Any]:
+        """Returns a summary as plain data: counts, sizes, and where the states come from. It loads none."""
+        with self._database.reading() as transaction:
+            counts = dict(transaction.run("SELECT source, count(*) FROM states GROUP BY source"))
+            sources = transaction.select(layout.Source, "1 ORDER BY facts")
+            pages, free, page_bytes = (
+                transaction.run(f"PRAGMA {name}")[0][0]
+                for name in ("page_count", "freelist_count", "page_size")
+            )
+            return {
+                "format_version": layout.FORMAT_VERSION,
+                "keys": transaction.totals.keys,
+                "states": sum(counts.values()),
+                "bytes": pages * page_bytes,
+                "free_bytes": free * page_bytes,
+                "sources": [json.loads(each.facts) | {"states": counts.get(each.id, 0)} for each in sources],
+            }
+
+    def verify(self) -> None:
+        """Checks the file's structure, and the checksum of everything in it. Writers wait meanwhile.
+
+        Raises:
+            ArchiveError: The file is damaged.
+        """
+        with self._database.reading() as transaction:
+            ((verdict,),) = transaction.run("PRAGMA integrity_check(1)")
+            if verdict != "ok":
+                raise transaction.damaged(" ".join(verdict.split()))
+            ((count,),) = transaction.run("SELECT count(*) FROM entries")
+            if count != transaction.totals.keys:
+                raise transaction.damaged("some of its keys are missing")
+            for start in range(0, count, _STATES_VERIFIED_AT_ONCE):
+                positions = range(start, min(start + _STATES_VERIFIED_AT_ONCE, count))
+                found = [transaction.need(layout.Entry, "position", position) for position in positions]
+                StoredStates(transaction, [entry.state for entry in found])
+            transaction.select(layout.Source, "1")
+
+    def close(self) -> None:
+        """Closes the file. There is nothing to flush, and snapshots that have been read stay valid."""
+        self._database.close()
+
+    def __enter__(self) -> Archive:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return len(self.notes)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.notes)
+
+    def __contains__(self, key: object) -> bool:
+        encoded = encode_key(key)
+        with self._database.reading() as transaction:
+            return entries.find(transaction, encoded) is not None
+
+    def __getitem__(self, key: Any) -> Snapshot:
+        return self.read([key])
+
+    def __setitem__(self, key: Any, state: Snapshot) -> None:
+        self.put([key], [state])
+
+    def __delitem__(self, key: Any) -> None:
+        if not self.delete([key]):
+            raise KeyError(key)
+
+    def update(self, other: Any = (), /, **named: Snapshot) -> None:
+        """As a dict's `update`, in one transaction."""
+        given: Mapping[Any, Snapshot] = dict(other, **named)
+        states = list(given.values())
+        if any(isinstance(state, Snapshot) and len(state) != 1 for state in states):
+            raise SnapshotError("an archive keeps one slot under each key, but got a snapshot of several")
+        self.put(list(given), states)
+
+    def setdefault(self, key: Any, default: Snapshot) -> Snapshot:
+        """Writes `default` unless the key exists, atomically, and returns the key's state."""
+        self.put([key], [default], replace=False)
+        return self[key]
+
+    def clear(self) -> None:
+        """Deletes everything. The file keeps its size, and the space is used again."""
+        with self._database.writing() as transaction:
+            totals = transaction.totals
+            transaction.delete_everything(but=[layout.Totals])
+            transaction.set_totals(keys=0, deletions=totals.deletions + totals.keys)
+
+    # A mapping's own comparison would load every state.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"<Archive at {self.path}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        reopen = functools.partial(
+            Archive, read_only=self._database.read_only, timeout=self._database.timeout
+        )
+        return reopen, (str(self.path),)
+
+
+async def put(
+    archive: Archive,
+    keys: Iterable[Any],
+    states: Snapshot | Iterable[Snapshot],
+    notes: Iterable[Any] | None = None,
+    *,
+    replace: Replace = True,
+    merge: Merge = None,
+) -> list[bool]:
+    """`Archive.put` for an asyncio client's handles, with the same arguments, result and errors.
+
+    Compressing and writing run in a thread. If the call is cancelled, it writes all or nothing.
+    """
+    return await Write(archive._database, keys, states, notes, replace, merge).run_async()
