@@ -10,6 +10,7 @@ from gymwire._client import Client, connect, transport_of
 from gymwire._embedded import Server, serve
 from gymwire._envs.blocking import (
     RemoteAECEnv,
+    RemoteAECVectorEnv,
     RemoteEnv,
     RemoteParallelEnv,
     RemoteParallelVectorEnv,
@@ -17,7 +18,15 @@ from gymwire._envs.blocking import (
 )
 from gymwire._envs.rollout import Rollout
 from gymwire._options import PoolOptions
-from gymwire._shortcuts import attach, make, make_aec, make_parallel, make_parallel_vec, make_vec
+from gymwire._shortcuts import (
+    attach,
+    make,
+    make_aec,
+    make_aec_vec,
+    make_parallel,
+    make_parallel_vec,
+    make_vec,
+)
 from gymwire._snapshot import Snapshot
 from gymwire._transport.endpoints import Tls
 from gymwire.errors import (
@@ -51,6 +60,7 @@ __all__ = [
     "Json",
     "PoolOptions",
     "RemoteAECEnv",
+    "RemoteAECVectorEnv",
     "RemoteEnv",
     "RemoteParallelEnv",
     "RemoteParallelVectorEnv",
@@ -68,6 +78,7 @@ __all__ = [
     "connect",
     "make",
     "make_aec",
+    "make_aec_vec",
     "make_parallel",
     "make_parallel_vec",
     "make_vec",
