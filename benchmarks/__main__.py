@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks import (
     agents,
+    archive,
     crowds,
     directories,
     features,
@@ -45,6 +46,7 @@ def main() -> None:
             "waiting",
             "agents",
             "directories",
+            "archive",
         ],
     )
     parser.add_argument("--work", default="", help="only the throughput rows whose label has this text")
@@ -78,6 +80,7 @@ def main() -> None:
         "waiting": lambda: waiting.measure(effort),
         "agents": lambda: agents.measure(effort),
         "directories": lambda: directories.measure(effort),
+        "archive": lambda: archive.measure(effort),
     }
     for name in options.suite or suites:
         print(f"measuring {name}", file=sys.stderr)
