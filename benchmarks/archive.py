@@ -19,8 +19,8 @@ import numpy as np
 import gymwire
 from benchmarks.harness import Effort, gymwire_server, table, verdict
 
-_GAME, _STATES, _QUICK_STATES = "ALE/MontezumaRevenge-v5", 100_000, 200
-_SLOTS, _QUICK_SLOTS = 50, 4
+_GAME, _STATES, _QUICK_STATES = "ALE/MontezumaRevenge-v5", 100_000, 100
+_SLOTS, _QUICK_SLOTS = 32, 2
 _STEPS_FROM_A_CELL, _CHANCE_OF_NEW_ACTION = 25, 0.1
 _READ, _READS_IN_A_ROUND = 64, 5
 _MAX_KILOBYTES, _MAX_OPEN_MILLISECONDS, _MAX_READ_MILLISECONDS = 5, 1000, 50

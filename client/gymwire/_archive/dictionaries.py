@@ -14,7 +14,7 @@ import zstandard
 
 from gymwire._archive.database import Database
 from gymwire._archive.layout import Dictionary, Source
-from gymwire._archive.sketches import SKETCH_BYTES, SKETCH_LENGTH, most_alike, sketch_of
+from gymwire._archive.sketches import SKETCH_BYTES, SKETCH_DTYPE, SKETCH_LENGTH, most_alike, sketch_of
 from gymwire._archive.transaction import Transaction
 from gymwire.wire.tensors import compress, decompress
 
@@ -40,9 +40,8 @@ class Chooser:
         if not all(isinstance(sketch, bytes) and len(sketch) == SKETCH_BYTES for _, sketch in rows):
             raise transaction.damaged("one of its dictionaries has no sketch")
         self._candidates: list[int | Dictionary] = [row_id for row_id, _ in rows]
-        self._sketches = np.frombuffer(b"".join(sketch for _, sketch in rows), "<u4").reshape(
-            -1, SKETCH_LENGTH
-        )
+        joined = b"".join(sketch for _, sketch in rows)
+        self._sketches = np.frombuffer(joined, SKETCH_DTYPE).reshape(-1, SKETCH_LENGTH)
 
     def choose(self, block: bytes) -> Dictionary | None:
         """Gives a stored dictionary, a new one with the id 0, or None for a block that is too large."""
