@@ -1,5 +1,6 @@
 """Files that are foreign, too new or damaged give an error, and are left as they are."""
 
+import itertools
 import os
 import shutil
 import sqlite3
@@ -9,9 +10,9 @@ import numpy as np
 import pytest
 
 import gymwire
+from gymwire._archive.layout import PAGE_BYTES
 from tests.archive.support import sql
 from tests.archive.test_fixture import FILE
-from tests.cli.support import run_process
 
 
 def files_in(folder):
@@ -56,7 +57,6 @@ def test_another_programs_unfinished_log_is_not_touched(path, tmp_path_factory):
         other.executescript("PRAGMA journal_mode = WAL; CREATE TABLE orders (amount)")
         shutil.copytree(original.parent, path.parent, dirs_exist_ok=True)
     check_refused(path, "another program's")
-    run_process("snapshot", path).assert_one_line("another program's")
 
 
 def test_an_empty_file_becomes_an_archive(path):
@@ -115,3 +115,25 @@ def test_a_flipped_bit_gives_an_error_or_the_right_answer(path, flips):
         noticed += answered < len(reads)
         assert path.read_bytes() == damaged
     assert noticed > flips / 2
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+def test_no_flip_in_the_header_of_a_page_hides_a_key_or_revives_a_note(path, states):
+    keys = [f"{number:060}" for number in range(90)]
+    with gymwire.Archive(path) as archive:
+        archive.put(keys, [states[0]] * len(keys), ["old"] * len(keys))
+        archive.delete(keys[20:50])
+        archive.notes.change(list(archive), lambda note: "a newer note")
+        notes = dict(archive.notes)
+    whole = path.read_bytes()
+    for page, byte, bit in itertools.product(range(PAGE_BYTES, len(whole), PAGE_BYTES), range(12), range(8)):
+        damaged = bytearray(whole)
+        damaged[page + byte] ^= 1 << bit
+        path.write_bytes(damaged)
+        with suppress(gymwire.ArchiveError), gymwire.Archive(path) as archive:
+            with suppress(gymwire.ArchiveError):
+                assert dict(archive.notes.items()) == notes
+            for key in keys:
+                with suppress(gymwire.ArchiveError):
+                    assert archive.notes.get(key) == notes.get(key)

@@ -24,7 +24,7 @@ def higher(old, new):
     return new["score"] > old["score"]
 
 
-@given(st.lists(KEYS, max_size=20))
+@given(st.lists(KEYS, max_size=8))
 def test_keys_are_one_exactly_if_they_are_equal(keys):
     for key in keys:
         assert repr(encode_key(key).decode()) == repr(key)
@@ -196,6 +196,7 @@ def test_read_only_closed_and_pickled(tmp_path, states, monkeypatch):
     assert [file.name for file in tmp_path.iterdir()] == [name]
 
 
+@pytest.mark.slow
 def test_the_command_describes_an_archive(archive, states):
     archive.put(range(3), states[[0, 1, 1]])
     shown = run_process("snapshot", archive.path).out

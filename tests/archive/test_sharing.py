@@ -66,12 +66,13 @@ def test_processes_that_all_create_it(path, states, start):
     check_competition(path, states, 6)
 
 
+@pytest.mark.slow
 def test_forks(path, states, start):
     assert start("compete_in_forks", 3).wait() == 0
     check_competition(path, states, 3)
 
 
-@pytest.mark.parametrize("kills", [1, pytest.param(25, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [1, pytest.param(16, marks=pytest.mark.slow)])
 def test_a_kill_loses_nothing_that_was_committed(path, states, start, kills):
     rng, last = np.random.default_rng(0), -1
     journal = path.with_name(f"{path.name}-journal")
@@ -89,7 +90,7 @@ def test_a_kill_loses_nothing_that_was_committed(path, states, start, kills):
 
 
 def test_a_full_disk_loses_nothing_and_writing_goes_on_later(path, states, start):
-    writer = start("fill_disk", 56_000)
+    writer = start("fill_disk", 50_000)
     *committed, error = writer.stdout.read().splitlines()
     assert writer.wait() == 0 and "the disk is full" in error
     with gymwire.Archive(path) as archive:

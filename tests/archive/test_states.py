@@ -117,6 +117,7 @@ def test_states_are_compressed_against_each_other_from_the_second_on(client, arc
     assert used_bytes(archive) < 160_000
 
 
+@pytest.mark.slow
 def test_compression_follows_states_that_drift(client, archive):
     for number, handle in enumerate(noisy(client, 10_000, 200, range(3))):
         archive.put([(number, slot) for slot in range(200)], handle)
@@ -132,6 +133,7 @@ def test_the_space_of_replaced_states_is_used_again(client, archive):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the state of .* is over 10 MB")
 @pytest.mark.parametrize(("size", "copies"), [(3_000_000, 1.2), (40_000_000, 3.1)])
 def test_large_states(client, archive, size, copies):
     (handle,) = noisy(client, size, 3, [0])

@@ -28,7 +28,8 @@ _SETTINGS = (
     f"page_size = {layout.PAGE_BYTES}",
     "synchronous = FULL",
     "cell_size_check = ON",
-    "secure_delete = OFF",
+    # An old version of a row has a valid checksum, so damage must not be able to bring it back.
+    "secure_delete = ON",
     "cache_size = -8192",
 )
 

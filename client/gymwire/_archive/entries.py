@@ -20,18 +20,14 @@ def key_of(entry: Entry) -> object:
 def find(transaction: Transaction, key: EncodedKey) -> Entry | None:
     """Gives the key's entry, or None if there is none.
 
-    A damaged key can send a search astray, which then ends beside that key. So before a key counts as
-    missing, the entries on both sides are checked.
+    Damage can hide a row from a search, and then no checksum is there to fail. So a key counts as missing
+    only if a second copy of the keys lacks it too.
     """
-    following = transaction.select(Entry, "key >= ? ORDER BY key LIMIT 1", key.identity)
-    if following and following[0].key == key.identity:
-        return following[0]
-    preceding = transaction.select(Entry, "key < ? ORDER BY key DESC LIMIT 1", key.identity)
-    if (following and following[0].key < key.identity) or (preceding and preceding[0].key >= key.identity):
-        raise transaction.damaged("its keys are out of order")
-    if not following and not preceding and transaction.totals.keys:
-        raise transaction.damaged("its keys are missing")
-    return None
+    entry = transaction.find(Entry, "key", key.identity)
+    second_search = "SELECT 1 FROM entries INDEXED BY entries_by_key WHERE key = ?"
+    if entry is None and transaction.run(second_search, key.identity):
+        raise transaction.damaged("some of its keys are missing")
+    return entry
 
 
 def need(transaction: Transaction, key: EncodedKey) -> Entry:

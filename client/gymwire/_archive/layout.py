@@ -21,6 +21,7 @@ SCHEMA = (
     "checksum BLOB)",
     "CREATE TABLE entries (key BLOB PRIMARY KEY, spelling BLOB, position INTEGER UNIQUE, state INTEGER, "
     "note BLOB, checksum BLOB) WITHOUT ROWID",
+    "CREATE INDEX entries_by_key ON entries (key)",
     "CREATE INDEX entries_by_state ON entries (state)",
     "CREATE TABLE states (id INTEGER PRIMARY KEY, name BLOB UNIQUE, source INTEGER, dictionary INTEGER, "
     "has_contents INTEGER, frame BLOB, checksum BLOB)",

@@ -51,7 +51,7 @@ async def read_slots(selections: Sequence[Selection]) -> tuple[list[Block], Cont
 
 
 def _split(snapshot: Snapshot, indexes: Sequence[int]) -> list[Block]:
-    """Gives a block for each index. A large block is cut down first, so that it is decoded only once."""
+    """Gives a block for each index. Rows are taken together first, since each `select` decodes a whole block."""
     blocks = []
     for block in snapshots.select(snapshot, indexes):
         if block.count == 1:
