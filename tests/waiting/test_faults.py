@@ -2,7 +2,9 @@
 
 import os
 import signal
+from contextlib import closing
 
+import numpy as np
 import psutil
 import pytest
 
@@ -169,3 +171,76 @@ def test_a_step_happens_once_when_its_connection_is_given_up(env_id, tmp_path, s
         envs.send([f"count {marks}"], [2])
         assert envs.recv(3)[0] == (*local_rows([0, 1], 1), local(2, 2)[2])
     assert len(os.listdir(marks)) == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["worker", "server"])
+def test_a_masked_reset_is_replayed_with_the_slots_that_it_left_alone(fault):
+    with own_server() as server, gymwire.connect(server.address) as client:
+        envs = client.make_vec("waiting/Threaded-v0", 3)
+        envs.reset(seed=0)
+        envs.reset(seed=5, options={"reset_mask": np.array([True, False, False])})
+        # These states are large enough for the worker to cut its log.
+        envs.reset(env_ids=[1, 2], options={"task": os.urandom(500_000).hex()})
+        envs.reset(seed=[8, 9], env_ids=[1, 2])
+        if fault == "worker":
+            server.workers()[0].kill()
+            assert envs.step(["go"] * 3)[0] == local_rows([5, 8, 9], 1)
+            assert "rebuilt 3 slots" in server.log()
+        else:
+            server.kill()
+            with own_server(port=server.port):
+                assert envs.step(["go"] * 3)[0] == local_rows([5, 8, 9], 1)
+
+
+@pytest.mark.slow
+def test_a_first_reset_is_not_replayed_for_the_sake_of_another_shard():
+    with own_server(workers=2) as server, gymwire.connect(server.address) as client:
+        envs = client.make_vec("waiting/Threaded-v0", 4, pool=PoolOptions(shards=2))
+        envs.reset(seed=0, env_ids=[1, 2, 3])
+        envs.reset(env_ids=[0, 3])
+        with closing(envs.fork()) as twin:
+            expected = twin.step(["go"] * 4)[0]
+        server.kill()
+        with own_server(workers=2, port=server.port):
+            assert envs.step(["go"] * 4)[0] == expected
+
+
+def test_a_slot_that_times_out_in_a_snapshot_has_failed_and_is_recovered_as_it_is(tmp_path):
+    obstacle = tmp_path / "obstacle"
+    with own_server(step_timeout=1) as server, gymwire.connect(server.address) as client:
+        envs = client.make_vec("waiting/SlowToSave-v0", 2)
+        envs.reset(seed=0)
+        envs.set_attr("obstacle", [str(obstacle), ""])
+        envs.step([1, 2])
+        obstacle.touch()
+        with pytest.raises(EnvError, match="slot 0: StepTimeout"):
+            envs.snapshot()
+        obstacle.unlink()
+        with pytest.raises(gymwire.InvalidRequest, match=r"slot 0.*reset"):
+            envs.step([1, 2])
+        assert envs.reset(env_ids=[0])[0].tolist() == [0]
+        server.workers()[0].kill()
+        assert envs.step([1, 2])[0].tolist() == [1, 4]
+
+
+def test_closing_a_pool_frees_the_event_loops_of_its_threads():
+    with own_server() as server, gymwire.connect(server.address) as client:
+        envs = client.make_vec("waiting/Awaited-v0", 20, pool=PoolOptions(thread_per_slot=True))
+        worker = server.workers()[0]
+        before = worker.num_fds()
+        envs.reset(seed=0)
+        assert worker.num_fds() > before + 20
+        envs.close()
+        eventually(lambda: worker.num_fds() <= before)
+
+
+@pytest.mark.slow
+def test_a_large_state_survives_its_server():
+    task = os.urandom(100_000).hex()
+    with own_server() as server, gymwire.connect(server.address) as client:
+        env = client.make("waiting/Threaded-v0")
+        env.reset(seed=0, options={"task": task})
+        server.kill()
+        with own_server(port=server.port):
+            assert env.step("go")[0] == local(0, 1, task)[1]

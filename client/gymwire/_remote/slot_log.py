@@ -9,14 +9,13 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from gymwire._remote.call import Call
-from gymwire._remote.failover_log import FailoverLog, LoggedCall, LogLimits
+from gymwire._remote.failover_log import FailoverLog, LoggedCall, LogLimits, bytes_held_by, slots_gone_in
 from gymwire._remote.snapshot_data import Selection, SnapshotData
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.snapshots_pb2 import Block, Snapshot
 from gymwire.wire.contents import Content, content_of_data, held_content, split_names
 from gymwire.wire.log import LOGGED_OPERATIONS, Log, needed_slots
 from gymwire.wire.snapshots import pack_snapshot, unpack
-from gymwire.wire.status import CRASHED, LOST, TIMED_OUT
 
 # A server refuses a file that expands beyond its limit, so states are restored in groups of about this size.
 _MAX_RESTORE_BYTES = 128 << 20
@@ -58,7 +57,7 @@ class SlotLog(FailoverLog):
         if response.HasField("error") and not response.HasField(call.name):
             # A step may have been refused after its restore had run.
             is_restored = call.name == "step" and call.selections
-            self._lose_track(slots if is_restored else _gone(response))
+            self._lose_track(slots if is_restored else slots_gone_in(response))
             return
         # Not after adding to the records, since `forget_unanswered` may have to take the last call back.
         if self._new_slot_records > self._kept_slot_records:
@@ -72,6 +71,8 @@ class SlotLog(FailoverLog):
         if states:
             added.append(_Record(call.encoded, states, states))
         self._records += added
+        if self._unseeded and call.name in ("reset", "restore", "step"):
+            self._unseeded.difference_update(slots)
         self._new_slot_records += len(slots)
         self._unknown.difference_update(states)
         self._lose_track(incomplete)
@@ -80,18 +81,21 @@ class SlotLog(FailoverLog):
         """The call's record, if it can be run again."""
         # A handle dies with its server.
         has_handle = not all(selection.data.file for selection in call.selections)
-        if (
-            has_handle
-            or _gone(response)
-            or not (self._unknown.isdisjoint(slots) and self._lost.isdisjoint(slots))
-        ):
+        # The digest covers every observation in the reply, so a replay needs the state of each.
+        used = self._slots if call.request.reset.report_all else slots
+        is_known = self._unknown.isdisjoint(used) and self._lost.isdisjoint(used)
+        # What a new environment draws from the OS's entropy, at its first reset, cannot be replayed.
+        is_first_reset = call.name == "reset" and not self._unseeded.isdisjoint(slots)
+        if has_handle or slots_gone_in(response) or is_first_reset or not is_known:
             self._lose_track(slots)
             return []
-        if len(slots) > 1:
-            # The server's checkpoints keep the log of a single slot short, but its shards do not save together.
-            self._schedule.add(len(call.encoded), response.server_seconds)
+        # The server's checkpoints keep the log of a single slot short. But its shards do not save together,
+        # and a step that begins with a restore is never due for one.
+        if len(used) > 1 or call.selections:
+            size = len(call.encoded) + sum(bytes_held_by(selection.data) for selection in call.selections)
+            self._schedule.add(size, response.server_seconds)
         logged = call.encoded, call.selections, call.reply_bytes
-        return [_Record(call.encoded, slots, None, logged, response.digest)]
+        return [_Record(call.encoded, used, None, logged, response.digest)]
 
     def _read_states(self, response: pb.StreamResponse) -> tuple[dict[int, _State], list[int]]:
         """Also gives the slots whose states name contents that this process does not have."""
@@ -161,9 +165,7 @@ class SlotLog(FailoverLog):
         self._unknown = set(self._slots)
 
     def is_due(self, are_slots_busy: bool = False) -> bool:
-        schedule, limits = self._schedule, self.limits
-        is_full = schedule.total_bytes > limits.max_bytes or schedule.total_seconds > limits.max_seconds
-        return super().is_due() and (not are_slots_busy or (is_full and self.is_exact))
+        return super().is_due() and (not are_slots_busy or (self._is_full() and self.is_exact))
 
     def restart(self, checkpoint: SnapshotData, cost: float) -> None:
         contents = [content_of_data(content.data) for content in unpack(checkpoint.file).contents]
@@ -171,10 +173,6 @@ class SlotLog(FailoverLog):
         self._records, self._checkpoint_contents, self._unknown = [], contents, set()
         self._new_slot_records = self._kept_slot_records = 0
         super().restart(checkpoint, cost)
-
-
-def _gone(response: pb.StreamResponse) -> list[int]:
-    return [own.slot for own in response.error.failures if own.type in (LOST, CRASHED, TIMED_OUT)]
 
 
 def _restores(states: dict[int, _State]) -> Iterator[tuple[LoggedCall, None]]:
