@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks import (
     agents,
+    archive,
     crowds,
     directories,
     features,
@@ -47,6 +48,7 @@ def main() -> None:
             "agents",
             "directories",
             "search",
+            "archive",
         ],
     )
     parser.add_argument("--work", default="", help="only the throughput rows whose label has this text")
@@ -81,6 +83,7 @@ def main() -> None:
         "agents": lambda: agents.measure(effort),
         "directories": lambda: directories.measure(effort),
         "search": lambda: search.measure(effort),
+        "archive": lambda: archive.measure(effort),
     }
     for name in options.suite or suites:
         print(f"measuring {name}", file=sys.stderr)

@@ -5,6 +5,7 @@ from importlib import metadata as _metadata
 import gymnasium as _gymnasium
 
 from gymwire import aio
+from gymwire._archive.archive import Archive
 from gymwire._client import Client, connect, transport_of
 from gymwire._embedded import Server, serve
 from gymwire._envs.blocking import (
@@ -29,6 +30,7 @@ from gymwire._shortcuts import (
 from gymwire._snapshot import Snapshot
 from gymwire._transport.endpoints import Tls
 from gymwire.errors import (
+    ArchiveError,
     AtCapacity,
     Denied,
     EnvError,
@@ -45,6 +47,8 @@ from gymwire.wire.values import Untransferable
 
 __version__ = _metadata.version("gymwire")
 __all__ = [
+    "Archive",
+    "ArchiveError",
     "AtCapacity",
     "Client",
     "CustomSpace",

@@ -137,6 +137,8 @@ class Snapshot:
             SnapshotError: The data is truncated, altered or of a newer format.
         """
         file = bytes(memoryview(data))
+        if file.startswith(b"SQLite format 3\0") and file[68:72] == b"GYMW":
+            raise SnapshotError("this is an archive of many states: open it with gymwire.Archive")
         count = snapshots.count_slots(snapshots.unpack(file))
         return cls([Selection(SnapshotData(count, file), range(count))])
 

@@ -71,7 +71,7 @@ def describe(servers: Servers, environment: Environment, as_json: bool) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 @json_option
 def snapshot(file: Path, as_json: bool) -> None:
-    """Show what a snapshot file holds. This needs no server and no key.
+    """Show what a snapshot file or an archive holds. This needs no server and no key.
 
     \b
     Example:
