@@ -5,6 +5,7 @@ They are often most of a small state, and almost never change.
 
 import operator
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +37,8 @@ class FixedSpaces:
 
     def __init__(self, watched: list[Any]) -> None:
         self._spaces = watched
-        self._tables: list[tuple[dict[Any, Any], list[Any]]] = []
+        self._tables: list[dict[Any, Any]] = []
+        self._held: list[Any] = []
         self._arrays: list[tuple[Any, bytes]] = []
         self.parts: set[int] = set()
 
@@ -48,6 +50,7 @@ class FixedSpaces:
             return None
         if sum(len(content) for _, content in fixed._arrays) > _MAX_BOUNDS_BYTES:
             return None
+        fixed._held = fixed._in_tables()
         fixed.parts -= set(map(id, found))
         return fixed
 
@@ -55,32 +58,30 @@ class FixedSpaces:
         kind, attributes = type(space), dict(vars(space))
         inner: Iterable[Any] = ()
         if kind is spaces.Dict:
-            self._note_table(space.spaces)
+            self._tables.append(space.spaces)
             inner = attributes.pop("spaces").values()
         elif kind is spaces.Tuple:
             inner = attributes.pop("spaces")
         elif kind not in _LEAVES:
             return False
         self.parts.add(id(space))
-        self._note_table(vars(space))
+        self._tables.append(vars(space))
         for value in attributes.values():
-            if type(value) is np.ndarray and value.base is None and not value.dtype.hasobject:
+            if _is_plain_array(value):
                 self.parts.add(id(value))
                 self._arrays.append((value, value.tobytes()))
             elif not _is_constant(value):
                 return False
         return all(map(self._add, inner))
 
-    def _note_table(self, table: dict[Any, Any]) -> None:
-        self._tables.append((table, [*table, *table.values()]))
+    def _in_tables(self) -> list[Any]:
+        return [*chain.from_iterable(self._tables), *chain.from_iterable(map(dict.values, self._tables))]
 
     def are_unchanged(self, found: list[Any]) -> bool:
-        if not _are_same(found, self._spaces):
+        if not (_are_same(found, self._spaces) and _are_same(self._in_tables(), self._held)):
             return False
-        for table, held in self._tables:
-            if not _are_same([*table, *table.values()], held):
-                return False
-        return all(array.tobytes() == content for array, content in self._arrays)
+        # The lengths are equal, so this tests equality. Unlike `tobytes`, it copies nothing.
+        return all(content.startswith(array) for array, content in self._arrays)
 
 
 class SpaceCache:
@@ -109,6 +110,15 @@ class SpaceCache:
 
 def with_attributes(found: list[Any]) -> list[Any]:
     return [(space, read_attributes(space)) for space in found]
+
+
+def _is_plain_array(value: Any) -> bool:
+    return (
+        type(value) is np.ndarray
+        and value.base is None
+        and value.dtype.kind in "biuf"
+        and value.flags.c_contiguous
+    )
 
 
 def _is_constant(value: Any) -> bool:

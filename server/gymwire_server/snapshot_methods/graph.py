@@ -332,6 +332,8 @@ class _Reader(pickle.Unpickler):
         return _anchor(key)
 
     def find_class(self, module: str, name: str) -> Any:
+        if (function := _OWN_FUNCTIONS_BY_NAME.get((module, name))) is not None:
+            return function
         # Snapshots from the first release refer to this package by its former name.
         if module.startswith(_FORMER_PACKAGE):
             module = f"{__package__}.{module.removeprefix(_FORMER_PACKAGE)}"
@@ -402,7 +404,9 @@ def _bind(function: Any, owner: Any) -> types.MethodType:
     return types.MethodType(function, owner)
 
 
-# Nearly every pickle names these, and they need no check that they can be imported.
-_OWN_FUNCTIONS = frozenset(
-    map(id, (_anchor, _blank_bit_generator, _new_instance, write_attributes, *REBUILDERS))
-)
+# Nearly every pickle names these, and they need no import, nor a check that they can be imported.
+_OWN_FUNCTIONS_BY_NAME = {
+    (function.__module__, function.__name__): function
+    for function in (_anchor, _blank_bit_generator, _new_instance, write_attributes, *REBUILDERS)
+}
+_OWN_FUNCTIONS = frozenset(map(id, _OWN_FUNCTIONS_BY_NAME.values()))

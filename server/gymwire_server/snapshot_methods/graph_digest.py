@@ -27,7 +27,18 @@ _are_atoms = _ATOMS.issuperset
 _MAX_PARTS = 200_000
 # Starts every part that is not written as it is. It is no atom, so nothing else can look like one.
 _MARK = ...
-_VALUES = (np.generic, np.dtype, range, slice, frozenset, enum.Enum, pathlib.PurePath, types.MethodType)
+_NEW_OBJECT = vars(copyreg)["__newobj__"]
+_VALUES = (
+    np.generic,
+    np.dtype,
+    range,
+    slice,
+    frozenset,
+    enum.Enum,
+    pathlib.PurePath,
+    types.MethodType,
+    types.BuiltinMethodType,
+)
 
 
 def graph_digest(
@@ -92,8 +103,7 @@ def graph_digest(
 def _can_change(cls: type) -> bool:
     is_named_tuple = issubclass(cls, tuple) and not cls.__dictoffset__
     is_frozen = getattr(vars(cls).get("__dataclass_params__"), "frozen", False)
-    is_definition = issubclass(cls, type | types.BuiltinFunctionType)
-    return not (is_named_tuple or is_frozen or is_definition or issubclass(cls, _VALUES))
+    return not (is_named_tuple or is_frozen or issubclass(cls, _VALUES))
 
 
 @per_class
@@ -118,6 +128,10 @@ def _taken_apart(obj: Any, reduce: Callable[[Any], Any]) -> tuple[str, list[Any]
         reduction = obj.__reduce_ex__(5) if reducer is None else reducer(obj)
     if isinstance(reduction, str):
         return f"{getattr(obj, '__module__', '')} {reduction}", []
+    if len(reduction) < 4:
+        return "", list(reduction)
+    if reduction[0] is _NEW_OBJECT and reduction[3:] == (None, None):
+        return "new", [*reduction[1], reduction[2]]
     # The fourth and fifth parts are iterators, over the items of a list and of a dict.
     return "", [
         list(part) if position in (3, 4) and part is not None else part
