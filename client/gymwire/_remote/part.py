@@ -13,6 +13,7 @@ from gymwire._remote.call import Call
 from gymwire._remote.cluster import lineage_of
 from gymwire._remote.failover_log import FailoverLog, LogLimits
 from gymwire._remote.link import Link
+from gymwire._remote.numbering import Numbering
 from gymwire._remote.slot_log import SlotLog
 from gymwire._remote.snapshot_data import Selection, SnapshotData, download, fill_sources, forget_evicted
 from gymwire._transport.stream import Broken
@@ -72,7 +73,8 @@ class Part:
         """How many times in a row it has failed over with the same unanswered request."""
         self.inherited: deque[Call] = deque()
         """Calls that the part before it left unanswered, and that it has yet to send."""
-        self._epoch, self._sequence, self._answered = pool.epoch, 0, 0
+        self._epoch = pool.epoch
+        self._numbering = Numbering(pool.epoch, int(link.info.limits["max_unread_bytes"]))
         link.serve_pool(pool, first)
         link.on_reply = self._on_reply
 
@@ -109,15 +111,9 @@ class Part:
         )
 
     def prepare(self, call: Call) -> None:
-        acknowledged = self._answered
-        for earlier in self.link.pending.values():
-            if earlier.sequence:
-                acknowledged = earlier.sequence - 1
-                break
         message = getattr(call.request, call.name)
-        message.pool_id, order = self.link.pool_id, message.order
-        order.sequence = call.sequence = self._sequence = self._sequence + 1
-        order.acknowledged, order.epoch = acknowledged, self._epoch
+        message.pool_id = self.link.pool_id
+        call.sequence = self._numbering.number(message.order, self.link.pending.values())
         self.link.prepare(call)
 
     def mark_apart(self, calls: Sequence[Call]) -> None:
@@ -150,7 +146,7 @@ class Part:
                 raise GivenUp(GIVEN_UP)
             self.server_losses = response.losses
         self.failovers = 0
-        self._answered = max(self._answered, call.sequence)
+        self._numbering.note_reply(call)
         if self.log is not None and not (call.selections and response.error.missing_snapshot_ids):
             self.log.record(call, response)
 

@@ -12,14 +12,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Order(_message.Message):
-    __slots__ = ("epoch", "sequence", "acknowledged")
+    __slots__ = ("epoch", "sequence", "acknowledged", "received", "awaited")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    AWAITED_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     sequence: int
     acknowledged: int
-    def __init__(self, epoch: _Optional[int] = ..., sequence: _Optional[int] = ..., acknowledged: _Optional[int] = ...) -> None: ...
+    received: int
+    awaited: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, epoch: _Optional[int] = ..., sequence: _Optional[int] = ..., acknowledged: _Optional[int] = ..., received: _Optional[int] = ..., awaited: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Encoding(_message.Message):
     __slots__ = ("plain_numbers", "per_slot", "shards", "zstd", "batched_turns")

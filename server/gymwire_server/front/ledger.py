@@ -7,6 +7,7 @@ from contextvars import ContextVar
 
 from gymwire.errors import AtCapacity, InvalidRequest, TakenOver
 from gymwire.v1.service_pb2 import Order
+from gymwire_server.receipts import Receipts
 
 # What keeping a reply costs besides its bytes.
 _ENTRY_BYTES = 256
@@ -48,6 +49,7 @@ class Ledger:
         self.in_any_order = False
         """Requests may overtake each other, so only one that is acknowledged is stale."""
         self._acknowledged = 0
+        self._receipts = Receipts()
 
     def check_epoch(self, order: Order) -> None:
         if order.epoch != self.epoch:
@@ -58,14 +60,23 @@ class Ledger:
         self.check_epoch(order)
         replies, acknowledged, sequence = self._replies, order.acknowledged, order.sequence
         while replies and (oldest := next(iter(replies))) <= acknowledged and replies[oldest].done():
-            self.backlog.bytes -= len(replies.pop(oldest).result()) + _ENTRY_BYTES
+            self._forget(oldest)
+        if order.received > self._receipts.received:
+            self._receipts = Receipts.of(order)
+            for received in list(filter(self._receipts.covers, replies)):
+                if replies[received].done():
+                    self._forget(received)
         if not sequence or sequence in replies:
             return replies.get(sequence)
         self._acknowledged = max(self._acknowledged, acknowledged)
-        if sequence <= (self._acknowledged if self.in_any_order else self._highest):
+        passed = self._acknowledged if self.in_any_order else self._highest
+        if sequence <= passed or self._receipts.covers(sequence):
             raise InvalidRequest(f"sequence number {sequence} is stale: the pool has reached {self._highest}")
         self.backlog.check()
         return None
+
+    def _forget(self, sequence: int) -> None:
+        self.backlog.bytes -= len(self._replies.pop(sequence).result()) + _ENTRY_BYTES
 
     def enter(self, sequence: int) -> asyncio.Future[bytes]:
         """Enters a new request. Pass the result to `settle`."""
@@ -84,4 +95,4 @@ class Ledger:
             self._takeover_key = key
             self.epoch += 1
             self._replies, self.backlog.bytes, self._highest = {}, 0, 0
-            self._acknowledged = 0
+            self._acknowledged, self._receipts = 0, Receipts()

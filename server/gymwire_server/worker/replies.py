@@ -7,6 +7,7 @@ import pickle
 
 from gymwire.errors import InvalidRequest
 from gymwire.v1.service_pb2 import Order
+from gymwire_server.receipts import Receipts
 from gymwire_server.worker_protocol import Outcome, Progress
 
 
@@ -22,6 +23,7 @@ class Replies:
     def __init__(self, in_any_order: bool = False) -> None:
         self._in_any_order = in_any_order
         self._epoch = self._highest = self._acknowledged = self.bytes = 0
+        self._receipts = Receipts()
         self._by_sequence: dict[int, Outcome] = {}
         self._last_whole_step = (0, 0), b""
         # The front sends one task at a time to each queue, so only its last there can be repeated.
@@ -34,11 +36,15 @@ class Replies:
             if order.epoch < self._epoch:
                 return 0
             self._epoch, self._by_sequence, self._highest, self.bytes = order.epoch, {}, 0, 0
-            self._acknowledged = 0
+            self._acknowledged, self._receipts = 0, Receipts()
         stored = self._by_sequence
         acknowledged = self._acknowledged = max(order.acknowledged, self._acknowledged)
         while stored and (oldest := next(iter(stored))) <= acknowledged:
             self.bytes -= _size(stored.pop(oldest))
+        if order.received > self._receipts.received:
+            self._receipts = Receipts.of(order)
+            for sequence in list(filter(self._receipts.covers, stored)):
+                self.bytes -= _size(stored.pop(sequence))
         return order.sequence
 
     def note_whole_step(self, sequence: int, request: bytes) -> None:
@@ -64,7 +70,8 @@ class Replies:
             return self._last_from_front[queue][1]
         if sequence in self._by_sequence:
             return self._by_sequence[sequence]
-        if sequence and sequence <= (self._acknowledged if self._in_any_order else self._highest):
+        passed = self._acknowledged if self._in_any_order else self._highest
+        if sequence and (sequence <= passed or self._receipts.covers(sequence)):
             raise InvalidRequest(f"sequence number {sequence} is stale: the pool has reached {self._highest}")
         return None
 
@@ -72,9 +79,11 @@ class Replies:
         if sequence:
             # A replay may bring back a reply that its checkpoint holds too.
             if sequence in self._by_sequence:
-                self.bytes -= _size(self._by_sequence[sequence])
-            self._by_sequence[sequence] = outcome
-            self.bytes += _size(outcome)
+                self.bytes -= _size(self._by_sequence.pop(sequence))
+            # It also brings back replies that the client has long had.
+            if sequence > self._receipts.received or sequence in self._receipts.awaited:
+                self._by_sequence[sequence] = outcome
+                self.bytes += _size(outcome)
             if sequence > self._highest:
                 self._highest = sequence
         if serial and serial >= self._last_from_front.get(queue, (0,))[0]:
