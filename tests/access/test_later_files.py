@@ -4,6 +4,8 @@ import pytest
 
 import gymwire
 from gymwire import Denied, Snapshot
+from gymwire.wire.values import encode
+from tests.support.raw_stream import RawStream, create
 from tests.support.servers import ServerProcess
 
 SCRIBE = "access/Scribe-v0"
@@ -41,3 +43,29 @@ def test_a_laxer_server_with_the_same_key_cannot_vouch():
         saved = Snapshot.from_bytes(source.snapshot().to_bytes())
         with pytest.raises(Denied, match="allow_files"):
             gymwire.make(SCRIBE, address=strict.address).restore(saved)
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "waiting/Threaded-v0"])
+def test_a_failover_goes_on(tmp_path, env_id):
+    answer, settings = tmp_path / "later" / "answer.txt", {"workers": 1, "imports": "tests.waiting.envs"}
+    with ServerProcess(**settings) as first, gymwire.connect(first.address) as client:
+        env, twin = client.make(env_id), client.make(env_id)
+        action = env.action_space.sample()
+        for each in (env, twin):
+            each.reset(seed=0)
+            each.step(action)
+            each.reset(seed=1, options={"prompt": str(answer)})
+        expected = twin.step(action)
+        answer.parent.mkdir()
+        answer.touch()
+        first.kill()
+        with ServerProcess(port=first.port, **settings):
+            assert str(env.step(action)) == str(expected)
+
+
+def test_a_voucher_holds_only_for_its_own_options(server):
+    with RawStream(server.address) as stream:
+        pool = create(stream, "CartPole-v1")
+        voucher = stream.ask(reset={"pool_id": pool, "options": encode({"prompt": "hello"})}).voucher
+        with pytest.raises(Denied, match="allow_files"):
+            stream.ask(reset={"pool_id": pool, "options": encode({"prompt": __file__}), "voucher": voucher})

@@ -40,6 +40,14 @@ def require_snapshot_options(link: Link, what: str) -> None:
     require_capability(link, _SNAPSHOT_OPTIONS, what)
 
 
+def _add_voucher(call: Call, reply: pb.ResetResponse) -> None:
+    """Spares a replay of the reset a second file check. Encoded messages that are joined are read as one."""
+    addition = pb.StreamRequest(reset=pb.ResetRequest(voucher=reply.voucher)).SerializeToString()
+    # After Ctrl-C a reply may come twice, and the log knows a call by the identity of these bytes.
+    if not call.encoded.endswith(addition):
+        call.encoded += addition
+
+
 class Expired(Broken):
     """The server is there, but no longer has the pool."""
 
@@ -148,6 +156,8 @@ class Part:
         self.failovers = 0
         self._numbering.note_reply(call)
         if self.log is not None and not (call.selections and response.error.missing_snapshot_ids):
+            if call.name == "reset" and response.reset.HasField("voucher"):
+                _add_voucher(call, response.reset)
             self.log.record(call, response)
 
     def unanswered(self) -> list[Call]:

@@ -375,7 +375,7 @@ class ClosePoolResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class ResetRequest(_message.Message):
-    __slots__ = ("pool_id", "order", "slots", "seed", "seeds", "options", "report_all", "slot_options")
+    __slots__ = ("pool_id", "order", "slots", "seed", "seeds", "options", "report_all", "slot_options", "voucher")
     POOL_ID_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
@@ -384,6 +384,7 @@ class ResetRequest(_message.Message):
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     REPORT_ALL_FIELD_NUMBER: _ClassVar[int]
     SLOT_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    VOUCHER_FIELD_NUMBER: _ClassVar[int]
     pool_id: str
     order: Order
     slots: _containers.RepeatedScalarFieldContainer[int]
@@ -392,13 +393,16 @@ class ResetRequest(_message.Message):
     options: _values_pb2.Value
     report_all: bool
     slot_options: _containers.RepeatedCompositeFieldContainer[_values_pb2.Value]
-    def __init__(self, pool_id: _Optional[str] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., slots: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., seeds: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., options: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., report_all: bool = ..., slot_options: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ...) -> None: ...
+    voucher: _snapshots_pb2.Opaque
+    def __init__(self, pool_id: _Optional[str] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., slots: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., seeds: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., options: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., report_all: bool = ..., slot_options: _Optional[_Iterable[_Union[_values_pb2.Value, _Mapping]]] = ..., voucher: _Optional[_Union[_snapshots_pb2.Opaque, _Mapping]] = ...) -> None: ...
 
 class ResetResponse(_message.Message):
-    __slots__ = ("results",)
+    __slots__ = ("results", "voucher")
     RESULTS_FIELD_NUMBER: _ClassVar[int]
+    VOUCHER_FIELD_NUMBER: _ClassVar[int]
     results: _environments_pb2.Results
-    def __init__(self, results: _Optional[_Union[_environments_pb2.Results, _Mapping]] = ...) -> None: ...
+    voucher: _snapshots_pb2.Opaque
+    def __init__(self, results: _Optional[_Union[_environments_pb2.Results, _Mapping]] = ..., voucher: _Optional[_Union[_snapshots_pb2.Opaque, _Mapping]] = ...) -> None: ...
 
 class StepRequest(_message.Message):
     __slots__ = ("pool_id", "order", "slots", "actions", "agent_actions", "slot_actions", "restore_first", "snapshot_after", "packed_results", "own_rows")

@@ -20,6 +20,7 @@ from gymwire.wire.status import slot_error
 from gymwire_server.blocks import Blocks, Draft, decode_blocks, snapshot_pieces
 from gymwire_server.worker import calls
 from gymwire_server.worker.batched_host import BatchedHost
+from gymwire_server.worker.checked_resets import has_checked_options, voucher_for_options
 from gymwire_server.worker.concurrent_host import ConcurrentHost
 from gymwire_server.worker.factory import Context
 from gymwire_server.worker.host import (
@@ -268,8 +269,10 @@ class Shard:
         seeds = read_seeds(request, self._plan, share, decoder)
         # Every shard checks the options of all, so that all refuse the request or none does.
         given = read_options(request, self._plan, share, decoder)
+        env_id = self._plan.spec.id
+        is_checked = task.is_from_log or has_checked_options(self._context, env_id, request)
         for each in given:
-            if not task.is_from_log:
+            if not is_checked:
                 self._context.policy.check_no_files(each)
             self.host.check_reset(each)
         options = PerSlot(given[share.positions]) if request.slot_options else given[0]
@@ -285,6 +288,8 @@ class Shard:
             own_options = PerSlot([options[index] for index in kept]) if request.slot_options else options
             report = (yield from self.host.reset(rows, own, own_options)) if rows else Report([], [])
             self._report(reply, reply.response.reset.results, self._widened(report, request.report_all), task)
+            if any(given):
+                reply.response.reset.voucher.CopyFrom(voucher_for_options(self._context, env_id, request))
 
         return reset
 
