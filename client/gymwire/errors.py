@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 
 class GymwireError(Exception):
-    """The base of every gymwire error."""
+    """The base of every gymwire error.
+
+    Attributes:
+        refused_slots: From `recv`: the slots whose step was refused. They have not stepped, and no
+            `recv` will give them until they are sent again.
+    """
+
+    refused_slots: Sequence[int] = ()
 
 
 class InvalidRequest(GymwireError, ValueError):

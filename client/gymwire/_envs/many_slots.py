@@ -24,12 +24,16 @@ from gymwire._snapshot import Snapshot, joined
 from gymwire.errors import EnvError, EnvLost, GymwireError, InvalidRequest, SnapshotError
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
+from gymwire.v1.errors_pb2 import REASON_ENVIRONMENT_LOST, REASON_INVALID_REQUEST
 from gymwire.wire.actions import to_numpy
 from gymwire.wire.batches import slots_of
 from gymwire.wire.status import name_slots
+from gymwire.wire.values import decode
 
 EnvIds = Sequence[int] | np.ndarray[Any, Any] | None
 Options = dict[str, Any] | Sequence[dict[str, Any] | None] | None
+# A request for each slot of a larger shard would take seconds.
+_MAX_SLOTS_TO_RETRY = 1024
 
 
 class ManySlots(Snapshotting):
@@ -302,6 +306,9 @@ class ManySlots(Snapshotting):
 
         Returns:
             What `step` gives, with one row for each of those slots, followed by their `env_ids`.
+
+        Raises:
+            GymwireError: The steps of its `refused_slots` did not run. The next `recv` gives the others.
         """
         async with self._pool:
             sent = self._sent.calls()
@@ -312,14 +319,50 @@ class ManySlots(Snapshotting):
             await self._pool.wait(0)
             while _count_slots(ready := [call for call in sent if call.response is not None]) < min_ready:
                 await self._pool.wait()
-            ready.sort(key=lambda call: call.slots[0])
-            # A refused request has no results to carry, so it is reported by itself.
-            refused = [call for call in ready if call.response and not call.response.HasField("step")]
-            if refused:
-                ready = refused[:1]
+            if refused := _refused(ready):
+                ready = await self._retry_slot_by_slot(refused)
+                # A refusal has no results to carry, so it is reported by itself.
+                refused = _refused_alike(ready)
+            ready = sorted(refused or ready, key=lambda call: call.slots[0])
             self._sent.note_recv(ready)
-        batches = _batches(self._results(ready))
+        try:
+            batches = _batches(self._results(ready))
+        except GymwireError as error:
+            if refused:
+                error.refused_slots = sorted(slot for call in refused for slot in call.slots)
+                error.args = (f"{error} ({name_slots(error.refused_slots)} did not step)",)
+            raise
         return (*self._stepped(batches, slots := slots_of(batches)), np.array(slots))
+
+    async def _retry_slot_by_slot(self, refused: list[Call]) -> list[Call]:
+        """A shard refuses a request whole, though one slot may be at fault. Gives all calls that are then ready."""
+        retried = [call for call in refused if _may_be_partly_valid(call)]
+        if retried and not self._description.indivisible:
+            calls = [single for call in retried for single in self._one_call_for_each_slot(call)]
+            self._sent.note_retry(retried, calls)
+            await self._pool.post(calls)
+            while any(call.response is None for _, call in calls):
+                await self._pool.wait()
+        return [call for call in self._sent.calls() if call.response is not None]
+
+    def _one_call_for_each_slot(self, call: Call) -> list[Addressed]:
+        """The actions come from the request, since the user may have changed their own since."""
+        step = call.request.step
+        calls = [self._address("step", [slot], None)[0] for slot in call.slots]
+        for slot, (_, single) in zip(call.slots, calls, strict=True):
+            single.slots = (slot,)
+        messages = [single.request.step for _, single in calls]
+        if step.slot_actions:
+            for message, action in zip(messages, step.slot_actions, strict=True):
+                message.packed_results = step.packed_results
+                message.slot_actions.append(action)
+        elif step.HasField("actions"):
+            self._write_one_each(messages, decode(step.actions))
+        else:
+            self._write_one_each(
+                messages, {decode(own.agent): decode(own.action) for own in step.agent_actions}
+            )
+        return calls
 
     def _check_idle(self) -> None:
         if self._sent.calls():
@@ -446,6 +489,25 @@ def _in_order(options: Options, order: Sequence[int]) -> Any:
 
 def _take_infos(infos: dict[Any, Any], rows: Any) -> dict[Any, Any]:
     return {key: _take_infos(own, rows) if isinstance(own, dict) else own[rows] for key, own in infos.items()}
+
+
+def _refused(steps: list[Call]) -> list[Call]:
+    return [call for call in steps if call.response is not None and not call.response.HasField("step")]
+
+
+def _refused_alike(steps: list[Call]) -> list[Call]:
+    """The refused steps that one error can stand for."""
+    reasons = {call: call.response.error.reason for call in _refused(steps) if call.response is not None}
+    first = next(iter(reasons.values()), None)
+    return [call for call, reason in reasons.items() if reason == first]
+
+
+def _may_be_partly_valid(refused: Call) -> bool:
+    assert refused.response is not None
+    error = refused.response.error
+    if error.reason not in (REASON_INVALID_REQUEST, REASON_ENVIRONMENT_LOST):
+        return False
+    return max(1, len(error.failures)) < len(refused.slots) <= _MAX_SLOTS_TO_RETRY
 
 
 def _count_slots(steps: list[Call]) -> int:

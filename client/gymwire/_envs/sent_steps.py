@@ -18,13 +18,18 @@ class SentSteps:
         self._calls: list[Call] = []
         self._last_send: Sequence[Addressed] = ()
         self._last_received: Sequence[Call] = ()
+        self._last_retry: tuple[Sequence[Call], Call] | None = None
         self._send_attempt = self._recv_attempt = this_thread.attempt
 
     def calls(self) -> list[Call]:
         if not self._calls:
             return []
-        received = set() if self._recv_attempt.was_interrupted else set(self._last_received)
-        return [call for call in self._calls if call.is_posted and call not in received]
+        done = set() if self._recv_attempt.was_interrupted else set(self._last_received)
+        if self._last_retry is not None:
+            refused, replacement = self._last_retry
+            if replacement.is_posted:
+                done.update(refused)
+        return [call for call in self._calls if call.is_posted and call not in done]
 
     def slots(self) -> set[int]:
         return {slot for call in self.calls() for slot in call.slots}
@@ -42,6 +47,11 @@ class SentSteps:
     def note_send(self, calls: Sequence[Addressed]) -> None:
         self._calls = [*self.calls(), *(call for _, call in calls)]
         self._last_send, self._send_attempt = calls, this_thread.attempt
+
+    def note_retry(self, refused: Sequence[Call], calls: Sequence[Addressed]) -> None:
+        """These calls take the place of the refused ones."""
+        self._calls = [*self.calls(), *(call for _, call in calls)]
+        self._last_retry = refused, calls[0][1]
 
     def note_recv(self, calls: Sequence[Call]) -> None:
         self._calls = self.calls()
