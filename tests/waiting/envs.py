@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from random import randint
 
@@ -19,6 +20,7 @@ from pettingzoo import ParallelEnv
 import gymwire
 
 TEXT = {"type": "string"}
+EXECUTOR = ThreadPoolExecutor(1)
 
 
 def arrive(folder):
@@ -72,7 +74,13 @@ class Blocking(gymnasium.Env):
         elif verb == "crash":
             os.kill(os.getpid(), signal.SIGSEGV)
         elif verb == "block":
-            time.sleep(1000)
+            time.sleep(float(rest or 1000))
+        elif verb == "executor":
+            EXECUTOR.submit(subprocess.run, rest, shell=True).result()
+        elif verb == "thread":
+            thread = threading.Thread(target=subprocess.run, args=[rest], kwargs={"shell": True})
+            thread.start()
+            thread.join()
 
     def reset(self, *, seed=None, options=None):
         time.sleep(0.001)

@@ -49,6 +49,20 @@ def test_a_timeout_fails_one_slot_and_ends_its_processes_alone(impatient, env_id
     assert {pool.call("pid")[0] for pool in later} == {pids[0]}
 
 
+@pytest.mark.parametrize("way", ["executor", "thread"])
+def test_so_it_does_with_processes_that_other_threads_started(impatient, env_id, way, tmp_path):
+    envs = impatient.make_vec(env_id, 2)
+    envs.reset(seed=0)
+    # The executor's only thread is started by the slot that does not time out.
+    for slot in (0, 1):
+        envs.send([f"{way} sleep 30 & echo $! > {tmp_path / str(slot)}"], [slot])
+        envs.recv()
+    assert failure_of_step(envs, ["go", "hang"]).slots == [1]
+    eventually(lambda: not has_process(tmp_path / "1"), seconds=5)
+    assert has_process(tmp_path / "0")
+    os.kill(int((tmp_path / "0").read_text()), signal.SIGKILL)
+
+
 def has_process(pid_file):
     try:
         return is_running(psutil.Process(int(pid_file.read_text())))

@@ -1,7 +1,8 @@
 """Keeps track of the processes that one slot has started, so that they can be ended without its neighbours'.
 
 Each child gets a process group of its own. Its descendants stay in that group even after it has exited,
-as those of `sh -c "server &"` do.
+as those of `sh -c "server &"` do. The threads that a slot starts, and the work that it gives to an executor,
+start processes on its behalf.
 """
 
 from __future__ import annotations
@@ -11,19 +12,26 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from gymwire_server.snapshot_methods.running import now_running
+from gymwire_server.snapshot_methods.running import running, running_in_lane
+
+# For whose slot each thread is working.
+_owners: weakref.WeakKeyDictionary[threading.Thread, Children | None] = weakref.WeakKeyDictionary()
 
 
 class Children:
     def __init__(self) -> None:
         _watch_popen()
+        _watch_threads()
         self._leaders: dict[int, psutil.Process] = {}
         """By their ids, which are also those of their groups."""
 
@@ -92,6 +100,40 @@ def children_of_thread(native_id: int) -> set[int]:
         return set()
 
 
+def _children_of_caller() -> Children | None:
+    if (in_lane := running_in_lane.get()) is not None:
+        return in_lane.children
+    return _owners.get(threading.current_thread(), running.children)
+
+
+def _run_for(
+    owner: Children | None, function: Callable[..., Any], /, *arguments: Any, **keywords: Any
+) -> Any:
+    _owners[threading.current_thread()] = owner
+    return function(*arguments, **keywords)
+
+
+@functools.cache
+def _watch_threads() -> None:
+    """Slots may share an executor, as all async ones share their loop's. So each piece of work has its own owner."""
+    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+
+    @functools.wraps(start)
+    def start_for_caller(self: threading.Thread) -> None:
+        if (owner := _children_of_caller()) is not None:
+            _owners[self] = owner
+        start(self)
+
+    @functools.wraps(submit)
+    def submit_for_caller(
+        self: ThreadPoolExecutor, function: Any, /, *arguments: Any, **keywords: Any
+    ) -> Any:
+        return submit(self, _run_for, _children_of_caller(), function, *arguments, **keywords)
+
+    threading.Thread.start = start_for_caller  # type: ignore[method-assign]
+    ThreadPoolExecutor.submit = submit_for_caller  # type: ignore[method-assign,assignment]
+
+
 @functools.cache
 def _watch_popen() -> None:
     """`subprocess.run`, `os.popen` and asyncio's subprocesses all go through `Popen`."""
@@ -99,7 +141,7 @@ def _watch_popen() -> None:
 
     @functools.wraps(start)
     def start_in_own_group(self: Any, *arguments: Any, **keywords: Any) -> None:
-        children = now_running().children
+        children = _children_of_caller()
         if children is None:
             return start(self, *arguments, **keywords)
         has_chosen = keywords.get("start_new_session") or keywords.get("preexec_fn")
