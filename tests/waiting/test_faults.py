@@ -90,6 +90,14 @@ def test_blocking_the_event_loop_fails_only_the_culprit():
         assert "blocks the event loop" in server.log()
 
 
+def test_time_behind_slots_that_block_the_event_loop_does_not_count(impatient):
+    envs = impatient.make_vec("waiting/Awaited-v0", 8)
+    envs.reset(seed=0)
+    assert envs.step(["block 0.4"] * 8)[0] == local_rows(range(8), 1)
+    error = failure_of_step(envs, ["hang", *["block 0.3"] * 7])
+    assert error.slots == [0] and "thread_per_slot" in error.message
+
+
 def test_an_exception_fails_one_slot(client, env_id):
     envs = client.make_vec(env_id, 3)
     envs.reset(seed=0)

@@ -24,6 +24,8 @@ from gymwire_server.snapshot_methods.running import Running, running_in_lane
 
 # A loop that takes longer than this to run a callback is taken to be stuck in blocking code.
 _STUCK_SECONDS = 1.0
+# On a loop that is always busy, a call that hangs must still time out: after this many times its timeout.
+_MAX_TIMEOUTS_BEHIND_OTHERS = 10
 _TASK_NAME = "gymwire slot"
 
 
@@ -38,8 +40,40 @@ class _SharedLoop:
         self.last_stuck = 0.0
         self._posted: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._is_woken = False
+        self._busy_seconds = 0.0
+        self._current: tuple[Any, float] | None = None
+        """The callback that is running, and when it began."""
+        self._time_callbacks()
         self.thread = threading.Thread(target=self._serve, name="async slots", daemon=True)
         self.thread.start()
+
+    def _time_callbacks(self) -> None:
+        """asyncio has no hook for this. Each callback runs in its task's context, which names the slot."""
+        run = asyncio.Handle._run
+
+        def run_timed(handle: Any) -> None:
+            if handle._loop is not self.loop:
+                return run(handle)
+            started = monotonic()
+            self._current = handle, started
+            try:
+                run(handle)
+            finally:
+                seconds, owner = monotonic() - started, handle._context.get(running_in_lane)
+                if owner is not None:
+                    owner.loop_seconds += seconds
+                self._busy_seconds, self._current = self._busy_seconds + seconds, None
+
+        asyncio.Handle._run = run_timed  # type: ignore[method-assign,assignment]
+
+    def seconds_held_by_others(self, own: Running) -> float:
+        """For how long the loop has so far run other code than that slot's."""
+        seconds, current = self._busy_seconds - own.loop_seconds, self._current
+        if current is not None:
+            handle, started = current
+            if handle._context.get(running_in_lane) is not own:
+                seconds += monotonic() - started
+        return seconds
 
     def _serve(self) -> None:
         wake_gently()
@@ -82,6 +116,7 @@ class AsyncLane(Lane):
         self._shared = _shared_loop()
         self._calls: asyncio.Queue[Call | None] = asyncio.Queue()
         self._is_in_call = self._was_stuck = False
+        self._was_held_up = False
         self._task: asyncio.Task[None] | None = None
         self._shared.post(self._start)
 
@@ -113,16 +148,32 @@ class AsyncLane(Lane):
 
     def wait(self, call: Call, seconds: float, while_blocked: Callable[[], object]) -> bool:
         """The time for which another slot held up the loop does not count against this one."""
-        shared = self._shared
+        shared, submitted, left = self._shared, monotonic(), seconds
+        held_before = shared.seconds_held_by_others(self._running)
         while True:
             started = monotonic()
-            if call.ended.wait(seconds, while_blocked):
+            if call.ended.wait(left, while_blocked):
                 return True
             self._was_stuck = shared.is_stuck(while_blocked)
             if call.ended.is_set:
                 return True
+            elapsed = monotonic() - submitted
+            held = shared.seconds_held_by_others(self._running) - held_before
+            self._was_held_up = held > seconds
+            left = min(seconds + held, _MAX_TIMEOUTS_BEHIND_OTHERS * seconds) - elapsed
+            if left > 0:
+                continue
             if shared.last_stuck < started or (self._was_stuck and not self._is_behind_another()):
                 return False
+            left = seconds
+
+    def explain_timeout(self) -> str:
+        if not (self._was_stuck or self._was_held_up):
+            return ""
+        return (
+            ", while blocking code held up the event loop that async slots share. "
+            "Await the call that blocks, as with asyncio.to_thread, or use thread_per_slot"
+        )
 
     def _is_behind_another(self) -> bool:
         task = asyncio.current_task(self._shared.loop)

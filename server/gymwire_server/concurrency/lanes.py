@@ -80,6 +80,10 @@ class Lane:
         """False if the call has had so many seconds, and has not ended."""
         return call.ended.wait(seconds, while_blocked)
 
+    def explain_timeout(self) -> str:
+        """What to add to the error, after `wait` has given False."""
+        return ""
+
     def _enqueue(self, call: Call | None) -> None:
         raise NotImplementedError
 

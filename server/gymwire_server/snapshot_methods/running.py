@@ -20,6 +20,8 @@ class Running:
     footprint: "Footprint | None" = None
     random: "RoutedRandom | None" = None
     children: "Children | None" = None
+    loop_seconds: float = 0.0
+    """For how long its code has held the shared event loop."""
 
 
 # For slots that take turns on the worker's own thread.

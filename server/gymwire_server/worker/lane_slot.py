@@ -103,7 +103,8 @@ class LaneSlot(Slot):
         seconds = self.factory.context.settings.step_timeout
         self._lane.submit(call)
         if not self._lane.wait(call, seconds, self._beat):
-            self._give_up(StepTimeout(f"it passed the step timeout of {seconds:g} s (step_timeout)"))
+            problem = f"it passed the step timeout of {seconds:g} s (step_timeout)"
+            self._give_up(StepTimeout(problem + self._lane.explain_timeout()))
             if self._lane.holds_up_others(self._beat):
                 self._end_worker()
         return call.outcome()
