@@ -105,3 +105,11 @@ def test_a_refused_reset_changes_no_slot(client, arguments, complaint):
     with pytest.raises(gymwire.InvalidRequest, match=complaint):
         envs.reset(**arguments)
     assert envs.step(["go"] * 4)[0] == tuple(local(seed, 1)[1] for seed in range(4))
+
+
+@pytest.mark.parametrize("env_id", ["waiting/Blocking-v0", "waiting/Awaited-v0"])
+def test_a_reset_repairs_a_slot_whose_first_reset_raised(client, env_id):
+    env = client.make(env_id)
+    with pytest.raises(gymwire.EnvError):
+        env.reset(seed=2**40)
+    assert [env.reset(seed=0)[0], env.step("go")[0], env.step("go")[0]] == local(0, 2)

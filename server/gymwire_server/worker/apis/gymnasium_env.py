@@ -21,6 +21,7 @@ from gymwire.wire.packed import ColumnPacker, pack_timestep, pack_values
 from gymwire.wire.spaces import AnySpace, SpaceCodec
 from gymwire.wire.timesteps import Timestep, encode_timestep
 from gymwire.wire.values import DECODER, ENCODER, Decoder, Encoder
+from gymwire_server.snapshot_methods.layers import all_layers
 from gymwire_server.worker.apis import mistakes
 from gymwire_server.worker.apis.base import Api, ResultWriter
 from gymwire_server.worker.apis.driver import Driver, sample_action
@@ -40,8 +41,10 @@ class GymnasiumDriver(Driver[Timestep]):
     def reset(self, env: Any, seed: Any, options: Any) -> Timestep:
         try:
             result = env.reset(seed=seed, options=options)
-        except Exception as error:
-            mistakes.explain(error, mistakes.RESET_FORM, mistakes.wrong_reset, length=2)
+        except BaseException as error:
+            _check_next_reset(env)
+            if isinstance(error, Exception):
+                mistakes.explain(error, mistakes.RESET_FORM, mistakes.wrong_reset, length=2)
             raise
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise mistakes.wrong_reset(result)
@@ -245,6 +248,15 @@ class GymnasiumApi(Api):
 
     def writer(self, plan: ShardPlan, env_of: Callable[[int], Any], encoder: Encoder) -> ResultWriter:
         return GymnasiumWriter(env_of(0), encoder)
+
+
+def _check_next_reset(env: Any) -> None:
+    """Gymnasium's checker compares the first step with the first reset, and raises if that reset gave nothing."""
+    for layer in all_layers(env):
+        if isinstance(layer, gymnasium.wrappers.PassiveEnvChecker) and not layer.checked_step:
+            lacks_results = "_previous_data" in vars(layer) and layer._previous_data is None
+            if lacks_results:
+                layer.checked_reset = False
 
 
 def _own_action_check(env: Any) -> Callable[[Any, str], None] | None:
