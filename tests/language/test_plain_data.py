@@ -7,14 +7,14 @@ import pathlib
 import threading
 import uuid
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pydantic
 import pytest
 from gymnasium import spaces
 
-from gymwire import InvalidRequest, Snapshot, SnapshotError, Untransferable, connect
+from gymwire import InvalidRequest, Json, Snapshot, SnapshotError, Untransferable, connect
 from gymwire.v1.values_pb2 import Value
 from gymwire.wire.values import ENCODER, EXACT_ENCODER, decode, encode
 from gymwire_server.trial.playing import digest_of
@@ -79,6 +79,36 @@ def test_a_model_is_written_as_its_schema_describes_it():
     link = Link.model_validate({"from": "https://example.invalid/", "wait": 90, "key": "hush"})
     assert decode(encode(link)) == link.model_dump(mode="json", by_alias=True)
     assert decode(encode(pydantic.RootModel[list[int]]([1]))) == [1]
+
+
+def test_keys_and_bytes_fit_the_schema_too():
+    class Blob(pydantic.BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+        data: bytes
+
+    class Report(pydantic.BaseModel):
+        scores: dict[int, tuple[float, bytes]]
+        tags: set[bytes]
+        blob: Blob
+
+    report = Report(scores={1: (2.0, b"a")}, tags={b"c", b"b"}, blob=Blob(data=b"\xff"))
+    space, arrived = Json(Report.model_json_schema()), decode(encode(report))
+    assert arrived == {"scores": {"1": (2.0, "a")}, "tags": ["b", "c"], "blob": {"data": "_w=="}}
+    assert report in space and arrived in space and Report.model_validate(arrived) == report
+
+
+def test_a_sample_has_the_tag_of_its_union():
+    class Look(pydantic.BaseModel):
+        tool: Literal["look"] = "look"
+
+    class Wait(pydantic.BaseModel):
+        tool: Literal["wait"] = "wait"
+        seconds: int
+
+    class Use(pydantic.BaseModel):
+        call: Look | Wait = pydantic.Field(discriminator="tool")
+
+    space = Json(Use.model_json_schema(), seed=0)
+    assert {Use.model_validate(space.sample()).call.tool for _ in range(50)} == {"look", "wait"}
 
 
 def test_sending_a_model_does_not_use_up_its_iterator():

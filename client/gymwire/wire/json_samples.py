@@ -131,6 +131,10 @@ class _Builder:
             self._references.pop()
 
     def _any_branch(self, branches: list[Any], rules: Rules) -> Any:
+        discriminator = rules.pop("discriminator", None)
+        if isinstance(discriminator, dict) and isinstance(tag := discriminator.get("propertyName"), str):
+            # A tag with a default is not required by its branch, but Pydantic needs it to choose one.
+            rules = _both(rules, {"required": [tag]})
         *others, last = (branches[index] for index in self._random.permutation(len(branches)))
         for branch in others:
             with suppress(_NoValue):

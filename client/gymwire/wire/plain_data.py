@@ -10,7 +10,7 @@ import functools
 import pathlib
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any
 
 from gymnasium.spaces import Space
@@ -98,8 +98,7 @@ def _convert(value: Any, enclosing: set[int], in_model: bool) -> Any:
         names = [field.name for field in dataclasses.fields(value) if not field.name.startswith("_")]
         return {name: inner(getattr(value, name)) for name in names}
     if is_record(value):
-        # A model's JSON Schema names its fields by their aliases, and so does its constructor.
-        return _plain(value.model_dump(by_alias=True), enclosing, in_model=True)
+        return _plain(_model_data(value), enclosing, in_model=True)
     if isinstance(value, dict):
         return {inner(key): inner(item) for key, item in value.items()}
     if type(value) in (list, tuple):
@@ -109,6 +108,51 @@ def _convert(value: Any, enclosing: set[int], in_model: bool) -> Any:
     if _has_own_form(type(value)):
         return value
     return _as_pydantic_writes(value) if in_model else _as_text(value)
+
+
+def _model_data(model: Any) -> Any:
+    """Its fields, with keys and bytes as text if the model can be written as JSON. Its schema says that they are."""
+    # A model's JSON Schema names its fields by their aliases, and so does its constructor.
+    data = model.model_dump(by_alias=True)
+    parts = list(_keys_and_leaves(data))
+    needs_text = any(isinstance(part, bytes) or (is_key and type(part) is not str) for part, is_key in parts)
+    # Writing an iterator would use it up.
+    if not needs_text or any(isinstance(part, Iterator) for part, _ in parts):
+        return data
+    try:
+        written = model.model_dump(mode="json", by_alias=True, warnings=False)
+    except (ValueError, TypeError):
+        return data
+    return _with_text_from(written, data)
+
+
+def _keys_and_leaves(data: Any) -> Iterator[tuple[Any, bool]]:
+    """Each comes with whether it is a key."""
+    if isinstance(data, dict):
+        for key, item in data.items():
+            yield key, True
+            yield from _keys_and_leaves(item)
+    elif isinstance(data, list | tuple | set | frozenset):
+        for item in data:
+            yield from _keys_and_leaves(item)
+    else:
+        yield data, False
+
+
+def _with_text_from(written: Any, data: Any) -> Any:
+    """Takes only keys and bytes from the JSON form, which has lost tuples and infinities, and does not sort sets."""
+    if isinstance(data, bytes):
+        return written
+    if not isinstance(written, dict | list) or not isinstance(data, Sized) or len(written) != len(data):
+        return data
+    if isinstance(data, dict) and isinstance(written, dict):
+        return dict(zip(written, map(_with_text_from, written.values(), data.values()), strict=True))
+    if isinstance(data, list | tuple) and isinstance(written, list):
+        items = list(map(_with_text_from, written, data))
+        return items if isinstance(data, list) else tuple(items)
+    if isinstance(data, set | frozenset) and any(isinstance(item, bytes) for item in data):
+        return _sorted(list(written))
+    return data
 
 
 def _sorted(items: list[Any]) -> list[Any]:
