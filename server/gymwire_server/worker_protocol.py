@@ -131,7 +131,7 @@ class Verb(enum.Enum):
     LIST = enum.auto()
     """None. Gives the registered environments."""
     RESOLVE = enum.auto()
-    """A `ResolvedSpec` that has passed the policy. Gives it completed."""
+    """A `ResolvedSpec` that has passed the policy, and whether its id is a preset's. Gives it completed."""
     OPEN = enum.auto()
     """A `ShardPlan` and a row of the shard table. Builds the shard, and gives its description."""
     DESCRIBE = enum.auto()

@@ -212,10 +212,8 @@ class Worker:
             next(job.work)
         except StopIteration as done:
             outcome = done.value
-        except HangUp as hang_up:
-            outcome = hang_up
         except BaseException as error:
-            outcome = refusal_for(error, self._pulse.slot)
+            outcome = self._outcome_of(error)
         else:
             self._runnable.append(job)
             return
@@ -223,6 +221,9 @@ class Worker:
             self._pulse.end()
             job.seconds += perf_counter() - started
         self._finish(job, outcome)
+
+    def _outcome_of(self, error: BaseException) -> Outcome | HangUp:
+        return error if isinstance(error, HangUp) else refusal_for(error, self._pulse.slot)
 
     def _begin(self, job: _Job) -> None:
         if job.connection is None:
@@ -248,10 +249,8 @@ class Worker:
             job.work.close()
         except StopIteration as done:
             outcome = done.value
-        except HangUp as hang_up:
-            outcome = hang_up
         except BaseException as error:
-            outcome = refusal_for(error, self._pulse.slot)
+            outcome = self._outcome_of(error)
         self._in_fibers.remove(job)
         self._finish(job, refusal_for(UnknownPool(_CLOSED), 0) if job.is_cancelled else outcome)
 

@@ -200,6 +200,8 @@ class ShardServer:
             rows = rows_used_by(self.plan, getattr(envelope, operation)) if self.is_saved_by_slot else ()
             # An earlier try at building it anew has failed.
             is_renewed = isinstance(host, ConcurrentHost) and host.replace_given_up(rows)
+            if is_renewed:
+                self.shard.needs_check = True
             reply = yield from self.shard.run(envelope, operation, task)
         except BaseException as error:
             reraise_if_cancelled(error)
@@ -216,6 +218,10 @@ class ShardServer:
     def _keep_refusal(self, error: BaseException, sequence: int) -> Outcome:
         refused = refusal_for(error, self._context.pulse.slot)
         self.replies.keep(sequence, 0, refused)
+        if self.is_concurrent:
+            # A slot may have failed outside any step. Other shards must not take a step that this one refuses.
+            self.shard.needs_check = True
+            self.row[NEEDS_CHECK] = 1
         return refused
 
     def _note_if_whole_step(
@@ -261,7 +267,7 @@ class ShardServer:
         assert checkpoints is not None
         seconds = perf_counter() - started
         if isinstance(host, ConcurrentHost) and host.replace_given_up(rows):
-            reply.needs_checkpoint = True
+            reply.needs_checkpoint = self.shard.needs_check = True
         if operation == "step":
             self._count_steps(reply.steps, task.is_direct)
         if operation not in LOGGED_OPERATIONS or reply.changed_nothing:

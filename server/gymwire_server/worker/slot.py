@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import secrets
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ from gymwire.errors import InvalidRequest
 from gymwire.v1 import snapshots_pb2
 from gymwire.v1.snapshots_pb2 import PHASE_DONE, PHASE_FAILED, PHASE_RUNNING, Operation
 from gymwire_server import snapshot_methods
-from gymwire_server.concurrency.children import Children
+from gymwire_server.concurrency.children import Children, children_of_thread
 from gymwire_server.directories.claims import remove_abandoned_folders
 from gymwire_server.directories.guard import Guard
 from gymwire_server.snapshot_methods import episodes, inspection
@@ -30,7 +31,6 @@ from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.history import Base, Birth, History
 from gymwire_server.worker.recorder import Recorder
 from gymwire_server.worker.slot_folders import SlotFolders
-from gymwire_server.worker.thread_children import children_of_this_thread
 
 log = logging.getLogger("gymwire")
 T = TypeVar("T")
@@ -102,14 +102,15 @@ class Slot:
         is_expected = knowledge.has_directories or declares_directories(self.factory.registration.entry_point)
         if is_expected and self.children is None:
             self.children = Children()
-        earlier_children = children_of_this_thread() if self.children is None else None
+        thread = threading.get_native_id()
+        earlier_children = children_of_thread(thread) if self.children is None else None
         with self._sparing_other_folders():
             self._build_and_inspect()
         if not knowledge.has_directories:
             return
         children = self.children = self.children or Children()
         if earlier_children is not None:
-            for pid in children_of_this_thread() - earlier_children:
+            for pid in children_of_thread(thread) - earlier_children:
                 children.add(pid)
         footprint.has_live_child = lambda: bool(children.alive())
         self.recorder.forget()
