@@ -78,7 +78,8 @@ def unknown_shared_names(layers: list[Any]) -> list[str]:
     """The names in `gymwire_shared` that match no attribute or variable, and so are probably misspelt."""
     unknown: set[str] = set()
     for layer in layers:
-        names = shared_names(type(layer)) - vars(layer).keys()
+        # A label that an error gave, such as "package.module.name", may be of a variable anywhere.
+        names = {name for name in shared_names(type(layer)) if name.isidentifier()} - vars(layer).keys()
         for base in type(layer).__mro__:
             names -= vars(base).keys()
             for member in vars(base).values():

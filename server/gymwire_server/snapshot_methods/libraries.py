@@ -41,6 +41,19 @@ _LIBRARIES = frozenset(
             "absl",
         ),
         *("typing_extensions", "packaging", "cloudpickle", "xxhash"),
+        # Their variables only keep track of tasks, threads and caches. Connections are noticed as they are made.
+        *(
+            "anyio",
+            "sniffio",
+            "trio",
+            "exceptiongroup",
+            "httpx",
+            "httpcore",
+            "aiohttp",
+            "requests",
+            "urllib3",
+        ),
+        *("mcp", "fastmcp", "opentelemetry"),
         *sys.stdlib_module_names,
     }
 )

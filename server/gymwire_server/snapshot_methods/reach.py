@@ -76,7 +76,6 @@ class Reach:
         self._pending: deque[Any] = deque()
         self._seen: dict[int, Any] = {}
         self._followed: set[tuple[int, str]] = set()
-        self._shared: set[str] = set()
         self._own_packages: set[str] = set()
         self._native_packages = {
             name.partition(".")[0] for name, m in list(sys.modules.items()) if _is_compiled(m)
@@ -88,7 +87,7 @@ class Reach:
         objects = list(objects)
         for cls in set(map(type, objects)):
             self._own_packages.update(map(package_of, cls.__mro__))
-            self._shared |= shared_names(cls)
+            self.watch.shared |= shared_names(cls)
         for obj in objects:
             if isinstance(obj, types.FunctionType):
                 # A copy holds this function's closure, so only its globals are outside.
@@ -160,7 +159,7 @@ class Reach:
     def _follow_function_variables(self, function: types.FunctionType) -> None:
         label = function.__qualname__
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            if name not in self._shared:
+            if name not in self.watch.shared:
                 self._follow_variable(cell, "cell_contents", f"{name} in {label}")
         for name in ("__defaults__", "__kwdefaults__"):
             defaults = getattr(function, name) or ()
@@ -214,7 +213,7 @@ class Reach:
             self._follow_value(value)
 
     def _follow_variable(self, holder: Any, name: str, label: str) -> None:
-        if name in self._shared or (id(holder), name) in self._followed:
+        if self.watch.is_shared(name, label) or (id(holder), name) in self._followed:
             return
         self._followed.add((id(holder), name))
         value = value_in(holder, name)

@@ -97,11 +97,19 @@ def variable(holder: Any, name: str, label: str) -> Variable:
 
 
 class Watch:
-    """The variables that one spec's code can reach."""
+    """The variables that one spec's code can reach.
+
+    Attributes:
+        shared: What `gymwire_shared` lists: the names or the labels of variables that are no state.
+    """
 
     def __init__(self) -> None:
+        self.shared: set[str] = set()
         self.variables: set[Variable] = set()
         self._classes: dict[type, int] = {}
+
+    def is_shared(self, name: str, label: str) -> bool:
+        return name in self.shared or label in self.shared
 
     def add(self, holder: Any, name: str, label: str) -> Variable:
         added = variable(holder, name, label)
@@ -123,9 +131,10 @@ class Watch:
 
     def _add_new_names(self, cls: type) -> None:
         for name in vars(cls).keys() - _class_names[cls]:
-            if not name.startswith("__"):
+            label = f"{cls.__qualname__}.{name}"
+            if not name.startswith("__") and not self.is_shared(name, label):
                 is_new = (id(cls), name) not in _watched
-                added = self.add(cls, name, f"{cls.__qualname__}.{name}")
+                added = self.add(cls, name, label)
                 if is_new:
                     added.count_as_new()
 

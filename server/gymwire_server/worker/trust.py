@@ -21,6 +21,10 @@ from gymwire_server.worker_protocol import ResolvedSpec
 _MAX_TRIAL_OPERATIONS = 300
 _POLL_SECONDS = 0.005
 _OVERRULE = "If that is no state of it, choose the method yourself with gymwire_snapshot or snapshot_method"
+_OVERRULE_VARIABLE = (
+    "If that is no state of it, name it in the class's gymwire_shared, or choose the method yourself "
+    "with gymwire_snapshot or snapshot_method"
+)
 
 
 class Assessment(NamedTuple):
@@ -62,7 +66,8 @@ def assess(slot: Slot, changed_variables: set[str], has_own_process: bool) -> As
     if shared := process_conflict(slot, changed_variables):
         if has_own_process:
             return Assessment("replay", shared, basis, needs_own_process=True)
-        advice = f"With process_per_slot it can be replayed. {_OVERRULE}"
+        overrule = _OVERRULE_VARIABLE if "class variable `" in shared else _OVERRULE
+        advice = f"With process_per_slot it can be replayed. {overrule}"
         return Assessment("none", f"{shared}. {advice}", basis)
     if doubt := knowledge.obstacle or slot.doubt():
         return Assessment("replay", doubt, basis)
