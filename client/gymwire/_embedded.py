@@ -262,7 +262,8 @@ def _imported(kind: int, env_id: str) -> Any:
     try:
         module = importlib.import_module(module_name)
     except (ImportError, ValueError, TypeError) as error:
-        raise InvalidRequest(f"cannot import {module_name!r} for the id {env_id!r}: {error}") from error
+        problem = f"cannot import {module_name!r} for the id {env_id!r}: {error}"
+        raise InvalidRequest(f"{problem}. If it is an id of GEM, write {'gem/' + env_id!r}") from error
     # Without its version, a name such as "Pendulum" would also find another package's id.
     is_exact_id = getattr(_registered(kind, name), "id", None) == name
     if not is_exact_id and callable(getattr(module, name, None)):

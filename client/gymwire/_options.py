@@ -44,7 +44,7 @@ class PoolOptions:
         process_per_slot: Give each slot its own process, for environments that crash or leak.
         thread_per_slot: Give each slot its own thread, so that slots which block on tools or on the network
             all wait at the same time. Environments with `async def` methods do so without it.
-        wait_seconds: If the servers have no room for the pool, wait this long for some.
+        wait_seconds: If the servers have no room for the pool, wait this long for some. It may be `math.inf`.
         shards: The number of groups that the slots on each server are split into. By default, one for
             each worker.
         recovery: Rebuild slots after a fault by running steps again. Turn it off for an
@@ -99,7 +99,7 @@ class PoolOptions:
                     f"global_seed must be an integer from 0 to 2**32 - 1, but is {self.global_seed!r}"
                 )
             object.__setattr__(self, "global_seed", int(self.global_seed))
-        if not _is_number(self.wait_seconds, numbers.Real) or not 0 <= self.wait_seconds < math.inf:
+        if not _is_number(self.wait_seconds, numbers.Real) or not self.wait_seconds >= 0:
             raise InvalidRequest(
                 f"wait_seconds must be a number that is not negative, but is {self.wait_seconds!r}"
             )

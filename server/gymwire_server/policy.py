@@ -84,6 +84,7 @@ _WHITESPACE = re.compile(r"\s")
 _MAX_PATH = 4096
 _MAX_NAME = 200
 _MAX_LISTED = 10
+_MAX_SHOWN = 100
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -198,10 +199,16 @@ class Policy:
         self._check_render_mode(name.rpartition(".")[2], value)
         self._check_no_file_arguments({name: value}, name)
 
-    def check_no_files(self, values: Any, name: str = "options") -> None:
-        """Checks reset options. They carry tasks, so only what leads to a file or folder here is refused."""
+    def check_no_files(self, values: Any, name: str = "options", slot: int | None = None) -> None:
+        """Checks reset options. They carry tasks, so only what leads to a file or folder here is refused.
+
+        Args:
+            slot: The one that they are for, unless they are for all.
+        """
         if holders := self._holders(values, name, _leads_to_a_file):
-            raise self._file_denied(holders, "holds a path to a file or folder on the server")
+            where = "" if slot is None else f"in the options of slot {slot} "
+            reason = f"{where}holds a path to a file or folder on the server: {_first_value(holders)}"
+            raise self._file_denied(list(holders), reason)
 
     def _check_no_file_arguments(self, values: Any, name: str) -> None:
         """Refuses whatever could be a path, by its name or its looks.
@@ -210,17 +217,19 @@ class Policy:
         so here it is not enough that the text leads to nothing as it stands.
         """
         if holders := self._holders(values, name, _could_name_a_file):
-            raise self._file_denied(holders, "could name a file or a module on the server")
+            raise self._file_denied(
+                list(holders), f"could name a file or a module on the server: {_first_value(holders)}"
+            )
 
-    def _holders(self, values: Any, name: str, is_refused: Callable[[_Leaf], bool]) -> list[str]:
-        """The names that `allow_files` lacks for `values` to pass."""
+    def _holders(self, values: Any, name: str, is_refused: Callable[[_Leaf], bool]) -> dict[str, str | int]:
+        """The names that `allow_files` lacks for `values` to pass, each with the first value that it refuses."""
         allowed = self._settings.allow_files
         if "*" in allowed or name in allowed:
-            return []
-        holders: list[str] = []
+            return {}
+        holders: dict[str, str | int] = {}
         for leaf in _leaves(values, name, allowed):
             if leaf.holder not in holders and is_refused(leaf):
-                holders.append(leaf.holder)
+                holders[leaf.holder] = leaf.value
                 if len(holders) == _MAX_LISTED:
                     break
         return holders
@@ -249,6 +258,13 @@ def _is_private(name: str) -> bool:
 
 def _listed(names: list[str]) -> str:
     return ", ".join(f"{name!r:.100}" for name in names)
+
+
+def _first_value(holders: dict[str, str | int]) -> str:
+    value = next(iter(holders.values()))
+    if isinstance(value, int):
+        return str(value) if value.bit_length() < _MAX_SHOWN else "a large integer"
+    return ascii(value) if len(value) <= _MAX_SHOWN else f"{value[:_MAX_SHOWN]!a}..."
 
 
 def _remedy(where: str, setting: str, current: Sequence[str], names: list[str]) -> str:

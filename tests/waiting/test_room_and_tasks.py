@@ -11,7 +11,7 @@ import gymwire
 from gymwire import PoolOptions
 from tests.waiting.support import local, own_server
 
-PATIENT = PoolOptions(wait_seconds=60)
+PATIENT = PoolOptions(wait_seconds=float("inf"))
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_with_several_servers_the_first_room_is_taken(small):
             assert waiting.result().num_envs == 3
 
 
-@pytest.mark.parametrize("seconds", [-1, float("inf"), "5", True])
+@pytest.mark.parametrize("seconds", [-1, float("nan"), "5", True])
 def test_a_bad_time_to_wait(seconds):
     with pytest.raises(gymwire.InvalidRequest, match="wait_seconds must be"):
         PoolOptions(wait_seconds=seconds)

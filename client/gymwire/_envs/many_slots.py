@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from contextlib import suppress
 from typing import Any
 
@@ -397,16 +397,22 @@ class ManySlots(Snapshotting):
             )
         return np.flatnonzero(mask).tolist()
 
-    def _ids(self, env_ids: EnvIds) -> list[int] | None:
+    def _ids(self, env_ids: EnvIds, advice_for_repeats: str = "") -> list[int] | None:
         if env_ids is None:
             return None
         try:
             slots = [operator.index(slot) for slot in env_ids if not isinstance(slot, bool)]
         except TypeError:
             slots = []
+        else:
+            if isinstance(env_ids, Sized) and not len(env_ids):
+                raise InvalidRequest(
+                    "env_ids is empty: name at least one slot, or skip the call if there is none"
+                )
         if not slots or len(set(slots)) < len(env_ids) or min(slots) < 0 or max(slots) >= self.num_envs:
             raise InvalidRequest(
                 f"env_ids must be distinct slot numbers from 0 to {self.num_envs - 1}, but are {env_ids!r:.100}"
+                + (advice_for_repeats if len(set(slots)) < len(slots) else "")
             )
         return slots
 
@@ -442,7 +448,8 @@ class ManySlots(Snapshotting):
 
     async def fork(self, env_ids: EnvIds = None, *, seed: Seed = None) -> Self:
         """A new pool in the exact state of all slots, or of some."""
-        return await self._fork(self._ids(env_ids), seed)
+        advice = ". For several copies of one slot, make a pool of that size and call its restore(envs.snapshot([slot]))"
+        return await self._fork(self._ids(env_ids, advice), seed)
 
     async def _catch_up(self) -> None:
         try:

@@ -26,6 +26,8 @@ INLINE_BYTES = 1 << 20
 GIVEN_UP = "it could not rebuild some slots"
 _MAX_FAILOVERS = 3
 _MAX_COUNTED_WAIT = 1.0
+# A server takes only a finite time. This is thirty years.
+_LONGEST_WAIT_SECONDS = 1e9
 _SNAPSHOT_OPTIONS = "snapshot_options"
 Purpose = pb.TakeSnapshotRequest.Purpose
 
@@ -107,7 +109,7 @@ class Part:
         await link.check_transport()
         create_request.key = secrets.token_urlsafe(16)
         # The part keeps its request for a failover, which must go on to another server and not wait.
-        waiting = pb.CreatePoolRequest(wait_seconds=wait_seconds)
+        waiting = pb.CreatePoolRequest(wait_seconds=min(wait_seconds, _LONGEST_WAIT_SECONDS))
         waiting.MergeFrom(create_request)
         pool = (await link.ask("create_pool", waiting)).pool
         return cls(link, pool, create_request, limits)

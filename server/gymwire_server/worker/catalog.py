@@ -147,7 +147,8 @@ def _find(env_id: str, kind: int) -> tuple[Any, int]:
     if _names_a_module(env_id):
         raise InvalidRequest(
             f"the id {env_id!r} names a module, and clients cannot make the server import one: "
-            "start the server with --import, and give the plain id"
+            "start the server with --import, and give the plain id. "
+            f"If it is an id of GEM, write {'gem/' + env_id!r}"
         )
     for module, prefix in _OPTIONAL.items():
         if env_id.startswith(prefix):
@@ -164,7 +165,9 @@ def _find(env_id: str, kind: int) -> tuple[Any, int]:
         _, other_kind = found
         raise InvalidRequest(f"{env_id} is {_API_OF_KIND[other_kind].label}, not {_API_OF_KIND[kind].label}")
     by_lower = {known.lower(): known for known in listing}
-    near = [by_lower[known] for known in difflib.get_close_matches(env_id.lower(), by_lower)]
+    near = [f"{package}/{env_id}" for package in packages.DISTRIBUTIONS if f"{package}/{env_id}" in listing]
+    if not near:
+        near = [by_lower[known] for known in difflib.get_close_matches(env_id.lower(), by_lower)]
     if not near:
         near = [known for lower, known in by_lower.items() if env_id.lower() in lower][:3]
     hint = f"Did you mean {' or '.join(near)}? " if near else ""

@@ -271,9 +271,10 @@ class Shard:
         given = read_options(request, self._plan, share, decoder)
         env_id = self._plan.spec.id
         is_checked = task.is_from_log or has_checked_options(self._context, env_id, request)
-        for each in given:
+        for position, each in enumerate(given):
             if not is_checked:
-                self._context.policy.check_no_files(each)
+                slot = share.addressed[position] if request.slot_options else None
+                self._context.policy.check_no_files(each, slot=slot)
             self.host.check_reset(each)
         options = PerSlot(given[share.positions]) if request.slot_options else given[0]
 
