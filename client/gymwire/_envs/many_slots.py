@@ -81,6 +81,10 @@ class ManySlots(Snapshotting):
         """Observations and infos; after a step, with rewards and flags between them."""
         raise NotImplementedError
 
+    def _read_received(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
+        """`_read`, for `recv`."""
+        return self._read(batches)
+
     def _finished(self, results: tuple[Any, ...], slots: Sequence[int]) -> Any:
         """Which of these slots' episodes are over."""
         raise NotImplementedError
@@ -241,7 +245,9 @@ class ManySlots(Snapshotting):
             self._stepped(_batches(self._results(calls)), range(self.num_envs))
 
     def _stepped(self, batches: list[env_pb.Batch], slots: Sequence[int]) -> tuple[Any, ...]:
-        results = self._read(batches)
+        return self._note_finished(self._read(batches), slots)
+
+    def _note_finished(self, results: tuple[Any, ...], slots: Sequence[int]) -> tuple[Any, ...]:
         if self._unready is not None and self.autoreset_mode is AutoresetMode.DISABLED:
             self._unready.update(itertools.compress(slots, self._finished(results, slots)))
         return results
@@ -326,13 +332,20 @@ class ManySlots(Snapshotting):
             ready = sorted(refused or ready, key=lambda call: call.slots[0])
             self._sent.note_recv(ready)
         try:
-            batches = _batches(self._results(ready))
+            messages = self._results(ready)
         except GymwireError as error:
             if refused:
                 error.refused_slots = sorted(slot for call in refused for slot in call.slots)
                 error.args = (f"{error} ({name_slots(error.refused_slots)} did not step)",)
+            elif isinstance(error, EnvError | EnvLost) and error.results is not None:
+                error.results = self._received([call.response.step for call in ready if call.response])
             raise
-        return (*self._stepped(batches, slots := slots_of(batches)), np.array(slots))
+        return self._received(messages)
+
+    def _received(self, messages: list[Any]) -> tuple[Any, ...]:
+        batches = _batches(messages)
+        slots = slots_of(batches)
+        return (*self._note_finished(self._read_received(batches), slots), np.array(slots))
 
     async def _retry_slot_by_slot(self, refused: list[Call]) -> list[Call]:
         """A shard refuses a request whole, though one slot may be at fault. Gives all calls that are then ready."""

@@ -151,5 +151,9 @@ class AsyncVectorEnv(ManySlots):
     def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
         return as_tuple(join_shards(batches))
 
+    def _read_received(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
+        # Which slot comes first is a matter of timing here, so it must not decide how the others' infos are cast.
+        return as_tuple(join_shards(batches, widen=True))
+
     def _finished(self, results: tuple[Any, ...], slots: Sequence[int]) -> Any:
         return results[2] | results[3]

@@ -88,15 +88,19 @@ class Columns:
             encode_vector_infos(message.infos, self.infos, encoder)
 
 
-def join_columns(shards: Sequence[pb.Columns], counts: Sequence[int], leaf: type = tuple) -> Columns:
-    """Joins shards. `leaf` holds the samples of a space that does not stack."""
+def join_columns(
+    shards: Sequence[pb.Columns], counts: Sequence[int], leaf: type = tuple, widen: bool = False
+) -> Columns:
+    """Joins shards. `leaf` holds the samples of a space that does not stack. For `widen`, see `merge_infos`."""
     first = shards[0]
     if first.HasField("native_infos"):
         return join_outcomes(decode(first.observations), shards, counts)
-    return join_outcomes(join_values([shard.observations for shard in shards], leaf), shards, counts)
+    return join_outcomes(join_values([shard.observations for shard in shards], leaf), shards, counts, widen)
 
 
-def join_outcomes(observations: Any, shards: Sequence[pb.Columns], counts: Sequence[int]) -> Columns:
+def join_outcomes(
+    observations: Any, shards: Sequence[pb.Columns], counts: Sequence[int], widen: bool = False
+) -> Columns:
     """Joins the rewards, flags and infos of shards, whose observations are joined already."""
     first, joined = shards[0], Columns(observations)
     if first.HasField("native_infos"):
@@ -105,7 +109,7 @@ def join_outcomes(observations: Any, shards: Sequence[pb.Columns], counts: Seque
         start, total = 0, sum(counts)
         for shard, count in zip(shards, counts, strict=True):
             if shard.infos:
-                merge_infos(joined.infos, shard.infos, range(start, start + count), total)
+                merge_infos(joined.infos, shard.infos, range(start, start + count), total, widen)
             start += count
     if first.HasField("rewards"):
         joined.rewards = join_rewards([decode_tensor(shard.rewards) for shard in shards])

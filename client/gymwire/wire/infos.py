@@ -99,29 +99,37 @@ def encode_vector_infos(columns: Any, infos: dict[Any, Any], encoder: Encoder) -
             encode_tensor(column.tensor, values if everywhere else values[mask], encoder.compressor)
 
 
-def merge_infos(infos: dict[Any, Any], columns: Iterable[pb.InfoColumn], rows: range, total: int) -> None:
-    """Adds the columns of one batch, which has these `rows` out of `total`, to vector infos."""
+def merge_infos(
+    infos: dict[Any, Any], columns: Iterable[pb.InfoColumn], rows: range, total: int, widen: bool = False
+) -> None:
+    """Adds the columns of one batch, which has these `rows` out of `total`, to vector infos.
+
+    Args:
+        widen: Give an array another dtype where Gymnasium would cast a value to that of the first.
+    """
     for column in columns:
         key = decode(column.key)
         where: Any = np.array(column.rows[:]) + rows.start if column.rows else slice(rows.start, rows.stop)
         kind = column.WhichOneof("values")
         if kind == "nested":
             if isinstance(nested := infos.setdefault(key, {}), dict):
-                merge_infos(nested, column.nested.columns, rows, total)
+                merge_infos(nested, column.nested.columns, rows, total, widen)
             else:
                 _assign_nested(infos, key, column, np.arange(total)[where], rows, total)
         elif kind == "tensor":
-            _assign_stacked(infos, key, decode_tensor(column.tensor), column.plain_scalars, where, total)
+            _assign_stacked(
+                infos, key, decode_tensor(column.tensor), column.plain_scalars, where, total, widen
+            )
         else:
             for row, item in zip(np.arange(total)[where], column.items.items, strict=True):
-                _assign(infos, key, decode(item), row, total)
+                _assign(infos, key, decode(item), row, total, widen)
         if (mask := infos.get(f"_{key}")) is None:
             mask = infos[f"_{key}"] = np.zeros(total, np.bool_)
         mask[where] = True
 
 
 def _assign_stacked(
-    infos: dict[Any, Any], key: Any, stacked: Array, plain: bool, where: Any, total: int
+    infos: dict[Any, Any], key: Any, stacked: Array, plain: bool, where: Any, total: int, widen: bool
 ) -> None:
     target = infos.get(key)
     if target is None and key != FINAL_OBS:
@@ -134,7 +142,7 @@ def _assign_stacked(
         target[where] = stacked
     else:
         for row, value in zip(np.arange(total)[where], stacked.tolist() if plain else stacked, strict=True):
-            _assign(infos, key, value, row, total)
+            _assign(infos, key, value, row, total, widen)
 
 
 def _assign_nested(
@@ -146,7 +154,7 @@ def _assign_nested(
         _assign(infos, key, info_of_row(nested, row), row, total)
 
 
-def _assign(infos: dict[Any, Any], key: Any, value: Any, row: int, total: int) -> None:
+def _assign(infos: dict[Any, Any], key: Any, value: Any, row: int, total: int, widen: bool = False) -> None:
     """Gymnasium's rule: the first value of a key decides its array, and later ones are cast."""
     if key not in infos:
         if key != FINAL_OBS and (type(value) in _PLAIN or isinstance(value, np.number)):
@@ -155,6 +163,8 @@ def _assign(infos: dict[Any, Any], key: Any, value: Any, row: int, total: int) -
             infos[key] = np.zeros((total, *value.shape), value.dtype)
         else:
             infos[key] = np.full(total, None, object)
+    elif widen and isinstance(infos[key], np.ndarray):
+        infos[key] = _with_room_for(value, infos[key])
     target = infos[key]
     try:
         if not isinstance(target, dict):
@@ -167,6 +177,14 @@ def _assign(infos: dict[Any, Any], key: Any, value: Any, row: int, total: int) -
     for earlier in range(row):
         infos[key][earlier] = info_of_row(target, earlier) if isinstance(target, dict) else target[earlier]
     infos[key][row] = value
+
+
+def _with_room_for(value: Any, array: Array) -> Array:
+    is_numeric = type(value) in _PLAIN or isinstance(value, np.number | np.bool_ | np.ndarray)
+    dtype = np.asarray(value).dtype if is_numeric else np.dtype(object)
+    if dtype.kind in "biufc" and array.dtype.kind in "biufc":
+        return array.astype(np.promote_types(array.dtype, dtype), copy=False)
+    return array.astype(object, copy=False) if array.ndim == 1 else array
 
 
 def info_of_row(infos: dict[Any, Any], row: int) -> dict[Any, Any]:

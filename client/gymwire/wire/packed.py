@@ -175,21 +175,21 @@ def _checked_info(info: dict[Any, Any]) -> dict[Any, Any]:
     return info
 
 
-def join_shards(batches: Sequence[pb.Batch]) -> Columns:
-    """Joins the shards of a single agent's results, in whichever form each came."""
+def join_shards(batches: Sequence[pb.Batch], widen: bool = False) -> Columns:
+    """Joins the shards of a single agent's results, in whichever form each came. For `widen`, see `merge_infos`."""
     shards = [batch.columns for batch in batches]
     packed = [shard.packed for shard in shards]
     layouts = {message.layout for message in packed}
     if _MESSAGE_PACK in layouts:
         observations = tuple(itertools.chain.from_iterable(map(_listed_observations, shards)))
-        return join_outcomes(observations, shards, [batch.count for batch in batches])
+        return join_outcomes(observations, shards, [batch.count for batch in batches], widen)
     if len(layouts) == 1 and (encoded := layouts.pop()):
         columns = _unpack_columns(read_layout(encoded), [message.data for message in packed])
         if columns.infos:
             columns.infos = _with_masks(columns.infos)
         return columns
     shards = [_as_general(shard.packed) if shard.HasField("packed") else shard for shard in shards]
-    return join_columns(shards, [batch.count for batch in batches])
+    return join_columns(shards, [batch.count for batch in batches], widen=widen)
 
 
 def _listed_observations(shard: pb.Columns) -> list[Any]:
