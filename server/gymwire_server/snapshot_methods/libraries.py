@@ -53,7 +53,7 @@ _LIBRARIES = frozenset(
             "requests",
             "urllib3",
         ),
-        *("mcp", "fastmcp", "opentelemetry"),
+        *("mcp", "fastmcp", "beartype", "opentelemetry"),
         *sys.stdlib_module_names,
     }
 )
