@@ -78,12 +78,12 @@ def test_a_turn_costs_one_request(client):
     game.reset()
     local.reset()
     part = game._inner._pool.parts[0]
-    before = part._sequence
+    before = part._numbering._sequence
     for agent in game.agent_iter(5):
         assert_same(game.observe(agent), game.last()[0])
         game.step(0)
         local.step(0)
-    assert part._sequence - before == 5
+    assert part._numbering._sequence - before == 5
     assert_same(game.observe("player_0"), local.observe("player_0"))
     assert_same(game.render(), local.render())
     with pytest.raises(NotImplementedError):

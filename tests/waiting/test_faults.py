@@ -266,3 +266,18 @@ def test_a_large_state_survives_its_server():
         server.kill()
         with own_server(port=server.port):
             assert env.step("go")[0] == local(0, 1, task)[1]
+
+
+def test_after_a_timeout_in_a_snapshot_no_shard_takes_a_step_that_another_refuses(tmp_path):
+    with own_server(step_timeout=1, workers=2) as server, gymwire.connect(server.address) as client:
+        envs = client.make_vec("waiting/SlowToSave-v0", 2, pool=PoolOptions(shards=2))
+        envs.reset(seed=0)
+        envs.set_attr("obstacle", [str(tmp_path / "obstacle"), ""])
+        envs.step([1, 1])
+        (tmp_path / "obstacle").touch()
+        with pytest.raises(gymwire.GymwireError):
+            envs.snapshot()
+        (tmp_path / "obstacle").unlink()
+        with pytest.raises(gymwire.InvalidRequest, match="slot 0"):
+            envs.step([2, 2])
+        assert envs.call("moves")[1] == [1]

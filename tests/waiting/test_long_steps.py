@@ -36,7 +36,7 @@ def test_its_neighbour_goes_on(transport, fault, tmp_path):
 
 
 def port_of_first_part(envs):
-    return int(str(envs._env._pool.parts[0].link.endpoint).rpartition(":")[2])
+    return int(str(envs._inner._pool.parts[0].link.endpoint).rpartition(":")[2])
 
 
 def test_the_front_keeps_what_is_awaited_and_never_runs_the_rest_again(server):

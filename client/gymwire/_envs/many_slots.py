@@ -461,7 +461,7 @@ class ManySlots(Snapshotting):
 
     async def fork(self, env_ids: EnvIds = None, *, seed: Seed = None) -> Self:
         """A new pool in the exact state of all slots, or of some."""
-        advice = ". For several copies of one slot, make a pool of that size and call its restore(envs.snapshot([slot]))"
+        advice = ". For copies of one slot, make a pool of them and call its restore(envs.snapshot([slot]))"
         return await self._fork(self._ids(env_ids, advice), seed)
 
     async def _catch_up(self) -> None:

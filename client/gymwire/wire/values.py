@@ -196,7 +196,7 @@ def _check_key(key: Any) -> None:
 def _deeper(depth: int) -> int:
     if depth >= MAX_DEPTH:
         raise EncodeError(
-            f"a value contains itself, or is nested over {MAX_DEPTH} deep, which no server's max_depth allows"
+            f"a value contains itself, or is over {MAX_DEPTH} deep, which no server's max_depth allows"
         )
     return depth + 1
 

@@ -116,7 +116,8 @@ def _run_for(
 @functools.cache
 def _watch_threads() -> None:
     """Slots may share an executor, as all async ones share their loop's. So each piece of work has its own owner."""
-    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+    start = threading.Thread.start
+    submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
     @functools.wraps(start)
     def start_for_caller(self: threading.Thread) -> None:
