@@ -49,6 +49,20 @@ def test_a_timeout_fails_one_slot_and_ends_its_processes_alone(impatient, env_id
     assert {pool.call("pid")[0] for pool in later} == {pids[0]}
 
 
+@pytest.mark.parametrize("way", ["executor", "thread"])
+def test_so_it_does_with_processes_that_other_threads_started(impatient, env_id, way, tmp_path):
+    envs = impatient.make_vec(env_id, 2)
+    envs.reset(seed=0)
+    # The executor's only thread is started by the slot that does not time out.
+    for slot in (0, 1):
+        envs.send([f"{way} sleep 30 & echo $! > {tmp_path / str(slot)}"], [slot])
+        envs.recv()
+    assert failure_of_step(envs, ["go", "hang"]).slots == [1]
+    eventually(lambda: not has_process(tmp_path / "1"), seconds=5)
+    assert has_process(tmp_path / "0")
+    os.kill(int((tmp_path / "0").read_text()), signal.SIGKILL)
+
+
 def has_process(pid_file):
     try:
         return is_running(psutil.Process(int(pid_file.read_text())))
@@ -74,6 +88,14 @@ def test_blocking_the_event_loop_fails_only_the_culprit():
         assert (error.slots, error.type) == ([1], "StepTimeout")
         assert error.results[0] == local_rows([0, 2], 1)
         assert "blocks the event loop" in server.log()
+
+
+def test_time_behind_slots_that_block_the_event_loop_does_not_count(impatient):
+    envs = impatient.make_vec("waiting/Awaited-v0", 8)
+    envs.reset(seed=0)
+    assert envs.step(["block 0.4"] * 8)[0] == local_rows(range(8), 1)
+    error = failure_of_step(envs, ["hang", *["block 0.3"] * 7])
+    assert error.slots == [0] and "thread_per_slot" in error.message
 
 
 def test_an_exception_fails_one_slot(client, env_id):
@@ -244,3 +266,18 @@ def test_a_large_state_survives_its_server():
         server.kill()
         with own_server(port=server.port):
             assert env.step("go")[0] == local(0, 1, task)[1]
+
+
+def test_after_a_timeout_in_a_snapshot_no_shard_takes_a_step_that_another_refuses(tmp_path):
+    with own_server(step_timeout=1, workers=2) as server, gymwire.connect(server.address) as client:
+        envs = client.make_vec("waiting/SlowToSave-v0", 2, pool=PoolOptions(shards=2))
+        envs.reset(seed=0)
+        envs.set_attr("obstacle", [str(tmp_path / "obstacle"), ""])
+        envs.step([1, 1])
+        (tmp_path / "obstacle").touch()
+        with pytest.raises(gymwire.GymwireError):
+            envs.snapshot()
+        (tmp_path / "obstacle").unlink()
+        with pytest.raises(gymwire.InvalidRequest, match="slot 0"):
+            envs.step([2, 2])
+        assert envs.call("moves")[1] == [1]

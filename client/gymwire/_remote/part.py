@@ -13,6 +13,7 @@ from gymwire._remote.call import Call
 from gymwire._remote.cluster import lineage_of
 from gymwire._remote.failover_log import FailoverLog, LogLimits
 from gymwire._remote.link import Link
+from gymwire._remote.numbering import Numbering
 from gymwire._remote.slot_log import SlotLog
 from gymwire._remote.snapshot_data import Selection, SnapshotData, download, fill_sources, forget_evicted
 from gymwire._transport.stream import Broken
@@ -25,6 +26,8 @@ INLINE_BYTES = 1 << 20
 GIVEN_UP = "it could not rebuild some slots"
 _MAX_FAILOVERS = 3
 _MAX_COUNTED_WAIT = 1.0
+# A server takes only a finite time. This is thirty years.
+_LONGEST_WAIT_SECONDS = 1e9
 _SNAPSHOT_OPTIONS = "snapshot_options"
 Purpose = pb.TakeSnapshotRequest.Purpose
 
@@ -37,6 +40,14 @@ def require_capability(link: Link, capability: str, what: str) -> None:
 
 def require_snapshot_options(link: Link, what: str) -> None:
     require_capability(link, _SNAPSHOT_OPTIONS, what)
+
+
+def _add_voucher(call: Call, reply: pb.ResetResponse) -> None:
+    """Spares a replay of the reset a second file check. Encoded messages that are joined are read as one."""
+    addition = pb.StreamRequest(reset=pb.ResetRequest(voucher=reply.voucher)).SerializeToString()
+    # After Ctrl-C a reply may come twice, and the log knows a call by the identity of these bytes.
+    if not call.encoded.endswith(addition):
+        call.encoded += addition
 
 
 class Expired(Broken):
@@ -72,7 +83,8 @@ class Part:
         """How many times in a row it has failed over with the same unanswered request."""
         self.inherited: deque[Call] = deque()
         """Calls that the part before it left unanswered, and that it has yet to send."""
-        self._epoch, self._sequence, self._answered = pool.epoch, 0, 0
+        self._epoch = pool.epoch
+        self._numbering = Numbering(pool.epoch, int(link.info.limits["max_unread_bytes"]))
         link.serve_pool(pool, first)
         link.on_reply = self._on_reply
 
@@ -97,7 +109,7 @@ class Part:
         await link.check_transport()
         create_request.key = secrets.token_urlsafe(16)
         # The part keeps its request for a failover, which must go on to another server and not wait.
-        waiting = pb.CreatePoolRequest(wait_seconds=wait_seconds)
+        waiting = pb.CreatePoolRequest(wait_seconds=min(wait_seconds, _LONGEST_WAIT_SECONDS))
         waiting.MergeFrom(create_request)
         pool = (await link.ask("create_pool", waiting)).pool
         return cls(link, pool, create_request, limits)
@@ -109,15 +121,9 @@ class Part:
         )
 
     def prepare(self, call: Call) -> None:
-        acknowledged = self._answered
-        for earlier in self.link.pending.values():
-            if earlier.sequence:
-                acknowledged = earlier.sequence - 1
-                break
         message = getattr(call.request, call.name)
-        message.pool_id, order = self.link.pool_id, message.order
-        order.sequence = call.sequence = self._sequence = self._sequence + 1
-        order.acknowledged, order.epoch = acknowledged, self._epoch
+        message.pool_id = self.link.pool_id
+        call.sequence = self._numbering.number(message.order, self.link.pending.values())
         self.link.prepare(call)
 
     def mark_apart(self, calls: Sequence[Call]) -> None:
@@ -150,8 +156,10 @@ class Part:
                 raise GivenUp(GIVEN_UP)
             self.server_losses = response.losses
         self.failovers = 0
-        self._answered = max(self._answered, call.sequence)
+        self._numbering.note_reply(call)
         if self.log is not None and not (call.selections and response.error.missing_snapshot_ids):
+            if call.name == "reset" and response.reset.HasField("voucher"):
+                _add_voucher(call, response.reset)
             self.log.record(call, response)
 
     def unanswered(self) -> list[Call]:
