@@ -7,7 +7,7 @@ with kill -9, and run it again: it goes on from there, on a new server.
     python examples/go_explore.py [STEPS [ARCHIVE [PLOT]]]
 """
 
-import sys
+import argparse
 from contextlib import suppress
 
 import numpy as np
@@ -137,15 +137,17 @@ def plot(notes: dict[Cell, dict], path: str) -> None:
     print(f"plotted in {path}")
 
 
-def main(
-    steps: str = "200000", archive_path: str = "montezuma.archive", plot_path: str = "go_explore.png"
-) -> None:
+def main(steps: int, archive_path: str, plot_path: str) -> None:
     with gymwire.Archive(archive_path) as archive:
         with suppress(KeyboardInterrupt):
-            explore(archive, int(steps))
+            explore(archive, steps)
         if archive:
             plot(dict(archive.notes.items()), plot_path)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description="Explores Montezuma's Revenge. Run it again to go on.")
+    parser.add_argument("steps", nargs="?", type=int, default=200_000)
+    parser.add_argument("archive_path", nargs="?", default="montezuma.archive")
+    parser.add_argument("plot_path", nargs="?", default="go_explore.png")
+    main(**vars(parser.parse_args()))

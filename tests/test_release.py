@@ -99,6 +99,9 @@ def test_todays_client_searches_on_its_server(old):
     (observations, *_), children = envs.step_from(envs.snapshot([0], "server"), [0, 1, 0, 1])
     assert envs.restore(children[::-1])[0].tolist() == observations[::-1].tolist()
     assert children[0] == children[0:1] != children[1]
+    with pytest.raises(gymwire.InvalidRequest, match="not reset yet"):
+        envs.step_from(old.make("CartPole-v1").snapshot(), [0] * 4)
+    assert envs.step([0] * 4)[1].all()
     with pytest.raises(gymwire.InvalidRequest, match="too old for make_aec_vec"):
         old.make_aec_vec("classic/tictactoe-v3", 2)
 

@@ -37,6 +37,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # A cached function is normally pickled by name, and a worker cannot import a script's names.
         if cls is _CACHED_FUNCTION and _is_pickled_by_value(obj.__module__):
             return _with_cache, (obj.__wrapped__, obj.cache_parameters())
+        # Before Python 3.12 it holds a lock.
+        if cls is functools.cached_property:
+            return functools.cached_property, (obj.func,), {"attrname": obj.attrname}
         # A module that loads on first use, such as pygame.surfarray, has a class of its own until then.
         if issubclass(cls, types.ModuleType) and cls is not types.ModuleType:
             return importlib.import_module, (obj.__name__,)

@@ -43,7 +43,7 @@ class Snapshot:
     def __getitem__(self, index: Index) -> Snapshot:
         """Some of the slots: by a number, a slice, a list or array of numbers, or a mask with a bool for each."""
         if isinstance(index, int | np.integer):
-            position = range(len(self))[index]
+            position = _checked([int(index)], len(self))[0] % len(self)
             return Snapshot(take(self._selections, slice(position, position + 1)))
         positions = _positions(index, len(self))
         if not positions:
@@ -86,6 +86,11 @@ class Snapshot:
 
     def __hash__(self) -> int:
         return hash(self.digest)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray[Any, Any]:
+        """One slot is a scalar to NumPy, which would otherwise take it for a sequence of itself without end."""
+        states = np.fromiter(self, object)
+        return states.reshape(()) if len(states) == 1 else states
 
     def __iter__(self) -> Iterator[Snapshot]:
         return (
@@ -194,6 +199,8 @@ class Snapshot:
             "key_id": opaque[0].key_id if opaque else None,
             "versions": dict(sorted(origin.versions.items())),
         }
+        if others := sorted({block.origin.spec.id for block in blocks} - {origin.spec.id}):
+            facts["other_environments"] = others
         if names := snapshots.needed_names(blocks):
             contents = self._contents()
             facts["directory_bytes"] = sum(len(contents.get(name, b"")) for name in names)
@@ -231,7 +238,10 @@ def _positions(index: Any, count: int) -> Sequence[int]:
         raise TypeError(f"expected a number, a slice, a list of numbers or a mask, but got {index!r:.100}")
     if chosen.dtype == bool:
         return np.flatnonzero(chosen).tolist()
-    numbers: list[int] = chosen.reshape(-1).tolist()
+    return _checked(chosen.reshape(-1).tolist(), count)
+
+
+def _checked(numbers: list[int], count: int) -> list[int]:
     if outside := [number for number in numbers if not -count <= number < count]:
         raise IndexError(f"the snapshot has {count} slots, so it has no slot {outside[0]}")
     return numbers

@@ -22,7 +22,13 @@ class InvalidRequest(GymwireError, ValueError):
 
 
 class SnapshotError(GymwireError):
-    """A snapshot cannot be taken, read or restored exactly. Nothing changed."""
+    """A snapshot cannot be taken, read or restored exactly. Nothing changed, unless it has `results`.
+
+    Attributes:
+        results: From `step_from`, if the step ran and its states could not be kept: what `step` returns.
+    """
+
+    results: Any = None
 
 
 class ArchiveError(SnapshotError):
@@ -43,6 +49,10 @@ class AtCapacity(GymwireError):
     def __init__(self, message: str, setting: str = "") -> None:
         super().__init__(message)
         self.setting = setting
+
+
+class NoRoomAfterStep(AtCapacity, SnapshotError):
+    """The step of `step_from` ran, but the server has no room for a handle to its states."""
 
 
 class SeatTimeout(GymwireError, TimeoutError):

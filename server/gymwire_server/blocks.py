@@ -56,7 +56,7 @@ class EncodedBlock(NamedTuple):
     digest: bytes = b""
     """That of the message, if a worker of this server has written it."""
     key: bytes = b""
-    """Blocks that have the same one can stand in for each other. Only a worker of this server gives one."""
+    """Likewise. A client could put any key in a file, so that of an upload is not taken."""
 
     @property
     def size(self) -> int:
@@ -108,7 +108,7 @@ def encode_blocks(messages: Iterable[pb.Block], payloads: Payloads) -> list[Enco
             contents = tuple(
                 trusted_content(name, payloads[name]) for name in split_names(message.content_names)
             )
-        blocks.append(EncodedBlock(encoded, message.count, own, contents, message.digest))
+        blocks.append(EncodedBlock(encoded, message.count, own, contents, message.digest, message.key))
     return blocks
 
 
@@ -118,22 +118,13 @@ class Draft:
     def __init__(self) -> None:
         self._messages: list[pb.Block] = []
         self.payloads: Payloads = {}
-        self._keys: dict[int, bytes] = {}
-
-    def set_key(self, block: pb.Block, key: bytes) -> None:
-        """See `EncodedBlock.key`."""
-        self._keys[id(block)] = key
 
     def add_block(self, **fields: Any) -> pb.Block:
         self._messages.append(pb.Block(**fields))
         return self._messages[-1]
 
     def encode(self) -> list[EncodedBlock]:
-        blocks = encode_blocks(self._messages, self.payloads)
-        if not self._keys:
-            return blocks
-        keys = (self._keys.get(id(message), b"") for message in self._messages)
-        return [block._replace(key=key) for block, key in zip(blocks, keys, strict=True)]
+        return encode_blocks(self._messages, self.payloads)
 
 
 def decode_blocks(blocks: Blocks) -> tuple[list[pb.Block], Payloads]:

@@ -3,12 +3,16 @@
 import asyncio
 import os
 import random
+import zlib
+from dataclasses import dataclass
 from random import choice
 
 import gymnasium
 import numpy as np
 import pettingzoo
 from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from numpy.random import default_rng
 
 from gymwire_server import register_adapter
@@ -100,6 +104,38 @@ class Growing(Grid):
         return float(self.observation_space.nvec[0])
 
 
+class Replacing(Grid):
+    """It holds the table of its space, and replaces a part through that."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Dict({"place": spaces.Discrete(1)})
+        self.subspaces = self.observation_space.spaces
+
+    def reward(self):
+        self.subspaces["place"] = spaces.Discrete(self.subspaces["place"].n + 1)
+        return float(self.observation_space["place"].n)
+
+
+class Picking(Grid):
+    """It picks one of two equal cards, and later pays if that was the first."""
+
+    def __init__(self, kind="tuple"):
+        super().__init__()
+        make = Door if kind == "door" else lambda rank: tuple([rank])  # noqa: C409
+        self.cards, self.picked = [make(1), make(1)], None
+
+    def step(self, action):
+        reward = float(self.picked is self.cards[0])
+        self.picked = self.cards[action]
+        return np.array(self.place), reward, False, False, {}
+
+
+@dataclass(frozen=True, eq=False)
+class Door:
+    rank: int
+
+
 class OwnGenerator(Grid):
     def reward(self):
         return self.np_random.random()
@@ -145,6 +181,20 @@ class ViaAttribute(Grid):
 class ViaSpace(Grid):
     def reward(self):
         return float(spaces.Discrete(10**9).sample())
+
+
+class ViaMap(Grid):
+    def reward(self):
+        return float(zlib.crc32("".join(generate_random_map(8)).encode()))
+
+
+class ViaInnerEnv(Grid):
+    def __init__(self):
+        super().__init__()
+        self.inner = CartPoleEnv()
+
+    def reward(self):
+        return float(self.inner.reset()[0][0])
 
 
 class ViaLaterReset(Grid):
@@ -209,7 +259,7 @@ class Uneven(pettingzoo.AECEnv):
 
 
 DRAWING = (ViaModule, ViaName, ViaNumpy, ViaAlias, ViaImport, ViaAttribute, ViaSpace, ViaLaterReset)
-DRAWING += (ViaUnseededGenerator,)
+DRAWING += (ViaUnseededGenerator, ViaMap, ViaInnerEnv)
 register_adapter(Scaled, ScaledAdapter())
 for kind in (
     Grid,
@@ -219,6 +269,8 @@ for kind in (
     Aliased,
     Stretching,
     Growing,
+    Replacing,
+    Picking,
     OwnGenerator,
     Scaled,
     *DRAWING,

@@ -16,6 +16,7 @@ from tests.snapshots.envs import BY_METHOD
 from tests.snapshots.support import frozen, play, started
 
 GRID = "search/Grid-v0"
+COPY = gymwire.PoolOptions(snapshot_method="copy")
 SINGLES = [
     "CartPole-v1",
     "Taxi-v4",
@@ -68,6 +69,25 @@ def test_paths_that_meet_give_equal_states(client):
     assert after(game, [0, 1, 2]) == after(game, [2, 1, 0]) != after(game, [1, 0, 2])
 
 
+def test_a_game_that_has_been_played_to_its_end_starts_like_a_new_one(client):
+    game = client.make_aec("classic/connect_four-v3")
+    first = after(game, [3])
+    after(game, [0, 1] * 3 + [0, None, None])
+    assert after(game, [3]) == first
+
+
+@pytest.mark.parametrize("kind", ["tuple", "door"])
+def test_states_that_only_identity_tells_apart_never_stand_in_for_each_other(client, kind, tmp_path):
+    envs = client.make_vec("search/Picking-v0", 2, kind=kind, pool=COPY)
+    envs.reset(seed=0)
+    _, children = envs.step_from(envs.snapshot([0]), [0, 1])
+    assert (children[0] == children[1]) == (kind == "tuple")
+    with gymwire.Archive(tmp_path / "archive") as archive:
+        archive.put([0, 1], children)
+        for states in (children, archive.read([0, 1])):
+            assert envs.step_from(states, [0, 0])[0][1].tolist() == [1, 0]
+
+
 def test_the_steps_that_are_left_count(client):
     env = client.make(GRID, max_episode_steps=9)
     assert after(env, [0, 2]) == after(env, [2, 0]) != after(env, [0, 1, 2, 0])
@@ -82,8 +102,7 @@ def test_one_list_held_twice_differs_from_two_equal_lists(client):
 
 @pytest.mark.parametrize("kind", DRAWING, ids=lambda kind: kind.__name__)
 def test_slots_that_will_draw_other_numbers_differ_before_they_have_drawn(client, kind):
-    options = gymwire.PoolOptions(snapshot_method="copy")
-    envs = client.make_vec(f"search/{kind.__name__}-v0", 2, pool=options)
+    envs = client.make_vec(f"search/{kind.__name__}-v0", 2, pool=COPY)
     envs.reset(seed=[0, 0])
     first, second = envs.snapshot(keep="server")
     assert first != second
@@ -99,13 +118,13 @@ def test_a_restore_with_one_seed_makes_them_equal(client):
     assert len(set(envs.snapshot())) == 1
 
 
-@pytest.mark.parametrize("env_id", ["search/Stretching-v0", "search/Growing-v0"])
+@pytest.mark.parametrize("env_id", ["search/Stretching-v0", "search/Growing-v0", "search/Replacing-v0"])
 def test_a_space_that_changes_in_place_is_still_restored(client, env_id):
-    env = client.make(env_id)
+    env = client.make(env_id, pool=COPY)
     early = after(env, [0])
     expected = play(env, 3)
     late = env.snapshot()
-    for target in (env, client.make(env_id)):
+    for target in (env, client.make(env_id, pool=COPY)):
         target.restore(early)
         assert play(target, 3) == expected
         assert target.snapshot() == late
@@ -121,6 +140,7 @@ def test_a_large_handle_is_exported_for_its_digests(client):
 def test_a_snapshot_equals_nothing_else(client):
     state = after(client.make(GRID), [])
     assert state != state.digest
+    assert np.random.default_rng(0).choice([state, state]) == state
     assert state != state + state == Snapshot.join([state, state])
 
 
@@ -130,8 +150,14 @@ def test_the_server_stores_equal_states_once():
         envs.reset(seed=0)
         root = envs.snapshot([0], "server")
         kept = [envs.step_from(root, [0, 1, 1, 0])[1] for _ in range(20)]
+        assert envs.snapshot(keep="server") == kept[0]
+        envs.reset(seed=9)
         with pytest.raises(gymwire.AtCapacity):
-            envs.snapshot(keep="server"), envs.reset(seed=9), envs.snapshot(keep="server")
+            envs.snapshot(keep="server")
+        with pytest.raises(gymwire.AtCapacity, match="the step happened") as raised:
+            envs.step_from(envs.snapshot(), [0] * 4)
+        assert isinstance(raised.value, gymwire.SnapshotError)
+        assert raised.value.results[4]["time"].tolist() == [1] * 4
         last = kept[-1][1]
         del kept, root
         expected = frozen(envs.restore(last)[0])
@@ -141,7 +167,8 @@ def test_the_server_stores_equal_states_once():
 
 
 def digest(graph):
-    return Writer([], {}, lambda _: None).digest(graph)
+    digests = Writer([], {}, lambda _: None).digest(graph)
+    return digests and digests.content
 
 
 Point = namedtuple("Point", "x y")

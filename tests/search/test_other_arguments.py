@@ -23,7 +23,7 @@ PONG = "ALE/Pong-v5"
         ("Pendulum-v1", {"g": 10}, {"g": 9.0}),
         ("LunarLander-v3", {"gravity": -10.0, "continuous": False}, {"gravity": -9.0, "continuous": False}),
         ("search/Grid-v0", {"names": ["here", "there"]}, {"names": ["here"] * 2}),
-        ("gymwire/TMaze-v0", {"render_mode": None, "max_episode_steps": None}, {"corridor_length": 3}),
+        ("gymwire/GoRight-v0", {"num_lights": 2, "max_episode_steps": None}, {"num_lights": 3}),
         ("classic/connect_four-v3", {"screen_scaling": 9}, {"screen_scaling": 3}),
     ],
 )
@@ -35,11 +35,18 @@ def test_arguments_may_spell_out_a_default(client, env_id, default, other):
         target.restore(state)
         assert target.snapshot() == state
         assert play(target, 8) == play(source, 8)
-    with pytest.raises(SnapshotError, match=f"they differ in {next(iter(other))}$"):
+    with pytest.raises(SnapshotError, match=f"they differ in {next(iter(other))} [^)]*there, [^)]*here.$"):
         make(env_id, **other).restore(state)
 
 
-def test_so_may_those_of_a_wrapper(client):
+def test_the_type_of_a_number_counts_only_where_the_target_keeps_its_own(client):
+    client.make("Pendulum-v1", g=9).restore(started(client.make("Pendulum-v1", g=np.float64(9))).snapshot())
+    state = started(client.make("saved/Cloning-v0", length=12.0)).snapshot()
+    with pytest.raises(SnapshotError, match=r"length \(12\.0 there, not given here"):
+        client.make("saved/Cloning-v0").restore(state)
+
+
+def test_a_wrappers_arguments_may_spell_out_a_default(client):
     source = started(client.make("CartPole-v1", wrappers=["NormalizeReward"]))
     target = client.make("CartPole-v1", wrappers=[("NormalizeReward", {"gamma": 0.99})])
     target.restore(source.snapshot())
@@ -123,10 +130,10 @@ def test_any_adapter_can_name_neutral_arguments(client):
 SOURCE = """
 import gymnasium
 
-BONUS = 1
+BONUS = {"goal": [1]}
 
 def prize(position):
-    return float(position + BONUS)
+    return float(position + BONUS["goal"][0])
 
 class Path(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Discrete(99)
@@ -162,5 +169,5 @@ def test_a_snapshot_of_a_class_that_has_since_changed_warns(tmp_path, monkeypatc
     state, has_warned = restoring_warns(SOURCE)
     assert not has_warned
     assert not restoring_warns(f"# A comment moves every line.\n{SOURCE}", state)[1]
-    for old, new in [("+= 1", "+= 2"), ("position + BONUS", "position - BONUS"), ("BONUS = 1", "BONUS = 2")]:
+    for old, new in [("+= 1", "+= 2"), ("position + BONUS", "position - BONUS"), ("[1]", "[2]")]:
         assert restoring_warns(SOURCE.replace(old, new), state)[1]

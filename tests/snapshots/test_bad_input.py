@@ -104,7 +104,7 @@ def test_a_snapshot_of_something_else_is_refused(client, name, other, arguments,
 @pytest.mark.parametrize("name", BY_METHOD.values())
 def test_other_arguments_are_refused(client, name):
     bad = snapshot_of(client, name, length=77, max_episode_steps=50)
-    refuses_as_the_last_of_four(client, name, bad, "other arguments: they differ in length$")
+    refuses_as_the_last_of_four(client, name, bad, r"they differ in length \(77 there, not given here\)$")
 
 
 def test_other_wrapper_arguments_are_refused(client):

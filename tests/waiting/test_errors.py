@@ -19,14 +19,13 @@ def test_the_file_check_names_the_slot_and_the_value():
 
 def test_bad_env_ids(client):
     envs = client.make_vec("CartPole-v1", 3)
-    observations, _ = envs.reset(seed=0)
+    envs.reset(seed=0)
     for empty in ([], np.array([], int)):
         with pytest.raises(InvalidRequest, match="env_ids is empty"):
             envs.reset(env_ids=empty)
-    with pytest.raises(InvalidRequest, match=r"restore\(envs\.snapshot\(\[slot\]\)\)"):
-        envs.fork(env_ids=[2, 2, 2])
-    copies, _ = client.make_vec("CartPole-v1", 3).restore(envs.snapshot([2]))
-    assert (copies == observations[2]).all()
+    with pytest.raises(InvalidRequest, match="distinct"):
+        envs.reset(env_ids=[2, 2])
+    assert envs.fork(env_ids=[2, 2, 0, 2]).snapshot() == envs.snapshot()[[2, 2, 0, 2]]
 
 
 def test_an_id_of_gem_without_its_prefix(client):

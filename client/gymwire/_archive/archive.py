@@ -19,7 +19,7 @@ from gymwire._archive.notes import Notes, decode_note
 from gymwire._archive.states import StoredStates
 from gymwire._archive.writing import Merge, Replace, Write
 from gymwire._snapshot import Snapshot
-from gymwire.errors import SnapshotError
+from gymwire.errors import ArchiveError, SnapshotError
 
 _STATES_VERIFIED_AT_ONCE = 64
 
@@ -181,6 +181,35 @@ class Archive(MutableMapping[Any, Snapshot]):
                 found = [transaction.need(layout.Entry, "position", position) for position in positions]
                 StoredStates(transaction, [entry.state for entry in found])
             transaction.select(layout.Source, "1")
+
+    def salvage(self, path: str | os.PathLike[str]) -> int:
+        """Copies all that can still be read of a damaged archive into another, and leaves this one as it is.
+
+        Args:
+            path: The other archive. It is made if it is missing.
+
+        Returns:
+            How many keys were lost.
+        """
+        lost = 0
+        with Archive(path) as other:
+            for start in range(0, count := len(self), _STATES_VERIFIED_AT_ONCE):
+                positions = range(start, min(start + _STATES_VERIFIED_AT_ONCE, count))
+                readable = [found for found in map(self._try_to_read, positions) if found is not None]
+                lost += len(positions) - len(readable)
+                if readable:
+                    keys, states, notes = map(list, zip(*readable, strict=True))
+                    other.put(keys, states, notes)
+        return lost
+
+    def _try_to_read(self, position: int) -> tuple[Any, Snapshot, Any] | None:
+        try:
+            with self._database.reading() as transaction:
+                entry = transaction.need(layout.Entry, "position", position)
+                stored = StoredStates(transaction, [entry.state])
+            return entries.key_of(entry), stored.snapshot(), decode_note(entry.note)
+        except ArchiveError:
+            return None
 
     def close(self) -> None:
         """Closes the file. There is nothing to flush, and snapshots that have been read stay valid."""

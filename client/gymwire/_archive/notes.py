@@ -98,9 +98,17 @@ class Notes(Mapping[Any, Any]):
         with self._database.writing() as transaction:
             for key in encoded:
                 entry = entries.need(transaction, key)
-                changed.append(function(decode_note(entry.note)))
+                changed.append(new_note(function, decode_note(entry.note)))
                 transaction.update(entry, note=encode_note(changed[-1]))
         return changed
+
+
+def new_note(function: Callable[..., Any], old: Any, *others: Any) -> Any:
+    """Calls a function that makes a new note. One that changed a note in place would otherwise erase it."""
+    note = function(old, *others)
+    if note is None and old is not None:
+        raise TypeError("the function must return the new note, but returned None")
+    return note
 
 
 class _Items(ItemsView[Any, Any]):

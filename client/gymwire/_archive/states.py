@@ -45,7 +45,7 @@ class NewStates:
         for block in blocks:
             facts = _facts_of(block)
             # Equal states that are signed with different keys cannot stand in for each other.
-            name = xxhash.xxh3_128_digest(digests_of(block) + facts)
+            name = xxhash.xxh3_128_digest(digests_of(block) + block.key + facts)
             names.append(name)
             if name not in chosen:
                 chosen.add(name)

@@ -9,7 +9,7 @@ from typing import Any
 from gymwire._archive import entries, states
 from gymwire._archive.database import Database
 from gymwire._archive.keys import encode_keys
-from gymwire._archive.notes import decode_note, encode_note
+from gymwire._archive.notes import decode_note, encode_note, new_note
 from gymwire._remote.bulk_export import read_slots
 from gymwire._snapshot import Snapshot, joined
 from gymwire._transport.io import finish
@@ -129,7 +129,11 @@ class Write:
         new = self._notes[position]
         if callable(self._replace) and not self._replace(decode_note(old), decode_note(new)):
             return None
-        return new if self._merge is None else encode_note(self._merge(decode_note(old), decode_note(new)))
+        return (
+            new
+            if self._merge is None
+            else encode_note(new_note(self._merge, decode_note(old), decode_note(new)))
+        )
 
 
 def _one_for_each_slot(given: Snapshot | Iterable[Snapshot]) -> list[Snapshot]:

@@ -10,7 +10,7 @@ from gymnasium import Space
 
 from gymwire._envs.base import PoolSpec, Slots
 from gymwire._envs.games import Roster
-from gymwire._envs.many_slots import ManySlots
+from gymwire._envs.sending import Sending
 from gymwire._envs.vector import as_tuple, take_results
 from gymwire._remote.pool import RemotePool
 from gymwire.errors import InvalidRequest
@@ -22,7 +22,7 @@ from gymwire.wire.spaces import AnySpace
 from gymwire.wire.values import ENCODER
 
 
-class AsyncAECVectorEnv(ManySlots, Roster):
+class AsyncAECVectorEnv(Sending, Roster):
     """Many turn-based games. A step makes one move in each, and gives what `last()` then would, as a batch.
 
     The actions are a list or an array, with one for each game. As in PettingZoo, that of an agent that has

@@ -18,6 +18,7 @@ from gymwire._envs.base import PoolSpec, Remote, Seed
 from gymwire._envs.games import TURN_ATTRIBUTES, AsyncAECEnv, AsyncParallelEnv, OneGame
 from gymwire._envs.many_slots import EnvIds, ManySlots
 from gymwire._envs.parallel_vector import AsyncParallelVectorEnv
+from gymwire._envs.sending import Sending
 from gymwire._envs.single import AsyncEnv, OneSlot
 from gymwire._envs.snapshotting import Snapshotting
 from gymwire._envs.specs import as_remote_spec, spec_of
@@ -156,8 +157,8 @@ class _ManySlots(_Facade):
     reset = blocking(ManySlots.reset)
     step = blocking(ManySlots.step)
     step_from = blocking(ManySlots.step_from)
-    send = blocking(ManySlots.send)
-    recv = blocking(ManySlots.recv)
+    send = blocking(Sending.send)
+    recv = blocking(Sending.recv)
     render = blocking(ManySlots.render)
     snapshot = blocking(ManySlots.snapshot)
     restore = blocking(ManySlots.restore)

@@ -1,8 +1,7 @@
-"""What all pools of many slots do alike: batches of actions and results, and `send` and `recv`."""
+"""What all pools of many slots do alike: batches of actions and results, and snapshots of some slots."""
 
 from __future__ import annotations
 
-import bisect
 import itertools
 import operator
 from collections.abc import Sequence, Sized
@@ -24,16 +23,12 @@ from gymwire._snapshot import Snapshot, joined
 from gymwire.errors import EnvError, EnvLost, GymwireError, InvalidRequest, SnapshotError
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
-from gymwire.v1.errors_pb2 import REASON_ENVIRONMENT_LOST, REASON_INVALID_REQUEST
 from gymwire.wire.actions import to_numpy
 from gymwire.wire.batches import slots_of
 from gymwire.wire.status import name_slots
-from gymwire.wire.values import decode
 
 EnvIds = Sequence[int] | np.ndarray[Any, Any] | None
 Options = dict[str, Any] | Sequence[dict[str, Any] | None] | None
-# A request for each slot of a larger shard would take seconds.
-_MAX_SLOTS_TO_RETRY = 1024
 
 
 class ManySlots(Snapshotting):
@@ -80,10 +75,6 @@ class ManySlots(Snapshotting):
     def _read(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
         """Observations and infos; after a step, with rewards and flags between them."""
         raise NotImplementedError
-
-    def _read_received(self, batches: list[env_pb.Batch]) -> tuple[Any, ...]:
-        """`_read`, for `recv`."""
-        return self._read(batches)
 
     def _finished(self, results: tuple[Any, ...], slots: Sequence[int]) -> Any:
         """Which of these slots' episodes are over."""
@@ -133,13 +124,13 @@ class ManySlots(Snapshotting):
     def _started(self, messages: list[Any], slots: Slots) -> tuple[Any, ...]:
         if self._unready is not None:
             self._unready -= set(range(self.num_envs) if slots is None else slots)
-        for batch in _batches([message for message in messages if isinstance(message, pb.ObserveResponse)]):
+        for batch in batches_in([message for message in messages if isinstance(message, pb.ObserveResponse)]):
             # A slot that was left alone reports its last observation, but no info.
             for agent in batch.agents:
                 del agent.columns.infos[:]
             if batch.HasField("columns"):
                 del batch.columns.infos[:]
-        return self._read(_batches(messages))
+        return self._read(batches_in(messages))
 
     async def step(self, actions: Any) -> Any:
         """Steps every slot, exactly once."""
@@ -160,7 +151,7 @@ class ManySlots(Snapshotting):
             messages = await self._run(calls)
         if self._window is not None:
             await self._shown(messages)
-        return self._stepped(_batches(messages), range(self.num_envs))
+        return self._stepped(batches_in(messages), range(self.num_envs))
 
     async def step_from(
         self, states: Snapshots, actions: Any, env_ids: EnvIds = None
@@ -178,11 +169,11 @@ class ManySlots(Snapshotting):
         Raises:
             InvalidRequest: An action does not suit its state. No slot has changed.
             SnapshotError: A state cannot be restored, and no slot has changed. Or the step has run, and
-                its states cannot be saved.
+                its states cannot be kept: then the error has the `results`.
             EnvError: An environment raised. The error has the other slots' results, and no handle.
         """
         self._check_idle()
-        start, actions = joined(states), to_numpy(actions)
+        start, actions = joined(states), to_numpy(list(actions) if isinstance(actions, range) else actions)
         slots = self._slots_to_step_from(len(start), self._count_rows(actions), env_ids)
         used = range(self.num_envs) if slots is None else slots
         is_spread = len(self._pool.parts) > 1
@@ -194,20 +185,25 @@ class ManySlots(Snapshotting):
             self._write_actions(message, own, rows.stop - rows.start)
             message.snapshot_after = True
 
+        def read(messages: list[Any]) -> tuple[Any, ...]:
+            if self._unready is not None:
+                self._unready.difference_update(used)
+            return self._stepped(batches_in(messages), used)
+
         calls = self._address("step", slots, fill, start._selections)
         self._knows_live_agents = False
         async with self._all_or_none(slots, calls):
-            children = await self._run_keeping(calls, self._count_addressed)
-        messages = await self._shown([call.result() for _, call in calls])
-        if self._unready is not None:
-            self._unready.difference_update(used)
-        return self._stepped(_batches(messages), used), Snapshot(children)
+            return await self._step_keeping(calls, read)
 
     def _slots_to_step_from(self, states: int, actions: int | None, env_ids: EnvIds) -> list[int] | None:
         slots = self._ids(env_ids)
         if slots is not None and slots != sorted(slots):
             raise InvalidRequest(
                 f"the env_ids of step_from must be in ascending order, but are {slots!r:.100}"
+            )
+        if actions is not None and not 0 < actions <= self.num_envs:
+            raise InvalidRequest(
+                f"step_from takes 1 to {self.num_envs} actions on this pool, but got {actions}"
             )
         count = states if states > 1 else actions
         if slots is None and count and count < self.num_envs:
@@ -242,7 +238,7 @@ class ManySlots(Snapshotting):
         async with self._pool:
             await self._pool.settle()
         with suppress(GymwireError):
-            self._stepped(_batches(self._results(calls)), range(self.num_envs))
+            self._stepped(batches_in(self._results(calls)), range(self.num_envs))
 
     def _stepped(self, batches: list[env_pb.Batch], slots: Sequence[int]) -> tuple[Any, ...]:
         return self._note_finished(self._read(batches), slots)
@@ -263,120 +259,6 @@ class ManySlots(Snapshotting):
             )
         return actions
 
-    async def send(self, actions: Any, env_ids: EnvIds = None) -> None:
-        """Starts a step in these slots, and returns at once. `recv` gives the results."""
-        given = self._ids(env_ids) or range(self.num_envs)
-        await self._note_unseen_step()
-        calls = self._calls_to_send(await self._checked(actions, given), given)
-        async with self._pool:
-            if self._sent.is_repeat(calls):
-                # Ctrl-C may have closed the connections, and this opens them again.
-                await self._pool.wait(0)
-                self._sent.note_repeat()
-            elif busy := sorted(self._sent.slots().intersection(given)):
-                raise InvalidRequest(f"{name_slots(busy)}: the last send() has not been received")
-            else:
-                self._sent.note_send(calls)
-                await self._pool.post(calls)
-
-    def _calls_to_send(self, actions: Any, given: Sequence[int]) -> list[Addressed]:
-        """One for each shard, so that none waits for another; or for each slot, if those run together."""
-        shards = [
-            (index, size) for index, part in enumerate(self._pool.parts) for size in part.pool.shard_sizes
-        ]
-        ends = list(itertools.accumulate(size for _, size in shards))
-        order = sorted(range(len(given)), key=given.__getitem__)
-        calls: list[Addressed] = []
-        for shard, group in itertools.groupby(order, lambda row: bisect.bisect_right(ends, given[row])):
-            rows = list(group)
-            runs = [[row] for row in rows] if self._description.concurrent else [rows]
-            own = [Call(pb.StreamRequest(), "step") for _ in runs]
-            for call, run in zip(own, runs, strict=True):
-                call.slots = tuple([given[row] for row in run])
-                call.request.step.slots.extend(call.slots)
-                calls.append((shards[shard][0], call))
-            messages, own_actions = [call.request.step for call in own], self._take_actions(actions, rows)
-            if self._description.concurrent:
-                self._write_one_each(messages, own_actions)
-            else:
-                self._write_actions(messages[0], own_actions, len(rows))
-        return calls
-
-    def _write_one_each(self, messages: list[pb.StepRequest], actions: Any) -> None:
-        """Gives each message one row of the actions."""
-        for row, message in enumerate(messages):
-            self._write_actions(message, self._take_actions(actions, [row]), 1)
-
-    async def recv(self, min_ready: int = 1) -> tuple[Any, ...]:
-        """Waits until at least `min_ready` sent slots have stepped, and gives all that have.
-
-        Returns:
-            What `step` gives, with one row for each of those slots, followed by their `env_ids`.
-
-        Raises:
-            GymwireError: The steps of its `refused_slots` did not run. The next `recv` gives the others.
-        """
-        async with self._pool:
-            sent = self._sent.calls()
-            if not 0 < min_ready <= _count_slots(sent):
-                raise InvalidRequest(
-                    f"min_ready is {min_ready}, but {_count_slots(sent)} slots have been sent and not received"
-                )
-            await self._pool.wait(0)
-            while _count_slots(ready := [call for call in sent if call.response is not None]) < min_ready:
-                await self._pool.wait()
-            if refused := _refused(ready):
-                ready = await self._retry_slot_by_slot(refused)
-                # A refusal has no results to carry, so it is reported by itself.
-                refused = _refused_alike(ready)
-            ready = sorted(refused or ready, key=lambda call: call.slots[0])
-            self._sent.note_recv(ready)
-        try:
-            messages = self._results(ready)
-        except GymwireError as error:
-            if refused:
-                error.refused_slots = sorted(slot for call in refused for slot in call.slots)
-                error.args = (f"{error} ({name_slots(error.refused_slots)} did not step)",)
-            elif isinstance(error, EnvError | EnvLost) and error.results is not None:
-                error.results = self._received([call.response.step for call in ready if call.response])
-            raise
-        return self._received(messages)
-
-    def _received(self, messages: list[Any]) -> tuple[Any, ...]:
-        batches = _batches(messages)
-        slots = slots_of(batches)
-        return (*self._note_finished(self._read_received(batches), slots), np.array(slots))
-
-    async def _retry_slot_by_slot(self, refused: list[Call]) -> list[Call]:
-        """A shard refuses a request whole, though one slot may be at fault. Gives all calls that are then ready."""
-        retried = [call for call in refused if _may_be_partly_valid(call)]
-        if retried and not self._description.indivisible:
-            calls = [single for call in retried for single in self._one_call_for_each_slot(call)]
-            self._sent.note_retry(retried, calls)
-            await self._pool.post(calls)
-            while any(call.response is None for _, call in calls):
-                await self._pool.wait()
-        return [call for call in self._sent.calls() if call.response is not None]
-
-    def _one_call_for_each_slot(self, call: Call) -> list[Addressed]:
-        """The actions come from the request, since the user may have changed their own since."""
-        step = call.request.step
-        calls = [self._address("step", [slot], None)[0] for slot in call.slots]
-        for slot, (_, single) in zip(call.slots, calls, strict=True):
-            single.slots = (slot,)
-        messages = [single.request.step for _, single in calls]
-        if step.slot_actions:
-            for message, action in zip(messages, step.slot_actions, strict=True):
-                message.packed_results = step.packed_results
-                message.slot_actions.append(action)
-        elif step.HasField("actions"):
-            self._write_one_each(messages, decode(step.actions))
-        else:
-            self._write_one_each(
-                messages, {decode(own.agent): decode(own.action) for own in step.agent_actions}
-            )
-        return calls
-
     def _check_idle(self) -> None:
         if self._sent.calls():
             raise InvalidRequest(
@@ -391,9 +273,9 @@ class ManySlots(Snapshotting):
             self._unready.update(error.slots)
             if not stepped:
                 self._unready -= set(
-                    slots_of(_batches([m for m in messages if not isinstance(m, pb.ObserveResponse)]))
+                    slots_of(batches_in([m for m in messages if not isinstance(m, pb.ObserveResponse)]))
                 )
-        if batches := _batches(messages):
+        if batches := batches_in(messages):
             slots = slots_of(batches)
             results = self._stepped(batches, slots) if stepped else self._read(batches)
             error.results = (*results, np.array(slots))
@@ -410,7 +292,7 @@ class ManySlots(Snapshotting):
             )
         return np.flatnonzero(mask).tolist()
 
-    def _ids(self, env_ids: EnvIds, advice_for_repeats: str = "") -> list[int] | None:
+    def _ids(self, env_ids: EnvIds, may_repeat: bool = False) -> list[int] | None:
         if env_ids is None:
             return None
         try:
@@ -422,10 +304,10 @@ class ManySlots(Snapshotting):
                 raise InvalidRequest(
                     "env_ids is empty: name at least one slot, or skip the call if there is none"
                 )
-        if not slots or len(set(slots)) < len(env_ids) or min(slots) < 0 or max(slots) >= self.num_envs:
+        count = len(slots if may_repeat else set(slots))
+        if not slots or count < len(env_ids) or min(slots) < 0 or max(slots) >= self.num_envs:
             raise InvalidRequest(
                 f"env_ids must be distinct slot numbers from 0 to {self.num_envs - 1}, but are {env_ids!r:.100}"
-                + (advice_for_repeats if len(set(slots)) < len(slots) else "")
             )
         return slots
 
@@ -460,9 +342,8 @@ class ManySlots(Snapshotting):
         return self._started(await self._restore(slots, snapshot, seed), slots)
 
     async def fork(self, env_ids: EnvIds = None, *, seed: Seed = None) -> Self:
-        """A new pool in the exact state of all slots, or of some."""
-        advice = ". For copies of one slot, make a pool of them and call its restore(envs.snapshot([slot]))"
-        return await self._fork(self._ids(env_ids, advice), seed)
+        """A new pool in the exact state of all slots, or of some. A slot may be named several times."""
+        return await self._fork(self._ids(env_ids, may_repeat=True), seed)
 
     async def _catch_up(self) -> None:
         try:
@@ -511,28 +392,5 @@ def _take_infos(infos: dict[Any, Any], rows: Any) -> dict[Any, Any]:
     return {key: _take_infos(own, rows) if isinstance(own, dict) else own[rows] for key, own in infos.items()}
 
 
-def _refused(steps: list[Call]) -> list[Call]:
-    return [call for call in steps if call.response is not None and not call.response.HasField("step")]
-
-
-def _refused_alike(steps: list[Call]) -> list[Call]:
-    """The refused steps that one error can stand for."""
-    reasons = {call: call.response.error.reason for call in _refused(steps) if call.response is not None}
-    first = next(iter(reasons.values()), None)
-    return [call for call, reason in reasons.items() if reason == first]
-
-
-def _may_be_partly_valid(refused: Call) -> bool:
-    assert refused.response is not None
-    error = refused.response.error
-    if error.reason not in (REASON_INVALID_REQUEST, REASON_ENVIRONMENT_LOST):
-        return False
-    return max(1, len(error.failures)) < len(refused.slots) <= _MAX_SLOTS_TO_RETRY
-
-
-def _count_slots(steps: list[Call]) -> int:
-    return sum(len(call.slots) for call in steps)
-
-
-def _batches(messages: list[Any]) -> list[env_pb.Batch]:
+def batches_in(messages: list[Any]) -> list[env_pb.Batch]:
     return [batch for message in messages for batch in message.results.batches]

@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from gymwire._envs.base import PoolSpec
 from gymwire._envs.games import Roster, write_agent_actions
-from gymwire._envs.many_slots import ManySlots
+from gymwire._envs.sending import Sending
 from gymwire._envs.vector import as_tuple, count_rows, take_results
 from gymwire._remote.call import Addressed
 from gymwire._remote.pool import RemotePool
@@ -22,7 +22,7 @@ from gymwire.wire.batches import join_agents, slots_of
 from gymwire.wire.spaces import AnySpace
 
 
-class AsyncParallelVectorEnv(ManySlots, Roster):
+class AsyncParallelVectorEnv(Sending, Roster):
     """Many parallel games, stepped at once. Each result maps an agent to a batch, with one row for each game.
 
     Attributes:

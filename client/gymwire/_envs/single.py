@@ -61,14 +61,16 @@ class OneSlot(Snapshotting):
 
         Raises:
             InvalidRequest: The action does not suit that state. Nothing has changed.
-            SnapshotError: The state cannot be restored; or the step has run, and its state cannot be saved.
+            SnapshotError: The state cannot be restored; or the step has run and its state cannot be kept,
+                and then the error has the `results`.
         """
         call = Call(
             pb.StreamRequest(step=pb.StepRequest(snapshot_after=True)), "step", joined(snapshot)._selections
         )
         self._write_action(call.request.step.slot_actions.add(), action)
-        selections = await self._run_keeping([(0, call)], lambda *_: 1)
-        return self._read_step(call.result().results.slots[0]), Snapshot(selections)
+        return await self._step_keeping(
+            [(0, call)], lambda replies: self._read_step(replies[0].results.slots[0])
+        )
 
     async def render(self) -> Any:
         """Draws the environment in its render mode."""

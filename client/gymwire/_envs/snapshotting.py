@@ -6,7 +6,7 @@ import dataclasses
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from typing_extensions import Self
@@ -23,6 +23,7 @@ from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.fanout import is_refusal
 from gymwire.wire.values import ENCODER
 
+T = TypeVar("T")
 Keep = Literal["client", "server"]
 Snapshots = Snapshot | Iterable[Snapshot]
 
@@ -53,18 +54,36 @@ class Snapshotting(Remote):
     @asynccontextmanager
     async def _all_or_none(self, slots: Slots, calls: list[Addressed]) -> AsyncIterator[None]:
         """Each server restores all or nothing. Across several, that takes a way back."""
-        before = await self._snapshot(slots, "server", include_failed=True) if len(calls) > 1 else None
+        # A server of gymwire 0.1 restores before it checks a step, so there even a refusal needs the way back.
+        links = [self._pool.parts[index].link for index, call in calls if call.name == "step"]
+        is_old = any("search" not in link.info.capabilities for link in links)
+        before = None
+        if len(calls) > 1 or is_old:
+            before = await self._snapshot(slots, "server", include_failed=True)
         try:
             yield
         except GymwireError as error:
             responses = [call.response for _, call in calls if call.response is not None]
             # An environment that raises in a step is no refusal: the other slots' steps stand.
             has_stepped = len(responses) == len(calls) and all(own.HasField("step") for own in responses)
-            if before is not None and not has_stepped and not all(map(is_refusal, responses)):
+            if before is not None and not has_stepped and (is_old or not all(map(is_refusal, responses))):
                 await self._run(self._address("restore", slots, None, before._selections))
                 if isinstance(error, EnvError | EnvLost):
                     error.results = None
             raise
+
+    async def _step_keeping(
+        self, calls: list[Addressed], read: Callable[[list[Any]], T]
+    ) -> tuple[T, Snapshot]:
+        """Runs steps that keep their states. `read` turns their replies into what `step` returns."""
+        try:
+            children = await self._run_keeping(calls, self._count_addressed)
+        except SnapshotError as error:
+            responses = [call.response for _, call in calls if call.response is not None]
+            if len(responses) == len(calls) and all(own.HasField("step") for own in responses):
+                error.results = read([own.step for own in responses])
+            raise
+        return read(await self._shown([call.result() for _, call in calls])), Snapshot(children)
 
     def _count_addressed(self, index: int, call: Call) -> int:
         return len(getattr(call.request, call.name).slots) or len(self._pool.parts[index].slots)
@@ -114,7 +133,7 @@ class Snapshotting(Remote):
         return selections
 
     async def _fork(self, slots: Slots, seed: Seed) -> Self:
-        snapshot = await self._snapshot(None if slots is None else sorted(slots), "server")
+        snapshot = await self._snapshot(None if slots is None else sorted(set(slots)), "server")
         request = pb.CreatePoolRequest()
         request.CopyFrom(self._pool_spec.request)
         if slots is not None:
@@ -177,8 +196,6 @@ class Snapshotting(Remote):
 
 
 def in_order(snapshot: Snapshot, slots: Sequence[int]) -> Snapshot:
-    """Reorders a snapshot of these slots from ascending order into theirs."""
-    if list(slots) == sorted(slots):
-        return snapshot
-    own = dict(zip(sorted(slots), snapshot, strict=True))
-    return joined(own[slot] for slot in slots)
+    """Reorders a snapshot of these slots from ascending order into theirs, which may have repeats."""
+    ascending = sorted(set(slots))
+    return snapshot if list(slots) == ascending else snapshot[np.searchsorted(ascending, slots)]

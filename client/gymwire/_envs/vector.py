@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from gymwire._envs.base import PoolSpec
-from gymwire._envs.many_slots import ManySlots
+from gymwire._envs.sending import Sending
 from gymwire._remote.pool import RemotePool
 from gymwire.errors import InvalidRequest
 from gymwire.v1 import environments_pb2 as env_pb
@@ -54,7 +54,7 @@ def as_tuple(columns: Columns) -> tuple[Any, ...]:
     return columns.observations, columns.rewards, columns.terminated, columns.truncated, columns.infos
 
 
-class AsyncVectorEnv(ManySlots):
+class AsyncVectorEnv(Sending):
     """A Gymnasium vector environment whose methods are awaited."""
 
     _reads_packed = True

@@ -26,7 +26,7 @@ from gymwire.v1 import environments_pb2 as gymwire_dot_v1_dot_environments__pb2
 from gymwire.v1 import values_pb2 as gymwire_dot_v1_dot_values__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agymwire/v1/snapshots.proto\x12\ngymwire.v1\x1a\x1dgymwire/v1/environments.proto\x1a\x17gymwire/v1/values.proto\"T\n\x0cSnapshotFile\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\x10\n\x08\x63hecksum\x18\x02 \x01(\x0c\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x0c\n\x04zstd\x18\x04 \x01(\x0c\"T\n\x08Snapshot\x12!\n\x06\x62locks\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Block\x12%\n\x08\x63ontents\x18\x02 \x03(\x0b\x32\x13.gymwire.v1.Content\"%\n\x07\x43ontent\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xab\x01\n\x05\x42lock\x12\"\n\x06origin\x18\x01 \x01(\x0b\x32\x12.gymwire.v1.Origin\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\"\n\x07\x63olumns\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Value\x12$\n\x05state\x18\x04 \x01(\x0b\x32\x15.gymwire.v1.SlotState\x12\x15\n\rcontent_names\x18\x05 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x06 \x01(\x0c\"\xb2\x02\n\x06Origin\x12)\n\x04spec\x18\x01 \x01(\x0b\x32\x1b.gymwire.v1.EnvironmentSpec\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\x0c\x12*\n\x06method\x18\x03 \x01(\x0e\x32\x1a.gymwire.v1.SnapshotMethod\x12\x32\n\x08versions\x18\x04 \x03(\x0b\x32 .gymwire.v1.Origin.VersionsEntry\x12*\n\x04\x63ode\x18\x05 \x03(\x0b\x32\x1c.gymwire.v1.Origin.CodeEntry\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a+\n\tCodeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x06:\x02\x38\x01\"\xbb\x04\n\tSlotState\x12\x1f\n\x04\x64\x61ta\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\"\n\x06opaque\x18\x02 \x01(\x0b\x32\x12.gymwire.v1.Opaque\x12\x12\n\noperations\x18\x03 \x03(\x0c\x12\x0e\n\x06\x64igest\x18\x04 \x01(\x06\x12 \n\x05phase\x18\x05 \x01(\x0e\x32\x11.gymwire.v1.Phase\x12\x1f\n\x04last\x18\x06 \x01(\x0b\x32\x11.gymwire.v1.Value\x12(\n\rglobal_random\x18\x07 \x01(\x0b\x32\x11.gymwire.v1.Value\x12 \n\x05\x62irth\x18\x08 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x13\n\x0b\x61ssignments\x18\t \x03(\x0c\x12&\n\nattributes\x18\n \x01(\x0b\x32\x12.gymwire.v1.Opaque\x12\x19\n\x11needs_own_process\x18\x0b \x01(\x08\x12\'\n\x08\x66\x61llback\x18\x0c \x01(\x0b\x32\x15.gymwire.v1.SlotState\x12\x0f\n\x07salvage\x18\r \x01(\x08\x12\x14\n\x07\x65ntropy\x18\x0e \x01(\x06H\x00\x88\x01\x01\x12\x15\n\ris_checkpoint\x18\x0f \x01(\x08\x12*\n\x0e\x63hecked_resets\x18\x14 \x01(\x0b\x32\x12.gymwire.v1.Opaque\x12#\n\x07\x66olders\x18\x15 \x01(\x0b\x32\x12.gymwire.v1.Opaque\x12\x1a\n\x12has_changed_spaces\x18\x16 \x01(\x08\x42\n\n\x08_entropy\"4\n\x08Manifest\x12(\n\x07\x66olders\x18\x01 \x03(\x0b\x32\x17.gymwire.v1.SavedFolder\"\xf5\x01\n\x0bSavedFolder\x12\x11\n\tattribute\x18\x01 \x01(\t\x12/\n\x07held_as\x18\x02 \x01(\x0e\x32\x1e.gymwire.v1.SavedFolder.HeldAs\x12(\n\x07\x65ntries\x18\x03 \x03(\x0b\x32\x17.gymwire.v1.FolderEntry\"x\n\x06HeldAs\x12\x17\n\x13HELD_AS_UNSPECIFIED\x10\x00\x12\x10\n\x0cHELD_AS_NONE\x10\x01\x12\x10\n\x0cHELD_AS_TEXT\x10\x02\x12\x10\n\x0cHELD_AS_PATH\x10\x03\x12\x1f\n\x1bHELD_AS_TEMPORARY_DIRECTORY\x10\x04\"\xaf\x02\n\x0b\x46olderEntry\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12*\n\x04kind\x18\x02 \x01(\x0e\x32\x1c.gymwire.v1.FolderEntry.Kind\x12\x0c\n\x04mode\x18\x03 \x01(\r\x12\x10\n\x08mtime_ns\x18\x04 \x01(\x10\x12\x15\n\rcontent_names\x18\x05 \x01(\x0c\x12\x0e\n\x06target\x18\x06 \x01(\x0c\x12\x1a\n\rtarget_folder\x18\x07 \x01(\rH\x00\x88\x01\x01\"q\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n\x0bKIND_FOLDER\x10\x01\x12\r\n\tKIND_FILE\x10\x02\x12\x10\n\x0cKIND_SYMLINK\x10\x03\x12\x12\n\x0eKIND_HARD_LINK\x10\x04\x12\r\n\tKIND_FIFO\x10\x05\x42\x10\n\x0e_target_folder\"T\n\x06Opaque\x12\x0c\n\x04zstd\x18\x01 \x01(\x0c\x12\x0e\n\x06key_id\x18\x02 \x01(\t\x12\x11\n\tsignature\x18\x03 \x01(\x0c\x12\x19\n\x11\x63ontent_signature\x18\x04 \x01(\x0c\"\xe6\x01\n\tOperation\x12(\n\x04verb\x18\x01 \x01(\x0e\x32\x1a.gymwire.v1.Operation.Verb\x12$\n\targuments\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Value\"\x88\x01\n\x04Verb\x12\x14\n\x10VERB_UNSPECIFIED\x10\x00\x12\x0e\n\nVERB_RESET\x10\x01\x12\r\n\tVERB_STEP\x10\x02\x12\r\n\tVERB_CALL\x10\x03\x12\x0c\n\x08VERB_GET\x10\x04\x12\x0c\n\x08VERB_SET\x10\x05\x12\x0f\n\x0bVERB_RENDER\x10\x06\x12\x0f\n\x0bVERB_RESEED\x10\x07\"R\n\x0eSnapshotSource\x12\x15\n\x0bsnapshot_id\x18\x01 \x01(\tH\x00\x12\x0e\n\x04\x66ile\x18\x02 \x01(\x0cH\x00\x12\x0f\n\x07indexes\x18\x03 \x03(\rB\x08\n\x06source*c\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x11\n\rPHASE_RUNNING\x10\x01\x12\x0e\n\nPHASE_DONE\x10\x02\x12\x10\n\x0cPHASE_FAILED\x10\x03\x12\x0e\n\nPHASE_LOST\x10\x04\x42\x41\n\ngymwire.v1B\x0eSnapshotsProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agymwire/v1/snapshots.proto\x12\ngymwire.v1\x1a\x1dgymwire/v1/environments.proto\x1a\x17gymwire/v1/values.proto\"T\n\x0cSnapshotFile\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\x10\n\x08\x63hecksum\x18\x02 \x01(\x0c\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x0c\n\x04zstd\x18\x04 \x01(\x0c\"T\n\x08Snapshot\x12!\n\x06\x62locks\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Block\x12%\n\x08\x63ontents\x18\x02 \x03(\x0b\x32\x13.gymwire.v1.Content\"%\n\x07\x43ontent\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xb8\x01\n\x05\x42lock\x12\"\n\x06origin\x18\x01 \x01(\x0b\x32\x12.gymwire.v1.Origin\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\"\n\x07\x63olumns\x18\x03 \x01(\x0b\x32\x11.gymwire.v1.Value\x12$\n\x05state\x18\x04 \x01(\x0b\x32\x15.gymwire.v1.SlotState\x12\x15\n\rcontent_names\x18\x05 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x06 \x01(\x0c\x12\x0b\n\x03key\x18\x07 \x01(\x0c\"\xc4\x02\n\x06Origin\x12)\n\x04spec\x18\x01 \x01(\x0b\x32\x1b.gymwire.v1.EnvironmentSpec\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\x0c\x12*\n\x06method\x18\x03 \x01(\x0e\x32\x1a.gymwire.v1.SnapshotMethod\x12\x32\n\x08versions\x18\x04 \x03(\x0b\x32 .gymwire.v1.Origin.VersionsEntry\x12*\n\x04\x63ode\x18\x05 \x03(\x0b\x32\x1c.gymwire.v1.Origin.CodeEntry\x12\x10\n\x08identity\x18\x06 \x01(\x0c\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a+\n\tCodeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x06:\x02\x38\x01\"\xbb\x04\n\tSlotState\x12\x1f\n\x04\x64\x61ta\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\"\n\x06opaque\x18\x02 \x01(\x0b\x32\x12.gymwire.v1.Opaque\x12\x12\n\noperations\x18\x03 \x03(\x0c\x12\x0e\n\x06\x64igest\x18\x04 \x01(\x06\x12 \n\x05phase\x18\x05 \x01(\x0e\x32\x11.gymwire.v1.Phase\x12\x1f\n\x04last\x18\x06 \x01(\x0b\x32\x11.gymwire.v1.Value\x12(\n\rglobal_random\x18\x07 \x01(\x0b\x32\x11.gymwire.v1.Value\x12 \n\x05\x62irth\x18\x08 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x13\n\x0b\x61ssignments\x18\t \x03(\x0c\x12&\n\nattributes\x18\n \x01(\x0b\x32\x12.gymwire.v1.Opaque\x12\x19\n\x11needs_own_process\x18\x0b \x01(\x08\x12\'\n\x08\x66\x61llback\x18\x0c \x01(\x0b\x32\x15.gymwire.v1.SlotState\x12\x0f\n\x07salvage\x18\r \x01(\x08\x12\x14\n\x07\x65ntropy\x18\x0e \x01(\x06H\x00\x88\x01\x01\x12\x15\n\ris_checkpoint\x18\x0f \x01(\x08\x12*\n\x0e\x63hecked_resets\x18\x14 \x01(\x0b\x32\x12.gymwire.v1.Opaque\x12#\n\x07\x66olders\x18\x15 \x01(\x0b\x32\x12.gymwire.v1.Opaque\x12\x1a\n\x12has_changed_spaces\x18\x16 \x01(\x08\x42\n\n\x08_entropy\"4\n\x08Manifest\x12(\n\x07\x66olders\x18\x01 \x03(\x0b\x32\x17.gymwire.v1.SavedFolder\"\xf5\x01\n\x0bSavedFolder\x12\x11\n\tattribute\x18\x01 \x01(\t\x12/\n\x07held_as\x18\x02 \x01(\x0e\x32\x1e.gymwire.v1.SavedFolder.HeldAs\x12(\n\x07\x65ntries\x18\x03 \x03(\x0b\x32\x17.gymwire.v1.FolderEntry\"x\n\x06HeldAs\x12\x17\n\x13HELD_AS_UNSPECIFIED\x10\x00\x12\x10\n\x0cHELD_AS_NONE\x10\x01\x12\x10\n\x0cHELD_AS_TEXT\x10\x02\x12\x10\n\x0cHELD_AS_PATH\x10\x03\x12\x1f\n\x1bHELD_AS_TEMPORARY_DIRECTORY\x10\x04\"\xaf\x02\n\x0b\x46olderEntry\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12*\n\x04kind\x18\x02 \x01(\x0e\x32\x1c.gymwire.v1.FolderEntry.Kind\x12\x0c\n\x04mode\x18\x03 \x01(\r\x12\x10\n\x08mtime_ns\x18\x04 \x01(\x10\x12\x15\n\rcontent_names\x18\x05 \x01(\x0c\x12\x0e\n\x06target\x18\x06 \x01(\x0c\x12\x1a\n\rtarget_folder\x18\x07 \x01(\rH\x00\x88\x01\x01\"q\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n\x0bKIND_FOLDER\x10\x01\x12\r\n\tKIND_FILE\x10\x02\x12\x10\n\x0cKIND_SYMLINK\x10\x03\x12\x12\n\x0eKIND_HARD_LINK\x10\x04\x12\r\n\tKIND_FIFO\x10\x05\x42\x10\n\x0e_target_folder\"T\n\x06Opaque\x12\x0c\n\x04zstd\x18\x01 \x01(\x0c\x12\x0e\n\x06key_id\x18\x02 \x01(\t\x12\x11\n\tsignature\x18\x03 \x01(\x0c\x12\x19\n\x11\x63ontent_signature\x18\x04 \x01(\x0c\"\xe6\x01\n\tOperation\x12(\n\x04verb\x18\x01 \x01(\x0e\x32\x1a.gymwire.v1.Operation.Verb\x12$\n\targuments\x18\x02 \x03(\x0b\x32\x11.gymwire.v1.Value\"\x88\x01\n\x04Verb\x12\x14\n\x10VERB_UNSPECIFIED\x10\x00\x12\x0e\n\nVERB_RESET\x10\x01\x12\r\n\tVERB_STEP\x10\x02\x12\r\n\tVERB_CALL\x10\x03\x12\x0c\n\x08VERB_GET\x10\x04\x12\x0c\n\x08VERB_SET\x10\x05\x12\x0f\n\x0bVERB_RENDER\x10\x06\x12\x0f\n\x0bVERB_RESEED\x10\x07\"R\n\x0eSnapshotSource\x12\x15\n\x0bsnapshot_id\x18\x01 \x01(\tH\x00\x12\x0e\n\x04\x66ile\x18\x02 \x01(\x0cH\x00\x12\x0f\n\x07indexes\x18\x03 \x03(\rB\x08\n\x06source*c\n\x05Phase\x12\x15\n\x11PHASE_UNSPECIFIED\x10\x00\x12\x11\n\rPHASE_RUNNING\x10\x01\x12\x0e\n\nPHASE_DONE\x10\x02\x12\x10\n\x0cPHASE_FAILED\x10\x03\x12\x0e\n\nPHASE_LOST\x10\x04\x42\x41\n\ngymwire.v1B\x0eSnapshotsProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,8 +38,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ORIGIN_VERSIONSENTRY']._serialized_options = b'8\001'
   _globals['_ORIGIN_CODEENTRY']._loaded_options = None
   _globals['_ORIGIN_CODEENTRY']._serialized_options = b'8\001'
-  _globals['_PHASE']._serialized_start=2377
-  _globals['_PHASE']._serialized_end=2476
+  _globals['_PHASE']._serialized_start=2408
+  _globals['_PHASE']._serialized_end=2507
   _globals['_SNAPSHOTFILE']._serialized_start=98
   _globals['_SNAPSHOTFILE']._serialized_end=182
   _globals['_SNAPSHOT']._serialized_start=184
@@ -47,31 +47,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CONTENT']._serialized_start=270
   _globals['_CONTENT']._serialized_end=307
   _globals['_BLOCK']._serialized_start=310
-  _globals['_BLOCK']._serialized_end=481
-  _globals['_ORIGIN']._serialized_start=484
-  _globals['_ORIGIN']._serialized_end=790
-  _globals['_ORIGIN_VERSIONSENTRY']._serialized_start=698
-  _globals['_ORIGIN_VERSIONSENTRY']._serialized_end=745
-  _globals['_ORIGIN_CODEENTRY']._serialized_start=747
-  _globals['_ORIGIN_CODEENTRY']._serialized_end=790
-  _globals['_SLOTSTATE']._serialized_start=793
-  _globals['_SLOTSTATE']._serialized_end=1364
-  _globals['_MANIFEST']._serialized_start=1366
-  _globals['_MANIFEST']._serialized_end=1418
-  _globals['_SAVEDFOLDER']._serialized_start=1421
-  _globals['_SAVEDFOLDER']._serialized_end=1666
-  _globals['_SAVEDFOLDER_HELDAS']._serialized_start=1546
-  _globals['_SAVEDFOLDER_HELDAS']._serialized_end=1666
-  _globals['_FOLDERENTRY']._serialized_start=1669
-  _globals['_FOLDERENTRY']._serialized_end=1972
-  _globals['_FOLDERENTRY_KIND']._serialized_start=1841
-  _globals['_FOLDERENTRY_KIND']._serialized_end=1954
-  _globals['_OPAQUE']._serialized_start=1974
-  _globals['_OPAQUE']._serialized_end=2058
-  _globals['_OPERATION']._serialized_start=2061
-  _globals['_OPERATION']._serialized_end=2291
-  _globals['_OPERATION_VERB']._serialized_start=2155
-  _globals['_OPERATION_VERB']._serialized_end=2291
-  _globals['_SNAPSHOTSOURCE']._serialized_start=2293
-  _globals['_SNAPSHOTSOURCE']._serialized_end=2375
+  _globals['_BLOCK']._serialized_end=494
+  _globals['_ORIGIN']._serialized_start=497
+  _globals['_ORIGIN']._serialized_end=821
+  _globals['_ORIGIN_VERSIONSENTRY']._serialized_start=729
+  _globals['_ORIGIN_VERSIONSENTRY']._serialized_end=776
+  _globals['_ORIGIN_CODEENTRY']._serialized_start=778
+  _globals['_ORIGIN_CODEENTRY']._serialized_end=821
+  _globals['_SLOTSTATE']._serialized_start=824
+  _globals['_SLOTSTATE']._serialized_end=1395
+  _globals['_MANIFEST']._serialized_start=1397
+  _globals['_MANIFEST']._serialized_end=1449
+  _globals['_SAVEDFOLDER']._serialized_start=1452
+  _globals['_SAVEDFOLDER']._serialized_end=1697
+  _globals['_SAVEDFOLDER_HELDAS']._serialized_start=1577
+  _globals['_SAVEDFOLDER_HELDAS']._serialized_end=1697
+  _globals['_FOLDERENTRY']._serialized_start=1700
+  _globals['_FOLDERENTRY']._serialized_end=2003
+  _globals['_FOLDERENTRY_KIND']._serialized_start=1872
+  _globals['_FOLDERENTRY_KIND']._serialized_end=1985
+  _globals['_OPAQUE']._serialized_start=2005
+  _globals['_OPAQUE']._serialized_end=2089
+  _globals['_OPERATION']._serialized_start=2092
+  _globals['_OPERATION']._serialized_end=2322
+  _globals['_OPERATION_VERB']._serialized_start=2186
+  _globals['_OPERATION_VERB']._serialized_end=2322
+  _globals['_SNAPSHOTSOURCE']._serialized_start=2324
+  _globals['_SNAPSHOTSOURCE']._serialized_end=2406
 # @@protoc_insertion_point(module_scope)

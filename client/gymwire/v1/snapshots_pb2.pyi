@@ -50,23 +50,25 @@ class Content(_message.Message):
     def __init__(self, name: _Optional[bytes] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Block(_message.Message):
-    __slots__ = ("origin", "count", "columns", "state", "content_names", "digest")
+    __slots__ = ("origin", "count", "columns", "state", "content_names", "digest", "key")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     CONTENT_NAMES_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
     origin: Origin
     count: int
     columns: _values_pb2.Value
     state: SlotState
     content_names: bytes
     digest: bytes
-    def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., count: _Optional[int] = ..., columns: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., state: _Optional[_Union[SlotState, _Mapping]] = ..., content_names: _Optional[bytes] = ..., digest: _Optional[bytes] = ...) -> None: ...
+    key: bytes
+    def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., count: _Optional[int] = ..., columns: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., state: _Optional[_Union[SlotState, _Mapping]] = ..., content_names: _Optional[bytes] = ..., digest: _Optional[bytes] = ..., key: _Optional[bytes] = ...) -> None: ...
 
 class Origin(_message.Message):
-    __slots__ = ("spec", "fingerprint", "method", "versions", "code")
+    __slots__ = ("spec", "fingerprint", "method", "versions", "code", "identity")
     class VersionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -86,12 +88,14 @@ class Origin(_message.Message):
     METHOD_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
     spec: _environments_pb2.EnvironmentSpec
     fingerprint: bytes
     method: _environments_pb2.SnapshotMethod
     versions: _containers.ScalarMap[str, str]
     code: _containers.ScalarMap[str, int]
-    def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., fingerprint: _Optional[bytes] = ..., method: _Optional[_Union[_environments_pb2.SnapshotMethod, str]] = ..., versions: _Optional[_Mapping[str, str]] = ..., code: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    identity: bytes
+    def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., fingerprint: _Optional[bytes] = ..., method: _Optional[_Union[_environments_pb2.SnapshotMethod, str]] = ..., versions: _Optional[_Mapping[str, str]] = ..., code: _Optional[_Mapping[str, int]] = ..., identity: _Optional[bytes] = ...) -> None: ...
 
 class SlotState(_message.Message):
     __slots__ = ("data", "opaque", "operations", "digest", "phase", "last", "global_random", "birth", "assignments", "attributes", "needs_own_process", "fallback", "salvage", "entropy", "is_checkpoint", "checked_resets", "folders", "has_changed_spaces")

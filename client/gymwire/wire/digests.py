@@ -35,7 +35,7 @@ def _digests_of_rows(block: pb.Block) -> list[bytes]:
     # This column is there if a client has added attributes to any slot of the block.
     extras = columns.pop("extras", None)
     header = repr([(name, column.dtype.str, column.shape[1:]) for name, column in sorted(columns.items())])
-    start = combined_digest(block.origin.fingerprint + header.encode())
+    start = combined_digest((block.origin.identity or block.origin.fingerprint) + header.encode())
     parts = [np.broadcast_to(np.frombuffer(start, np.uint8), (block.count, DIGEST_BYTES))]
     for _, column in sorted(columns.items()):
         content = b"".join(map(_encoded, column)) if column.dtype.hasobject else column.tobytes()

@@ -67,6 +67,8 @@ def decode_error(message: pb.Error) -> errors.GymwireError:
         return kind(message.message, decode_failures(message))
     if issubclass(kind, errors.AtCapacity):
         return kind(message.message, message.setting)
+    if kind is errors.SnapshotError and message.setting:
+        return errors.NoRoomAfterStep(message.message, message.setting)
     if kind is errors.InvalidRequest and _UNKNOWN_ARGUMENT.match(message.message):
         return errors.UnknownArgument(message.message)
     return kind(message.message)

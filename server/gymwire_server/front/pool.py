@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from gymwire.errors import GymwireError, InvalidRequest, SnapshotError, UnknownPool
+from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, SnapshotError, UnknownPool
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import Error
@@ -205,6 +205,8 @@ class Pool:
             reply.step.digests = states.digests()
         except GymwireError as error:
             reply.error.CopyFrom(encode_error(SnapshotError(f"the step happened, but {error}")))
+            if isinstance(error, AtCapacity):
+                reply.error.setting = error.setting
         return reply
 
     async def reset(self, request: pb.ResetRequest, raw: bytes) -> bytes:

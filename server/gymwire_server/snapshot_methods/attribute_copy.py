@@ -30,6 +30,7 @@ from gymwire_server.snapshot_methods.fixed_spaces import (
     SpaceCache,
     with_attributes,
 )
+from gymwire_server.snapshot_methods.graph_digest import Digests
 from gymwire_server.snapshot_methods.layers import (
     CHECKER,
     CHECKS_DONE,
@@ -168,10 +169,10 @@ class Layers:
             self._space_cache.is_enabled = False
             return self.dump(extra)
 
-        def digest() -> bytes | None:
+        def digest() -> Digests | None:
             # A restore keeps neither the order of a layer's attributes, nor how the layer draws.
             layers = [
-                (dict(sorted(attributes.items())), _comparable(plan, saved))
+                (_in_order(attributes), _comparable(plan, saved))
                 for plan, (attributes, _, _, saved) in zip(self._plans, records, strict=True)
             ]
             natives = None if self._mujoco is None else self._mujoco.comparable(self._natives, content[-1])
@@ -347,6 +348,14 @@ def _as_anchors(spaces: dict[Any, Any], anchors: dict[int, Any]) -> list[Any]:
             anchors[id(space)] = ("space", index, path, type(space))
             found.append(space)
     return found
+
+
+def _in_order(attributes: dict[str, Any]) -> dict[str, Any]:
+    ordered = dict(sorted(attributes.items()))
+    # PettingZoo reads this with a default of None, and leaves it behind as None when a game has ended.
+    if ordered.get("_skip_agent_selection", ...) is None:
+        del ordered["_skip_agent_selection"]
+    return ordered
 
 
 def _comparable(plan: _CopyPlan, saved: Any) -> Any:

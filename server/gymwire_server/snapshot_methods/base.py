@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from gymwire_server.snapshot_methods.graph_digest import Digests
 from gymwire_server.snapshot_methods.opaque import Opaque
 
 Commit = Callable[[], None]
@@ -38,7 +39,7 @@ class State:
 
     data: Any = None
     opaque: Opaque | None = None
-    digest_opaque: Callable[[], bytes | None] | None = field(default=None, compare=False, repr=False)
+    digest_opaque: Callable[[], Digests | None] | None = field(default=None, compare=False, repr=False)
     """Gives a digest of what `opaque` holds. It reads the environment, so call it before that is used again."""
     staged: Any = field(default=None, init=False, compare=False, repr=False)
     """A cache that the method fills when it stages this state, so that restoring it again is cheaper."""

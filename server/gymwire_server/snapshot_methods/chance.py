@@ -9,7 +9,7 @@ from typing import Any
 
 from gymwire_server.snapshot_methods import inspection
 from gymwire_server.snapshot_methods.classes import module_of
-from gymwire_server.snapshot_methods.layers import simulator_of, wrappers_of
+from gymwire_server.snapshot_methods.layers import all_layers, is_environment, simulator_of, wrappers_of
 from gymwire_server.snapshot_methods.libraries import may_draw
 from gymwire_server.snapshot_methods.reach import Reach, is_global_generator
 
@@ -25,13 +25,16 @@ class Chance:
 
     def __init__(self, env: Any) -> None:
         objects = inspection.all_objects(env)
-        reach = Reach(objects)
+        reach, layers = Reach(objects), set(map(id, all_layers(env)))
         self._may_draw = (
             bool(reach.doubt)
             or reach.has_unloaded_import
             or any(map(may_draw, reach.modules))
             # As in `xp = np`, and later `xp.random.rand()`.
             or ("numpy" in reach.whole_modules and "random" in reach.names)
+            # These make environments and maps, which have generators of their own.
+            or any(module.startswith("gymnasium.envs") for module in reach.function_modules)
+            or any(is_environment(type(each)) and id(each) not in layers for each in objects)
             or any(map(is_global_generator, objects))
             or not _NAMES_THAT_MAY_DRAW.isdisjoint(reach.names)
         )

@@ -1,16 +1,21 @@
 """Hashes the code of users' classes, so that a restore can tell when it has changed since the snapshot."""
 
+import itertools
 import sys
 import types
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from gymwire_server.snapshot_methods.classes import module_of, per_class
 from gymwire_server.snapshot_methods.layers import all_layers
 from gymwire_server.snapshot_methods.libraries import is_library
 from gymwire_server.snapshot_methods.objects import ATOMS
+
+# Of a table that is larger or deeper than this, the rest is not read.
+_MAX_ITEMS, _MAX_DEPTH = 1000, 4
 
 
 def code_hashes(env: Any) -> dict[str, int]:
@@ -49,7 +54,7 @@ def _hash_of(cls: type) -> int:
             namespace = definition.__globals__
             members = [(name, namespace[name]) for name in _names(definition.__code__) if name in namespace]
         for name, member in members:
-            if name.isupper():
+            if name.isupper() or (isinstance(definition, type) and not name.startswith("_")):
                 facts.append((name, _constant(member)))
             own = [each for each in _definitions_in(member) if each.__module__ == cls.__module__]
             facts += [name] * len(own)
@@ -78,12 +83,17 @@ def _code_facts(code: types.CodeType) -> Any:
     return code.co_code, code.co_names, _constant(code.co_consts)
 
 
-def _constant(value: Any) -> Any:
-    """What can change while the program runs counts as nothing."""
+def _constant(value: Any, depth: int = 0) -> Any:
+    """Any value but plain data counts as nothing."""
+    if depth > _MAX_DEPTH:
+        return None
     if isinstance(value, types.CodeType):
         return _code_facts(value)
-    if type(value) is tuple:
-        return [_constant(item) for item in value]
-    if type(value) is frozenset:
-        return sorted(ascii(_constant(item)) for item in value)
+    if type(value) in (tuple, list, dict):
+        items = value.items() if type(value) is dict else value
+        return [_constant(item, depth + 1) for item in itertools.islice(items, _MAX_ITEMS)]
+    if type(value) in (frozenset, set) and len(value) <= _MAX_ITEMS:
+        return sorted(ascii(_constant(item, depth + 1)) for item in value)
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+        return value.shape, np.asarray(value).flat[:_MAX_ITEMS].tobytes()
     return value if type(value) in ATOMS else None

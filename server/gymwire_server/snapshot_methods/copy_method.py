@@ -67,7 +67,7 @@ class AttributeCopy:
     def _on_layers(self, env: Any, work: Callable[[Layers], T]) -> T:
         if self._layers is not None and self._mujoco is not None:
             # This fails if the environment has gained a MuJoCo model, which only a new search finds.
-            with suppress(StateError):
+            with suppress(Exception):
                 return work(self.layers(env))
             self._layers = None
         return work(self.layers(env))

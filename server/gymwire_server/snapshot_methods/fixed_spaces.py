@@ -50,21 +50,23 @@ class FixedSpaces:
             return None
         if sum(len(content) for _, content in fixed._arrays) > _MAX_BOUNDS_BYTES:
             return None
+        # A layer that holds a space from inside another may hold the other's table too, where no watch sees it.
+        if not fixed.parts.isdisjoint(map(id, found)):
+            return None
         fixed._held = fixed._in_tables()
-        fixed.parts -= set(map(id, found))
         return fixed
 
     def _add(self, space: Any) -> bool:
         kind, attributes = type(space), dict(vars(space))
         inner: Iterable[Any] = ()
-        if kind is spaces.Dict:
+        if kind is spaces.Dict and space.spaces:
             self._tables.append(space.spaces)
             inner = attributes.pop("spaces").values()
         elif kind is spaces.Tuple:
             inner = attributes.pop("spaces")
         elif kind not in _LEAVES:
             return False
-        self.parts.add(id(space))
+        self.parts.update(map(id, inner))
         self._tables.append(vars(space))
         for value in attributes.values():
             if _is_plain_array(value):
@@ -103,7 +105,7 @@ class SpaceCache:
             writer, content = new_writer(), with_attributes(found)
             pickled, digest = writer.write(content), writer.digest(content)
             if isinstance(pickled, bytes) and digest is not None:
-                fixed.saved = PickledSpaces(digest, pickled)
+                fixed.saved = PickledSpaces(digest.content, pickled)
                 self._fixed = fixed
         return self._fixed
 

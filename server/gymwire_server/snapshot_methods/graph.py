@@ -42,7 +42,7 @@ from gymwire_server.snapshot_methods.definitions import (
     is_importable,
 )
 from gymwire_server.snapshot_methods.drawing import is_canvas_class
-from gymwire_server.snapshot_methods.graph_digest import graph_digest
+from gymwire_server.snapshot_methods.graph_digest import Digests, graph_digest
 from gymwire_server.snapshot_methods.opaque import Opaque, OpaqueWriter
 from gymwire_server.snapshot_methods.plain import BIT_GENERATORS, NO_SEED
 from gymwire_server.snapshot_methods.rebasing import KINDS_OF_KEYS, active_rebasing
@@ -118,7 +118,7 @@ class Writer(pickle.Pickler):
         self.dump(graph)
         return self._file.finish()
 
-    def digest(self, graph: Any) -> bytes | None:
+    def digest(self, graph: Any) -> Digests | None:
         """Is the same for equal graphs, as their pickles need not be. None for a graph of very many objects."""
         has_keys = "persistent_id" in vars(type(self))
         return graph_digest(graph, self.reducer_override, self.persistent_id if has_keys else None)

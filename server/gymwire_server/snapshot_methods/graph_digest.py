@@ -12,7 +12,7 @@ import pathlib
 import pickle
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -41,9 +41,15 @@ _VALUES = (
 )
 
 
+class Digests(NamedTuple):
+    content: bytes
+    sharing: bytes
+    """Which of its equal tuples, and other values that have parts, are one object. Only `is` can tell."""
+
+
 def graph_digest(
     root: Any, reduce: Callable[[Any], Any], key_for: Callable[[Any], Any] | None = None
-) -> bytes | None:
+) -> Digests | None:
     """Gives None for a graph that is too large. It must be one that has just been pickled.
 
     Args:
@@ -53,6 +59,7 @@ def graph_digest(
     parts: list[Any] = []
     numbers: dict[int, int] = {}
     numbered: list[Any] = []  # Holding an object keeps its id from being used again.
+    values: list[Any] = []
     pending = [root]
     while pending:
         obj = pending.pop()
@@ -71,6 +78,8 @@ def graph_digest(
                 continue
             numbers[id(obj)] = len(numbered)
             numbered.append(obj)
+        else:
+            values.append(obj)
 
         if kind is dict:
             if key_for is None and _are_atoms(map(type, obj.values())) and _are_atoms(map(type, obj)):
@@ -96,13 +105,25 @@ def graph_digest(
             name, reduction = _taken_apart(obj, reduce)
             parts += (_MARK, "object", name, len(reduction))
             pending += reduction
-    return xxhash.xxh3_128_digest(marshal.dumps(parts, _MARSHAL_VERSION))
+    return Digests(_hash(parts), _hash(_first_positions(values)))
+
+
+def _hash(plain: list[Any]) -> bytes:
+    return xxhash.xxh3_128_digest(marshal.dumps(plain, _MARSHAL_VERSION))
+
+
+def _first_positions(values: list[Any]) -> list[int]:
+    """For each value that has parts, where the same object first comes."""
+    first: dict[int, int] = {}
+    with_parts = [value for value in values if not isinstance(value, np.generic | np.dtype)]
+    return [first.setdefault(id(value), position) for position, value in enumerate(with_parts)]
 
 
 @per_class
 def _can_change(cls: type) -> bool:
     is_named_tuple = issubclass(cls, tuple) and not cls.__dictoffset__
-    is_frozen = getattr(vars(cls).get("__dataclass_params__"), "frozen", False)
+    parameters = vars(cls).get("__dataclass_params__")
+    is_frozen = parameters is not None and parameters.frozen and parameters.eq
     return not (is_named_tuple or is_frozen or issubclass(cls, _VALUES))
 
 

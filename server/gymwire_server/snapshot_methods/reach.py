@@ -62,6 +62,7 @@ class Reach:
         watch: The module and class variables that it uses.
         doubt: Why it may keep state where no copy and no watch can see it; or an empty string.
         modules: Those whose functions or classes it uses. A generator that is only held does not count.
+        function_modules: Those whose functions it uses.
         whole_modules: Those that it uses as objects, and not only to name a member.
         names: Every global and attribute name in it.
         has_unloaded_import: Some function imports a module that is not loaded yet, and so was not followed.
@@ -70,6 +71,7 @@ class Reach:
     def __init__(self, objects: Iterable[Any]) -> None:
         self.watch, self.doubt = Watch(), ""
         self.modules: set[str] = set()
+        self.function_modules: set[str] = set()
         self.whole_modules: set[str] = set()
         self.names: set[str] = set()
         self.has_unloaded_import = False
@@ -109,6 +111,8 @@ class Reach:
         self._seen[id(definition)] = definition
         if not (isinstance(definition, type) and issubclass(definition, _GENERATOR_CLASSES)):
             self.modules.add(_module_name(definition))
+        if isinstance(definition, types.FunctionType):
+            self.function_modules.add(_module_name(definition))
         if isinstance(definition, types.ModuleType):
             self.whole_modules.add(definition.__name__)
         if len(self._seen) > _MAX_DEFINITIONS:

@@ -65,6 +65,7 @@ class BatchedHost:
         self.factory = EnvFactory(context, plan.spec, {})
         self.factory.origin.versions.update(_VERSIONS)
         self.factory.origin.method = METHODS["clone_state"]
+        self.factory.origin.identity = self.factory.fitter.identity(any_number_type=False)
         # By row: PHASE_FAILED, PHASE_LOST, or 0 for a healthy slot. The batch itself does not track these.
         self._marks = np.full(len(plan.slots), pb.PHASE_LOST if plan.lost else 0, np.uint8)
         self._extras: dict[int, dict[str, Any]] = {}
@@ -311,7 +312,7 @@ class BatchedHost:
             columns["extras"] = np.fromiter((self._extras.get(row, {}) for row in rows), object)
         ENCODER.value(block.columns, columns)
         if purpose == ANY_USE and len(rows) == 1:
-            snapshot.set_key(block, combined_digest(block.SerializeToString(deterministic=True)))
+            block.key = combined_digest(block.SerializeToString(deterministic=True))
 
     def stage(
         self, rows: Rows, blocks: Sequence[pb.Block], payloads: Payloads, seeds: Sequence[Any]

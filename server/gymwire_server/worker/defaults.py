@@ -7,18 +7,26 @@ import pkgutil
 import sys
 from typing import Any
 
+import numpy as np
+
 from gymwire_server.snapshot_methods.libraries import is_tested
+from gymwire_server.worker.origins import encoded
 
-_NUMBERS = (int, float)
 
+def without_defaults(code: Any, arguments: dict[str, Any], any_number_type: bool) -> dict[str, Any]:
+    """Gives the arguments that are not defaults. What a signature does not show is none.
 
-def without_defaults(code: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    """`code` is a class or a function, or its import path. What its signature does not show is no default."""
+    Args:
+        code: A class or a function, or its import path.
+        any_number_type: Take 9, 9.0 and `np.int64(9)` for the same, and a list for the same as a tuple.
+    """
     defaults = _defaults_of(code) if arguments else {}
+    if any_number_type:
+        arguments, defaults = _loosened(arguments), _loosened(defaults)
     return {
         name: value
         for name, value in arguments.items()
-        if name not in defaults or not _is_same(value, defaults[name])
+        if not (name in defaults and _is_plain(defaults[name]) and encoded(value) == encoded(defaults[name]))
     }
 
 
@@ -34,11 +42,20 @@ def _defaults_of(code: Any) -> dict[str, Any]:
     return {each.name: each.default for each in parameters if each.default is not each.empty}
 
 
-def _is_same(given: Any, default: Any) -> bool:
-    if type(given) in _NUMBERS and type(default) in _NUMBERS:
-        return bool(given == default)
-    if type(given) in (list, tuple) and type(default) in (list, tuple):
-        return len(given) == len(default) and all(map(_is_same, given, default))
-    if type(given) is dict and type(default) is dict:
-        return given.keys() == default.keys() and all(_is_same(given[key], default[key]) for key in given)
-    return type(given) is type(default) and type(given) in (str, bytes, bool, type(None)) and given == default
+def _is_plain(value: Any) -> bool:
+    """Whether its encoding says all of it. That of a function, say, is only its type."""
+    if type(value) in (list, tuple):
+        return all(map(_is_plain, value))
+    if type(value) is dict:
+        return all(map(_is_plain, value.items()))
+    return type(value) in (str, bytes, bool, int, float, type(None))
+
+
+def _loosened(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return [_loosened(item) for item in value]
+    if type(value) is dict:
+        return {key: _loosened(item) for key, item in value.items()}
+    if isinstance(value, np.integer | np.floating):
+        value = value.item()
+    return int(value) if type(value) is float and value.is_integer() else value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -84,9 +85,20 @@ class EnvFactory:
             raise NeedsLanes(needed)
         return env
 
+    @functools.cached_property
+    def identity(self) -> bytes:
+        """Is the same for all ways of spelling these arguments. Ask only once an instance has been built."""
+        return self.fitter.identity(self._takes_any_number_type)
+
+    @property
+    def _takes_any_number_type(self) -> bool:
+        """Whether a restore brings along all that the constructor made of its arguments, in the source's types."""
+        knowledge = self.knowledge
+        return not self.spec.batched and (knowledge.is_tested or knowledge.method.name == "copy")
+
     def check_fit(self, theirs: snapshots_pb2.Origin) -> Differences | None:
         """Gives None if a state from there fits as it is. Raises `SnapshotError` if it does not fit at all."""
-        return self.fitter.check(theirs, self.knowledge.neutral_arguments)
+        return self.fitter.check(theirs, self.knowledge.neutral_arguments, self._takes_any_number_type)
 
     def _key(self) -> bytes:
         """Differs between any two specs whose snapshots might need different methods."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -44,34 +43,39 @@ class Fitter:
         self._origin, self._settings = origin, settings
         self._found: dict[bytes, Differences | None] = {origin.fingerprint: None}
 
-    @functools.cached_property
-    def identity(self) -> bytes:
+    def identity(self, any_number_type: bool) -> bytes:
         """As the fingerprint, but the same whether or not defaults are spelled out."""
-        return self._identity(self._spec, self._arguments, ignored=())
+        return self._hash(self._spec, self._essential(self._arguments, any_number_type))
 
-    def check(self, theirs: Origin, neutral: Collection[str] = ()) -> Differences | None:
+    def check(self, theirs: Origin, neutral: Collection[str], any_number_type: bool) -> Differences | None:
         """Gives None if the state fits as it is. Raises `SnapshotError` if it does not fit at all.
 
         Args:
             neutral: The arguments that do not touch the state.
+            any_number_type: Equal numbers of different types count as the same argument.
         """
         if theirs.fingerprint in self._found:
             return self._found[theirs.fingerprint]
         spec, arguments = self._source(theirs)
-        ignored = [*neutral, *([LIMIT] if self._has_step_limit else [])]
+        our_own, their_own = (self._essential(each, any_number_type) for each in (self._arguments, arguments))
+        names = {*self._arguments, *arguments, *our_own, *their_own}
+        differing = {
+            name
+            for name in names
+            if origins.encoded(our_own.get(name, ...)) != origins.encoded(their_own.get(name, ...))
+        }
+        harmless = {*neutral, *names - differing, *([LIMIT] if self._has_step_limit else [])}
+        for name in harmless & differing:
+            our_own.pop(name, None)
+            their_own.pop(name, None)
         # A spec is not signed, so it counts only if it leads to the fingerprint, which is.
         is_authentic = origins.fingerprint(spec, self._registration, arguments) == theirs.fingerprint
-        if not is_authentic:
-            raise SnapshotError(f"the snapshot is of {origins.difference(self._origin.spec, theirs.spec)}")
-        if self._identity(spec, arguments, ignored) != self._identity(self._spec, self._arguments, ignored):
-            names = self._arguments.keys() | arguments.keys()
-            harmless = names.difference(self._differing(arguments, names)).union(ignored)
-            difference = origins.difference(self._origin.spec, theirs.spec, harmless)
-            raise SnapshotError(f"the snapshot is of {difference}")
+        if not is_authentic or self._hash(spec, their_own) != self._hash(self._spec, our_own):
+            raise SnapshotError(
+                f"the snapshot is of {origins.difference(self._origin.spec, theirs.spec, harmless)}"
+            )
         found = Differences(
-            self._limit(arguments),
-            self._limit(self._arguments),
-            frozenset(self._differing(arguments, neutral)),
+            self._limit(arguments), self._limit(self._arguments), frozenset(neutral) & differing
         )
         is_same = found.their_limit == found.our_limit and not found.neutral_arguments
         if len(self._found) < _MAX_REMEMBERED:
@@ -105,24 +109,19 @@ class Fitter:
             raise SnapshotError(f"the snapshot is altered: {error}") from None
         return dataclasses.replace(self._spec, wrappers=wrappers), arguments
 
-    def _essential(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _essential(self, arguments: dict[str, Any], any_number_type: bool) -> dict[str, Any]:
         """With those of the registration, and without defaults."""
         merged = self._registration.kwargs | arguments
         if self._has_step_limit:
             merged[LIMIT] = self._limit(arguments)
         if self._spec.interpreter is not None:
             return merged  # type: ignore[no-any-return]
-        return without_defaults(api_for(self._spec).entry_point(self._registration), merged)
+        return without_defaults(api_for(self._spec).entry_point(self._registration), merged, any_number_type)
 
-    def _differing(self, theirs: dict[str, Any], names: Collection[str]) -> set[str]:
-        """Those of the named arguments that come to something else there."""
-        each = self._essential(self._arguments), self._essential(theirs)
-        return {name for name in names if len({origins.encoded(own.get(name, ...)) for own in each}) > 1}
-
-    def _identity(self, spec: ResolvedSpec, arguments: dict[str, Any], ignored: Collection[str]) -> bytes:
-        essential = {name: value for name, value in self._essential(arguments).items() if name not in ignored}
+    def _hash(self, spec: ResolvedSpec, essential: dict[str, Any]) -> bytes:
+        # A restore replaces all that a wrapper holds, so the types of its numbers never matter.
         wrappers = [
-            (name, without_defaults(catalog.load_wrapper(spec, name), keywords))
+            (name, without_defaults(catalog.load_wrapper(spec, name), keywords, any_number_type=True))
             for name, keywords in spec.wrappers
         ]
         return origins.hash_of(dataclasses.replace(spec, wrappers=wrappers), essential)

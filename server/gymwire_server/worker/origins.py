@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import re
+import reprlib
 from collections.abc import Collection
 from typing import Any
 
-from gymwire.errors import SnapshotError
+from gymwire.errors import GymwireError, SnapshotError
 from gymwire.v1 import environments_pb2, snapshots_pb2, values_pb2
-from gymwire.wire.values import EXACT_ENCODER
+from gymwire.wire.tensors import Budget
+from gymwire.wire.values import EXACT_ENCODER, Decoder
 from gymwire_server.worker_protocol import ResolvedSpec
 
+_SHOWN_BYTES = 1 << 16
 # These change nothing that a snapshot holds.
 IGNORED_ARGUMENTS = ("render_mode", "disable_env_checker")
 
@@ -56,7 +59,8 @@ def difference(
         return f"another environment, {theirs.id!r}; this is {ours.id!r}"
     names = {*theirs.arguments, *ours.arguments} - {*IGNORED_ARGUMENTS, *harmless}
     if changed := sorted(name for name in names if theirs.arguments.get(name) != ours.arguments.get(name)):
-        return f"an environment with other arguments: they differ in {', '.join(changed)}"
+        values = [f"{name} ({_shown(theirs, name)} there, {_shown(ours, name)} here)" for name in changed]
+        return f"an environment with other arguments: they differ in {', '.join(values)}"
     if theirs.wrappers != ours.wrappers:
         their_names = [wrapper.name for wrapper in theirs.wrappers]
         our_names = [wrapper.name for wrapper in ours.wrappers]
@@ -64,6 +68,16 @@ def difference(
     if (theirs.native_vector, theirs.rebuild_on_reset) != (ours.native_vector, ours.rebuild_on_reset):
         return "an environment with another vectorization_mode or rebuild_on_reset"
     return f"another environment: {theirs.id!r} as it was registered there differs from {ours.id!r}"
+
+
+def _shown(spec: environments_pb2.EnvironmentSpec, name: str) -> str:
+    """Only what a client gave itself. A preset's arguments may be secret."""
+    if name not in spec.arguments:
+        return "not given"
+    try:
+        return reprlib.repr(Decoder(Budget(_SHOWN_BYTES, _SHOWN_BYTES)).value(spec.arguments[name]))
+    except GymwireError:
+        return "a large value"
 
 
 def _unversioned(env_id: str) -> str:

@@ -73,7 +73,7 @@ class Saver:
                 else:
                     written = yield from self._save(slot, number, block, draft.payloads, purpose)
                 if purpose == ANY_USE:
-                    draft.set_key(block, write_digest(slot, block, written.source, written.last_digest))
+                    write_digest(slot, block, written.source, written.last_digest)
                 block.state.is_checkpoint = purpose != ANY_USE
                 block.state.has_changed_spaces = number in with_changed_spaces
             except snapshot_methods.StateError as error:

@@ -11,24 +11,26 @@ import xxhash
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire_server.snapshot_methods import State
 from gymwire_server.snapshot_methods.chance import Chance
-from gymwire_server.snapshot_methods.graph_digest import graph_digest
+from gymwire_server.snapshot_methods.graph_digest import Digests, graph_digest
 from gymwire_server.snapshot_methods.opaque import Compressed
 from gymwire_server.worker.history import History
 from gymwire_server.worker.slot import Slot
 
 
-def write_digest(slot: Slot, block: pb.Block, source: State | History, last_digest: bytes) -> bytes:
-    """Call it just after the state has been written to `block`. Gives its `EncodedBlock.key`.
+def write_digest(slot: Slot, block: pb.Block, source: State | History, last_digest: bytes) -> None:
+    """Gives `block` its digest and its key. Call it just after the state has been written there.
 
     Args:
         source: The copy that was written, or the history of a replay.
         last_digest: Covers the last observation and info.
     """
     state = block.state
-    parts = [slot.factory.fitter.identity, bytes([state.phase]), last_digest, state.folders.zstd]
+    parts = [slot.factory.identity, bytes([state.phase]), last_digest, state.folders.zstd]
+    copied: State | None
     if isinstance(source, State):
-        parts += _copy_parts(source)
+        copied = source
     else:
+        copied = None if source.base is None else source.base.state
         parts += [
             b"%d" % state.digest,
             *state.operations,
@@ -36,8 +38,10 @@ def write_digest(slot: Slot, block: pb.Block, source: State | History, last_dige
             *state.assignments,
             state.attributes.signature,
         ]
-        if source.base is not None:
-            parts += _copy_parts(source.base.state)
+    sharing = b""
+    if copied is not None:
+        opaque, sharing = _digests_of_opaque(copied)
+        parts += [_digest_of_data(copied.data), opaque]
     generators = [
         state.global_random.SerializeToString(),
         state.birth.SerializeToString(),
@@ -48,7 +52,9 @@ def write_digest(slot: Slot, block: pb.Block, source: State | History, last_dige
     block.digest = _digest_of(parts)
     # One block stands in for another only if that is exact even where reading the code has misled.
     unused = [] if slot.globals is None else generators
-    return _digest_of([block.digest, block.origin.SerializeToString(deterministic=True), *unused])
+    block.key = _digest_of(
+        [block.digest, sharing, block.origin.SerializeToString(deterministic=True), *unused]
+    )
 
 
 def _generators_matter(slot: Slot) -> bool:
@@ -66,21 +72,19 @@ def _generators_matter(slot: Slot) -> bool:
     return slot.factory.is_listed_as_drawing or knowledge.chance.matters_to(slot.simulator)
 
 
-def _copy_parts(state: State) -> list[bytes]:
+def _digests_of_opaque(state: State) -> Digests:
     """Where a graph is too large to walk, its bytes will do: equal ones mean equal states, if not the reverse."""
-    opaque = state.opaque
-    if isinstance(opaque, Compressed):
-        opaque = opaque.frame
-    elif state.digest_opaque is not None:
-        opaque = state.digest_opaque() or opaque
-    return [_digest_of_data(state.data), opaque or b""]
+    if isinstance(state.opaque, Compressed):
+        return Digests(state.opaque.frame, b"")
+    walked = None if state.digest_opaque is None else state.digest_opaque()
+    return walked or Digests(state.opaque or b"", b"")
 
 
 def _digest_of_data(data: Any) -> bytes:
     if data is None:
         return b""
     if digest := graph_digest(data, lambda _: NotImplemented):
-        return digest
+        return digest.content
     hasher = xxhash.xxh3_128()
     pickle.Pickler(SimpleNamespace(write=hasher.update), protocol=5).dump(data)
     return hasher.digest()
