@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gymwire import InvalidRequest, PoolOptions
-from gymwire._envs import many_slots
+from gymwire._envs import sending
 from tests.support.equality import assert_same
 
 
@@ -30,7 +30,7 @@ def test_only_the_slot_at_fault_is_refused(client, shards):
 
 
 def test_a_large_shard_is_refused_whole_and_all_its_slots_are_named(client, monkeypatch):
-    monkeypatch.setattr(many_slots, "_MAX_SLOTS_TO_RETRY", 3)
+    monkeypatch.setattr(sending, "_MAX_SLOTS_TO_RETRY", 3)
     envs = pool_with_slot_1_not_reset(client, shards=1)
     envs.send([0] * 4)
     with pytest.raises(InvalidRequest, match="slots 0, 1, 2, 3 did not step") as caught:

@@ -61,7 +61,7 @@ def test_a_short_batch_uses_the_first_slots_or_those_that_are_named(client):
     with pytest.raises(InvalidRequest, match="ascending"):
         envs.step_from(before[:2], [0, 0], env_ids=[3, 1])
     with pytest.raises(SnapshotError, match="wrong slot count"):
-        envs.step_from(before + before, [0] * 8)
+        envs.step_from(before + before, [0] * 4)
 
 
 @pytest.mark.parametrize("env_id", [GRID, "saved/Locked-v0", "gymwire/GoRight-v0"])
