@@ -15,6 +15,7 @@ import pettingzoo
 
 import gymwire
 from benchmarks.harness import Effort, Timed, gymwire_server, interleave, ratio, table, verdict
+from gymwire_server.snapshot_methods.atari_memory import Emulator
 
 gymnasium.register_envs(ale_py)
 BATCH = 64
@@ -98,14 +99,25 @@ class LocalEnv:
         return children
 
 
-class LocalAtari(LocalEnv):
-    """ALE's own state. It lacks the sticky action and the screen, so an exact copy would cost more."""
+class InexactAtari(LocalEnv):
+    """ALE's own state. It lacks the sticky action and the screen."""
 
     def save(self) -> Any:
         return self.simulator.ale.cloneState(include_rng=True)
 
     def restore(self, state: Any) -> None:
         self.simulator.ale.restoreState(state)
+
+
+class LocalAtari(InexactAtari):
+    """The same, with the emulator's memory that makes it exact."""
+
+    def save(self) -> Any:
+        return super().save(), Emulator(self.simulator.ale).read()
+
+    def restore(self, state: Any) -> None:
+        super().restore(state[0])
+        Emulator(self.simulator.ale).write(state[1])
 
 
 class LocalMujoco(LocalEnv):
@@ -168,13 +180,15 @@ class Case(NamedTuple):
     env_id: str
     local: Callable[[str], Any]
     remote: Callable[[str, gymwire.Client], Expander]
-    target: float
+    target: float | None
+    """None for a local copy that is not exact."""
 
 
 CASES = [
     Case("classic/connect_four-v3", LocalGame, RemoteGame, 2),
     Case("classic/chess-v6", LocalGame, RemoteGame, 2),
     Case("ALE/MontezumaRevenge-v5", LocalAtari, RemoteEnv, 2),
+    Case("ALE/MontezumaRevenge-v5", InexactAtari, RemoteEnv, None),
     Case("Ant-v5", LocalMujoco, RemoteEnv, 1),
 ]
 
@@ -190,6 +204,8 @@ def _row(case: Case, address: str, effort: Effort) -> list[str]:
         rates = interleave({"local": searching(local, samples), "remote": searching(remote, samples)}, effort)
     cost = ratio(rates["local"], rates["remote"])
     micros = [f"{1e6 / statistics.median(own):,.0f}" for own in rates.values()]
+    if case.target is None:
+        return ["the same, beside ALE's inexact copy", *micros, f"{cost:.2f}", "", ""]
     return [case.env_id, *micros, f"{cost:.2f}", f"{case.target:g}", verdict(cost <= case.target)]
 
 

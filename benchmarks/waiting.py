@@ -111,5 +111,5 @@ def measure(effort: Effort) -> str:
         making, ratio, megabytes = map(statistics.median, zip(*runs, strict=True))
         is_met = ratio <= MAX_RATIO and megabytes < MAX_MEGABYTES
         rows.append([label, f"{making:.1f} s", f"{ratio:.2f}", f"{megabytes:.0f} MB", verdict(is_met)])
-    header = [f"{count:,} episodes", "making the pool", "time over the ideal", "memory", "1.3 and 1 GB"]
+    header = [f"{count:,} episodes", "making the pool", "times the ideal time", "memory", "target"]
     return table(header, rows)

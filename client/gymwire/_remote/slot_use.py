@@ -38,7 +38,19 @@ class SlotUse:
                 self._lock.release()
         return freed
 
+    def _apply_to_one(self, slot: int, amount: int) -> list[range]:
+        """A search does this for each of its nodes, and NumPy would take ten times as long."""
+        before = self._holders.item(slot)
+        self._holders[slot] = before + amount
+        if amount > 0:
+            self._slots_held += before == 0
+            return []
+        self._slots_held -= before == 1
+        return [range(slot, slot + 1)] if before == 1 and self._slots_held else []
+
     def _apply(self, indexes: Sequence[int], amount: int) -> list[range]:
+        if len(indexes) == 1:
+            return self._apply_to_one(indexes[0], amount)
         if isinstance(indexes, range):
             slots = np.arange(indexes.start, indexes.stop, indexes.step)
         else:

@@ -33,8 +33,12 @@ _OPTIONS: dict[str, type] = {
 
 
 class AtariAdapter:
-    attributes = ("ale",)
+    # The actions follow from the arguments, and are slow to pickle.
+    attributes = ("ale", "_action_set")
     neutral_arguments: ClassVar = {"obs_type": ("_obs_type", "observation_space")}
+
+    def __init__(self) -> None:
+        self._rom_checksums: dict[str, bytes] = {}
 
     def observe(self, env: Any) -> Any:
         return env._get_obs()
@@ -55,7 +59,7 @@ class AtariAdapter:
         build, machine, unsaved, options = saved
         if build != build_digest():
             raise StateError("The snapshot comes from another build of ale-py. Install the same wheel here.")
-        if machine[_ROM_CHECKSUM] != ale.cloneState().serialize()[_ROM_CHECKSUM]:
+        if machine[_ROM_CHECKSUM] != self._rom_checksum(env):
             raise StateError("The snapshot is of another ROM. Restore it into the same game.")
         state = ale_py.ALEState(machine)
 
@@ -69,8 +73,10 @@ class AtariAdapter:
 
     def comparable(self, env: Any, saved: tuple[Any, ...]) -> Any:
         _, machine, (blocks, cursor, masks), options = saved
+        blocks = without_padding(env.ale, blocks)
         content = xxhash.xxh3_128(machine)
-        for block in without_padding(env.ale, blocks):
+        for block in blocks:
+            content.update(b"%d," % len(block))
             content.update(block)
         return content.digest(), cursor, masks, options
 
@@ -88,6 +94,11 @@ class AtariAdapter:
         machine = before[_HEAD_BYTES + _COUNT.size :] + _COUNT.pack(len(text)) + text
         serialised = before[:_HEAD_BYTES] + _COUNT.pack(len(machine)) + machine + tail
         env.ale.restoreState(ale_py.ALEState(serialised))
+
+    def _rom_checksum(self, env: Any) -> bytes:
+        if env._game not in self._rom_checksums:
+            self._rom_checksums[env._game] = env.ale.cloneState().serialize()[_ROM_CHECKSUM]
+        return self._rom_checksums[env._game]
 
     def _require_support(self, env: Any) -> None:
         obstacle = self.obstacle(env)

@@ -53,7 +53,7 @@ _PADDING = (
     (1, 2, 3, 9, 10, 11, 28, 29, 30, 31),
     (5, 6, 7),
 )
-_SCORE_KEEPER_BLOCK = 10
+_CURRENT_FRAME_BLOCK, _PREVIOUS_FRAME_BLOCK, _SCREEN_BLOCK, _SCORE_KEEPER_BLOCK = range(7, 11)
 # The games whose score keepers hold more than ALE saves of them.
 _PARTLY_SAVED = (
     *(b"Atlantis2", b"ChopperCommand", b"DemonAttack", b"Hangman"),
@@ -67,6 +67,7 @@ class UnsavedState(NamedTuple):
     """What `cloneState` omits. Snapshots hold it as a plain tuple."""
 
     blocks: list[bytes]
+    """A frame buffer lacks its last lines if they are blank, and the screen is empty if it shows the current one."""
     cursor: int
     """The position in the frame that is being drawn."""
     masks: list[int]
@@ -107,8 +108,15 @@ class Emulator:
     def read(self) -> UnsavedState:
         tia = self._tia
         masks = _MASK_POINTERS.unpack(ctypes.string_at(tia + _MASKS, _MASK_POINTERS.size))
+        blocks = [ctypes.string_at(address, size) for address, size in self._blocks]
+        shown = len(blocks[_SCREEN_BLOCK])
+        if blocks[_CURRENT_FRAME_BLOCK].startswith(blocks[_SCREEN_BLOCK]):
+            blocks[_SCREEN_BLOCK] = b""
+        for index in (_CURRENT_FRAME_BLOCK, _PREVIOUS_FRAME_BLOCK):
+            if blocks[index].endswith(bytes(_FRAME_BYTES - shown)):
+                blocks[index] = blocks[index][:shown]
         return UnsavedState(
-            [ctypes.string_at(address, size) for address, size in self._blocks],
+            blocks,
             _word(tia + _CURSOR) - _word(tia + _CURRENT_FRAME),
             [mask - _word(tia) for mask in masks],
         )
@@ -116,7 +124,11 @@ class Emulator:
     def write(self, unsaved: UnsavedState) -> None:
         """Write what `read` gave, for the same ROM and the same build of ALE."""
         tia = self._tia
-        for (address, size), block in zip(self._blocks, unsaved.blocks, strict=True):
+        blocks = list(unsaved.blocks)
+        for index in (_CURRENT_FRAME_BLOCK, _PREVIOUS_FRAME_BLOCK):
+            blocks[index] = blocks[index].ljust(_FRAME_BYTES, b"\0")
+        blocks[_SCREEN_BLOCK] = blocks[_SCREEN_BLOCK] or blocks[_CURRENT_FRAME_BLOCK]
+        for (address, size), block in zip(self._blocks, blocks, strict=True):
             # The allocator may have padded the two score keepers differently.
             ctypes.memmove(address, block, min(size, len(block)))
         ctypes.c_uint64.from_address(tia + _CURSOR).value = _word(tia + _CURRENT_FRAME) + unsaved.cursor

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gymwire.wire.tensors import decompress
 from gymwire_server.snapshot_methods import graph
 from gymwire_server.snapshot_methods.adapters import Adapter, adapter_for, call_hook
 from gymwire_server.snapshot_methods.arrays import Array, Reduction, address_of, reduce_view
@@ -27,6 +28,7 @@ from gymwire_server.snapshot_methods.drawing import handle_names, names_kept_for
 from gymwire_server.snapshot_methods.fixed_spaces import (
     FixedSpaces,
     PickledSpaces,
+    Reuse,
     SpaceCache,
     with_attributes,
 )
@@ -68,11 +70,11 @@ class Layers:
         env: The environment, with its wrappers.
         outside: Copy only the layers around this one.
         mujoco: Saves the MuJoCo models and data that the layers lead to.
-        is_reused: It is kept for many copies, so remembering what does not change will pay.
+        reuse: Only layers that are kept for many copies gain from remembering their spaces.
     """
 
     def __init__(
-        self, env: Any, outside: Any = None, mujoco: "MujocoAdapter | None" = None, is_reused: bool = False
+        self, env: Any, outside: Any = None, mujoco: "MujocoAdapter | None" = None, reuse: Reuse = Reuse.NONE
     ) -> None:
         self._linked = linked_layers(env)
         self._is_whole_env = outside is None
@@ -96,7 +98,7 @@ class Layers:
         self._natives: list[Any] = []
         self._has_holders = False
         self._built_as = self._how_built()
-        self._space_cache = SpaceCache(is_enabled=is_reused)
+        self._space_cache = SpaceCache(reuse)
         if mujoco is not None:
             self._natives, holders = find_mujoco(self._all, self.attributes())
             self._all += holders
@@ -212,7 +214,7 @@ class Layers:
         fixed = self._fixed_spaces(_as_anchors(own_spaces, anchors), anchors)
         if fixed is not None and fixed.saved.digest == saved.digest:
             return []
-        spaces: list[Any] = graph.read(io.BytesIO(saved.pickled), self._all, resolver)
+        spaces: list[Any] = graph.read(io.BytesIO(decompress(saved.compressed)), self._all, resolver)
         return spaces
 
     def stage(self, opaque: Opaque) -> tuple[Commit, Any]:

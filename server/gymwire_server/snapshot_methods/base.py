@@ -55,8 +55,12 @@ class Method(Protocol):
     def reason(self) -> str:
         """What the method saves, in one line for users."""
 
-    def for_instance(self) -> "Method":
-        """The same method, for one instance alone. It may remember what it finds out about that."""
+    def for_instance(self, is_tested: bool) -> "Method":
+        """The same method, for one instance alone. It may remember what it finds out about that.
+
+        Args:
+            is_tested: Only code from the packages that gymwire tests will run on it, and no client's call.
+        """
 
     def attach(self, env: Any) -> None:
         """Prepare a new instance, before its first reset."""

@@ -26,7 +26,7 @@ class CloneState:
     name: MethodName = "clone_state"
     reason = "the class sets `gymwire_snapshot = True`"
 
-    def for_instance(self) -> "CloneState":
+    def for_instance(self, is_tested: bool) -> "CloneState":
         return self
 
     def attach(self, env: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from gymwire_server.snapshot_methods.adapters import adapter_for, call_hook
 from gymwire_server.snapshot_methods.attribute_copy import Layers
 from gymwire_server.snapshot_methods.base import Commit, MethodName, State, StateError, refusing
+from gymwire_server.snapshot_methods.fixed_spaces import Reuse
 from gymwire_server.snapshot_methods.layers import all_layers
 from gymwire_server.snapshot_methods.mujoco_search import find_mujoco
 
@@ -22,7 +23,7 @@ class AttributeCopy:
         self.name: MethodName = "copy"
         self.reason = "its attributes are copied"
         self._mujoco = None
-        self._remembers = False
+        self._reuse = Reuse.NONE
         self._layers: Layers | None = None
         layers = Layers(env)
         natives = find_mujoco(layers.objects, layers.attributes()).natives
@@ -36,16 +37,16 @@ class AttributeCopy:
             if (adapter := adapter_for(type(layer))) is not None:
                 self.name, self.reason = "adapter", f"{type(adapter).__name__} saves {type(layer).__name__}"
 
-    def for_instance(self) -> "AttributeCopy":
+    def for_instance(self, is_tested: bool) -> "AttributeCopy":
         own = copy.copy(self)
-        own._remembers = True
+        own._reuse = Reuse.TESTED if is_tested else Reuse.CHECKED
         return own
 
     def layers(self, env: Any) -> Layers:
         if self._layers is not None and self._layers.still_match(env):
             return self._layers
-        layers = Layers(env, mujoco=self._mujoco, is_reused=self._remembers)
-        if self._remembers:
+        layers = Layers(env, mujoco=self._mujoco, reuse=self._reuse)
+        if self._reuse is not Reuse.NONE:
             self._layers = layers
         return layers
 

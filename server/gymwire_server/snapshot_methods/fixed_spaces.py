@@ -3,6 +3,7 @@
 They are often most of a small state, and almost never change.
 """
 
+import enum
 import operator
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from gymwire.wire.tensors import compress
 from gymwire_server.snapshot_methods.classes import read_attributes
 from gymwire_server.snapshot_methods.graph import Writer
 from gymwire_server.snapshot_methods.objects import ATOMS
@@ -19,11 +21,21 @@ _LEAVES = frozenset({spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.Mul
 _MAX_BOUNDS_BYTES = 4 << 20
 
 
+class Reuse(enum.Enum):
+    """How much of one copy of an environment can serve for the next."""
+
+    NONE = enum.auto()
+    CHECKED = enum.auto()
+    """All that is found to be unchanged."""
+    TESTED = enum.auto()
+    """The same, but its code is known not to write into a space's bounds, which can be large."""
+
+
 class PickledSpaces(NamedTuple):
     """Snapshots hold it as a plain tuple."""
 
     digest: bytes
-    pickled: bytes
+    compressed: bytes
 
 
 class FixedSpaces:
@@ -79,18 +91,19 @@ class FixedSpaces:
     def _in_tables(self) -> list[Any]:
         return [*chain.from_iterable(self._tables), *chain.from_iterable(map(dict.values, self._tables))]
 
-    def are_unchanged(self, found: list[Any]) -> bool:
+    def are_unchanged(self, found: list[Any], reads_bounds: bool) -> bool:
         if not (_are_same(found, self._spaces) and _are_same(self._in_tables(), self._held)):
             return False
         # The lengths are equal, so this tests equality. Unlike `tobytes`, it copies nothing.
-        return all(content.startswith(array) for array, content in self._arrays)
+        return not reads_bounds or all(content.startswith(array) for array, content in self._arrays)
 
 
 class SpaceCache:
     """The latest `FixedSpaces` of one environment."""
 
-    def __init__(self, is_enabled: bool) -> None:
-        self.is_enabled = is_enabled
+    def __init__(self, reuse: Reuse) -> None:
+        self.is_enabled = reuse is not Reuse.NONE
+        self._reads_bounds = reuse is not Reuse.TESTED
         self._fixed: FixedSpaces | None = None
         self._keys: list[Any] = []
 
@@ -98,14 +111,18 @@ class SpaceCache:
         """None if these spaces, whose anchors have these keys, must be pickled anew with each state."""
         if not self.is_enabled:
             return None
-        if self._fixed is not None and keys == self._keys and self._fixed.are_unchanged(found):
+        if (
+            self._fixed is not None
+            and keys == self._keys
+            and self._fixed.are_unchanged(found, self._reads_bounds)
+        ):
             return self._fixed
         self._fixed, self._keys = None, keys
         if (fixed := FixedSpaces.watch(found)) is not None:
             writer, content = new_writer(), with_attributes(found)
             pickled, digest = writer.write(content), writer.digest(content)
             if isinstance(pickled, bytes) and digest is not None:
-                fixed.saved = PickledSpaces(digest.content, pickled)
+                fixed.saved = PickledSpaces(digest.content, compress(pickled))
                 self._fixed = fixed
         return self._fixed
 

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from gymwire_server.snapshot_methods.arrays import REBUILDERS
 from gymwire_server.snapshot_methods.classes import per_class
 
 # `marshal` writes these exactly, and in its version 2 with no regard to which are one object.
@@ -27,7 +28,9 @@ _are_atoms = _ATOMS.issuperset
 _MAX_PARTS = 200_000
 # Starts every part that is not written as it is. It is no atom, so nothing else can look like one.
 _MARK = ...
+_DEFINITIONS = (type, types.FunctionType)
 _NEW_OBJECT = vars(copyreg)["__newobj__"]
+_NUMPY_VALUES = (np.generic, np.dtype)
 _VALUES = (
     np.generic,
     np.dtype,
@@ -78,7 +81,7 @@ def graph_digest(
                 continue
             numbers[id(obj)] = len(numbered)
             numbered.append(obj)
-        else:
+        elif not isinstance(obj, _NUMPY_VALUES):
             values.append(obj)
 
         if kind is dict:
@@ -103,6 +106,9 @@ def graph_digest(
             parts += (_MARK, "number", kind.__name__, obj.tobytes())
         else:
             name, reduction = _taken_apart(obj, reduce)
+            if kind is np.ndarray and _is_plain_array(reduction):
+                parts += (_MARK, "array", *reduction[1])
+                continue
             parts += (_MARK, "object", name, len(reduction))
             pending += reduction
     return Digests(_hash(parts), _hash(_first_positions(values)))
@@ -113,10 +119,9 @@ def _hash(plain: list[Any]) -> bytes:
 
 
 def _first_positions(values: list[Any]) -> list[int]:
-    """For each value that has parts, where the same object first comes."""
+    """For each value, where the same object first comes."""
     first: dict[int, int] = {}
-    with_parts = [value for value in values if not isinstance(value, np.generic | np.dtype)]
-    return [first.setdefault(id(value), position) for position, value in enumerate(with_parts)]
+    return [first.setdefault(id(value), position) for position, value in enumerate(values)]
 
 
 @per_class
@@ -132,6 +137,16 @@ def _is_number(cls: type) -> bool:
     return issubclass(cls, np.number | np.bool_) and not issubclass(cls, np.timedelta64)
 
 
+def _is_plain_array(reduction: list[Any]) -> bool:
+    """Whether its arguments are only atoms and tuples of numbers, as those of most arrays are."""
+    return (
+        bool(reduction)
+        and reduction[0] is REBUILDERS[0]
+        and type(reduction[1][0]) is bytes
+        and type(reduction[1][1]) is str
+    )
+
+
 def _in_order(items: set[Any] | frozenset[Any]) -> list[Any]:
     """An environment may depend on the order of a set. But that of text differs in every process anyway."""
     if all(type(item) is str for item in items):
@@ -143,7 +158,7 @@ def _taken_apart(obj: Any, reduce: Callable[[Any], Any]) -> tuple[str, list[Any]
     """As pickle does it. Gives the name by which the object is found, or the parts from which it is rebuilt."""
     reduction = reduce(obj)
     if reduction is NotImplemented:
-        if isinstance(obj, type | types.FunctionType):
+        if isinstance(obj, _DEFINITIONS):
             return f"{obj.__module__} {obj.__qualname__}", []
         reducer: Any = copyreg.dispatch_table.get(type(obj))
         reduction = obj.__reduce_ex__(5) if reducer is None else reducer(obj)

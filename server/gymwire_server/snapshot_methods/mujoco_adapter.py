@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from gymwire.wire.tensors import compress, decompress
 from gymwire_server.snapshot_methods import mujoco_memory as memory
 from gymwire_server.snapshot_methods.arrays import Array, address_of, root_of
 from gymwire_server.snapshot_methods.base import Commit, StateError, UncopyableError
@@ -28,8 +29,9 @@ _regions: dict[bytes, tuple[dict[str, slice], list[slice]]] = {}
 
 class ModelImage(NamedTuple):
     structure: tuple[bytes, bytes]
-    numbers: bytes
-    arrays: list[bytes]
+    digest: int
+    compressed: bytes
+    """The model's numbers and then its arrays, other than the large assets. `digest` is their hash."""
     assets: dict[str, tuple[int, bytes | None]]
     """The hash of each large asset, and its content if that has changed since the model was built."""
 
@@ -40,6 +42,7 @@ class MujocoAdapter:
     def __init__(self, natives: Sequence[Any]) -> None:
         """Remember the assets of `natives`, the models and data of a new instance."""
         self._as_built: dict[int, Array] = {}
+        self._last_compressed = 0, b""
         layout = memory.find_layout()
         if layout is None:
             return
@@ -65,7 +68,9 @@ class MujocoAdapter:
     def comparable(self, natives: Sequence[Any], captured: tuple[str, list[tuple[Any, ...]]]) -> list[Any]:
         """What a digest covers of the result of `capture`, which must just have been taken."""
         return [
-            image if _is_model(native) else _comparable_data(native, memory.DataImage(*image))
+            _comparable_model(ModelImage(*image))
+            if _is_model(native)
+            else _comparable_data(native, memory.DataImage(*image))
             for native, image in zip(natives, captured[1], strict=True)
         ]
 
@@ -111,10 +116,15 @@ class MujocoAdapter:
         buffer = memory.model_buffer(model, layout)
         assets, others = _regions_of(model, buffer)
         hashes = {name: _hash(buffer[region]) for name, region in assets.items()}
+        parts = [memory.model_numbers(model, layout), *(buffer[region] for region in others)]
+        digest = _hash(*parts)
+        # A model seldom changes, so it is compressed once, and then costs each state little.
+        if self._last_compressed[0] != digest:
+            self._last_compressed = digest, compress(np.concatenate(parts).data)
         return ModelImage(
             structure=_structure(model),
-            numbers=memory.model_numbers(model, layout).tobytes(),
-            arrays=[buffer[region].tobytes() for region in others],
+            digest=digest,
+            compressed=self._last_compressed[1],
             assets={
                 name: (key, None if key in self._as_built else buffer[assets[name]].tobytes())
                 for name, key in hashes.items()
@@ -126,8 +136,14 @@ class MujocoAdapter:
             raise _other_structure("its sizes or names differ")
         buffer = memory.model_buffer(model, layout)
         assets, others = _regions_of(model, buffer)
-        writes: list[tuple[Array, Any]] = [(memory.model_numbers(model, layout), image.numbers)]
-        writes += [(buffer[region], content) for region, content in zip(others, image.arrays, strict=True)]
+        parts = [memory.model_numbers(model, layout), *(buffer[region] for region in others)]
+        writes: list[tuple[Array, Any]] = []
+        if _hash(*parts) != image.digest:
+            saved, ends = (
+                np.frombuffer(decompress(image.compressed), np.uint8),
+                np.cumsum(list(map(len, parts))),
+            )
+            writes += zip(parts, np.split(saved, ends[:-1]), strict=True)
         for name, (key, content) in image.assets.items():
             if key == _hash(buffer[assets[name]]):
                 continue
@@ -143,6 +159,10 @@ class MujocoAdapter:
                 region[:] = np.frombuffer(content, np.uint8)
 
         return commit
+
+
+def _comparable_model(image: ModelImage) -> tuple[int, ...]:
+    return image.digest, *(key for key, _ in image.assets.values())
 
 
 def _comparable_data(data: Any, image: memory.DataImage) -> bytes:
@@ -195,8 +215,11 @@ def _structure(model: Any) -> tuple[bytes, bytes]:
     return model._sizes.tobytes(), model.names
 
 
-def _hash(content: Array) -> int:
-    return xxhash.xxh3_128_intdigest(content.data)
+def _hash(*parts: Array) -> int:
+    hasher = xxhash.xxh3_128()
+    for part in parts:
+        hasher.update(part.data)
+    return hasher.intdigest()
 
 
 def _regions_of(model: Any, buffer: Array) -> tuple[dict[str, slice], list[slice]]:

@@ -85,7 +85,7 @@ class Slot:
         if not factory.origin.versions:
             factory.origin.versions.update(snapshot_methods.versions(self.env))
             factory.origin.code.update(code_hashes(self.env))
-        self.method = knowledge.method.for_instance()
+        self.method = knowledge.method.for_instance(knowledge.is_tested)
         self._attach()
         self._finish_footprint()
 
@@ -316,6 +316,9 @@ class Slot:
             return self._reseed(*arguments)
         if verb == STEP:
             return self._guarded(self._step, *arguments)
+        if verb in (Operation.VERB_CALL, Operation.VERB_SET):
+            # A client can change anything, so what the method remembers may no longer hold.
+            self.method = self.knowledge.method.for_instance(is_tested=self.knowledge.is_tested)
         return self._guarded(_OPERATIONS[verb], self, *arguments)
 
     def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
