@@ -17,15 +17,21 @@ from benchmarks import (
     neighbours,
     replays,
     scale,
-    search,
     simulators,
     since_release,
     throughput,
     waiting,
 )
-from benchmarks.harness import FULL, QUICK
+from benchmarks.harness import FULL, QUICK, Effort
 
 DOCS = Path(__file__).parents[1] / "docs"
+
+
+def _measure_search(effort: Effort) -> str:
+    # It loads the simulators, which would add to the memory that other suites measure in this process.
+    from benchmarks import search
+
+    return search.measure(effort)
 
 
 def main() -> None:
@@ -82,7 +88,7 @@ def main() -> None:
         "waiting": lambda: waiting.measure(effort),
         "agents": lambda: agents.measure(effort),
         "directories": lambda: directories.measure(effort),
-        "search": lambda: search.measure(effort),
+        "search": lambda: _measure_search(effort),
         "archive": lambda: archive.measure(effort),
     }
     for name in options.suite or suites:
