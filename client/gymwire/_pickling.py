@@ -25,7 +25,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         """For each step method of an OpenEnv class, the globals that the annotation of its action names."""
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type) and _is_pickled_by_value(obj.__module__) and _is_openenv_class(obj):
+        # `isinstance` would make a module that loads on first use do so now.
+        cls = type(obj)
+        if issubclass(cls, type) and _is_pickled_by_value(obj.__module__) and _is_openenv_class(obj):
             self.action_globals += _action_globals(obj)
         # `from random import choice` binds a method of the global generator. A copy of that would give
         # every slot the same numbers.
@@ -33,7 +35,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return operator.attrgetter("_inst"), (random,)
         if obj is vars(np.random.mtrand)["_rand"]:
             return operator.attrgetter("_rand"), (np.random.mtrand,)
-        cls = type(obj)
         # A cached function is normally pickled by name, and a worker cannot import a script's names.
         if cls is _CACHED_FUNCTION and _is_pickled_by_value(obj.__module__):
             return _with_cache, (obj.__wrapped__, obj.cache_parameters())

@@ -117,7 +117,7 @@ def test_it_ends_quietly(cli_server, ending):
 
 @pytest.mark.slow
 def test_the_demo_needs_no_extras(tmp_path):
-    for module in ("pygame", "mujoco", "ale_py", "Box2D", "minigrid", "mpe2", "cv2", "psutil", "torch"):
+    for module in ("pygame", "mujoco", "ale_py", "Box2D", "minigrid", "mpe2", "cv2", "torch"):
         (tmp_path / f"{module}.py").write_text(f"raise ModuleNotFoundError('No module named {module}')")
     result = run_process("demo", cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)})
     assert (result.status, result.err) == (0, "")

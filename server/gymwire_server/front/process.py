@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import logging
 import mmap
 import os
 import pickle
@@ -51,6 +52,7 @@ from gymwire_server.worker_protocol import (
 if TYPE_CHECKING:
     from gymwire_server.front.shard_handle import ShardHandle
 
+log = logging.getLogger("gymwire")
 # Importing a simulator can take far longer than any of its steps.
 _IMPORT_SECONDS = 120
 _DEFAULT_VARIABLES = {
@@ -306,7 +308,13 @@ class WorkerProcess(asyncio.Protocol):
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
         # The children of concurrent slots have groups of their own, but are still in the worker's session.
-        for pid in psutil.pids():
+        try:
+            pids = psutil.pids()
+        except OSError as error:
+            # As when this process has no descriptor left. The worker's shards must be rebuilt all the same.
+            log.warning("cannot look for the child processes of worker %d: %s", self.pid, error)
+            return
+        for pid in pids:
             with suppress(ProcessLookupError, PermissionError):
                 if os.getsid(pid) == self.pid:
                     os.killpg(os.getpgid(pid), signal.SIGKILL)

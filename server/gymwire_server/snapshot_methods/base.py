@@ -44,6 +44,10 @@ class State:
     staged: Any = field(default=None, init=False, compare=False, repr=False)
     """A cache that the method fills when it stages this state, so that restoring it again is cheaper."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The other fields refer to a live environment."""
+        return State, (self.data, self.opaque)
+
 
 class Method(Protocol):
     """How the instances of one environment spec are captured and restored without a replay."""

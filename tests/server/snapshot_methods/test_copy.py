@@ -17,7 +17,7 @@ import pygame
 import pytest
 from gymnasium.utils import EzPickle
 
-from gymwire_server.snapshot_methods import State, StateError, check_reseed, choose_method, register_adapter
+from gymwire_server.snapshot_methods import StateError, check_reseed, choose_method, register_adapter
 from tests.server.snapshot_methods.support import in_another_process, obstacle, play, restored, started
 
 
@@ -194,7 +194,7 @@ def notebook_class():
 
 def test_notebook_classes_resolve_to_those_of_the_target():
     method, source = started(cloudpickle.loads(cloudpickle.dumps(notebook_class())), steps=4)
-    state, run_again = State(opaque=method.capture(source).opaque), notebook_class()
+    state, run_again = method.capture(source), notebook_class()
     assert method.name == "copy"
     assert in_another_process(lambda: play(restored(run_again, method, state), 6)) == play(source, 6)
 
