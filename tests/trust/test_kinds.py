@@ -114,13 +114,16 @@ def test_a_rare_draw_is_saved_in_a_large_pool(client, tmp_path):
 @pytest.mark.slow
 def test_with_a_process_for_each_slot_shared_variables_can_be_forked(client, tmp_path):
     alone = PoolOptions(process_per_slot=True)
-    envs = started(client.make_vec(environment(["ClassVariable"], tmp_path), 2, pool=alone))
+    kind = environment(["ClassVariable"], tmp_path)
+    envs = started(client.make_vec(kind, 2, pool=alone))
     snapshot = envs.snapshot()
     with envs.fork() as fork:
         expected = future(fork)
     with pytest.raises(SnapshotError, match="new pool"):
         envs.restore(snapshot)
     assert future(envs) == expected
+    with pytest.raises(SnapshotError, match="two replays"):
+        client.make_vec(kind, 2, pool=alone, max_episode_steps=999).restore(snapshot)
 
 
 def test_a_service_hears_each_step_once(server, client, tmp_path, monkeypatch):

@@ -25,7 +25,7 @@ class Chance:
 
     def __init__(self, env: Any) -> None:
         objects = inspection.all_objects(env)
-        reach, layers = Reach(objects), set(map(id, all_layers(env)))
+        reach, layers = Reach(objects, watches=False), set(map(id, all_layers(env)))
         self._may_draw = (
             bool(reach.doubt)
             or reach.has_unloaded_import

@@ -91,7 +91,7 @@ def fingerprint(value: Any) -> Any:
     hasher = _Hasher()
     try:
         hasher.dump(value)
-    except (ValueError, RecursionError):  # A list or dict that holds itself.
+    except (ValueError, KeyError, RecursionError):  # A list or dict that holds itself.
         return tuple(fingerprints_by_path([((), value)], []).items())
     return hasher.hash.intdigest()
 

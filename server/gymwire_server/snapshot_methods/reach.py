@@ -58,6 +58,9 @@ _GENERATOR_CLASSES = (
 class Reach:
     """What the code of some objects leads to.
 
+    Args:
+        watches: Start to watch the variables that it finds, which reads each in full.
+
     Attributes:
         watch: The module and class variables that it uses.
         doubt: Why it may keep state where no copy and no watch can see it; or an empty string.
@@ -68,7 +71,8 @@ class Reach:
         has_unloaded_import: Some function imports a module that is not loaded yet, and so was not followed.
     """
 
-    def __init__(self, objects: Iterable[Any]) -> None:
+    def __init__(self, objects: Iterable[Any], watches: bool = True) -> None:
+        self._watches = watches
         self.watch, self.doubt = Watch(), ""
         self.modules: set[str] = set()
         self.function_modules: set[str] = set()
@@ -148,7 +152,8 @@ class Reach:
                     self._follow_variable(vars(definition), name, f"{definition.__name__}.{name}")
 
     def _follow_class(self, cls: type) -> None:
-        self.watch.add_class(cls)
+        if self._watches:
+            self.watch.add_class(cls)
         for base in cls.__bases__:
             self._visit(base)
         for name, member in list(vars(cls).items()):
@@ -221,7 +226,7 @@ class Reach:
             return
         self._followed.add((id(holder), name))
         value = value_in(holder, name)
-        if not _is_code(value):
+        if self._watches and not _is_code(value):
             self.watch.add(holder, name, label)
         if value is not ABSENT:
             self._follow_value(value)

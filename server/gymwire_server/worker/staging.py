@@ -146,6 +146,10 @@ def _checked_replay(factory: EnvFactory, number: int, saved: Saved) -> Work[Slot
 
 def _replay_under_own_limit(slot: Slot, number: int, saved: Saved, differences: Differences) -> Work[Slot]:
     """The digest covers the truncations, so a first replay under the source's limit must prove the state."""
+    if saved.message.needs_own_process:
+        raise SnapshotError(
+            "another max_episode_steps takes two replays, and its instances disturb each other"
+        )
     factory, base = slot.factory, adapted_base(slot, saved.replay_base(), differences)
     arguments = factory.own_arguments | {LIMIT: differences.their_limit or -1}
     proven = yield from _checked_replay(EnvFactory(factory.context, factory.spec, arguments), number, saved)
