@@ -1,6 +1,7 @@
 from gymwire.v1 import direct_pb2 as _direct_pb2
 from gymwire.v1 import environments_pb2 as _environments_pb2
 from gymwire.v1 import errors_pb2 as _errors_pb2
+from gymwire.v1 import monitoring_pb2 as _monitoring_pb2
 from gymwire.v1 import snapshots_pb2 as _snapshots_pb2
 from gymwire.v1 import values_pb2 as _values_pb2
 from google.protobuf.internal import containers as _containers
@@ -62,7 +63,7 @@ class Pool(_message.Message):
     def __init__(self, id: _Optional[str] = ..., description: _Optional[_Union[_environments_pb2.Description, _Mapping]] = ..., num_slots: _Optional[int] = ..., shard_sizes: _Optional[_Iterable[int]] = ..., autoreset: _Optional[_Union[_environments_pb2.Autoreset, str]] = ..., recovery: bool = ..., epoch: _Optional[int] = ..., direct: _Optional[_Union[_direct_pb2.DirectAccess, _Mapping]] = ..., checkpoints_in_replies: bool = ...) -> None: ...
 
 class StreamRequest(_message.Message):
-    __slots__ = ("id", "release", "step", "reset", "observe", "render", "call", "take_snapshot", "restore", "fork", "rollout", "get_server_info", "list_environments", "describe_environment", "create_pool", "get_pool", "list_pools", "close_pool", "export_snapshot", "import_snapshot", "delete_snapshots", "open_seat", "take_over", "heartbeat")
+    __slots__ = ("id", "release", "step", "reset", "observe", "render", "call", "take_snapshot", "restore", "fork", "rollout", "get_server_info", "list_environments", "describe_environment", "create_pool", "get_pool", "list_pools", "close_pool", "export_snapshot", "import_snapshot", "delete_snapshots", "open_seat", "take_over", "heartbeat", "list_events", "peek")
     ID_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +88,8 @@ class StreamRequest(_message.Message):
     OPEN_SEAT_FIELD_NUMBER: _ClassVar[int]
     TAKE_OVER_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    LIST_EVENTS_FIELD_NUMBER: _ClassVar[int]
+    PEEK_FIELD_NUMBER: _ClassVar[int]
     id: int
     release: _containers.RepeatedScalarFieldContainer[str]
     step: StepRequest
@@ -111,10 +114,12 @@ class StreamRequest(_message.Message):
     open_seat: OpenSeatRequest
     take_over: TakeOverRequest
     heartbeat: HeartbeatRequest
-    def __init__(self, id: _Optional[int] = ..., release: _Optional[_Iterable[str]] = ..., step: _Optional[_Union[StepRequest, _Mapping]] = ..., reset: _Optional[_Union[ResetRequest, _Mapping]] = ..., observe: _Optional[_Union[ObserveRequest, _Mapping]] = ..., render: _Optional[_Union[RenderRequest, _Mapping]] = ..., call: _Optional[_Union[CallRequest, _Mapping]] = ..., take_snapshot: _Optional[_Union[TakeSnapshotRequest, _Mapping]] = ..., restore: _Optional[_Union[RestoreRequest, _Mapping]] = ..., fork: _Optional[_Union[ForkRequest, _Mapping]] = ..., rollout: _Optional[_Union[RolloutRequest, _Mapping]] = ..., get_server_info: _Optional[_Union[GetServerInfoRequest, _Mapping]] = ..., list_environments: _Optional[_Union[ListEnvironmentsRequest, _Mapping]] = ..., describe_environment: _Optional[_Union[DescribeEnvironmentRequest, _Mapping]] = ..., create_pool: _Optional[_Union[CreatePoolRequest, _Mapping]] = ..., get_pool: _Optional[_Union[GetPoolRequest, _Mapping]] = ..., list_pools: _Optional[_Union[ListPoolsRequest, _Mapping]] = ..., close_pool: _Optional[_Union[ClosePoolRequest, _Mapping]] = ..., export_snapshot: _Optional[_Union[ExportSnapshotRequest, _Mapping]] = ..., import_snapshot: _Optional[_Union[ImportSnapshotRequest, _Mapping]] = ..., delete_snapshots: _Optional[_Union[DeleteSnapshotsRequest, _Mapping]] = ..., open_seat: _Optional[_Union[OpenSeatRequest, _Mapping]] = ..., take_over: _Optional[_Union[TakeOverRequest, _Mapping]] = ..., heartbeat: _Optional[_Union[HeartbeatRequest, _Mapping]] = ...) -> None: ...
+    list_events: _monitoring_pb2.ListEventsRequest
+    peek: _monitoring_pb2.PeekRequest
+    def __init__(self, id: _Optional[int] = ..., release: _Optional[_Iterable[str]] = ..., step: _Optional[_Union[StepRequest, _Mapping]] = ..., reset: _Optional[_Union[ResetRequest, _Mapping]] = ..., observe: _Optional[_Union[ObserveRequest, _Mapping]] = ..., render: _Optional[_Union[RenderRequest, _Mapping]] = ..., call: _Optional[_Union[CallRequest, _Mapping]] = ..., take_snapshot: _Optional[_Union[TakeSnapshotRequest, _Mapping]] = ..., restore: _Optional[_Union[RestoreRequest, _Mapping]] = ..., fork: _Optional[_Union[ForkRequest, _Mapping]] = ..., rollout: _Optional[_Union[RolloutRequest, _Mapping]] = ..., get_server_info: _Optional[_Union[GetServerInfoRequest, _Mapping]] = ..., list_environments: _Optional[_Union[ListEnvironmentsRequest, _Mapping]] = ..., describe_environment: _Optional[_Union[DescribeEnvironmentRequest, _Mapping]] = ..., create_pool: _Optional[_Union[CreatePoolRequest, _Mapping]] = ..., get_pool: _Optional[_Union[GetPoolRequest, _Mapping]] = ..., list_pools: _Optional[_Union[ListPoolsRequest, _Mapping]] = ..., close_pool: _Optional[_Union[ClosePoolRequest, _Mapping]] = ..., export_snapshot: _Optional[_Union[ExportSnapshotRequest, _Mapping]] = ..., import_snapshot: _Optional[_Union[ImportSnapshotRequest, _Mapping]] = ..., delete_snapshots: _Optional[_Union[DeleteSnapshotsRequest, _Mapping]] = ..., open_seat: _Optional[_Union[OpenSeatRequest, _Mapping]] = ..., take_over: _Optional[_Union[TakeOverRequest, _Mapping]] = ..., heartbeat: _Optional[_Union[HeartbeatRequest, _Mapping]] = ..., list_events: _Optional[_Union[_monitoring_pb2.ListEventsRequest, _Mapping]] = ..., peek: _Optional[_Union[_monitoring_pb2.PeekRequest, _Mapping]] = ...) -> None: ...
 
 class StreamResponse(_message.Message):
-    __slots__ = ("id", "error", "step", "reset", "observe", "render", "call", "take_snapshot", "restore", "fork", "rollout", "get_server_info", "list_environments", "describe_environment", "create_pool", "get_pool", "list_pools", "close_pool", "export_snapshot", "import_snapshot", "delete_snapshots", "open_seat", "take_over", "heartbeat", "draining", "warnings", "digest", "environment_seconds", "server_seconds", "unrepeatable", "needs_check", "losses", "checkpoints", "contents")
+    __slots__ = ("id", "error", "step", "reset", "observe", "render", "call", "take_snapshot", "restore", "fork", "rollout", "get_server_info", "list_environments", "describe_environment", "create_pool", "get_pool", "list_pools", "close_pool", "export_snapshot", "import_snapshot", "delete_snapshots", "open_seat", "take_over", "heartbeat", "list_events", "peek", "draining", "warnings", "digest", "environment_seconds", "server_seconds", "unrepeatable", "needs_check", "losses", "checkpoints", "contents")
     ID_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -139,6 +144,8 @@ class StreamResponse(_message.Message):
     OPEN_SEAT_FIELD_NUMBER: _ClassVar[int]
     TAKE_OVER_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    LIST_EVENTS_FIELD_NUMBER: _ClassVar[int]
+    PEEK_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -173,6 +180,8 @@ class StreamResponse(_message.Message):
     open_seat: OpenSeatResponse
     take_over: TakeOverResponse
     heartbeat: HeartbeatResponse
+    list_events: _monitoring_pb2.ListEventsResponse
+    peek: _monitoring_pb2.PeekResponse
     draining: bool
     warnings: _containers.RepeatedScalarFieldContainer[str]
     digest: int
@@ -183,7 +192,7 @@ class StreamResponse(_message.Message):
     losses: int
     checkpoints: _containers.RepeatedCompositeFieldContainer[SlotCheckpoint]
     contents: _containers.RepeatedCompositeFieldContainer[_snapshots_pb2.Content]
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_errors_pb2.Error, _Mapping]] = ..., step: _Optional[_Union[StepResponse, _Mapping]] = ..., reset: _Optional[_Union[ResetResponse, _Mapping]] = ..., observe: _Optional[_Union[ObserveResponse, _Mapping]] = ..., render: _Optional[_Union[RenderResponse, _Mapping]] = ..., call: _Optional[_Union[CallResponse, _Mapping]] = ..., take_snapshot: _Optional[_Union[TakeSnapshotResponse, _Mapping]] = ..., restore: _Optional[_Union[RestoreResponse, _Mapping]] = ..., fork: _Optional[_Union[ForkResponse, _Mapping]] = ..., rollout: _Optional[_Union[RolloutResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[GetServerInfoResponse, _Mapping]] = ..., list_environments: _Optional[_Union[ListEnvironmentsResponse, _Mapping]] = ..., describe_environment: _Optional[_Union[DescribeEnvironmentResponse, _Mapping]] = ..., create_pool: _Optional[_Union[CreatePoolResponse, _Mapping]] = ..., get_pool: _Optional[_Union[GetPoolResponse, _Mapping]] = ..., list_pools: _Optional[_Union[ListPoolsResponse, _Mapping]] = ..., close_pool: _Optional[_Union[ClosePoolResponse, _Mapping]] = ..., export_snapshot: _Optional[_Union[ExportSnapshotResponse, _Mapping]] = ..., import_snapshot: _Optional[_Union[ImportSnapshotResponse, _Mapping]] = ..., delete_snapshots: _Optional[_Union[DeleteSnapshotsResponse, _Mapping]] = ..., open_seat: _Optional[_Union[OpenSeatResponse, _Mapping]] = ..., take_over: _Optional[_Union[TakeOverResponse, _Mapping]] = ..., heartbeat: _Optional[_Union[HeartbeatResponse, _Mapping]] = ..., draining: bool = ..., warnings: _Optional[_Iterable[str]] = ..., digest: _Optional[int] = ..., environment_seconds: _Optional[float] = ..., server_seconds: _Optional[float] = ..., unrepeatable: bool = ..., needs_check: bool = ..., losses: _Optional[int] = ..., checkpoints: _Optional[_Iterable[_Union[SlotCheckpoint, _Mapping]]] = ..., contents: _Optional[_Iterable[_Union[_snapshots_pb2.Content, _Mapping]]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[_errors_pb2.Error, _Mapping]] = ..., step: _Optional[_Union[StepResponse, _Mapping]] = ..., reset: _Optional[_Union[ResetResponse, _Mapping]] = ..., observe: _Optional[_Union[ObserveResponse, _Mapping]] = ..., render: _Optional[_Union[RenderResponse, _Mapping]] = ..., call: _Optional[_Union[CallResponse, _Mapping]] = ..., take_snapshot: _Optional[_Union[TakeSnapshotResponse, _Mapping]] = ..., restore: _Optional[_Union[RestoreResponse, _Mapping]] = ..., fork: _Optional[_Union[ForkResponse, _Mapping]] = ..., rollout: _Optional[_Union[RolloutResponse, _Mapping]] = ..., get_server_info: _Optional[_Union[GetServerInfoResponse, _Mapping]] = ..., list_environments: _Optional[_Union[ListEnvironmentsResponse, _Mapping]] = ..., describe_environment: _Optional[_Union[DescribeEnvironmentResponse, _Mapping]] = ..., create_pool: _Optional[_Union[CreatePoolResponse, _Mapping]] = ..., get_pool: _Optional[_Union[GetPoolResponse, _Mapping]] = ..., list_pools: _Optional[_Union[ListPoolsResponse, _Mapping]] = ..., close_pool: _Optional[_Union[ClosePoolResponse, _Mapping]] = ..., export_snapshot: _Optional[_Union[ExportSnapshotResponse, _Mapping]] = ..., import_snapshot: _Optional[_Union[ImportSnapshotResponse, _Mapping]] = ..., delete_snapshots: _Optional[_Union[DeleteSnapshotsResponse, _Mapping]] = ..., open_seat: _Optional[_Union[OpenSeatResponse, _Mapping]] = ..., take_over: _Optional[_Union[TakeOverResponse, _Mapping]] = ..., heartbeat: _Optional[_Union[HeartbeatResponse, _Mapping]] = ..., list_events: _Optional[_Union[_monitoring_pb2.ListEventsResponse, _Mapping]] = ..., peek: _Optional[_Union[_monitoring_pb2.PeekResponse, _Mapping]] = ..., draining: bool = ..., warnings: _Optional[_Iterable[str]] = ..., digest: _Optional[int] = ..., environment_seconds: _Optional[float] = ..., server_seconds: _Optional[float] = ..., unrepeatable: bool = ..., needs_check: bool = ..., losses: _Optional[int] = ..., checkpoints: _Optional[_Iterable[_Union[SlotCheckpoint, _Mapping]]] = ..., contents: _Optional[_Iterable[_Union[_snapshots_pb2.Content, _Mapping]]] = ...) -> None: ...
 
 class SlotCheckpoint(_message.Message):
     __slots__ = ("slot", "block")
@@ -342,25 +351,33 @@ class ListPoolsRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class ListPoolsResponse(_message.Message):
-    __slots__ = ("pools",)
+    __slots__ = ("pools", "workers")
     class Entry(_message.Message):
-        __slots__ = ("label", "environment_id", "num_slots", "steps", "idle_seconds", "direct")
+        __slots__ = ("label", "environment_id", "num_slots", "steps", "idle_seconds", "direct", "episodes", "errors", "first_slot")
         LABEL_FIELD_NUMBER: _ClassVar[int]
         ENVIRONMENT_ID_FIELD_NUMBER: _ClassVar[int]
         NUM_SLOTS_FIELD_NUMBER: _ClassVar[int]
         STEPS_FIELD_NUMBER: _ClassVar[int]
         IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
         DIRECT_FIELD_NUMBER: _ClassVar[int]
+        EPISODES_FIELD_NUMBER: _ClassVar[int]
+        ERRORS_FIELD_NUMBER: _ClassVar[int]
+        FIRST_SLOT_FIELD_NUMBER: _ClassVar[int]
         label: str
         environment_id: str
         num_slots: int
         steps: int
         idle_seconds: float
         direct: bool
-        def __init__(self, label: _Optional[str] = ..., environment_id: _Optional[str] = ..., num_slots: _Optional[int] = ..., steps: _Optional[int] = ..., idle_seconds: _Optional[float] = ..., direct: bool = ...) -> None: ...
+        episodes: _monitoring_pb2.EpisodeTotals
+        errors: int
+        first_slot: int
+        def __init__(self, label: _Optional[str] = ..., environment_id: _Optional[str] = ..., num_slots: _Optional[int] = ..., steps: _Optional[int] = ..., idle_seconds: _Optional[float] = ..., direct: bool = ..., episodes: _Optional[_Union[_monitoring_pb2.EpisodeTotals, _Mapping]] = ..., errors: _Optional[int] = ..., first_slot: _Optional[int] = ...) -> None: ...
     POOLS_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
     pools: _containers.RepeatedCompositeFieldContainer[ListPoolsResponse.Entry]
-    def __init__(self, pools: _Optional[_Iterable[_Union[ListPoolsResponse.Entry, _Mapping]]] = ...) -> None: ...
+    workers: _containers.RepeatedCompositeFieldContainer[_monitoring_pb2.WorkerStatus]
+    def __init__(self, pools: _Optional[_Iterable[_Union[ListPoolsResponse.Entry, _Mapping]]] = ..., workers: _Optional[_Iterable[_Union[_monitoring_pb2.WorkerStatus, _Mapping]]] = ...) -> None: ...
 
 class ClosePoolRequest(_message.Message):
     __slots__ = ("pool_id", "order")

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from gymwire.v1 import monitoring_pb2 as gymwire_dot_v1_dot_monitoring__pb2
 from gymwire.v1 import service_pb2 as gymwire_dot_v1_dot_service__pb2
 
 GRPC_GENERATED_VERSION = '1.66.2'
@@ -151,6 +152,16 @@ class GymwireServiceStub(object):
                 '/gymwire.v1.GymwireService/Heartbeat',
                 request_serializer=gymwire_dot_v1_dot_service__pb2.HeartbeatRequest.SerializeToString,
                 response_deserializer=gymwire_dot_v1_dot_service__pb2.HeartbeatResponse.FromString,
+                _registered_method=True)
+        self.ListEvents = channel.unary_unary(
+                '/gymwire.v1.GymwireService/ListEvents',
+                request_serializer=gymwire_dot_v1_dot_monitoring__pb2.ListEventsRequest.SerializeToString,
+                response_deserializer=gymwire_dot_v1_dot_monitoring__pb2.ListEventsResponse.FromString,
+                _registered_method=True)
+        self.Peek = channel.unary_unary(
+                '/gymwire.v1.GymwireService/Peek',
+                request_serializer=gymwire_dot_v1_dot_monitoring__pb2.PeekRequest.SerializeToString,
+                response_deserializer=gymwire_dot_v1_dot_monitoring__pb2.PeekResponse.FromString,
                 _registered_method=True)
 
 
@@ -322,6 +333,20 @@ class GymwireServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListEvents(self, request, context):
+        """Lists the recent errors, prints and log records of the caller's environments.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Peek(self, request, context):
+        """Gives the latest observation of a slot in one of the caller's pools, whoever is stepping it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_GymwireServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -439,6 +464,16 @@ def add_GymwireServiceServicer_to_server(servicer, server):
                     servicer.Heartbeat,
                     request_deserializer=gymwire_dot_v1_dot_service__pb2.HeartbeatRequest.FromString,
                     response_serializer=gymwire_dot_v1_dot_service__pb2.HeartbeatResponse.SerializeToString,
+            ),
+            'ListEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEvents,
+                    request_deserializer=gymwire_dot_v1_dot_monitoring__pb2.ListEventsRequest.FromString,
+                    response_serializer=gymwire_dot_v1_dot_monitoring__pb2.ListEventsResponse.SerializeToString,
+            ),
+            'Peek': grpc.unary_unary_rpc_method_handler(
+                    servicer.Peek,
+                    request_deserializer=gymwire_dot_v1_dot_monitoring__pb2.PeekRequest.FromString,
+                    response_serializer=gymwire_dot_v1_dot_monitoring__pb2.PeekResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1065,6 +1100,60 @@ class GymwireService(object):
             '/gymwire.v1.GymwireService/Heartbeat',
             gymwire_dot_v1_dot_service__pb2.HeartbeatRequest.SerializeToString,
             gymwire_dot_v1_dot_service__pb2.HeartbeatResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gymwire.v1.GymwireService/ListEvents',
+            gymwire_dot_v1_dot_monitoring__pb2.ListEventsRequest.SerializeToString,
+            gymwire_dot_v1_dot_monitoring__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Peek(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gymwire.v1.GymwireService/Peek',
+            gymwire_dot_v1_dot_monitoring__pb2.PeekRequest.SerializeToString,
+            gymwire_dot_v1_dot_monitoring__pb2.PeekResponse.FromString,
             options,
             channel_credentials,
             insecure,
