@@ -90,6 +90,16 @@ class Sleepy(Loud):
         return super().step(action)
 
 
-for kind in (Faulty, Forgetful, Loud, Sleepy):
+class Showy(Loud):
+    """Names the attributes that a player is to see."""
+
+    motto = HOSTILE
+
+    def __init__(self, shown=(), render_mode=None):
+        super().__init__(render_mode)
+        self.metadata = {**self.metadata, "play_attributes": shown}
+
+
+for kind in (Faulty, Forgetful, Loud, Sleepy, Showy):
     gymnasium.register(f"cli/{kind.__name__}-v0", kind, disable_env_checker=True)
 pettingzoo.register("parallel", "cli/Lottery-v0", Lottery)

@@ -34,12 +34,43 @@ def test_named_keys_discount_snapshot_and_reset(ask):
         *[(3, -1.75), (4, -1.75), (2, -1.5), (0, 0)],
     ]
     assert re.findall(r"position  (\d)", result.out) == list("001223220")
-    assert "no snapshot yet" in result.out and "(previous " in result.out and "lights " in result.out
+    assert "no snapshot yet" in result.out
+
+
+@pytest.mark.parametrize("name", ["GoRight", "GoRight10", "DoubleGoRight"])
+def test_the_gorights_show_their_exact_values_and_no_noisy_observation(ask, name):
+    local = gymnasium.make(f"gymwire/{name}-v0").unwrapped
+    local.reset(seed=3)
+    expected = []
+    for _ in range(13):
+        expected.append(
+            f"position {local.position}   status {local.status}   "
+            f"previous status {local.previous_status}   lights {local.lights}"
+        )
+        local.step(1)
+    result = ask("play", f"gymwire/{name}-v0", "--seed", 3, keys="d" * 12)
+    assert re.findall(r"position \d.*]", result.out) == expected
+    assert "observation" not in result.out
+
+
+def test_an_environment_that_names_no_attributes_shows_its_observation(ask):
+    assert "observation 7" in ask("play", "gymwire/GridMaze-v0", keys="q").out
+
+
+def test_named_attributes_stay_text_and_a_missing_one_does_not_end_the_game(ask):
+    result = ask("play", "cli/Showy-v0", "-a", 'shown=["motto", "absent"]', keys="1\n")
+    assert scores(result)[-1] == (1, "6", 6)
+    assert re.search(r"motto '\[bold red].*   absent \(.*'absent'", result.out) and "\x1b" not in result.out
+
+
+def test_play_attributes_must_be_a_list_of_names(ask):
+    result = ask("play", "cli/Showy-v0", "-a", "shown=motto")
+    assert result.status != 0 and "must be a list of attribute names" in result.err
 
 
 def test_a_restore_brings_the_same_luck(ask):
     result = ask("play", "gymwire/GoRight-v0", keys="m" + "a" * 12 + "b" + "a" * 12)
-    statuses = re.findall(r"status .*", result.out)
+    statuses = re.findall(r"previous status .*", result.out)
     assert len(statuses) == 27 and statuses[1:14] == statuses[14:]
 
 

@@ -143,11 +143,12 @@ def test_registered_sizes(name, size):
     assert (env.observation_space.shape, env.spec.max_episode_steps) == ((size,), 500)
 
 
-def test_the_screen_shows_the_exact_state():
-    env = GoRight(render_mode="ansi")
+@pytest.mark.parametrize(("shown", "status"), [(False, "5"), (True, "5 (previous 10)")])
+def test_the_screen_shows_the_observation_without_its_noise(shown, status):
+    env = GoRight(render_mode="ansi", show_previous_status=shown)
     env.reset()
     env.position, env.status, env.previous_status, env.lights = 10, 5, 10, [0, 1]
-    assert env.render().endswith("position  10\nstatus    5 (previous 10)\nlights    0 1\n")
+    assert env.render().endswith(f"position  10\nstatus    {status}\nlights    0 1\n")
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ class _CorridorEnv(BatchedEnv[GoRightDynamics]):
         "render_modes": RENDER_MODES,
         "render_fps": 4,
         "play_keys": {"left": LEFT, "right": RIGHT},
+        "play_attributes": ["position", "status", "previous_status", "lights"],
     }
     _title: str
 
@@ -85,10 +86,12 @@ class _CorridorEnv(BatchedEnv[GoRightDynamics]):
         self._write(situation=self._dynamics.tables.numbers[self._situation._replace(**changes)])
 
     def _text(self) -> str:
-        return rendering.text(self._dynamics.corridor, self._situation)
+        return rendering.text(self._dynamics.corridor, self._situation, self.show_previous_status)
 
     def _picture(self) -> Array:
-        return rendering.picture(self._title, self._dynamics.corridor, self._situation)
+        return rendering.picture(
+            self._title, self._dynamics.corridor, self._situation, self.show_previous_status
+        )
 
 
 class GoRight(_CorridorEnv):

@@ -1,4 +1,7 @@
-"""A GoRight corridor as text and as a picture."""
+"""A GoRight corridor as text and as a picture.
+
+Both show only what the observation does, so an agent that learns from them faces the same problem.
+"""
 
 import math
 
@@ -9,21 +12,22 @@ from gymwire_envs.goright.rules import STATUSES, Corridor, Situation
 _LAMP_AREA = (300, 44)
 
 
-def text(corridor: Corridor, now: Situation) -> str:
+def text(corridor: Corridor, now: Situation, show_previous_status: bool) -> str:
     positions, prizes = range(corridor.first, corridor.last + 1), dict(corridor.prizes)
+    previous = f" (previous {now.previous_status})" if show_previous_status else ""
     lines = [
         "".join(f"{prizes[position]:+g} " if position in prizes else "   " for position in positions),
         "".join("[@]" if position == now.position else "[ ]" for position in positions),
         "".join(f"{position:2} " for position in positions),
         "",
         f"position  {now.position}",
-        f"status    {now.status} (previous {now.previous_status})",
+        f"status    {now.status}{previous}",
         f"lights    {' '.join(map(str, corridor.lamps(now.lights)))}",
     ]
     return "".join(f"{line.rstrip()}\n" for line in lines)
 
 
-def picture(title: str, corridor: Corridor, now: Situation) -> Array:
+def picture(title: str, corridor: Corridor, now: Situation, show_previous_status: bool) -> Array:
     positions, prizes = range(corridor.first, corridor.last + 1), dict(corridor.prizes)
     side = 68 if len(positions) <= 11 else 46
     canvas, middle = paint.Canvas(len(positions) * side + 52, 300), 126
@@ -41,9 +45,12 @@ def picture(title: str, corridor: Corridor, now: Situation) -> Array:
         canvas.text((x, middle + side / 2 + 13), str(position), 15, paint.GREY)
         if position == now.position:
             canvas.agent((x, middle), side / 4)
-    _gauge(canvas, 28, "previous status", now.previous_status, paint.GREY)
-    _gauge(canvas, 218, "status", now.status, paint.GREEN)
-    _lamps(canvas, 428, corridor.lamps(now.lights))
+    left = 28
+    if show_previous_status:
+        _gauge(canvas, left, "previous status", now.previous_status, paint.GREY)
+        left += 190
+    _gauge(canvas, left, "status", now.status, paint.GREEN)
+    _lamps(canvas, left + 210, corridor.lamps(now.lights))
     return canvas.pixels()
 
 

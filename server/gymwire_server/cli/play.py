@@ -12,7 +12,8 @@ from gymnasium.spaces import Discrete
 from rich.console import Group
 from rich.live import Live
 
-from gymwire import EnvError, InvalidRequest, Snapshot, SnapshotError
+from gymwire import Denied, EnvError, InvalidRequest, Snapshot, SnapshotError
+from gymwire.errors import UnknownAttribute
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.wire.values import decode
 from gymwire_server.cli.connection import connected, describe, make
@@ -43,6 +44,7 @@ class _Game:
         self._named = {str(key): action for key, action in play_keys.items()}
         self._keys = {_LETTERS[key]: action for key, action in self._named.items() if key in _LETTERS}
         self._keys |= {key: action for key, action in self._named.items() if key not in _COMMANDS}
+        self._attributes = _play_attributes(env.metadata)
         self._episode = _Episode(env.reset(seed=seed)[0])
         self._saved: tuple[Snapshot, _Episode] | None = None
         self._digits = self._notice = ""
@@ -110,10 +112,24 @@ class _Game:
         return Group(
             text(self._title, "bold"),
             *self._picture(),
-            text(f"observation {short(episode.observation)}"),
+            text(self._readings()),
             text(f"steps {episode.steps}   last reward {reward}   {score}", "bold"),
             text("; ".join(filter(None, [self._notice, over])), "yellow"),
         )
+
+    def _readings(self) -> str:
+        """The attributes that the environment wants a person to see, or else the observation."""
+        if not self._attributes:
+            return f"observation {short(self._episode.observation)}"
+        return "   ".join(f"{name.replace('_', ' ')} {self._read(name)}" for name in self._attributes)
+
+    def _read(self, name: str) -> str:
+        try:
+            return short(self._env.get_attr(name))
+        except EnvError as error:
+            return f"({error.type}: {error.message})"
+        except (Denied, InvalidRequest, UnknownAttribute) as error:
+            return f"({error})"
 
     def _picture(self) -> list[Any]:
         if self._env.render_mode != "ansi":
@@ -135,6 +151,15 @@ class _Game:
             numbers += " and Enter"
         commands = "   ".join(f"{key} {meaning}" for key, meaning in _COMMANDS.items())
         return f"{' '.join([*moves, numbers])} act   {commands}"
+
+
+def _play_attributes(metadata: Mapping[str, Any]) -> list[str]:
+    names = metadata.get("play_attributes", [])
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise click.ClickException(
+            f'metadata["play_attributes"] must be a list of attribute names, but is {short(names)}'
+        )
+    return list(names)
 
 
 def run(servers: Servers, environment: Environment, discount: float, seed: int | None) -> None:
