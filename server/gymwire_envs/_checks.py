@@ -1,7 +1,9 @@
 """Argument checks. Each returns the value as a plain Python type, or raises a ValueError that names it."""
 
+import inspect
 import math
 import reprlib
+import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -14,6 +16,14 @@ def shown(value: Any) -> str:
         return reprlib.repr(value.item() if isinstance(value, np.generic) else value)
     except ValueError:  # Python refuses to print an int of thousands of digits
         return "a huge number"
+
+
+def warn(message: str) -> None:
+    """Warns about an argument that has no effect, at the line outside this package that gave it."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("gymwire_envs."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def is_integer(value: Any) -> bool:

@@ -134,3 +134,37 @@ def test_errors_name_the_file_the_cell_and_the_line(text, message, tmp_path):
 def test_the_maze_argument_never_opens_a_file(kind):
     with pytest.raises(ValueError, match=r"Maze\.load"):
         GridMaze(kind(SAMPLES / "cliff.txt"))
+
+
+def test_a_bounce_reward_that_is_never_paid_is_warned_of_at_the_callers_line():
+    with pytest.warns(UserWarning, match="reward -5 .* no effect: .* cell in which the robot ends") as caught:
+        Cell.bounce(reward=-5)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "S b G\n\nb = bounce -5",
+        "S b G\n\nb = bounce -5; welcome 0, relative(0, 1) 1",
+        '{"grid": ["SbG"],\n"legend":\n{"b": {"kind": "bounce", "reward": -5}}}',
+    ],
+)
+def test_a_bounce_reward_in_a_file_is_warned_of_by_its_line(text):
+    with pytest.warns(UserWarning, match="'b' on line 3: the reward -5 .* no effect") as caught:
+        maze = Maze.parse(text)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert -5 not in paid_rewards(maze)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_bounce_that_has_no_reward_or_can_pay_it_gives_no_warning():
+    assert Cell.bounce() == Maze.parse("S b G\nb = bounce")[0, 1]
+    maze = Maze.parse("S b G\nb = bounce -5; welcome 0.5, bounce back 0.5")
+    assert maze[0, 1] == Cell.bounce(-5, [Jump.welcome(0.5), Jump.bounce_back(0.5)])
+    assert -5 in paid_rewards(maze)
+
+
+def paid_rewards(maze):
+    by_state = GridMaze(maze).P.values()
+    return {reward for moves in by_state for results in moves.values() for _, _, reward, _ in results}

@@ -131,9 +131,16 @@ class Cell:
         return cls("hole", reward, jumps or (), is_terminal=True)
 
     @classmethod
-    def bounce(cls, reward: float = -1.0, jumps: Jumps = None) -> Self:
-        """Sends the robot back, unless given jumps. The reward counts only if they can let the robot in."""
-        return cls("bounce", reward, (Jump.bounce_back(),) if jumps is None else jumps)
+    def bounce(cls, reward: float | None = None, jumps: Jumps = None) -> Self:
+        """Sends the robot back."""
+        if jumps is None:
+            jumps = (Jump.bounce_back(),)
+        if reward is None:
+            return cls("bounce", jumps=jumps)
+        cell = cls("bounce", reward, jumps)
+        if not cell.can_stand:
+            _checks.warn(why_unpaid(cell))
+        return cell
 
     @classmethod
     def wall(cls) -> Self:
@@ -155,3 +162,12 @@ class Cell:
         jumps = [jump for jump in self.jumps if jump.probability > 0] or [Jump.welcome()]
         total = math.fsum(jump.probability for jump in jumps)
         return tuple((jump, jump.probability / total) for jump in jumps)
+
+
+def why_unpaid(cell: Cell) -> str:
+    """The warning for a bounce cell that was given a reward, although the robot cannot stand in it."""
+    return (
+        f"the reward {cell.reward:g} of this bounce cell has no effect: a step pays the reward of the cell "
+        "in which the robot ends, and the robot never ends in this one. Leave the reward out, or give the "
+        "cell a welcome jump"
+    )

@@ -1,11 +1,12 @@
 """The entries of a maze's legend: a cell written as a line of text or as a dict."""
 
+import dataclasses
 import re
 from collections.abc import Callable
 from typing import Any
 
 from gymwire_envs import _checks
-from gymwire_envs.gridmaze.cells import FLAGS, Cell, Jump
+from gymwire_envs.gridmaze.cells import FLAGS, Cell, Jump, why_unpaid
 
 _KINDS: dict[str, Callable[..., Cell]] = {
     "space": Cell.space,
@@ -37,8 +38,8 @@ def _jump_to_data(jump: Jump) -> dict[str, Any]:
     return data
 
 
-def read_cell(entry: Any) -> Cell:
-    """Build a cell from a line of text or a dict, or raise ValueError."""
+def read_cell(entry: Any) -> tuple[Cell, str | None]:
+    """Build a cell from a line of text or a dict, or raise ValueError. Also returns a warning, or None."""
     data = _read_definition(entry) if isinstance(entry, str) else entry
     settings = _normalised(_checks.record("a cell", data, ["kind"], ["name", "reward", "jumps", *FLAGS]))
     kind = _checks.one_of("kind", settings.pop("kind"), [*_KINDS, "custom"])
@@ -48,12 +49,16 @@ def read_cell(entry: Any) -> Cell:
         settings["jumps"] = [_jump_from_data(jump) for jump in settings["jumps"]]
     if kind == "custom":
         _checks.record("a custom cell", settings, required=["name"], optional=settings)
-        return Cell(**settings)
+        return Cell(**settings), None
     allowed = () if kind == "wall" else ("reward", "jumps")
     for key in settings:
         if key not in allowed:
             raise ValueError(f"a {kind} cannot set {key}; a custom cell can")
-    return _KINDS[kind](**settings)
+    if kind == "bounce" and "reward" in settings:
+        # Given the reward, `Cell.bounce` would warn by itself, but only our caller knows the entry's line.
+        cell = dataclasses.replace(Cell.bounce(jumps=settings.get("jumps")), reward=settings["reward"])
+        return cell, None if cell.can_stand else why_unpaid(cell)
+    return _KINDS[kind](**settings), None
 
 
 def _jump_from_data(data: Any) -> Jump:

@@ -95,16 +95,17 @@ class Maze(Grid):
         maze = cls(len(rows), len(rows[0]))
         cells = dict(_STANDARD_SYMBOLS)
         for symbol, definition in legend.items():
+            place = _on_line(f"the definition of {_checks.shown(symbol)}", syntax.line_of(definition))
             try:
-                cells[symbol] = _defined(symbol, definition)
+                cells[symbol], warning = _defined(symbol, definition)
             except ValueError as error:
                 # Point at the first cell that uses the symbol, or else at its definition.
                 use = _first_use(symbol, rows)
-                if use is None:
-                    place = _on_line(f"the definition of {_checks.shown(symbol)}", syntax.line_of(definition))
-                else:
+                if use is not None:
                     place = describe(use)
                 raise ValueError(f"{place}: {error}") from None
+            if warning is not None:
+                _checks.warn(f"{place}: {warning}")
         for row, symbols in enumerate(rows):
             for column, symbol in enumerate(symbols):
                 if symbol not in cells:
@@ -204,7 +205,7 @@ def _symbols(row: Any, index: int, line: int | None) -> str:
     return "".join(row.split())
 
 
-def _defined(symbol: Any, definition: Any) -> Cell:
+def _defined(symbol: Any, definition: Any) -> tuple[Cell, str | None]:
     if not isinstance(symbol, str) or len(symbol) != 1 or symbol.isspace() or symbol in _RESERVED:
         raise ValueError(f"a symbol must be one visible character other than {' '.join(_RESERVED)}")
     return read_cell(definition)
