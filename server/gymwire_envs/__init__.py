@@ -5,6 +5,7 @@ from gymwire_envs._registry import register_all as _register_all
 from gymwire_envs.cartpole import FlickeringCartPole, MaskedCartPole
 from gymwire_envs.communication import AgentLayout, Communicating, place_message, split_action
 from gymwire_envs.custom import register_batched
+from gymwire_envs.delivery import Delivery
 from gymwire_envs.goright.envs import DoubleGoRight, GoRight
 from gymwire_envs.gridmaze.cells import Cell, Jump
 from gymwire_envs.gridmaze.env import GridMaze
@@ -17,6 +18,7 @@ __all__ = [
     "AgentLayout",
     "Cell",
     "Communicating",
+    "Delivery",
     "DoubleGoRight",
     "Dynamics",
     "Field",

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import MultiDiscrete
+from pettingzoo import AECEnv
 
 from gymwire_envs import _checks
 from gymwire_envs._dynamics import Array
-
-BROADCAST = "broadcast"
+from gymwire_envs.delivery import BROADCAST, Broadcast, Targeted, check_agent, make_delivery
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,28 @@ class Communicating:
         self._targets = targets
 
     @property
-    def delivery(self) -> str | list[Any]:
-        return BROADCAST if self._targets is None else list(self._targets)
+    def delivery(self) -> Broadcast | Targeted:
+        """Who hears a message: "broadcast" or a list of agents. Either has `reaches(sender, receiver)`."""
+        return make_delivery(self._layouts, self._targets)
+
+    @property
+    def active_agents(self) -> list[Any]:
+        """The agents that are still playing, in the order of `agents`. It is empty before the first reset.
+
+        A turn-based game keeps a finished agent in `agents` until its last step, with None. This list drops
+        it at once. An environment that assigns its own `active_agents` gets that value back instead.
+        """
+        if "active_agents" in vars(self):
+            own: list[Any] = vars(self)["active_agents"]
+            return own
+        agents = list(getattr(self, "agents", []))
+        if not isinstance(self, AECEnv):
+            return agents
+        return [agent for agent in agents if not (self.terminations[agent] or self.truncations[agent])]
+
+    @active_agents.setter
+    def active_agents(self, agents: list[Any]) -> None:
+        vars(self)["active_agents"] = agents
 
     def task_sizes(self, agent: Hashable) -> list[int]:
         return list(self._layout(agent).task_sizes)
@@ -100,8 +120,7 @@ class Communicating:
             raise ValueError(f"agent {agent!r}: {error}") from None
 
     def _layout(self, agent: Hashable) -> AgentLayout:
-        if not isinstance(agent, Hashable) or agent not in self._layouts:
-            raise ValueError(f"unknown agent {_checks.shown(agent)}; the agents are {list(self._layouts)}")
+        check_agent(agent, self._layouts)
         return self._layouts[agent]
 
 

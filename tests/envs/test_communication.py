@@ -1,9 +1,22 @@
+import copy
+import json
+import pickle
+
 import numpy as np
 import pytest
 from gymnasium.spaces import MultiDiscrete
 from pettingzoo import ParallelEnv
 
-from gymwire_envs import AgentLayout, Communicating, JointEnv, Signaling, place_message, split_action
+from gymwire_envs import (
+    AgentLayout,
+    Communicating,
+    Delivery,
+    JointEnv,
+    Signaling,
+    SignalingTurns,
+    place_message,
+    split_action,
+)
 
 SCOUT = AgentLayout(task_sizes=[5], message_vocab=[3, 2])
 
@@ -26,6 +39,39 @@ def test_delivery():
     for delivery in ("everyone", [3]):
         with pytest.raises(ValueError, match="delivery"):
             team(delivery=delivery)
+
+
+@pytest.mark.parametrize("given", ["broadcast", [1], ["scout", 2], []])
+def test_a_delivery_reaches_the_recipients_and_is_still_a_string_or_a_list(given):
+    env, agents = team(delivery=given), ["scout", 1, 2]
+    for delivery in (env.delivery, copy.deepcopy(env.delivery), pickle.loads(pickle.dumps(env.delivery))):
+        for sender in agents:
+            assert [agent for agent in agents if delivery.reaches(sender, agent)] == env.recipients(sender)
+        assert isinstance(delivery, Delivery) and isinstance(delivery, type(given))
+        assert (delivery, repr(delivery), json.dumps(delivery)) == (given, repr(given), json.dumps(given))
+    assert team(delivery=env.delivery).delivery == given
+    for pair in (("spy", 1), (1, "spy")):
+        with pytest.raises(ValueError, match="unknown agent 'spy'"):
+            env.delivery.reaches(*pair)
+
+
+def test_active_agents_are_those_that_have_not_finished():
+    both, at_once, in_turns = ["speaker", "listener"], Signaling(), SignalingTurns()
+    assert at_once.active_agents == in_turns.active_agents == team().active_agents == []
+    at_once.reset()
+    in_turns.reset()
+    in_turns.step([0])
+    assert at_once.active_agents == in_turns.active_agents == both
+    at_once.step({"speaker": [0], "listener": [0]})
+    in_turns.step([0])
+    assert at_once.active_agents == in_turns.active_agents == []
+    assert in_turns.agents == both
+
+
+def test_an_environment_may_keep_active_agents_of_its_own():
+    env = team()
+    env.active_agents = {"scout"}
+    assert env.active_agents == {"scout"}
 
 
 def test_an_agent_is_silent_and_deaf_by_default():

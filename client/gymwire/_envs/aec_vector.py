@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space
 
 from gymwire._envs.base import PoolSpec, Slots
-from gymwire._envs.games import Roster
+from gymwire._envs.games import Roster, agents_by_game
 from gymwire._envs.sending import Sending
 from gymwire._envs.vector import as_tuple, take_results
 from gymwire._remote.pool import RemotePool
@@ -44,6 +44,15 @@ class AsyncAECVectorEnv(Sending, Roster):
 
     def _zeros(self, dtype: type) -> dict[Any, Any]:
         return {agent: np.zeros(self.num_envs, dtype) for agent in self.possible_agents}
+
+    @property
+    def active_agents(self) -> list[list[Any]]:
+        """For each game, the agents that have not finished it, in the order of `possible_agents`."""
+        playing = {
+            agent: alive & ~self.terminations[agent] & ~self.truncations[agent]
+            for agent, alive in self.alive.items()
+        }
+        return agents_by_game(playing, self.num_envs)
 
     def single_observation_space(self, agent: Any) -> AnySpace:
         """The space of the agent's observations in one game."""

@@ -15,7 +15,7 @@ from typing_extensions import Self
 
 from gymwire._envs.aec_vector import AsyncAECVectorEnv
 from gymwire._envs.base import PoolSpec, Remote, Seed
-from gymwire._envs.games import TURN_ATTRIBUTES, AsyncAECEnv, AsyncParallelEnv, OneGame
+from gymwire._envs.games import TURN_ATTRIBUTES, AsyncAECEnv, AsyncParallelEnv, OneGame, Roster
 from gymwire._envs.many_slots import EnvIds, ManySlots
 from gymwire._envs.parallel_vector import AsyncParallelVectorEnv
 from gymwire._envs.sending import Sending
@@ -27,7 +27,6 @@ from gymwire._remote.access import Access
 from gymwire._transport.blocking import BLOCKING
 from gymwire._transport.io import finish
 from gymwire.errors import Denied, InvalidRequest
-from gymwire.wire.spaces import AnySpace
 from gymwire.wire.values import Untransferable
 
 P = ParamSpec("P")
@@ -40,6 +39,16 @@ def blocking(
     @functools.wraps(method)
     def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return finish(method(self._inner, *args, **kwargs))
+
+    return run
+
+
+def forwarded(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], T]:
+    """As `blocking`, for a method that sends no request and so is not a coroutine."""
+
+    @functools.wraps(method)
+    def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return method(self._inner, *args, **kwargs)
 
     return run
 
@@ -203,7 +212,13 @@ class RemoteVectorEnv(_ManySlots, _WithSpec, VectorEnv[Any, Any, Any]):  # type:
         return self.get_attr("np_random_seed")
 
 
-class _OneGame(_OneSlot):
+class _Roster:
+    message_vocab = forwarded(Roster.message_vocab)
+    message_obs_size = forwarded(Roster.message_obs_size)
+    task_sizes = forwarded(Roster.task_sizes)
+
+
+class _OneGame(_OneSlot, _Roster):
     _COPIED = (
         *_Facade._COPIED,
         "possible_agents",
@@ -218,12 +233,23 @@ class _OneGame(_OneSlot):
     wait = blocking(OneGame.wait)
     step_from = blocking(OneGame.step_from)
     open_seat = blocking(OneGame.open_seat)
+    observation_space = forwarded(OneGame.observation_space)
+    action_space = forwarded(OneGame.action_space)
 
-    def observation_space(self, agent: Any) -> AnySpace:
-        return self._inner.observation_space(agent)  # type: ignore[no-any-return]
+    @property
+    def active_agents(self) -> Any:
+        """Those of `agents` that have not terminated or been truncated. A seat sees only its own.
 
-    def action_space(self, agent: Any) -> AnySpace:
-        return self._inner.action_space(agent)  # type: ignore[no-any-return]
+        If the remote environment has an attribute of this name, that is read, as any other is.
+        """
+        try:
+            return _OneSlot.__getattr__(self, "active_agents")
+        except AttributeError:
+            return self._inner.active_agents
+
+    @active_agents.setter
+    def active_agents(self, agents: Any) -> None:
+        self.set_attr("active_agents", agents)
 
     def __getattr__(self, name: str) -> Any:
         if hasattr(type(self._inner), name) and (name == "_cumulative_rewards" or not name.startswith("_")):
@@ -243,9 +269,7 @@ class RemoteAECEnv(_OneGame, AECEnv[Any, Any, Any]):
 
     observe = blocking(AsyncAECEnv.observe)
     restore = blocking(AsyncAECEnv.restore)
-
-    def last(self, observe: bool = True) -> Any:
-        return self._inner.last(observe)
+    last = forwarded(AsyncAECEnv.last)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in TURN_ATTRIBUTES:
@@ -254,12 +278,17 @@ class RemoteAECEnv(_OneGame, AECEnv[Any, Any, Any]):
             super().__setattr__(name, value)
 
 
-class RemoteParallelVectorEnv(_ManySlots):
+class RemoteParallelVectorEnv(_ManySlots, _Roster):
     """Many parallel games, stepped at once. Each result maps an agent to a batch, with one row for each game.
 
     Attributes:
         alive: For each agent, the games in which it acts next.
     """
+
+    single_observation_space = forwarded(AsyncParallelVectorEnv.single_observation_space)
+    single_action_space = forwarded(AsyncParallelVectorEnv.single_action_space)
+    observation_space = forwarded(AsyncParallelVectorEnv.observation_space)
+    action_space = forwarded(AsyncParallelVectorEnv.action_space)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -267,7 +296,7 @@ class RemoteParallelVectorEnv(_ManySlots):
         return getattr(self._inner, name)
 
 
-class RemoteAECVectorEnv(_ManySlots):
+class RemoteAECVectorEnv(_ManySlots, _Roster):
     """Many turn-based games. A step makes one move in each, and gives what `last()` then would, as a batch.
 
     The actions are a list or an array, with one for each game. As in PettingZoo, that of an agent that has
@@ -280,6 +309,9 @@ class RemoteAECVectorEnv(_ManySlots):
         truncations: For each agent, whether the game was cut short for it.
         alive: For each agent, whether it has a turn to come, if only the one in which it passes None.
     """
+
+    single_observation_space = forwarded(AsyncAECVectorEnv.single_observation_space)
+    single_action_space = forwarded(AsyncAECVectorEnv.single_action_space)
 
     __getattr__ = RemoteParallelVectorEnv.__getattr__
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from gymwire._envs.base import PoolSpec, Remote
+from gymwire._envs.delivery import make_delivery
 from gymwire._envs.single import OneSlot, unless_unimplemented
 from gymwire._remote.call import Call
 from gymwire._remote.pool import RemotePool
@@ -46,11 +47,8 @@ class Roster(Remote):
         if description.HasField("state_space"):
             self.state_space = self._space(description.state_space, "state_space")
         if description.HasField("delivery"):
-            self.delivery = (
-                "broadcast"
-                if description.delivery.broadcast
-                else DECODER.values(description.delivery.targets)
-            )
+            targets = None if description.delivery.broadcast else DECODER.values(description.delivery.targets)
+            self.delivery = make_delivery(self._specs, targets)
 
     def _meet(self, specs: Sequence[env_pb.AgentSpec]) -> None:
         for spec in specs:
@@ -91,6 +89,11 @@ class Roster(Remote):
         return self._specs[self._known(agent)].messages.received_size
 
 
+def agents_by_game(masks: Mapping[Any, Any], count: int) -> list[list[Any]]:
+    """Turns a mask over `count` games for each agent into a list of agents for each game."""
+    return [[agent for agent, mask in masks.items() if mask[game]] for game in range(count)]
+
+
 def write_agent_actions(entries: Any, actions: Any) -> None:
     if not isinstance(actions, Mapping):
         raise InvalidRequest(
@@ -115,6 +118,14 @@ class OneGame(Roster, OneSlot):
     @property
     def agents(self) -> list[Any]:
         return self._game.live
+
+    @property
+    def active_agents(self) -> list[Any]:
+        """Those of `agents` that have not terminated or been truncated. A seat sees only its own."""
+        game = self._game
+        return [
+            agent for agent in game.live if not (game.terminations.get(agent) or game.truncations.get(agent))
+        ]
 
     def observation_space(self, agent: Any) -> AnySpace:
         return self.observation_spaces[self._known(agent)]

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from gymwire._envs.base import PoolSpec
-from gymwire._envs.games import Roster, write_agent_actions
+from gymwire._envs.games import Roster, agents_by_game, write_agent_actions
 from gymwire._envs.sending import Sending
 from gymwire._envs.vector import as_tuple, count_rows, take_results
 from gymwire._remote.call import Addressed
@@ -44,6 +44,11 @@ class AsyncParallelVectorEnv(Sending, Roster):
             agent: (batch_space(space, self.num_envs), batch_space(self.action_spaces[agent], self.num_envs))
             for agent, space in self.observation_spaces.items()
         }
+
+    @property
+    def active_agents(self) -> list[list[Any]]:
+        """For each game, the agents that are still playing in it, in the order of `possible_agents`."""
+        return agents_by_game(self.alive, self.num_envs)
 
     def single_observation_space(self, agent: Any) -> AnySpace:
         return self.observation_spaces[self._known(agent)]
