@@ -13,6 +13,8 @@ from gymwire_envs import _checks
 Array: TypeAlias = npt.NDArray[Any]
 State: TypeAlias = dict[str, Array]
 """One array for each field, with one row for each slot."""
+Transitions: TypeAlias = dict[int, dict[int, list[tuple[float, int, float, bool]]]]
+"""FrozenLake's form: `P[state][action]` lists `(probability, next state, reward, terminated)`."""
 
 
 @dataclass(frozen=True)

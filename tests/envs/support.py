@@ -74,3 +74,13 @@ def play(env, steps, seed=0):
         if results[-1][2] or len(results) % 17 == 0:
             results.append(env.reset())
     return results
+
+
+def optimal_values(table, discount):
+    """Value iteration over a `P` in which every action has one result, and no episode terminates."""
+    results = np.array([[result for (result,) in moves.values()] for moves in table.values()])
+    after, rewards = results[..., 1].astype(int), results[..., 2]
+    values = np.zeros(len(table))
+    for _ in range(2500):
+        values = (rewards + discount * values[after]).max(axis=1)
+    return values

@@ -1,14 +1,22 @@
 import collections
+import functools
 
 import gymnasium
 import numpy as np
 import pytest
 
 from gymwire_envs import DoubleGoRight, GoRight
-from gymwire_envs.batch import make_batch
+from tests.envs.support import optimal_values
 
 EXACT = {"noise": False, "show_previous_status": True}
 NEXT_STATUS = {0: {0: 5, 5: 0, 10: 5}, 5: {0: 10, 5: 10, 10: 10}, 10: {0: 0, 5: 5, 10: 0}}
+CORRIDORS = {
+    "single": GoRight,
+    "ten lights": functools.partial(GoRight, 10),
+    "described": functools.partial(DoubleGoRight, "described"),
+    "reference": functools.partial(DoubleGoRight, "reference"),
+}
+every_corridor = pytest.mark.parametrize("make", CORRIDORS.values(), ids=CORRIDORS)
 
 
 class Reference:
@@ -74,23 +82,79 @@ def test_matches_the_reference(rules, num_lights):
     ],
 )
 def test_optimal_returns(name, kwargs, discount, expected):
-    def batch_of(slots):
-        return make_batch(f"gymwire/{name}-v0", slots, autoreset_mode=None, noise=False, seed=0, **kwargs)
+    env = gymnasium.make(f"gymwire/{name}-v0", **kwargs).unwrapped
+    values = optimal_values(env.P, discount)
+    assert env.initial_state_distrib @ values == pytest.approx(expected, abs=1e-6)
 
-    fresh = batch_of(200)
-    fresh.reset_slots(None, None, None)
-    starts = np.unique(fresh.get_state(None)["situation"])
-    count = fresh.fields["situation"].high + 1
-    every, outcomes = batch_of(count), []
-    for action in (0, 1):
-        every.set_state(None, every.get_state(None) | {"situation": np.arange(count)})
-        rewards = every.step_slots(None, np.full(count, action))[1]
-        outcomes.append((rewards, every.get_state(None)["situation"]))
-    values = np.zeros(count)
-    for _ in range(2500):
-        values = np.maximum(*(rewards + discount * values[after] for rewards, after in outcomes))
-    assert len(starts) == 9
-    assert values[starts].mean() == pytest.approx(expected, abs=1e-6)
+
+@every_corridor
+def test_the_table_gives_the_real_step_from_every_state(make):
+    env = make(**EXACT)
+    env.reset(seed=0)
+    meanings = env.states
+    assert list(env.P) == list(range(len(meanings)))
+    for state, moves in env.P.items():
+        assert list(moves) == [0, 1]
+        for action, results in moves.items():
+            env.state = state
+            observation, reward, terminated, _, _ = env.step(action)
+            assert results == [(1.0, env.state, reward, terminated)]
+            assert tuple(observation) == exact_observation(meanings[env.state])
+
+
+@every_corridor
+def test_resets_start_in_the_states_that_the_distribution_names(make):
+    env, starts = make(), []
+    for seed in range(900):
+        env.reset(seed=seed)
+        starts.append(env.state)
+    shares = np.bincount(starts, minlength=len(env.P)) / len(starts)
+    np.testing.assert_array_equal(shares > 0, env.initial_state_distrib > 0)
+    np.testing.assert_allclose(shares, env.initial_state_distrib, atol=0.04)
+
+
+def exact_observation(meaning):
+    """What a state looks like with the previous status and without noise."""
+    return meaning["position"], meaning["status"], *meaning["lights"], meaning["previous_status"]
+
+
+def look_alikes(env):
+    """The groups of states that an episode can reach, and that look the same with the previous status."""
+    reached = np.flatnonzero(env.initial_state_distrib).tolist()
+    for state in reached:
+        for ((_, after, _, _),) in env.P[state].values():
+            if after not in reached:
+                reached.append(after)
+    groups, meanings = collections.defaultdict(list), env.states
+    for state in reached:
+        groups[exact_observation(meanings[state])].append(state)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+@pytest.mark.parametrize("name", ["single", "ten lights", "reference"])
+def test_the_previous_status_reveals_the_whole_state(name):
+    assert look_alikes(CORRIDORS[name]()) == []
+
+
+def test_the_described_rules_also_hide_the_next_light_which_changes_no_reward():
+    env = DoubleGoRight("described")
+    meanings, values, surprises = env.states, optimal_values(env.P, 0.9), set()
+    for first, second in look_alikes(env):
+        assert {meanings[first]["next_light"], meanings[second]["next_light"]} == {0, 1}
+        assert values[first] == values[second]
+        for action in (0, 1):
+            ((_, one, reward, _),), ((_, other, other_reward, _),) = (
+                env.P[first][action],
+                env.P[second][action],
+            )
+            assert reward == other_reward
+            one, other = meanings[one], meanings[other]
+            assert all(one[name] == other[name] for name in ("position", "status", "previous_status"))
+            if one["lights"] != other["lights"]:
+                assert sorted([one["lights"], other["lights"]]) == [[0, 1], [1, 0]]
+                surprises.add((meanings[first]["position"], one["position"]))
+    # The same observation and action lead to different observations just on arriving at a prize.
+    assert surprises == {(9, 10), (11, 10), (19, 20), (21, 20)}
 
 
 @pytest.mark.parametrize(
@@ -153,7 +217,15 @@ def test_the_screen_shows_the_observation_without_its_noise(shown, status):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("position", 11), ("status", 3), ("previous_status", "0"), ("lights", [1, 1]), ("lights", [2])],
+    [
+        ("position", 11),
+        ("status", 3),
+        ("previous_status", "0"),
+        ("lights", [1, 1]),
+        ("lights", [2]),
+        ("state", -1),
+        ("state", 126),
+    ],
 )
 def test_attributes_refuse_impossible_values(name, value):
     with pytest.raises(ValueError, match=name):

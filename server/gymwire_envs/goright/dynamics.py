@@ -6,11 +6,11 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from gymwire_envs import _checks, _random
-from gymwire_envs._dynamics import Array, Dynamics, Field, State
+from gymwire_envs._dynamics import Array, Dynamics, Field, State, Transitions
 from gymwire_envs.goright.rules import LEFT, RIGHT, STATUSES, Corridor
 
 # An episode starts with any pair of statuses. Those situations are numbered first.
-_STARTS = len(STATUSES) ** 2
+STARTS = len(STATUSES) ** 2
 _STATUS_ENTRY = 1
 _POSITION_NOISE, _STATUS_NOISE, _LIGHT_NOISE = 0.25, 1.25, 0.25
 
@@ -64,7 +64,7 @@ class GoRightDynamics(Dynamics):
     def start(self, state: State) -> None:
         # Offsets are drawn even when unused, so a seed gives the same statuses with and without noise.
         draws = _random.uniforms(state, 3 + self.corridor.num_lights)
-        state["situation"][:] = draws[:, -1] * _STARTS
+        state["situation"][:] = draws[:, -1] * STARTS
         if self.noise:
             state["offsets"][:] = (2 * draws[:, self._draw_of_entry] - 1) * self._spread
 
@@ -78,3 +78,16 @@ class GoRightDynamics(Dynamics):
         if self.noise:
             observations += state["offsets"]
         return observations
+
+    @functools.cached_property
+    def transitions(self) -> Transitions:
+        """Each list has one entry, because a step draws nothing at random."""
+        successors = self.tables.successors.reshape(-1, 2).tolist()
+        rewards = self.tables.rewards.reshape(-1, 2).tolist()
+        return {
+            state: {
+                action: [(1.0, successors[state][action], rewards[state][action], False)]
+                for action in (LEFT, RIGHT)
+            }
+            for state in range(len(successors))
+        }

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gymwire_envs import _checks
-from gymwire_envs._dynamics import Array
+from gymwire_envs._dynamics import Array, Transitions
 from gymwire_envs._single import RENDER_MODES, BatchedEnv
 from gymwire_envs.goright import rendering
-from gymwire_envs.goright.dynamics import GoRightDynamics
+from gymwire_envs.goright.dynamics import STARTS, GoRightDynamics
 from gymwire_envs.goright.rules import DOUBLE_RULES, LEFT, RIGHT, STATUSES, Situation, single_prize
 
 MAX_LIGHTS = 256
@@ -79,8 +79,52 @@ class _CorridorEnv(BatchedEnv[GoRightDynamics]):
         self._change(lights=bits)
 
     @property
+    def state(self) -> int:
+        """The number of the exact state, which indexes `P` and `states`. It can be set.
+
+        It holds all that the next steps depend on, except the observation's noise and the step count.
+        """
+        return self._read("situation")
+
+    @state.setter
+    def state(self, state: int) -> None:
+        self._write(situation=_checks.integer("state", state, 0, len(self._dynamics.tables.situations) - 1))
+
+    @property
+    def states(self) -> list[dict[str, Any]]:
+        """What each state's number means: a dict of `position`, `status`, `previous_status` and `lights`.
+
+        Under Double GoRight's "described" rules it also has `next_light`: the index of the light that
+        turns on when the agent next arrives at a prize without winning it.
+        """
+        corridor, states = self._dynamics.corridor, []
+        for situation in self._dynamics.tables.situations:
+            state = {
+                "position": situation.position,
+                "status": situation.status,
+                "previous_status": situation.previous_status,
+                "lights": corridor.lamps(situation.lights),
+            }
+            if corridor.hints:
+                state["next_light"] = situation.next_hint
+            states.append(state)
+        return states
+
+    @property
+    def initial_state_distrib(self) -> Array:
+        """For each state, the probability that a reset starts in it. The name is FrozenLake's."""
+        probabilities = np.zeros(len(self._dynamics.tables.situations))
+        probabilities[:STARTS] = 1 / STARTS
+        return probabilities
+
+    @property
+    def P(self) -> Transitions:
+        """The transition table. `P[state][action]` lists `(probability, next state, reward, terminated)`."""
+        return self._dynamics.transitions
+
+    @property
     def _situation(self) -> Situation:
-        return self._dynamics.tables.situations[self._read("situation")]
+        return self._dynamics.tables.situations[self.state]
 
     def _change(self, **changes: int) -> None:
         self._write(situation=self._dynamics.tables.numbers[self._situation._replace(**changes)])

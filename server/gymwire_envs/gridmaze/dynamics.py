@@ -1,17 +1,14 @@
 """A maze as look-up tables over its cells."""
 
 import functools
-from typing import TypeAlias
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
 from gymwire_envs import _checks, _random
-from gymwire_envs._dynamics import Array, Dynamics, Field, State
+from gymwire_envs._dynamics import Array, Dynamics, Field, State, Transitions
 from gymwire_envs.gridmaze.cells import Cell, Position
 from gymwire_envs.gridmaze.grid import ACTION_NAMES, ACTIONS, STEPS, Grid, name_of
-
-Transitions: TypeAlias = dict[int, dict[int, list[tuple[float, int, float, bool]]]]
 
 # In place of a cell's number: the robot stays where it was, or its landing must be drawn at random.
 _BACK, _BY_CHANCE = -1, -2

@@ -3,11 +3,11 @@
 from typing import Any
 
 from gymwire_envs import _checks
-from gymwire_envs._dynamics import Array
+from gymwire_envs._dynamics import Array, Transitions
 from gymwire_envs._single import RENDER_MODES, BatchedEnv
 from gymwire_envs.gridmaze import picture, text
 from gymwire_envs.gridmaze.cells import Position
-from gymwire_envs.gridmaze.dynamics import GridMazeDynamics, Transitions
+from gymwire_envs.gridmaze.dynamics import GridMazeDynamics
 from gymwire_envs.gridmaze.grid import ACTION_NAMES, ACTIONS
 from gymwire_envs.gridmaze.maze import Maze, as_maze
 from gymwire_envs.gridmaze.overlay import Overlay
@@ -68,6 +68,15 @@ class GridMaze(BatchedEnv[GridMazeDynamics]):
     @position.setter
     def position(self, position: Position) -> None:
         self._write(cell=self._maze.observation(position))
+
+    @property
+    def state(self) -> int:
+        """The number of the robot's cell, which indexes `P`. In this environment it equals the observation."""
+        return self._read("cell")
+
+    @state.setter
+    def state(self, state: int) -> None:
+        self._write(cell=_checks.integer("state", state, 0, self.rows * self.columns - 1))
 
     @property
     def P(self) -> Transitions:
