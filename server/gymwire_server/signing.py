@@ -28,6 +28,7 @@ log = logging.getLogger("gymwire")
 MAX_SIGNED_CONTENT_BYTES = 8 << 20
 # Keeps a signature of one kind from passing for the other.
 _CONTENT_PURPOSE = b"content"
+_FAILURE_PURPOSE = b"failure"
 
 
 class Signer:
@@ -59,6 +60,10 @@ class Signer:
         is_as_signed = hmac.compare_digest(message.signature, self._sign(frame, origin))
         if not is_as_signed and not self._has_signed_content(message, frame, origin):
             raise SnapshotError("the snapshot was altered: its signature does not hold")
+
+    def sign_failure(self, frame: bytes) -> bytes:
+        """The signature of a failure's record."""
+        return self._sign(frame, pb.Origin(), _FAILURE_PURPOSE)
 
     def _has_signed_content(self, message: pb.Opaque, frame: bytes, origin: pb.Origin) -> bool:
         """The frame is not trusted yet, so it is expanded only within a limit."""

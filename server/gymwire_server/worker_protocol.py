@@ -109,6 +109,7 @@ class ShardPlan:
     """The shard is one slot, with a process to itself."""
     global_seed: int | None = None
     checkpoints_in_replies: bool = False
+    failure_records: bool = False
     core: int | None = None
     """For a pool with one shard for each core: the core on which this one's worker is to wake."""
 
@@ -199,7 +200,7 @@ class Outcome(NamedTuple):
     started: float = 0.0
     """When the worker took the task up, by `perf_counter`, which all processes share."""
     content_bytes: int = 0
-    """The size of the file contents at the end of the body. The log has those already."""
+    """The size of the file contents and failure records at the end of the body, which the log does without."""
 
     def without_contents(self) -> Outcome:
         if not self.content_bytes:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gymwire/v1/errors.proto\x12\ngymwire.v1\"\x96\x01\n\x05\x45rror\x12\"\n\x06reason\x18\x01 \x01(\x0e\x32\x12.gymwire.v1.Reason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12)\n\x08\x66\x61ilures\x18\x03 \x03(\x0b\x32\x17.gymwire.v1.SlotFailure\x12\x0f\n\x07setting\x18\x04 \x01(\t\x12\x1c\n\x14missing_snapshot_ids\x18\x05 \x03(\t\"M\n\x0bSlotFailure\x12\x0c\n\x04slot\x18\x01 \x01(\r\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x11\n\ttraceback\x18\x04 \x01(\t*\xd3\x02\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x1a\n\x16REASON_INVALID_REQUEST\x10\x01\x12\x1d\n\x19REASON_ENVIRONMENT_FAILED\x10\x02\x12\x1b\n\x17REASON_ENVIRONMENT_LOST\x10\x03\x12\x13\n\x0fREASON_SNAPSHOT\x10\x04\x12\x16\n\x12REASON_UNAVAILABLE\x10\x05\x12\x11\n\rREASON_DENIED\x10\x06\x12\x1a\n\x16REASON_UNAUTHENTICATED\x10\x07\x12\x16\n\x12REASON_AT_CAPACITY\x10\x08\x12\x17\n\x13REASON_UNKNOWN_POOL\x10\t\x12\x1c\n\x18REASON_UNKNOWN_ATTRIBUTE\x10\n\x12\x15\n\x11REASON_TAKEN_OVER\x10\x0b\x12\x17\n\x13REASON_SEAT_TIMEOUT\x10\x0c\x42>\n\ngymwire.v1B\x0b\x45rrorsProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gymwire/v1/errors.proto\x12\ngymwire.v1\"\xbf\x01\n\x05\x45rror\x12\"\n\x06reason\x18\x01 \x01(\x0e\x32\x12.gymwire.v1.Reason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12)\n\x08\x66\x61ilures\x18\x03 \x03(\x0b\x32\x17.gymwire.v1.SlotFailure\x12\x0f\n\x07setting\x18\x04 \x01(\t\x12\x1c\n\x14missing_snapshot_ids\x18\x05 \x03(\t\x12\'\n\x07records\x18\x06 \x03(\x0b\x32\x16.gymwire.v1.SlotRecord\"9\n\nSlotRecord\x12\x0c\n\x04slot\x18\x01 \x01(\r\x12\x0c\n\x04\x66ile\x18\x02 \x01(\x0c\x12\x0f\n\x07problem\x18\x03 \x01(\t\"M\n\x0bSlotFailure\x12\x0c\n\x04slot\x18\x01 \x01(\r\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x11\n\ttraceback\x18\x04 \x01(\t*\xd3\x02\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x1a\n\x16REASON_INVALID_REQUEST\x10\x01\x12\x1d\n\x19REASON_ENVIRONMENT_FAILED\x10\x02\x12\x1b\n\x17REASON_ENVIRONMENT_LOST\x10\x03\x12\x13\n\x0fREASON_SNAPSHOT\x10\x04\x12\x16\n\x12REASON_UNAVAILABLE\x10\x05\x12\x11\n\rREASON_DENIED\x10\x06\x12\x1a\n\x16REASON_UNAUTHENTICATED\x10\x07\x12\x16\n\x12REASON_AT_CAPACITY\x10\x08\x12\x17\n\x13REASON_UNKNOWN_POOL\x10\t\x12\x1c\n\x18REASON_UNKNOWN_ATTRIBUTE\x10\n\x12\x15\n\x11REASON_TAKEN_OVER\x10\x0b\x12\x17\n\x13REASON_SEAT_TIMEOUT\x10\x0c\x42>\n\ngymwire.v1B\x0b\x45rrorsProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,10 +32,12 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'gymwire.v1.errors_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\ngymwire.v1B\013ErrorsProtoP\001Z\024gymwire/v1;gymwirev1\252\002\nGymwire.V1'
-  _globals['_REASON']._serialized_start=272
-  _globals['_REASON']._serialized_end=611
+  _globals['_REASON']._serialized_start=372
+  _globals['_REASON']._serialized_end=711
   _globals['_ERROR']._serialized_start=40
-  _globals['_ERROR']._serialized_end=190
-  _globals['_SLOTFAILURE']._serialized_start=192
-  _globals['_SLOTFAILURE']._serialized_end=269
+  _globals['_ERROR']._serialized_end=231
+  _globals['_SLOTRECORD']._serialized_start=233
+  _globals['_SLOTRECORD']._serialized_end=290
+  _globals['_SLOTFAILURE']._serialized_start=292
+  _globals['_SLOTFAILURE']._serialized_end=369
 # @@protoc_insertion_point(module_scope)

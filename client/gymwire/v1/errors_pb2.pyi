@@ -36,18 +36,30 @@ REASON_TAKEN_OVER: Reason
 REASON_SEAT_TIMEOUT: Reason
 
 class Error(_message.Message):
-    __slots__ = ("reason", "message", "failures", "setting", "missing_snapshot_ids")
+    __slots__ = ("reason", "message", "failures", "setting", "missing_snapshot_ids", "records")
     REASON_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     FAILURES_FIELD_NUMBER: _ClassVar[int]
     SETTING_FIELD_NUMBER: _ClassVar[int]
     MISSING_SNAPSHOT_IDS_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
     reason: Reason
     message: str
     failures: _containers.RepeatedCompositeFieldContainer[SlotFailure]
     setting: str
     missing_snapshot_ids: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, reason: _Optional[_Union[Reason, str]] = ..., message: _Optional[str] = ..., failures: _Optional[_Iterable[_Union[SlotFailure, _Mapping]]] = ..., setting: _Optional[str] = ..., missing_snapshot_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+    records: _containers.RepeatedCompositeFieldContainer[SlotRecord]
+    def __init__(self, reason: _Optional[_Union[Reason, str]] = ..., message: _Optional[str] = ..., failures: _Optional[_Iterable[_Union[SlotFailure, _Mapping]]] = ..., setting: _Optional[str] = ..., missing_snapshot_ids: _Optional[_Iterable[str]] = ..., records: _Optional[_Iterable[_Union[SlotRecord, _Mapping]]] = ...) -> None: ...
+
+class SlotRecord(_message.Message):
+    __slots__ = ("slot", "file", "problem")
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    slot: int
+    file: bytes
+    problem: str
+    def __init__(self, slot: _Optional[int] = ..., file: _Optional[bytes] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class SlotFailure(_message.Message):
     __slots__ = ("slot", "type", "message", "traceback")

@@ -279,7 +279,7 @@ class DescribeEnvironmentResponse(_message.Message):
     def __init__(self, description: _Optional[_Union[_environments_pb2.Description, _Mapping]] = ...) -> None: ...
 
 class CreatePoolRequest(_message.Message):
-    __slots__ = ("spec", "num_slots", "key", "encoding", "autoreset", "slot_arguments", "first_slot", "shard_sizes", "process_per_slot", "no_recovery", "truncate_lost", "lost", "snapshot_method", "global_seed", "thread_per_slot", "wait_seconds", "checkpoints_in_replies")
+    __slots__ = ("spec", "num_slots", "key", "encoding", "autoreset", "slot_arguments", "first_slot", "shard_sizes", "process_per_slot", "no_recovery", "truncate_lost", "lost", "snapshot_method", "global_seed", "thread_per_slot", "wait_seconds", "checkpoints_in_replies", "failure_records")
     class SlotArguments(_message.Message):
         __slots__ = ("arguments",)
         class ArgumentsEntry(_message.Message):
@@ -309,6 +309,7 @@ class CreatePoolRequest(_message.Message):
     THREAD_PER_SLOT_FIELD_NUMBER: _ClassVar[int]
     WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINTS_IN_REPLIES_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_RECORDS_FIELD_NUMBER: _ClassVar[int]
     spec: _environments_pb2.EnvironmentSpec
     num_slots: int
     key: str
@@ -326,7 +327,8 @@ class CreatePoolRequest(_message.Message):
     thread_per_slot: bool
     wait_seconds: float
     checkpoints_in_replies: bool
-    def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., num_slots: _Optional[int] = ..., key: _Optional[str] = ..., encoding: _Optional[_Union[Encoding, _Mapping]] = ..., autoreset: _Optional[_Union[_environments_pb2.Autoreset, str]] = ..., slot_arguments: _Optional[_Iterable[_Union[CreatePoolRequest.SlotArguments, _Mapping]]] = ..., first_slot: _Optional[int] = ..., shard_sizes: _Optional[_Iterable[int]] = ..., process_per_slot: bool = ..., no_recovery: bool = ..., truncate_lost: bool = ..., lost: bool = ..., snapshot_method: _Optional[str] = ..., global_seed: _Optional[int] = ..., thread_per_slot: bool = ..., wait_seconds: _Optional[float] = ..., checkpoints_in_replies: bool = ...) -> None: ...
+    failure_records: bool
+    def __init__(self, spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., num_slots: _Optional[int] = ..., key: _Optional[str] = ..., encoding: _Optional[_Union[Encoding, _Mapping]] = ..., autoreset: _Optional[_Union[_environments_pb2.Autoreset, str]] = ..., slot_arguments: _Optional[_Iterable[_Union[CreatePoolRequest.SlotArguments, _Mapping]]] = ..., first_slot: _Optional[int] = ..., shard_sizes: _Optional[_Iterable[int]] = ..., process_per_slot: bool = ..., no_recovery: bool = ..., truncate_lost: bool = ..., lost: bool = ..., snapshot_method: _Optional[str] = ..., global_seed: _Optional[int] = ..., thread_per_slot: bool = ..., wait_seconds: _Optional[float] = ..., checkpoints_in_replies: bool = ..., failure_records: bool = ...) -> None: ...
 
 class CreatePoolResponse(_message.Message):
     __slots__ = ("pool",)

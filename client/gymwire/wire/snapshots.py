@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from gymwire.errors import GymwireError, InvalidRequest, SnapshotError
 from gymwire.v1 import snapshots_pb2 as pb
+from gymwire.wire import failure_files
 from gymwire.wire.contents import split_names
 from gymwire.wire.fields import field_header, read_fields
 from gymwire.wire.tensors import Array, Budget, compress, decompress_into
@@ -117,6 +118,8 @@ def unpack(file: bytes, max_bytes: int = DEFAULT_MAX_BYTES) -> pb.Snapshot:
 
 def expand(file: bytes | bytearray, max_bytes: int) -> memoryview:
     """Verifies a snapshot file, and returns its serialised `Snapshot`. Raises as `unpack` does."""
+    if file.startswith(failure_files.MAGIC):
+        raise SnapshotError("this is a saved failure, and not a snapshot: run it with `gymwire replay`")
     if not file.startswith(MAGIC):
         raise SnapshotError(
             "this is not a gymwire snapshot, or it is truncated: it does not start with GYMWIRE"

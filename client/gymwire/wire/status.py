@@ -51,14 +51,20 @@ def printable(text: str, limit: int = _MAX_TEXT) -> str:
 def encode_error(error: errors.GymwireError) -> pb.Error:
     reason = next(reason for kind, reason, _ in _REASONS if isinstance(error, kind))
     message = pb.Error(reason=reason, message=printable(str(error)), setting=getattr(error, "setting", ""))
-    for index, (slot, kind, text, trace) in enumerate(getattr(error, "failures", ())):
-        message.failures.add(
-            slot=slot,
-            type=printable(kind),
-            message=printable(text, _MAX_FAILURE_TEXT),
-            traceback=printable(trace) if index < _MAX_TRACEBACKS else "",
-        )
+    for index, failure in enumerate(getattr(error, "failures", ())):
+        message.failures.append(encode_failure(failure, with_traceback=index < _MAX_TRACEBACKS))
+        if failure._record or failure._why_no_record:
+            message.records.add(slot=failure.slot, file=failure._record, problem=failure._why_no_record)
     return message
+
+
+def encode_failure(failure: SlotFailure, with_traceback: bool = True) -> pb.SlotFailure:
+    return pb.SlotFailure(
+        slot=failure.slot,
+        type=printable(failure.type),
+        message=printable(failure.message, _MAX_FAILURE_TEXT),
+        traceback=printable(failure.traceback) if with_traceback else "",
+    )
 
 
 def decode_error(message: pb.Error) -> errors.GymwireError:
@@ -75,12 +81,14 @@ def decode_error(message: pb.Error) -> errors.GymwireError:
 
 
 def decode_failures(message: pb.Error) -> list[SlotFailure]:
-    return [
-        SlotFailure(
-            slot=failure.slot, type=failure.type, message=failure.message, traceback=failure.traceback
-        )
-        for failure in message.failures
-    ]
+    records = {record.slot: record for record in message.records}
+    failures = []
+    for own in message.failures:
+        failure = SlotFailure(slot=own.slot, type=own.type, message=own.message, traceback=own.traceback)
+        if (record := records.get(own.slot)) is not None:
+            failure._record, failure._why_no_record = record.file, record.problem
+        failures.append(failure)
+    return failures
 
 
 def slot_error(failures: Sequence[SlotFailure]) -> errors.EnvError | errors.EnvLost:

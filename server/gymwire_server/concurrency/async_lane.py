@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import sys
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
+from types import FrameType
 from typing import Any
 
 from greenlet import getcurrent
@@ -108,6 +111,24 @@ class _SharedLoop:
 @functools.cache
 def _shared_loop() -> _SharedLoop:
     return _SharedLoop()
+
+
+def frames_of_running_call() -> list[FrameType]:
+    """Where the call of a process's only async slot is now, from its outermost frame inwards."""
+    shared = _shared_loop()
+    if asyncio.current_task(shared.loop) is not None:
+        innermost = sys._current_frames()[shared.thread.ident or 0]
+        return [frame for frame, _ in traceback.walk_stack(innermost)][::-1]
+    frames = []
+    for task in asyncio.all_tasks(shared.loop):
+        awaited: Any = task.get_coro() if task.get_name() == _TASK_NAME else None
+        chain = []
+        while (frame := getattr(awaited, "cr_frame", None)) is not None:
+            chain.append(frame)
+            awaited = awaited.cr_await
+        if any(frame.f_code is _run_relayed.__code__ for frame in chain):
+            frames = chain
+    return frames
 
 
 class AsyncLane(Lane):

@@ -68,6 +68,7 @@ def place(
             has_own_process=request.process_per_slot,
             global_seed=global_seed,
             checkpoints_in_replies=request.checkpoints_in_replies and recovery,
+            failure_records=request.failure_records,
             core=None if alone else workers.core_of(index, len(cuts)),
         )
         for index, own in enumerate(cuts)

@@ -167,6 +167,7 @@ async def _refuse(error: errors_pb2.Error, _: Any, context: Any) -> None:
 async def _abort(context: Any, error: errors_pb2.Error) -> None:
     error.message = _shortened(error.message, 600)
     del error.missing_snapshot_ids[_MAX_MISSING_IDS:]
+    del error.records[:]
     for index, failure in enumerate(error.failures):
         failure.type = _shortened(failure.type, 80)
         failure.message = _shortened(failure.message, 300) if index == 0 else ""

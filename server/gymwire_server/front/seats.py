@@ -25,6 +25,12 @@ from gymwire_server.worker_protocol import Verb, request_decoder
 _DEFAULT_TIMEOUT = 60.0
 
 
+def _withhold_records(response: pb.StreamResponse) -> None:
+    for record in response.error.records:
+        record.file = b""
+        record.problem = "a seat sees only its own agents, and a record would hold the whole game"
+
+
 class Table:
     """The game, and what its seats have asked of it."""
 
@@ -60,6 +66,7 @@ class Table:
                 reply = await self.pool.forward(raw, self.pool.shards)
             response = pb.StreamResponse.FromString(reply)
             if response.HasField("error"):
+                _withhold_records(response)
                 raise decode_error(response.error)
             self._show(getattr(response, name).results.slots[0].game, new_episode=name != "step")
         except GymwireError as error:
@@ -275,7 +282,9 @@ class Seat:
             own and (observing or (request.space_path and decode(request.space_path[0]) != "state_space"))
         ):
             raise Denied("a seat sees only its own agents: it cannot read the game's state or attributes")
-        return await self._pool.call(request, raw)
+        response = pb.StreamResponse.FromString(await self._pool.call(request, raw))
+        _withhold_records(response)
+        return response.SerializeToString()
 
     async def take_over(self, key: str) -> None:
         self.ledger.take_over(key)

@@ -17,6 +17,7 @@ from gymwire.v1.environments_pb2 import Description
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.log import Log
 from gymwire.wire.status import CRASHED, LOST, TIMED_OUT, decode_error, encode_error, slot_error
+from gymwire_server.failure_records import record_construction
 from gymwire_server.front import blame
 from gymwire_server.front.ledger import refuse_if_backlogged
 from gymwire_server.front.process import Answer, Death, FatalRequest, WorkerProcess
@@ -125,7 +126,11 @@ class ShardHandle:
                 crashes += 1
                 if self._is_at_fault(answer, crashes):
                     slot = answer.slot if answer.slot in self.plan.slots else self.plan.slots.start
-                    raise slot_error([blame.failure(slot, answer, "while it was being built, ")])
+                    failure = blame.failure(slot, answer, "while it was being built, ")
+                    record_construction(
+                        self.plan, self._workers.worker_settings, self._workers.signer, failure
+                    )
+                    raise slot_error([failure])
             elif self.worker.ready.result():
                 failed_starts += 1
                 if failed_starts == _MAX_FAILED_STARTS:

@@ -28,9 +28,9 @@ _MAX_ID_LENGTH = 200
 _MAX_WRAPPERS = 64
 
 
-class SpecResolver:
-    def __init__(self, settings: Settings, workers: Workers) -> None:
-        self._settings, self._workers = settings, workers
+class SpecChecker:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._policy = Policy(settings.for_workers())
         self.definitions: dict[tuple[int, str], bytes] = {}
         """From the embedding program, by kind and id. Wrappers have no kind."""
@@ -95,6 +95,12 @@ class SpecResolver:
         arguments, preset = decoder.arguments(given), self._settings.presets.get(asked.id)
         self._policy.check_arguments(arguments, preset.allow_arguments if preset else None)
         return arguments
+
+
+class SpecResolver(SpecChecker):
+    def __init__(self, settings: Settings, workers: Workers) -> None:
+        super().__init__(settings)
+        self._workers = workers
 
     async def resolve(self, asked: pb.EnvironmentSpec) -> ResolvedSpec:
         is_preset = asked.id in self._settings.presets

@@ -54,7 +54,8 @@ def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
 
 class Workers:
     def __init__(self, settings: Settings, signer: Signer, metrics: Metrics) -> None:
-        self._settings, self._signer, self.metrics = settings, signer, metrics
+        self._settings, self.signer, self.metrics = settings, signer, metrics
+        self.worker_settings = settings.for_workers()
         self.step_timeout = settings.step_timeout
         self.count = settings.workers or cpu_quota()
         self.connection_limits = connection_limits(
@@ -98,7 +99,7 @@ class Workers:
             raise Unavailable("the server is stopping")
         shared = SharedFiles(self._verdicts.fileno(), self._table_file.fileno(), self.logs.fileno())
         try:
-            worker = WorkerProcess(self._settings, self._signer, shared, self._on_death)
+            worker = WorkerProcess(self._settings, self.signer, shared, self._on_death)
         except OSError as error:
             raise Unavailable(f"the server cannot start a worker: {error}") from None
         worker.on_work = self._on_work

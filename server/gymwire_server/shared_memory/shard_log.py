@@ -63,6 +63,8 @@ class ShardLog:
         self._descriptor, self._row = descriptor, row
         self._starts = (2 * index * _HALF_BYTES, (2 * index + 1) * _HALF_BYTES)
         self._written_contents: set[bytes] = set()
+        self.restarts = 0
+        """How often this object has restarted the log. In between, the log only grows."""
 
     @property
     def size(self) -> int:
@@ -85,6 +87,7 @@ class ShardLog:
         return pickle_pieces(record) if has_states else (pickle.dumps(record),)
 
     def restart(self, checkpoint: Checkpoint, entries: Sequence[tuple[Task, int | None]] = ()) -> None:
+        self.restarts += 1
         old = self._row[LOG_HALF]
         self._row[LOG_SIZES + 1 - old] = 0
         self._written_contents = {content.name for block in checkpoint.snapshot for content in block.contents}
@@ -121,12 +124,13 @@ class ShardLog:
         self._row[LOG_SIZES + half] = size
         return True
 
-    def read(self) -> Log[Checkpoint, Task]:
+    def read(self, start: int = 0) -> Log[Checkpoint, Task]:
+        """With a `start`, gives only what has been added since the log had that size."""
         if self._row[LOG_IS_BROKEN]:
             return Log(Checkpoint((), unrecoverable="there was no memory left for its log"))
         half = self._row[LOG_HALF]
         size = self._row[LOG_SIZES + half]
-        records, end = Spool(size), self._starts[half] + size
+        records, end = Spool(size - start), self._starts[half] + size
         while left := records.unwritten:
             records.write(os.pread(self._descriptor, min(left, SLICE_BYTES), end - left))
         log: Log[Checkpoint, Task] = Log()

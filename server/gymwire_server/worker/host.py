@@ -23,6 +23,8 @@ from gymwire_server.worker_protocol import ShardPlan
 
 # Slots as a shard counts them, from 0, in ascending order.
 Rows = Sequence[int]
+# Each is given every exception that fails a slot. `gymwire replay` needs its frames for the debugger.
+failure_observers: list[Callable[[BaseException], None]] = []
 _MAX_WARNINGS = 100
 _WHY_UNREADY: dict[int, str] = {
     pb.PHASE_UNSPECIFIED: "not reset yet: call reset() before step()",
@@ -168,6 +170,8 @@ def failure_of(slot: int, error: BaseException) -> SlotFailure:
     # Python wraps a `StopIteration` that passes through a generator, as all of a worker's work is.
     if type(error) is RuntimeError and error.args == ("generator raised StopIteration",):
         error = error.__cause__ or error
+    for observer in failure_observers:
+        observer(error)
     return SlotFailure(slot, type(error).__name__, text_of(error), "".join(traceback.format_exception(error)))
 
 

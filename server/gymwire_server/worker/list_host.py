@@ -51,6 +51,10 @@ class ListHost:
         self._pulse = context.pulse
         self._autoreset = plan.autoreset
         self._slots: list[Slot] = []
+        self.failed_births: dict[int, Birth] = {}
+        """By row: the random state in which a constructor has raised."""
+        self.given_birth: Birth | None = None
+        """For the replay of a failure: the random state to build in, and not a fresh one."""
         self._opened: slot_state.Saved | None = None
         self.warnings = Warnings()
         self._assessor = Assessor(plan.has_own_process)
@@ -76,7 +80,7 @@ class ListHost:
             self._slots.append(self._new_slot(row, count))
 
     def _new_slot(self, row: int, count: int) -> Slot:
-        plan, factory, birth = self.plan, self.factory, Birth.fresh()
+        plan, factory, birth = self.plan, self.factory, self.given_birth or Birth.fresh()
         if row > 0 and plan.slot_arguments:
             factory = EnvFactory(self._context, plan.spec, plan.slot_arguments[row])
         if plan.global_seed is not None:
@@ -86,10 +90,14 @@ class ListHost:
         except NeedsLanes:
             raise
         except BaseException as error:
+            self.failed_births[row] = birth
             raise construction_error(plan, plan.slots[row], error) from None
         if plan.lost:
             slot.phase = pb.PHASE_LOST
         return slot
+
+    def birth(self, row: int) -> Birth:
+        return self._slots[row].birth
 
     def origin(self, row: int) -> pb.Origin:
         return self._slots[row].factory.origin

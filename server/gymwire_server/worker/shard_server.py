@@ -7,7 +7,15 @@ import time
 from collections.abc import Sequence
 from time import perf_counter
 
-from gymwire.errors import AtCapacity, GymwireError, InvalidRequest, SnapshotError, TakenOver, Unavailable
+from gymwire.errors import (
+    AtCapacity,
+    EnvError,
+    GymwireError,
+    InvalidRequest,
+    SnapshotError,
+    TakenOver,
+    Unavailable,
+)
 from gymwire.v1 import service_pb2 as pb
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.fanout import check_slots
@@ -30,6 +38,7 @@ from gymwire_server.shared_memory.shard_table import (
 from gymwire_server.worker.checkpoints import Checkpoints
 from gymwire_server.worker.concurrent_host import ConcurrentHost
 from gymwire_server.worker.factory import Context
+from gymwire_server.worker.failure_recorder import FailureRecorder
 from gymwire_server.worker.host import Report, Rows, failure_of
 from gymwire_server.worker.list_host import ListHost
 from gymwire_server.worker.pulse import Work, reraise_if_cancelled
@@ -72,13 +81,18 @@ class ShardServer:
         self.locks = RequestLocks(plan)
         self._slot_checkpoints: SlotCheckpoints | None = None
         self.checkpoints = Checkpoints(self.shard.host, self.shard.all_rows)
+        self._failures = FailureRecorder(self.shard.host, shard_log)
         self._max_reply_bytes = context.settings.max_unread_bytes
         self._is_measured = context.settings.metrics_port is not None
         self._has_untimed_step = False
         row[NEEDS_CHECK] = 1
 
     def build(self) -> Work[None]:
-        yield from self.shard.build()
+        try:
+            yield from self.shard.build()
+        except EnvError as error:
+            self._failures.record_construction(error.failures[0])
+            raise
         host = self.shard.host
         if isinstance(host, ListHost) and (self.is_concurrent or host.has_directories):
             self._slot_checkpoints = SlotCheckpoints(host, self._log)
@@ -235,11 +249,15 @@ class ShardServer:
         self, reply: Reply, operation: str, task: Task, sequence: int, started: float
     ) -> Work[Outcome]:
         """The reply goes out only after this, so a caller never sees what a recovery would forget."""
-        checkpoint = None
+        checkpoint, seconds = None, perf_counter() - started
+        records = (yield from self._failures.record(reply.failures, task)) if reply.failures else b""
         if self.plan.recovery:
-            size, seconds = task.size, perf_counter() - started
-            checkpoint = yield from self.checkpoints.after(operation, size, seconds, reply.needs_checkpoint)
+            checkpoint = yield from self.checkpoints.after(
+                operation, task.size, seconds, reply.needs_checkpoint
+            )
         outcome = self._outcome(reply, started)
+        if records:
+            outcome = outcome._replace(body=outcome.body + records, content_bytes=len(records))
         is_change = operation in LOGGED_OPERATIONS and not reply.changed_nothing
         if is_change:
             self.row[HAS_CHANGED] = 1
@@ -266,6 +284,7 @@ class ShardServer:
         checkpoints, host = self._slot_checkpoints, self.shard.host
         assert checkpoints is not None
         seconds = perf_counter() - started
+        records = (yield from self._failures.record(reply.failures, task)) if reply.failures else b""
         if isinstance(host, ConcurrentHost) and host.replace_given_up(rows):
             reply.needs_checkpoint = self.shard.needs_check = True
         if operation == "step":
@@ -281,8 +300,8 @@ class ShardServer:
         outcome = self._outcome(reply, started)
         if states or not rows:
             task = task._replace(states=(), left=Left(states or {}, outcome))
-        if contents:
-            outcome = outcome._replace(body=outcome.body + contents, content_bytes=len(contents))
+        if rest := contents + records:
+            outcome = outcome._replace(body=outcome.body + rest, content_bytes=len(rest))
         self.row[HAS_CHANGED] = 1
         self.replies.keep(sequence, task.serial, outcome, rows[0] if rows and self.is_concurrent else 0)
         if self.plan.recovery:
