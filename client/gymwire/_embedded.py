@@ -37,6 +37,7 @@ from gymwire.v1 import environments_pb2 as env_pb
 
 _START_SECONDS = 180
 _GUEST_PREFIX = "local/#guest-"
+_ADAPTERS = "local/#adapters"
 # Each is the name of a package and a slash. What follows is an id of that package, and may hold a colon.
 _BRIDGED_PREFIXES = ("gem/", "textarena/")
 _running: dict[str, Server] = {}
@@ -232,7 +233,7 @@ class Server:
             except InvalidRequest as error:
                 warnings.warn(f"the adapter for {cls.__name__} is not used: {error}", stacklevel=2)
         if pickled:
-            self._share(env_pb.KIND_UNSPECIFIED, "local/#adapters", pickle.dumps(pickled))
+            self._share(env_pb.KIND_UNSPECIFIED, _ADAPTERS, pickle.dumps(pickled))
 
     def _share(self, kind: int, name: str, payload: bytes) -> None:
         self._define(kind, name, pickle.dumps((_path(), os.getcwd(), payload)))
@@ -330,6 +331,15 @@ def implicit_server() -> Server:
 
 def local_server(address: str) -> Server | None:
     return _running.get(address)
+
+
+def definitions_for(address: str, spec: env_pb.EnvironmentSpec) -> list[bytes]:
+    """What this program has sent the server at `address`, for it to build `spec`. Empty unless it is embedded."""
+    if (server := local_server(address)) is None:
+        return []
+    names = [*(wrapper.name for wrapper in spec.wrappers), _ADAPTERS]
+    keys = [(spec.kind, spec.id), *((env_pb.KIND_UNSPECIFIED, name) for name in names)]
+    return [server._shared[key] for key in keys if key in server._shared]
 
 
 def _forget_all() -> None:

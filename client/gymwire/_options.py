@@ -214,6 +214,7 @@ def fill_request(
     request.process_per_slot = options.process_per_slot
     request.thread_per_slot = options.thread_per_slot
     request.checkpoints_in_replies = options.failover
+    request.failure_records = True
     request.no_recovery = not options.recovery
     request.truncate_lost = options.on_lost == "truncate"
     request.snapshot_method = options.snapshot_method or ""

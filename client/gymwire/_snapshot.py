@@ -5,14 +5,13 @@ from __future__ import annotations
 import itertools
 import operator
 import os
-import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gymwire._files import write_atomically
 from gymwire._remote.snapshot_data import Selection, SnapshotData, take
 from gymwire._transport.io import finish
 from gymwire.errors import SnapshotError
@@ -153,20 +152,7 @@ class Snapshot:
         Raises:
             OSError: The file cannot be written.
         """
-        data, target = self.to_bytes(), Path(path).resolve()
-        temporary = target.with_name(f".gymwire-{secrets.token_hex(8)}.tmp")
-        try:
-            with temporary.open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(target)
-        except OSError as error:
-            # Name the caller's path, not the temporary file.
-            raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-        finally:
-            with suppress(OSError):
-                temporary.unlink()
+        write_atomically(path, self.to_bytes())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Snapshot:

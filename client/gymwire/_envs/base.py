@@ -10,8 +10,8 @@ from typing import Any
 
 from typing_extensions import Self
 
-from gymwire._embedded import local_server
-from gymwire._envs.reporting import callers_level, joined_error
+from gymwire._embedded import definitions_for, local_server
+from gymwire._envs.reporting import callers_level, explain_missing_records, joined_error
 from gymwire._envs.seeds import fill_seeds
 from gymwire._envs.spaces import CurrentSpaces
 from gymwire._envs.window import Window
@@ -63,6 +63,7 @@ class Remote:
         self._description = description = pool.parts[0].pool.description
         self._window = Window(description.id) if pool_spec.human else None
         self._warned: set[str] = set()
+        self._definitions = definitions_for(pool.access.addresses[0], pool_spec.request.spec)
         self.metadata: dict[str, Any] = decode(description.metadata)
         self.render_mode: str | None = "human" if pool_spec.human else description.render_mode or None
         self._spaces = CurrentSpaces(description, pool.size)
@@ -76,15 +77,19 @@ class Remote:
         options, spec = pool_spec.options, pool_spec.request.spec
         if pool_spec.definition and (local := local_server(access.addresses[0])):
             local._define(spec.kind, spec.id, pool_spec.definition)
-        parts = await create_parts(
-            io,
-            access,
-            pool_spec.request,
-            options.shards,
-            options._log_limits(),
-            options.mixed_servers,
-            options.wait_seconds,
-        )
+        try:
+            parts = await create_parts(
+                io,
+                access,
+                pool_spec.request,
+                options.shards,
+                options._log_limits(),
+                options.mixed_servers,
+                options.wait_seconds,
+            )
+        except EnvError as error:
+            error._definitions = definitions_for(access.addresses[0], spec)
+            raise
         pool = RemotePool(parts, options.mixed_servers)
         try:
             return cls(pool, pool_spec)
@@ -173,6 +178,9 @@ class Remote:
         if not has_error:
             return results
         error = joined_error(calls, [part.slots for part in self._pool.parts])
+        if isinstance(error, EnvError):
+            error._definitions = self._definitions
+            explain_missing_records(error, calls[0], self._pool.parts)
         if isinstance(error, EnvError | EnvLost):
             self._add_partial_results(error, results)
         raise error

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 
 from gymwire._portable import add_note
 from gymwire._remote.call import Call
-from gymwire.errors import GymwireError, SlotFailure
+from gymwire._remote.part import Part
+from gymwire.errors import EnvError, GymwireError, SlotFailure
 from gymwire.wire.fanout import failures_of
+from gymwire.wire.log import LOGGED_OPERATIONS
 from gymwire.wire.status import decode_error, decode_failures, slot_error
 
 
@@ -36,6 +38,25 @@ def joined_error(calls: Sequence[Call], parts: Sequence[range]) -> GymwireError:
     if joined.failures[0].traceback:
         add_note(joined, f"On the server:\n{joined.failures[0].traceback}")
     return joined
+
+
+def explain_missing_records(error: EnvError, call: Call, parts: Sequence[Part]) -> None:
+    """Notes why a failure cannot be saved, where the server has neither sent its record nor said why not."""
+    for failure in error.failures:
+        if failure._record or failure._why_no_record:
+            continue
+        servers = [part.link.info for part in parts if failure.slot in part.slots]
+        if any("failure_records" not in server.capabilities for server in servers):
+            failure._why_no_record = "the server is too old to record failures: upgrade it"
+        elif call.name == "rollout":
+            failure._why_no_record = (
+                "a failure in a rollout is not recorded. Restore the state that it started from, "
+                "and take its actions with step()"
+            )
+        elif call.name not in LOGGED_OPERATIONS or call.request.call.space_path:
+            failure._why_no_record = (
+                "only a failure in a constructor, reset, step, restore, render or call is recorded"
+            )
 
 
 def callers_level() -> int:

@@ -60,6 +60,7 @@ _CAPABILITIES = (
     "slot_options",
     "waiting",
     "search",
+    "failure_records",
 )
 
 
