@@ -7,7 +7,7 @@ PYTEST := -m pytest -q
 # Container images often set this. The tests start thousands of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint protos check-protos test-slow test-simulation test-grpc test-languages test-deploy test-proxies test-trainers test-third-party test-neighbours test-agents test-guests test-versions test-install fuzz bench
+.PHONY: demo test lint protos check-protos test-slow test-simulation test-grpc test-languages test-deploy test-proxies test-trainers test-third-party test-neighbours test-agents test-guests test-browser test-versions test-install fuzz bench
 
 # `make UV=path/to/uv` installs with uv, which is many times quicker than pip.
 install = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/pip install --disable-pip-version-check) --quiet
@@ -103,6 +103,10 @@ test-neighbours: .venv-neighbours/done
 
 test-agents: .venv-agents/done
 	.venv-agents/bin/python $(PYTEST) -m agents tests/agents
+
+# This needs Chromium on PATH.
+test-browser: .venv-browser/done
+	.venv-browser/bin/python $(PYTEST) -m browser tests/browser
 
 test-guests: .venv/done
 	.ci/install-guests

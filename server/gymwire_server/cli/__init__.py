@@ -22,6 +22,7 @@ from gymwire_server.cli.serve import serve as _serve
         _commands.bench,
         _commands.top,
         _commands.play,
+        _commands.console,
         _commands.snapshot,
     ],
 )

@@ -185,3 +185,24 @@ def play(servers: Servers, environment: Environment, discount: float, seed: int 
     from gymwire_server.cli.play import run
 
     run(servers, environment, discount, seed)
+
+
+@click.command()
+@server_options
+@click.option(
+    "--port", type=Whole(0, 65535), default=0, metavar="P", help="The page's port. By default any free one."
+)
+@click.option("--no-browser", is_flag=True, help="Only print the URL.")
+def console(servers: Servers, port: int, no_browser: bool) -> None:
+    """Watch pools and play environments in a browser.
+
+    It serves a page to this machine alone, and is itself a client of the servers.
+
+    \b
+    Examples:
+      gymwire console
+      gymwire console --address localhost:50051 --port 8080 --no-browser
+    """
+    from gymwire_server.cli.console import run
+
+    run(servers, port, opens_browser=not no_browser)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -108,7 +109,8 @@ def progress(label: str, total: float | None = None) -> Iterator[Callable[[float
 
     Yields a function to call with the amount that is done so far.
     """
-    if not err.is_terminal:
+    # Only one bar can be drawn at a time, so the console's threads get none.
+    if not err.is_terminal or threading.current_thread() is not threading.main_thread():
         logged = time.monotonic()
 
         def log(done: float) -> None:

@@ -1,0 +1,37 @@
+// Runs the Play screen's requests one after another, so that quick key presses all count, in order.
+
+import { Refusal } from "./api.js";
+import { byId, element, setText } from "./dom.js";
+
+const BUSY_AFTER_MS = 400;
+
+let last = Promise.resolve();
+let failures = 0;
+
+function showNotice(message, traceback) {
+  const details = traceback ? [element("pre", {}, traceback)] : [];
+  byId("notice").replaceChildren(message, ...details);
+  byId("notice").hidden = false;
+  byId("notice").scrollIntoView({ block: "nearest" });
+}
+
+export function run(task, busyText = "Waiting for the server…") {
+  const failuresBefore = failures;
+  last = last.then(async () => {
+    // Keys that were pressed before an error showed were meant for a state that never came.
+    if (failures !== failuresBefore) return;
+    const timer = setTimeout(() => setText(byId("busy"), busyText), BUSY_AFTER_MS);
+    try {
+      await task();
+      byId("notice").hidden = true;
+    } catch (error) {
+      failures += 1;
+      showNotice(error.message, error.traceback);
+      if (!(error instanceof Refusal)) console.error(error);
+    } finally {
+      clearTimeout(timer);
+      setText(byId("busy"), "");
+    }
+  });
+  return last;
+}
