@@ -106,7 +106,7 @@ def test_the_t_maze_is_played_by_keyboard_alone_in_a_narrow_window(page, expect,
     for _ in range(11):
         page.keyboard.press(wrong)
     expect(fact(page, "last reward")).to_have_text("-1")
-    expect(page.get_by_text("The episode is terminated")).to_be_visible()
+    expect(page.get_by_text("The episode has terminated")).to_be_visible()
 
     tab_to("step 11")
     page.keyboard.press("ArrowLeft")

@@ -63,3 +63,7 @@ class Undrawable(Talker):
 
 for kind in (Talker, Dials, Unsaveable, Undrawable):
     gymnasium.register(f"console/{kind.__name__}-v0", kind, disable_env_checker=True)
+gymnasium.register(
+    "console/PixelCartPole-v0",
+    lambda: gymnasium.wrappers.AddRenderObservation(gymnasium.make("CartPole-v1", render_mode="rgb_array")),
+)

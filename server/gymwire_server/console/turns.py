@@ -68,13 +68,13 @@ class _SingleAgentDriver(Driver):
 class _ParallelDriver(Driver):
     def _first_turn(self, result: Any) -> Turn:
         observations, infos = result
-        return Turn(self._actors(observations, infos), ending="" if self.env.agents else "over")
+        return Turn(self._actors(observations, infos), ending="" if self.env.agents else "ended")
 
     def step(self, actions: dict[Any, Any]) -> Turn:
         observations, rewards, terminations, truncations, infos = self.env.step(actions)
         ending = ""
         if not self.env.agents:
-            ending = _ending(any(terminations.values()), any(truncations.values())) or "over"
+            ending = _ending(any(terminations.values()), any(truncations.values())) or "ended"
         return Turn(self._actors(observations, infos), _rewards(rewards), ending)
 
     def _actors(self, observations: dict[Any, Any], infos: dict[Any, Any]) -> list[Actor]:
@@ -98,7 +98,7 @@ class _TurnBasedDriver(Driver):
         while not self._is_over() and self._is_finished(env.agent_selection):
             env.step(None)
         if not env.agents:
-            return Turn([], rewards, "over")
+            return Turn([], rewards, "ended")
         observation, _, terminated, truncated, info = env.last()
         actor = Actor(env.agent_selection, env.action_space(env.agent_selection), observation, info)
         return Turn([actor], rewards, _ending(terminated, truncated))

@@ -7,6 +7,7 @@ const WIDTH = 340;
 const HEIGHT = 150;
 const PLOT = { left: 46, right: WIDTH - 8, top: 10, bottom: HEIGHT - 22 };
 const MAX_LABELLED_BARS = 8;
+const LINE_HEIGHT = 14;
 
 // Returns a function that maps low..high onto from..to.
 function scale(low, high, from, to) {
@@ -14,8 +15,8 @@ function scale(low, high, from, to) {
   return (value) => from + ((value - low) / (high - low)) * (to - from);
 }
 
-function label(x, y, anchor, text) {
-  return shape("text", { x, y, "text-anchor": anchor }, text);
+function label(x, y, anchor, text, style = null) {
+  return shape("text", { x, y, "text-anchor": anchor, class: style }, text);
 }
 
 function gridLines(levels, y) {
@@ -59,7 +60,8 @@ export function drawLineChart(figure, title, allPoints, whenEmpty) {
 export function barPlot(values) {
   const finite = values.filter(Number.isFinite);
   const [low, high] = [Math.min(0, ...finite), Math.max(0, ...finite)];
-  const y = scale(low, high, PLOT.bottom, PLOT.top);
+  const isLabelled = values.length <= MAX_LABELLED_BARS;
+  const y = scale(low, high, PLOT.bottom - (isLabelled ? LINE_HEIGHT : 0), PLOT.top);
   const pitch = (PLOT.right - PLOT.left) / values.length;
   const parts = gridLines([low, high], y);
   values.forEach((value, index) => {
@@ -70,9 +72,12 @@ export function barPlot(values) {
       const tooltip = shape("title", {}, `[${index}] ${rough(value)}`);
       parts.push(shape("rect", { x: left + 0.1 * pitch, width: 0.8 * pitch, y: top, height }, tooltip));
     }
-    if (values.length <= MAX_LABELLED_BARS) parts.push(label(left + pitch / 2, HEIGHT - 4, "middle", compact(value)));
+    if (isLabelled) {
+      parts.push(label(left + pitch / 2, HEIGHT - 4 - LINE_HEIGHT, "middle", `[${index}]`));
+      parts.push(label(left + pitch / 2, HEIGHT - 4, "middle", compact(value), "value"));
+    }
   });
-  if (values.length > MAX_LABELLED_BARS) {
+  if (!isLabelled) {
     parts.push(label(PLOT.left, HEIGHT - 4, "start", "[0]"));
     parts.push(label(PLOT.right, HEIGHT - 4, "end", `[${values.length - 1}]`));
   }

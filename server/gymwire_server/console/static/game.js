@@ -49,7 +49,7 @@ async function draw() {
   const { ending } = currentNode();
   const frame = showsOnlySeats() ? null : view.frame;
   byId("game").hidden = false;
-  setText(byId("ending"), ending ? `The episode is ${ending}. Reset, or go back to an earlier move.` : "");
+  setText(byId("ending"), ending && `The episode has ${ending}. Reset, or go back to an earlier move.`);
   drawActors(byId("actors"), view.actors, {
     keys: game.keys,
     isOver: Boolean(ending),
