@@ -118,25 +118,28 @@ class Settings(_Strict):
     port: Port = 50051
     """The TCP port; 0 picks a free one."""
     direct: bool = True
-    """Let clients step the workers directly. If false, they use gRPC alone."""
+    """Let clients send steps straight to the workers. If false, clients use gRPC alone."""
     direct_port: Port = 0
-    """The TCP port for that; 0 picks a free one, which clients learn over gRPC."""
+    """The TCP port for direct steps; 0 picks a free one, which clients learn over gRPC."""
     workers: Count | None = None
-    """Shared worker processes. By default, as many as the CPU quota."""
+    """The number of worker processes that all pools share. By default, one for each CPU of the quota."""
     imports: list[str] = []
     """Modules that register environments, by name or as .py files."""
     process_per_slot: list[str] = []
     """Ids (or patterns) whose slots each get a process of their own."""
     thread_per_slot: list[str] = []
-    """Ids (or patterns) whose slots each get a thread of their own, so that they can wait at the same time."""
+    """Ids (or patterns) whose slots each get a thread of their own, so that slots which block can wait at the
+    same time."""
     no_recovery: list[str] = []
     """Ids whose operations must never be run again, because they affect the outside world."""
     global_random: list[str] = []
-    """Ids of tested environments that should have their own global random and np.random, as all others do."""
+    """Ids whose slots each get a separate state of the global random and np.random. Only tested environments
+    need listing, since all others always get one."""
     snapshot_method: dict[
         str, Literal["clone_state", "adapter", "copy", "replay", "full_replay", "none"]
     ] = {}
-    """For each id (or pattern), the snapshot method to use in place of the server's own choice."""
+    """For each id (or pattern), the snapshot method to use in place of the one that the server would
+    choose."""
 
     token: Token | None = None
     """The bearer token that clients must send."""
@@ -162,52 +165,58 @@ class Settings(_Strict):
     allow_methods: list[str] = ["*"]
     """Methods and attributes that clients may use. Private ones must be listed by their full name."""
     allow_files: list[str] = []
-    """The arguments, options, methods and attributes that may name files; or "options" or "arguments" for all."""
+    """Names of arguments, reset options, methods and attributes that skip the file check. "options" or
+    "arguments" exempts all of that kind."""
     allow_wrappers: list[str] = []
     """More wrappers that clients may use, each as module:Class."""
     builtin_wrappers: list[str] = ["*"]
-    """Which of Gymnasium's harmless wrappers clients may use."""
+    """Which of Gymnasium's wrappers clients may use, out of those that touch no file and take no function."""
     presets: dict[str, Preset] = {}
     """Named environments with fixed arguments and wrappers."""
 
     step_timeout: Seconds = 60
     """Seconds that one environment may take over one step, reset, call or construction."""
     lease_seconds: Seconds = 60
-    """Seconds that a pool outlives its client."""
+    """Seconds that a pool stays open after its client's last request or heartbeat."""
     drain_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)] = 25
-    """Seconds that clients get to move away after SIGTERM."""
+    """Seconds that clients get after SIGTERM to move to another server."""
     max_pools: Count = 10_000
     """The most pools and seats that may be open."""
     max_slots: Count = 200_000
     """The most slots in all pools."""
     max_processes: Count = 128
-    """The most processes beyond the shared workers."""
+    """The most worker processes in addition to the shared ones."""
     max_worker_bytes: Annotated[Size, AfterValidator(_room_for_a_worker)] | None = None
-    """The memory past which a worker is replaced. By default a share of the container's limit, if there is one."""
+    """A worker that uses more memory than this is replaced. By default, a share of the container's memory
+    limit, if it has one."""
     max_connections: Count = 50_000
-    """The most gRPC streams, and the most direct connections. The limit on open files may lower it."""
+    """The most gRPC streams, and, counted separately, the most direct connections. The limit on open files
+    may lower it."""
     max_message_bytes: Annotated[int, Field(ge=1024, lt=2**31), BeforeValidator(_size)] = 128 * MIB
     """The largest request."""
     max_depth: Annotated[int, Field(ge=1, le=28), BeforeValidator(_number)] = 24
     """The most levels of nesting in a value."""
     max_tensor_bytes: Size = 512 * MIB
-    """The largest tensor, and the most observations that a rollout may return."""
+    """The largest tensor, and the largest total size of the observations that a rollout may return."""
     max_decompressed_bytes: Size = 1024 * MIB
-    """The most that one request or snapshot file may expand to."""
+    """The largest size of one request or snapshot file after decompression."""
     max_rollout_steps: Count = 4_000_000
-    """The most steps in one rollout: its sequences times their length."""
+    """The most steps in one rollout: the number of action sequences times their length."""
     max_snapshot_bytes: Size = 2048 * MIB
-    """The room for all kept snapshots. When it is full, new ones are refused."""
+    """The total size of the snapshots that the server keeps. Once it is reached, new snapshots are
+    refused."""
     max_directory_bytes: Size = 512 * MIB
-    """The most that the files in one slot's gymwire_directories may hold, when it is saved or restored."""
+    """The total size of the files in one slot's gymwire_directories. Checked when the slot is saved or
+    restored."""
     max_directory_files: Count = 100_000
-    """The most files, folders and links that they may have."""
+    """The most files, folders and links in one slot's gymwire_directories."""
     max_unread_bytes: Size = 512 * MIB
-    """The room for replies that a stream has not read, or a pool (directly: a shard) has not acknowledged."""
+    """The total size of a stream's unread replies, or of a pool's unacknowledged replies. For direct steps,
+    each worker counts a pool's replies separately."""
     max_journal_bytes: Size = 256 * MIB
-    """The room for operations kept for replay, for one pool on one worker."""
+    """The total size of the operations that one worker records for one pool, in order to replay them."""
     max_replay_seconds: Seconds = 600
-    """The longest that replaying those operations may take."""
+    """The longest time that replaying the recorded operations may take."""
 
     health_port: Port | None = None
     """A second port with only the gRPC health service, in plaintext, for probes."""
