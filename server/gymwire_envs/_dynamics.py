@@ -19,7 +19,16 @@ Transitions: TypeAlias = dict[int, dict[int, list[tuple[float, int, float, bool]
 
 @dataclass(frozen=True)
 class Field:
-    """One entry of a slot's state. A snapshot must keep to any bounds, which broadcast against `shape`."""
+    """One entry of the state that `Dynamics` keep for each slot.
+
+    Attributes:
+        dtype: The NumPy type of its values, such as `np.float32`.
+        low: The smallest value that a saved state may hold, or None for no bound. It broadcasts against
+            `shape`.
+        high: The largest such value, or None.
+        initial: Its value before the first reset.
+        shape: The shape of one slot's value.
+    """
 
     dtype: type[np.generic]
     low: float | Array | None = None
@@ -28,9 +37,27 @@ class Field:
     shape: tuple[int, ...] = ()
 
     def allocate(self, rows: int) -> Array:
+        """Makes this field's array.
+
+        Args:
+            rows: The number of slots.
+
+        Returns:
+            An array with one row for each slot, filled with `initial`.
+        """
         return np.full((rows, *self.shape), self.initial, self.dtype)
 
     def check(self, name: str, values: Any, rows: int) -> None:
+        """Checks that an array could be this field's.
+
+        Args:
+            name: What an error calls the field.
+            values: The array.
+            rows: The number of slots that it should have.
+
+        Raises:
+            ValueError: It has the wrong dtype or shape, or a value is out of bounds.
+        """
         shape = (rows, *self.shape)
         if not isinstance(values, np.ndarray) or values.dtype != self.dtype or values.shape != shape:
             is_array = isinstance(values, np.ndarray)
@@ -54,7 +81,18 @@ class Field:
         return limits.min if self.low is None else self.low, limits.max if self.high is None else self.high
 
     def one_row(self, name: str, value: Any) -> Array:
-        """Convert a plain value to an array of one row. The result must still pass `check`."""
+        """Converts one slot's value to an array. The result must still pass `check`.
+
+        Args:
+            name: What an error calls the field.
+            value: A number, or anything array-like if the field has a shape.
+
+        Returns:
+            An array of one row.
+
+        Raises:
+            ValueError: A single value has the wrong type, or is an integer that is out of bounds.
+        """
         if self.shape:
             return np.asarray(value)[None]
         if self.dtype is np.bool_:
@@ -67,15 +105,17 @@ class Field:
 
 
 class Dynamics(ABC):
-    """The rules of an environment, applied to every row of a `State`.
+    """The rules of an environment, applied to many slots at once. Subclass it for `register_batched`.
 
     An instance holds only arguments and tables, so batches and views can share it. Methods change the state's
     arrays in place. Those of the built-ins also return arrays that share no memory with the state.
 
     Attributes:
-        fields: All that a slot remembers.
-        rows_per_call: If set, every call gets just so many rows, some of them padding. Compiled code, such
-            as JAX's, is then compiled once, and gives a row the same result in a batch of any size.
+        fields: A `Field` for each thing that a slot remembers, by name.
+        observation_space: The space of one slot's observations.
+        action_space: The space of one slot's actions.
+        rows_per_call: If set, every call gets exactly this many rows, some of them padding. Compiled code,
+            such as JAX's, is then compiled once, and gives a row the same result in a batch of any size.
     """
 
     fields: dict[str, Field]
@@ -85,7 +125,15 @@ class Dynamics(ABC):
 
     @staticmethod
     def uniform(state: State, count: int = 1) -> Array:
-        """Draw `count` numbers in [0, 1) for each row, from that slot's own generator."""
+        """Draws random numbers, for each row from that slot's own generator.
+
+        Args:
+            state: The state that `start` or `advance` was given. It holds the generators, which move on.
+            count: How many numbers to draw for each row.
+
+        Returns:
+            An array of shape (rows, count), with values from 0 up to but not including 1.
+        """
         # Imported here, since that module is built on this one.
         from gymwire_envs import _random
 
@@ -93,32 +141,84 @@ class Dynamics(ABC):
 
     @abstractmethod
     def start(self, state: State) -> None:
-        """Begin an episode."""
+        """Begins an episode in every row.
+
+        Args:
+            state: The slots to reset. Change it in place.
+        """
 
     @abstractmethod
     def advance(self, state: State, actions: Array) -> tuple[Array, Array]:
-        """Take one step, and return rewards and terminations. Must be harmless on rows that have ended."""
+        """Takes one step in every row. Some rows may have ended already, and it must not fail on those.
+
+        Args:
+            state: The slots to step. Change it in place.
+            actions: One action for each row.
+
+        Returns:
+            Two arrays with an entry for each row: the reward, and whether the episode terminated.
+        """
 
     @abstractmethod
     def observe(self, state: State) -> Array:
-        """The current observations."""
+        """Computes the current observations.
+
+        Args:
+            state: The slots to observe. Do not change it.
+
+        Returns:
+            One observation for each row.
+        """
 
     def infos(self, state: State) -> dict[str, Array]:
+        """Computes the infos that go with the current observations. By default there are none.
+
+        Args:
+            state: The slots to describe. Do not change it.
+
+        Returns:
+            For each key of the info, an array with an entry for each row.
+        """
         return {}
 
     def read_options(self, options: dict[str, Any]) -> dict[str, Any]:
-        """Check the options of a reset, and return the fields that they override after `start`."""
+        """Reads the options of a reset. By default they are all ignored.
+
+        Args:
+            options: What was passed to `reset`, or an empty dict.
+
+        Returns:
+            Values by field name, which replace those that `start` has set.
+
+        Raises:
+            ValueError: Raise it for an invalid option. The reset is then refused.
+        """
         return {}
 
     def refusal(self, state: State, actions: Array, ignored: Array | None) -> tuple[int, str] | None:
-        """Return the first row whose action is in the action space but illegal now, with the reason; or None.
+        """Looks for an action that is in the action space, but is illegal in the current state.
 
-        Rows that are True in `ignored` are about to be reset, so their actions do not matter.
+        Args:
+            state: The slots that are about to step. Do not change it.
+            actions: One action for each row.
+            ignored: A mask of the rows that are about to be reset, so that their actions do not matter; or
+                None.
+
+        Returns:
+            The first row that has an illegal action, and the reason. None if all are legal, which is the
+            default.
         """
         return None
 
     def check_state(self, state: State) -> None:  # noqa: B027
-        """Raise ValueError for a state that is impossible even though each field is within its bounds."""
+        """Checks a state that is being restored, once each field has been found to be within its bounds.
+
+        Args:
+            state: The saved slots.
+
+        Raises:
+            ValueError: Raise it if the fields together make an impossible state. The restore is then refused.
+        """
 
 
 def take_rows(state: State, rows: Array) -> State:

@@ -24,6 +24,12 @@ class Rendered(ABC):
     render_mode: str | None
 
     def render(self) -> Any:
+        """Draws the current state.
+
+        Returns:
+            Text if `render_mode` is "ansi", and a uint8 array of shape (height, width, 3) if it is
+            "rgb_array". With no render mode it warns, and returns None.
+        """
         if self.render_mode is None:
             gymnasium.logger.warn('render() gives None until you pass render_mode="ansi" or "rgb_array"')
             return None
@@ -58,15 +64,33 @@ class SlotView(Rendered, Generic[DynamicsT]):
         self._slots: Slots = None
 
     def clone_state(self) -> dict[str, Any]:
-        """Return the complete state as plain data."""
+        """Saves the complete state, including the random generators.
+
+        Returns:
+            Plain data for `restore_state`. It shares no memory with the environment.
+        """
         return {name: first_row(values) for name, values in self._batch.get_state(self._slots).items()}
 
     def restore_state(self, state: dict[str, Any]) -> None:
-        """Return to a state from `clone_state`. An invalid one raises ValueError and changes nothing."""
+        """Returns to a saved state.
+
+        Args:
+            state: What `clone_state` returned, in an environment with the same arguments.
+
+        Raises:
+            ValueError: The state is invalid. Nothing has changed.
+        """
         self._batch.set_state(self._slots, self._checked_row(state))
 
     def reseed(self, seed: int | None) -> None:
-        """Replace the generator and keep the episode."""
+        """Replaces the random generators, so that only what is still to be drawn changes.
+
+        Args:
+            seed: The new seed, or None for one from the operating system.
+
+        Raises:
+            ValueError: The seed is negative, or is not an integer.
+        """
         self._batch.reseed_slots(self._slots, [seed])
 
     def _bound_to(self, batch: Batch, slot: int) -> Self:
@@ -102,22 +126,56 @@ class BatchedEnv(SlotView[DynamicsT], gymnasium.Env[Any, Any]):
             self._seed_np_random(seed)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Infos]:
+        """Starts a new episode.
+
+        Args:
+            seed: Seeds this episode and the later ones. With None, the generator goes on from where it is.
+            options: Settings for this episode. Keys that the environment does not know are ignored.
+
+        Returns:
+            The first observation and the info.
+
+        Raises:
+            ValueError: The seed or an option is invalid. Nothing has changed.
+        """
         observations, infos = self._batch.reset_slots(self._slots, None if seed is None else [seed], options)
         if seed is not None:
             self._seed_np_random(seed)
         return first_row(observations), first_info(infos)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Infos]:
+        """Takes one step.
+
+        Args:
+            action: A member of `action_space`.
+
+        Returns:
+            The observation, the reward, whether the episode terminated, whether it was truncated, and the
+            info.
+
+        Raises:
+            ValueError: The action is not allowed. Nothing has changed.
+            gymnasium.error.ResetNeeded: The environment has never been reset.
+        """
         actions = [action]
         self._batch.check_actions(self._slots, actions)
         observations, rewards, terminated, truncated, infos = self._batch.step_slots(self._slots, actions)
         return first_row(observations), rewards.item(), terminated.item(), truncated.item(), first_info(infos)
 
     def observe(self) -> Any:
-        """The current observation, without a step."""
+        """Observes without taking a step.
+
+        Returns:
+            The current observation.
+        """
         return first_row(self._batch.observe_slots(self._slots)[0])
 
     def clone_state(self) -> dict[str, Any]:
+        """Saves the complete state, including the random generators.
+
+        Returns:
+            Plain data for `restore_state`. It shares no memory with the environment.
+        """
         return {
             "slot": super().clone_state(),
             "np_random": _random.generator_data(self.np_random),
@@ -125,6 +183,14 @@ class BatchedEnv(SlotView[DynamicsT], gymnasium.Env[Any, Any]):
         }
 
     def restore_state(self, state: dict[str, Any]) -> None:
+        """Returns to a saved state.
+
+        Args:
+            state: What `clone_state` returned, in an environment with the same arguments.
+
+        Raises:
+            ValueError: The state is invalid. Nothing has changed.
+        """
         _checks.record("the state", state, ["slot", "np_random", "np_random_seed"])
         generator = _random.generator_from("np_random", state["np_random"])
         seed = _checks.integer("np_random_seed", state["np_random_seed"], -1)
@@ -132,6 +198,14 @@ class BatchedEnv(SlotView[DynamicsT], gymnasium.Env[Any, Any]):
         self._np_random, self._np_random_seed = generator, seed
 
     def reseed(self, seed: int | None) -> None:
+        """Replaces the random generators, so that only what is still to be drawn changes.
+
+        Args:
+            seed: The new seed, or None for one from the operating system.
+
+        Raises:
+            ValueError: The seed is negative, or is not an integer.
+        """
         super().reseed(seed)
         self._seed_np_random(seed)
 

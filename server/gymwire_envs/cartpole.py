@@ -40,6 +40,18 @@ class _PartialCartPole(Rendered, gymnasium.Wrapper[Any, Any, Any, Any]):
         self.reseed(seed)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, Infos]:
+        """Starts a new episode.
+
+        Args:
+            seed: Seeds this episode and the later ones. With None, the generator goes on from where it is.
+            options: As for CartPole-v1, whose "low" and "high" bound the starting values.
+
+        Returns:
+            The first observation and the info.
+
+        Raises:
+            ValueError: The seed or a bound is invalid.
+        """
         if seed is not None:
             self.reseed(seed)
         _, info = self.env.reset(options=options)
@@ -47,6 +59,19 @@ class _PartialCartPole(Rendered, gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.observe(), info
 
     def step(self, action: Any) -> tuple[Array, SupportsFloat, bool, bool, Infos]:
+        """Takes one step.
+
+        Args:
+            action: A member of `action_space`.
+
+        Returns:
+            The observation, the reward, whether the episode terminated, whether it was truncated, and the
+            info.
+
+        Raises:
+            ValueError: The action is not allowed. Nothing has changed.
+            gymnasium.error.ResetNeeded: The environment has never been reset.
+        """
         if self._cart.state is None:
             raise ResetNeeded("call reset before step")
         # Older Gymnasium's `contains` overflows on a huge integer.
@@ -57,11 +82,19 @@ class _PartialCartPole(Rendered, gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.observe(), reward, terminated, truncated, info
 
     def observe(self) -> Array:
-        """The current observation, without a step."""
+        """Observes without taking a step.
+
+        Returns:
+            The current observation.
+        """
         return self._readings()[list(self._visible)]
 
     def clone_state(self) -> dict[str, Any]:
-        """Return the complete state as plain data."""
+        """Saves the complete state, including the random generators.
+
+        Returns:
+            Plain data for `restore_state`. It shares no memory with the environment.
+        """
         cart = self._cart
         return {
             "physics": None if cart.state is None else [float(value) for value in cart.state],
@@ -71,7 +104,14 @@ class _PartialCartPole(Rendered, gymnasium.Wrapper[Any, Any, Any, Any]):
         }
 
     def restore_state(self, state: dict[str, Any]) -> None:
-        """Return to a state from `clone_state`. An invalid one raises ValueError and changes nothing."""
+        """Returns to a saved state.
+
+        Args:
+            state: What `clone_state` returned, in an environment with the same arguments.
+
+        Raises:
+            ValueError: The state is invalid. Nothing has changed.
+        """
         _checks.record("the state", state, self.clone_state())
         physics, beyond = state["physics"], state["steps_beyond_terminated"]
         if physics is not None:
@@ -87,7 +127,14 @@ class _PartialCartPole(Rendered, gymnasium.Wrapper[Any, Any, Any, Any]):
         cart._np_random, cart._np_random_seed = generator, seed
 
     def reseed(self, seed: int | None) -> None:
-        """Replace the generators and keep the episode."""
+        """Replaces the random generators, so that only what is still to be drawn changes.
+
+        Args:
+            seed: The new seed, or None for one from the operating system.
+
+        Raises:
+            ValueError: The seed is negative, or is not an integer.
+        """
         seed = None if seed is None else _checks.integer("seed", seed, 0)
         self._cart._np_random, self._cart._np_random_seed = seeding.np_random(seed)
 
@@ -154,7 +201,15 @@ class _PartialCartPole(Rendered, gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class MaskedCartPole(_PartialCartPole):
-    """Observes `[cart position, pole angle]` and neither velocity."""
+    """A CartPole that hides both velocities. The observation is `[cart position, pole angle]`.
+
+    Args:
+        seed: Seeds the episodes until a reset gives another seed.
+        render_mode: "ansi" for text, "rgb_array" for a picture, or None.
+
+    Raises:
+        ValueError: An argument is invalid. The message names it.
+    """
 
     _title = "Masked CartPole"
     _visible = (0, 2)
@@ -166,7 +221,16 @@ class MaskedCartPole(_PartialCartPole):
 
 
 class FlickeringCartPole(_PartialCartPole):
-    """Each observation, the first included, is all zeros with `flicker_probability`."""
+    """A CartPole whose observations, including the first, are sometimes replaced by zeros.
+
+    Args:
+        flicker_probability: The chance that an observation is all zeros.
+        seed: Seeds the episodes until a reset gives another seed.
+        render_mode: "ansi" for text, "rgb_array" for a picture, or None.
+
+    Raises:
+        ValueError: An argument is invalid. The message names it.
+    """
 
     _title = "Flickering CartPole"
     _visible = (0, 1, 2, 3)
@@ -179,15 +243,29 @@ class FlickeringCartPole(_PartialCartPole):
 
     @property
     def flicker_probability(self) -> float:
+        """The chance that an observation is all zeros."""
         return self._flicker_probability
 
     def clone_state(self) -> dict[str, Any]:
+        """Saves the complete state, including the random generators.
+
+        Returns:
+            Plain data for `restore_state`. It shares no memory with the environment.
+        """
         return super().clone_state() | {
             "blank": self._blank,
             "flicker": _random.generator_data(self._flicker),
         }
 
     def restore_state(self, state: dict[str, Any]) -> None:
+        """Returns to a saved state.
+
+        Args:
+            state: What `clone_state` returned, in an environment with the same arguments.
+
+        Raises:
+            ValueError: The state is invalid. Nothing has changed.
+        """
         _checks.record("the state", state, self.clone_state())
         blank = _checks.flag("blank", state["blank"])
         flicker = _random.generator_from("flicker", state["flicker"])
@@ -195,6 +273,14 @@ class FlickeringCartPole(_PartialCartPole):
         self._blank, self._flicker = blank, flicker
 
     def reseed(self, seed: int | None) -> None:
+        """Replaces the random generators, so that only what is still to be drawn changes.
+
+        Args:
+            seed: The new seed, or None for one from the operating system.
+
+        Raises:
+            ValueError: The seed is negative, or is not an integer.
+        """
         super().reseed(seed)
         # Flicker has its own generator, so that a seed gives the same episodes as in plain CartPole.
         self._flicker = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1,)))

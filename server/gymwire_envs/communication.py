@@ -24,6 +24,9 @@ class AgentLayout:
         task_sizes: The number of choices in each task entry of the action.
         message_vocab: The number of tokens that each message entry can hold.
         message_obs_size: How many entries of the observation hold received tokens.
+
+    Raises:
+        ValueError: A size is not a positive integer, or `message_obs_size` is negative.
     """
 
     task_sizes: Sequence[int] = ()
@@ -41,6 +44,11 @@ class AgentLayout:
         object.__setattr__(self, "message_obs_size", obs_size)
 
     def action_space(self) -> MultiDiscrete:
+        """Builds the space of this agent's actions.
+
+        Returns:
+            A space with the task entries first, and then the message entries.
+        """
         return MultiDiscrete([*self.task_sizes, *self.message_vocab])
 
 
@@ -96,23 +104,79 @@ class Communicating:
         vars(self)["active_agents"] = agents
 
     def task_sizes(self, agent: Hashable) -> list[int]:
+        """Describes the part of an agent's action that is for its task.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The number of choices in each task entry.
+
+        Raises:
+            ValueError: There is no such agent.
+        """
         return list(self._layout(agent).task_sizes)
 
     def message_vocab(self, agent: Hashable) -> list[int]:
+        """Describes the part of an agent's action that is its message.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The vocabulary size of each message entry. The list is empty for an agent that does not speak.
+
+        Raises:
+            ValueError: There is no such agent.
+        """
         return list(self._layout(agent).message_vocab)
 
     def message_obs_size(self, agent: Hashable) -> int:
+        """Describes the part of an agent's observation that holds what it has heard.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The number of entries that hold received tokens.
+
+        Raises:
+            ValueError: There is no such agent.
+        """
         return self._layout(agent).message_obs_size
 
     def recipients(self, sender: Hashable) -> list[Any]:
-        """The agents that hear `sender`. A delivery list is used as given, even if it has the sender."""
+        """Lists the agents that hear a message.
+
+        Args:
+            sender: The agent that speaks.
+
+        Returns:
+            For a broadcast, every other agent. Otherwise the list of targets as it was given, even if it has
+            the sender.
+
+        Raises:
+            ValueError: There is no such agent.
+        """
         self._layout(sender)  # Raises for an unknown agent.
         if self._targets is None:
             return [agent for agent in self._layouts if agent != sender]
         return list(self._targets)
 
     def split_action(self, agent: Hashable, action: Any) -> tuple[Array, Array]:
-        """`split_action` by this agent's layout, with errors that name the agent."""
+        """Splits an agent's action into its task entries and its message tokens.
+
+        Args:
+            agent: The agent that acts.
+            action: An integer vector, or a batch of them along leading axes.
+
+        Returns:
+            The task entries and the tokens, as int64 arrays.
+
+        Raises:
+            ValueError: There is no such agent, or the action does not fit its layout. The message names the
+                agent.
+        """
         layout = self._layout(agent)
         try:
             return split_action(action, layout)

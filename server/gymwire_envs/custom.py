@@ -15,12 +15,15 @@ _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.Multi
 
 
 def register_batched(env_id: str, dynamics: Callable[..., Dynamics], **settings: Any) -> None:
-    """Register an environment whose slots a server runs as one batch. `gymnasium.make` gives a single one.
+    """Registers an environment whose slots a server runs as one batch. `gymnasium.make` gives a single one.
 
     Args:
-        env_id: Its id.
-        dynamics: A subclass of `Dynamics`, which is given the environment's arguments.
+        env_id: The id to register.
+        dynamics: A subclass of `Dynamics`. Its constructor is given the environment's arguments.
         **settings: As for `gymnasium.register`, such as `max_episode_steps`.
+
+    Raises:
+        gymnasium.error.Error: The id is malformed.
     """
     gymnasium.register(env_id, functools.partial(CustomEnv, dynamics), **settings)
 

@@ -58,7 +58,19 @@ class TMazeDynamics(Dynamics):
 
 
 class TMaze(BatchedEnv[TMazeDynamics]):
-    """Observes `[cue, corridor, junction]`. Action 0 turns up and 1 down; in the corridor both move on."""
+    """A corridor with a cue at its start, which says which way to turn at its end.
+
+    The observation is `[cue, corridor, junction]`. At the junction, action 0 turns up and action 1 turns
+    down. In the corridor, both move the agent forward.
+
+    Args:
+        corridor_length: The number of moves before the turn, from 1 to 1,000,000.
+        seed: Seeds the episodes until a reset gives another seed.
+        render_mode: "ansi" for text, "rgb_array" for a picture, or None.
+
+    Raises:
+        ValueError: An argument is invalid. The message names it.
+    """
 
     metadata: dict[str, Any] = {  # noqa: RUF012
         "render_modes": RENDER_MODES,
@@ -73,11 +85,12 @@ class TMaze(BatchedEnv[TMazeDynamics]):
 
     @property
     def corridor_length(self) -> int:
+        """The number of moves before the turn."""
         return self._dynamics.length
 
     @property
     def cue(self) -> int:
-        """+1 for up, -1 for down."""
+        """This episode's cue: +1 for up, or -1 for down. It can be set."""
         return 1 if self.correct_action == UP else -1
 
     @cue.setter
@@ -86,10 +99,12 @@ class TMaze(BatchedEnv[TMazeDynamics]):
 
     @property
     def correct_action(self) -> int:
+        """The turn that pays +1 in this episode: 0 for up, or 1 for down."""
         return self._read("correct_action")
 
     @property
     def position(self) -> int:
+        """The agent's cell, from 0 at the start to `corridor_length` at the junction. It can be set."""
         return self._read("position")
 
     @position.setter
@@ -98,6 +113,7 @@ class TMaze(BatchedEnv[TMazeDynamics]):
 
     @property
     def at_junction(self) -> bool:
+        """Whether the agent has reached the end of the corridor."""
         return self.position == self.corridor_length
 
     # Neither rendering shows the cue after the start, so playing from the screen takes memory too.

@@ -28,19 +28,22 @@ class _CorridorEnv(BatchedEnv[GoRightDynamics]):
 
     @property
     def num_lights(self) -> int:
+        """The number of prize lights."""
         return self._dynamics.corridor.num_lights
 
     @property
     def noise(self) -> bool:
+        """Whether observations have random offsets."""
         return self._dynamics.noise
 
     @property
     def show_previous_status(self) -> bool:
+        """Whether observations and renderings include the previous status."""
         return self._dynamics.show_previous_status
 
     @property
     def position(self) -> int:
-        """Setting it turns the lights off."""
+        """The agent's exact position. Setting it turns the lights off."""
         return self._situation.position
 
     @position.setter
@@ -50,6 +53,7 @@ class _CorridorEnv(BatchedEnv[GoRightDynamics]):
 
     @property
     def status(self) -> int:
+        """The exact status: 0, 5 or 10. It can be set."""
         return self._situation.status
 
     @status.setter
@@ -58,6 +62,7 @@ class _CorridorEnv(BatchedEnv[GoRightDynamics]):
 
     @property
     def previous_status(self) -> int:
+        """The status one step ago: 0, 5 or 10. It can be set."""
         return self._situation.previous_status
 
     @previous_status.setter
@@ -66,6 +71,7 @@ class _CorridorEnv(BatchedEnv[GoRightDynamics]):
 
     @property
     def lights(self) -> list[int]:
+        """A 0 or a 1 for each light. At a prize it can be set to all off, all on, or one light on."""
         return self._dynamics.corridor.lamps(self._situation.lights)
 
     @lights.setter
@@ -139,7 +145,20 @@ class _CorridorEnv(BatchedEnv[GoRightDynamics]):
 
 
 class GoRight(_CorridorEnv):
-    """Observes `[position, status, lights...]`. Action 0 moves left and 1 right."""
+    """A corridor in which moving right costs 1, until the agent lights the prize of 3 at its end.
+
+    The observation is `[position, status, lights...]`. Action 0 moves left, and action 1 moves right.
+
+    Args:
+        num_lights: The number of prize lights, from 1 to 256.
+        noise: Whether to add small offsets to the observation. They are drawn once for each episode.
+        show_previous_status: Whether the observation ends with the previous status, and renderings show it.
+        seed: Seeds the episodes until a reset gives another seed.
+        render_mode: "ansi" for text, "rgb_array" for a picture, or None.
+
+    Raises:
+        ValueError: An argument is invalid. The message names it.
+    """
 
     _title = "GoRight"
 
@@ -157,7 +176,19 @@ class GoRight(_CorridorEnv):
 
 
 class DoubleGoRight(_CorridorEnv):
-    """GoRight with a prize of 3 at position 10 and one of 6 at position 20."""
+    """GoRight with two lights, a prize of 3 at position 10, and a prize of 6 at position 20.
+
+    Args:
+        rules: "described" follows the game's published description, and "reference" follows its author's
+            code.
+        noise: Whether to add small offsets to the observation. They are drawn once for each episode.
+        show_previous_status: Whether the observation ends with the previous status, and renderings show it.
+        seed: Seeds the episodes until a reset gives another seed.
+        render_mode: "ansi" for text, "rgb_array" for a picture, or None.
+
+    Raises:
+        ValueError: An argument is invalid. The message names it.
+    """
 
     _title = "Double GoRight"
 
@@ -175,4 +206,5 @@ class DoubleGoRight(_CorridorEnv):
 
     @property
     def rules(self) -> str:
+        """The rules in use: "described" or "reference"."""
         return self._rules

@@ -22,7 +22,17 @@ _MAX_COORDINATE = 2**31
 
 @dataclass(frozen=True)
 class Jump:
-    """One possible outcome of trying a cell."""
+    """One possible outcome of trying to enter a cell. The class methods make each kind.
+
+    Attributes:
+        kind: "welcome", "bounce back", "relative" or "absolute".
+        probability: The chance of this outcome.
+        row: The target's row. For a relative jump, the number of rows to move down.
+        column: The target's column. For a relative jump, the number of columns to move right.
+
+    Raises:
+        ValueError: The kind is unknown, or another argument is not a number of the right kind.
+    """
 
     kind: str
     probability: float = 1.0
@@ -38,30 +48,82 @@ class Jump:
 
     @classmethod
     def welcome(cls, probability: float = 1.0) -> Self:
-        """The robot enters the cell that it tried."""
+        """Makes a jump that lets the robot into the cell that it tried.
+
+        Args:
+            probability: The chance of this jump. Those of one cell must sum to 1.
+
+        Returns:
+            The jump.
+
+        Raises:
+            ValueError: An argument is not a number of the right kind.
+        """
         return cls(WELCOME, probability)
 
     @classmethod
     def bounce_back(cls, probability: float = 1.0) -> Self:
-        """The robot stays where it was."""
+        """Makes a jump that leaves the robot where it was.
+
+        Args:
+            probability: The chance of this jump. Those of one cell must sum to 1.
+
+        Returns:
+            The jump.
+
+        Raises:
+            ValueError: An argument is not a number of the right kind.
+        """
         return cls(BOUNCE_BACK, probability)
 
     @classmethod
     def relative(cls, rows: int, columns: int, probability: float = 1.0) -> Self:
-        """The robot lands this far from the cell that it tried, with no wrapping."""
+        """Makes a jump that is counted from the cell that the robot tried. It does not wrap around.
+
+        Args:
+            rows: How many rows down. A negative number goes up.
+            columns: How many columns to the right. A negative number goes left.
+            probability: The chance of this jump. Those of one cell must sum to 1.
+
+        Returns:
+            The jump.
+
+        Raises:
+            ValueError: An argument is not a number of the right kind.
+        """
         return cls(RELATIVE, probability, row=rows, column=columns)
 
     @classmethod
     def absolute(cls, row: int, column: int, probability: float = 1.0) -> Self:
-        """The robot lands in this cell."""
+        """Makes a jump to a fixed cell.
+
+        Args:
+            row: The row of that cell.
+            column: The column of that cell.
+            probability: The chance of this jump. Those of one cell must sum to 1.
+
+        Returns:
+            The jump.
+
+        Raises:
+            ValueError: An argument is not a number of the right kind.
+        """
         return cls(ABSOLUTE, probability, row=row, column=column)
 
     @property
     def has_target(self) -> bool:
+        """Whether the jump is relative or absolute, so that its `row` and `column` count."""
         return self.kind in (RELATIVE, ABSOLUTE)
 
     def landing(self, tried: Position) -> Position | None:
-        """Where the robot ends, or None if that is wherever it came from."""
+        """Works out where this jump puts the robot.
+
+        Args:
+            tried: The `(row, column)` of the cell that the robot tried to enter.
+
+        Returns:
+            The `(row, column)` where it ends, or None if it bounces back to where it came from.
+        """
         if self.kind == RELATIVE:
             return tried[0] + self.row, tried[1] + self.column
         if self.kind == ABSOLUTE:
@@ -81,9 +143,16 @@ class Cell:
     """A square of a maze. The constructor makes a custom cell, and the class methods make the usual kinds.
 
     Attributes:
-        reward: Paid for each step that ends here.
-        jumps: What trying the cell leads to. With none, the robot enters.
-        is_open: Whether a move may try the cell. A wall is closed.
+        name: What renderings call the cell, in 1 to 32 printable characters.
+        reward: What a step that ends in this cell pays.
+        jumps: What trying to enter the cell leads to. With none, the robot enters.
+        is_initial: Whether episodes start here. A maze has exactly one such cell.
+        is_terminal: Whether an episode ends here.
+        is_goal: Whether `info["is_success"]` is true here.
+        is_open: Whether a move may try to enter the cell. A wall is closed.
+
+    Raises:
+        ValueError: An argument is invalid. The message names it.
     """
 
     name: str
@@ -116,23 +185,90 @@ class Cell:
 
     @classmethod
     def space(cls, reward: float = -1.0, jumps: Jumps = None) -> Self:
+        """Makes an ordinary cell.
+
+        Args:
+            reward: What a step that ends in this cell pays.
+            jumps: What trying to enter the cell leads to. With none, the robot enters.
+
+        Returns:
+            The cell.
+
+        Raises:
+            ValueError: The reward is not a finite number, or `jumps` is not a list of `Jump`.
+        """
         return cls("space", reward, jumps or ())
 
     @classmethod
     def start(cls, reward: float = -1.0, jumps: Jumps = None) -> Self:
+        """Makes the cell in which episodes start. The robot may come back to it.
+
+        Args:
+            reward: What a step that ends in this cell pays.
+            jumps: What trying to enter the cell leads to. With none, the robot enters.
+
+        Returns:
+            The cell.
+
+        Raises:
+            ValueError: The reward is not a finite number, or `jumps` is not a list of `Jump`.
+        """
         return cls("start", reward, jumps or (), is_initial=True)
 
     @classmethod
     def goal(cls, reward: float = 10.0, jumps: Jumps = None) -> Self:
+        """Makes a cell that ends the episode in success.
+
+        Args:
+            reward: What a step that ends in this cell pays.
+            jumps: What trying to enter the cell leads to. With none, the robot enters.
+
+        Returns:
+            The cell.
+
+        Raises:
+            ValueError: The reward is not a finite number, or `jumps` is not a list of `Jump`.
+        """
         return cls("goal", reward, jumps or (), is_terminal=True, is_goal=True)
 
     @classmethod
     def hole(cls, reward: float = -100.0, jumps: Jumps = None) -> Self:
+        """Makes a cell that ends the episode in failure.
+
+        Args:
+            reward: What a step that ends in this cell pays.
+            jumps: What trying to enter the cell leads to. With none, the robot enters.
+
+        Returns:
+            The cell.
+
+        Raises:
+            ValueError: The reward is not a finite number, or `jumps` is not a list of `Jump`.
+        """
         return cls("hole", reward, jumps or (), is_terminal=True)
 
     @classmethod
     def bounce(cls, reward: float | None = None, jumps: Jumps = None) -> Self:
-        """Sends the robot back."""
+        """Makes a cell that the robot may try to enter, but that sends it back.
+
+        A step pays the reward of the cell in which the robot ends. So a bounce pays the reward of the cell
+        that the robot came from.
+
+        Args:
+            reward: What a step that ends in this cell pays, by default -1. It counts only if `jumps` can let
+                the robot in.
+            jumps: What trying to enter the cell leads to, in place of a certain bounce. An empty list lets
+                the robot in.
+
+        Returns:
+            The cell.
+
+        Raises:
+            ValueError: The reward is not a finite number, or `jumps` is not a list of `Jump`.
+
+        Warns:
+            UserWarning: A reward was given, but the robot can never end in this cell.
+        """
         if jumps is None:
             jumps = (Jump.bounce_back(),)
         if reward is None:
@@ -144,6 +280,11 @@ class Cell:
 
     @classmethod
     def wall(cls) -> Self:
+        """Makes a cell that no move may try to enter.
+
+        Returns:
+            The cell.
+        """
         return cls("wall", is_open=False)
 
     @cached_property
@@ -154,6 +295,7 @@ class Cell:
 
     @cached_property
     def always_welcomes(self) -> bool:
+        """Whether none of the cell's jumps can send the robot elsewhere. A jump's target must be such a cell."""
         return all(jump.kind == WELCOME or jump.probability == 0 for jump in self.jumps)
 
     @cached_property

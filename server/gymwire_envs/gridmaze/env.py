@@ -14,12 +14,21 @@ from gymwire_envs.gridmaze.overlay import Overlay
 
 
 class GridMaze(BatchedEnv[GridMazeDynamics]):
-    """Observes `row * columns + column`. Actions are 0 left, 1 up, 2 down and 3 right.
+    """A robot in a maze of cells, each of which pays its own reward.
+
+    The observation is `row * columns + column`. The actions are 0 left, 1 up, 2 down and 3 right.
 
     Args:
-        maze: A `Maze`, its text or JSON form, or its plain data. Never a path.
-        illegal_moves: "stay" leaves the robot in place, and "error" raises ValueError.
-        tables: Arguments of `Maze.format` for every rendering to show.
+        maze: A `Maze`, its text or JSON form, or its plain data. It is never a path. By default,
+            `Maze.default()`.
+        illegal_moves: What a move into a wall does. "stay" leaves the robot in place, and "error" raises
+            ValueError.
+        tables: Tables for every rendering to show, as a dict of the arguments of `Maze.format`.
+        seed: Seeds the episodes until a reset gives another seed.
+        render_mode: "ansi" for text, "rgb_array" for a picture, or None.
+
+    Raises:
+        ValueError: An argument is invalid. The message names it.
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012
@@ -51,18 +60,22 @@ class GridMaze(BatchedEnv[GridMazeDynamics]):
 
     @property
     def rows(self) -> int:
+        """The number of rows in the maze."""
         return self._maze.rows
 
     @property
     def columns(self) -> int:
+        """The number of columns in the maze."""
         return self._maze.columns
 
     @property
     def illegal_moves(self) -> str:
+        """What a move into a wall does: "stay" or "error"."""
         return self._dynamics.illegal_moves
 
     @property
     def position(self) -> Position:
+        """The robot's `(row, column)`. It can be set to any cell that the robot can stand in."""
         return divmod(self._read("cell"), self.columns)
 
     @position.setter
@@ -80,11 +93,24 @@ class GridMaze(BatchedEnv[GridMazeDynamics]):
 
     @property
     def P(self) -> Transitions:
-        """`P[state][action]` lists `(probability, next state, reward, terminated)`."""
+        """The transition table. `P[state][action]` lists `(probability, next state, reward, terminated)`."""
         return self._dynamics.transitions
 
     def render(self, values: Any = None, q_values: Any = None, policy: Any = None) -> Any:
-        """Render the maze. Any tables that are given, as for `Maze.format`, are shown for this call only."""
+        """Draws the maze and the robot. Tables, as `Maze.format` takes them, are shown for this call only.
+
+        Args:
+            values: A number for each state.
+            q_values: Four numbers for each state, or a dict by action.
+            policy: For each state an action, a list of tied actions, or the probabilities of the actions.
+
+        Returns:
+            Text if `render_mode` is "ansi", and a uint8 array of shape (height, width, 3) if it is
+            "rgb_array". With no render mode it warns, and returns None.
+
+        Raises:
+            ValueError: A table has the wrong size, or an entry is invalid.
+        """
         overlay = Overlay(self._maze, values, q_values, policy)
         if overlay.is_empty or self.render_mode is None:
             return super().render()

@@ -38,10 +38,12 @@ class Grid:
 
     @property
     def rows(self) -> int:
+        """The number of rows."""
         return len(self._cells)
 
     @property
     def columns(self) -> int:
+        """The number of columns."""
         return len(self._cells[0])
 
     def __getitem__(self, position: Position) -> Cell:
@@ -61,25 +63,61 @@ class Grid:
         return f"<{type(self).__name__} of {self.rows} by {self.columns}>"
 
     def items(self) -> Iterator[tuple[Position, Cell]]:
-        """Every position and its cell, in the order of their observations."""
+        """Goes through the cells row by row, which is the order of their observations.
+
+        Yields:
+            Each `(row, column)` with its cell.
+        """
         for row, cells in enumerate(self._cells):
             for column, cell in enumerate(cells):
                 yield (row, column), cell
 
     def observation(self, position: Position) -> int:
+        """Converts a position to the number that the robot observes there.
+
+        Args:
+            position: `(row, column)`.
+
+        Returns:
+            `row * columns + column`.
+
+        Raises:
+            ValueError: The position is not in the maze.
+        """
         row, column = self._checked(position)
         return row * self.columns + column
 
     def neighbour(self, position: Position, action: int) -> Position:
-        """The cell that a move tries, wrapping at the edges."""
+        """Finds the cell that a move tries to enter. Moves wrap around at the edges.
+
+        Args:
+            position: The `(row, column)` that the move starts from.
+            action: 0 left, 1 up, 2 down or 3 right.
+
+        Returns:
+            That cell's `(row, column)`, even if it is a wall.
+        """
         rows, columns = STEPS[action]
         return (position[0] + rows) % self.rows, (position[1] + columns) % self.columns
 
     def legal_actions(self, position: Position) -> list[int]:
+        """Lists the moves that do not run into a wall.
+
+        Args:
+            position: The `(row, column)` that the moves start from.
+
+        Returns:
+            The actions, in ascending order.
+        """
         return [action for action in ACTIONS if self[self.neighbour(position, action)].is_open]
 
     def validate(self) -> None:
-        """Raise ValueError, naming the cell, unless an environment can run on this maze."""
+        """Checks that an environment can run on this maze.
+
+        Raises:
+            ValueError: There is not exactly one start, the start is terminal, or the jumps are invalid or too
+                many. The message names the cell at fault.
+        """
         self._validate(name_of)
 
     def _validate(self, describe: Callable[[Position], str]) -> None:

@@ -46,15 +46,35 @@ class Maze(Grid):
     >>> maze[1, 1], maze[1, 2] = Cell.start(), Cell.goal()
     >>> maze.to_data()["grid"]
     ['####', '#SG#', '####']
+
+    Args:
+        rows: The number of rows.
+        columns: The number of columns. A maze has at most 65,536 cells.
+        border: The cell to put all around the edge. By default, a wall.
+        inside: The cell to put everywhere else. By default, a space.
+
+    Raises:
+        ValueError: An argument is invalid. The message names it.
     """
 
     @classmethod
     def default(cls) -> Self:
+        """Builds the maze that GridMaze uses when it is given none.
+
+        Returns:
+            A new maze of 6 by 6 cells, whose best undiscounted return is +5.
+        """
         return cls.parse(_DEFAULT)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a maze from a file in the text or the JSON form.
+        """Reads a maze from a file.
+
+        Args:
+            path: A file in the text form or the JSON form.
+
+        Returns:
+            The maze.
 
         Raises:
             OSError: The file cannot be read.
@@ -69,12 +89,32 @@ class Maze(Grid):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read a maze from the text or the JSON form, or raise ValueError."""
+        """Reads a maze from a string.
+
+        Args:
+            text: The text form or the JSON form.
+
+        Returns:
+            The maze.
+
+        Raises:
+            ValueError: It is no valid maze. The message gives the cell and its line, where it can.
+        """
         return cls.from_data(syntax.read(text))
 
     @classmethod
     def from_data(cls, data: Any) -> Self:
-        """Read a maze from the result of `to_data` or from a list of rows, or raise ValueError."""
+        """Reads a maze from plain data.
+
+        Args:
+            data: What `to_data` returns, or just a list of rows of symbols.
+
+        Returns:
+            The maze.
+
+        Raises:
+            ValueError: It is no valid maze. The message names the cell, where it can.
+        """
         if isinstance(data, list | tuple):
             data = {"grid": data}
         _checks.record("a maze", data, ["grid"], ["legend"])
@@ -124,7 +164,12 @@ class Maze(Grid):
         return maze
 
     def to_data(self) -> dict[str, Any]:
-        """Plain data, fit for `json.dump` and for `maze=`."""
+        """Converts the maze to plain data, which suits `json.dump`, `from_data` and `maze=`.
+
+        Returns:
+            A dict of "grid", which has a string of symbols for each row, and "legend", which defines the
+            symbols that are not standard.
+        """
         symbols = {cell: symbol for symbol, cell in _STANDARD_SYMBOLS.items()}
         letters = itertools.chain(
             string.ascii_lowercase, filter(str.isalpha, map(chr, range(0xC0, sys.maxunicode)))
@@ -140,24 +185,45 @@ class Maze(Grid):
         return self.to_data()
 
     def copy(self) -> Self:
+        """Copies the maze.
+
+        Returns:
+            An equal maze, whose cells can be set without changing this one.
+        """
         duplicate = type(self)(self.rows, self.columns)
         duplicate._cells = [list(cells) for cells in self._cells]
         return duplicate
 
     def format(self, values: Any = None, q_values: Any = None, policy: Any = None) -> str:
-        """The jumps and then the grid, with any tables under each row.
-
-        Each table is a dict or an array, indexed by observation.
+        """Writes the maze as text. Each table is a dict or an array, indexed by observation.
 
         Args:
             values: A number for each state.
             q_values: Four numbers for each state, or a dict by action.
             policy: For each state an action, a list of tied actions, or the probabilities of the actions.
+
+        Returns:
+            A list of the jumps and then the grid, with any tables under each row.
+
+        Raises:
+            ValueError: A table has the wrong size, or an entry is invalid.
         """
         return text.describe(self, Overlay(self, values, q_values, policy))
 
     def draw(self, values: Any = None, q_values: Any = None, policy: Any = None) -> Array:
-        """An RGB picture, with the tables that `format` takes."""
+        """Draws the maze as a picture. Each table is a dict or an array, indexed by observation.
+
+        Args:
+            values: A number for each state.
+            q_values: Four numbers for each state, or a dict by action.
+            policy: For each state an action, a list of tied actions, or the probabilities of the actions.
+
+        Returns:
+            An RGB picture, as a uint8 array of shape (height, width, 3).
+
+        Raises:
+            ValueError: A table has the wrong size, or an entry is invalid.
+        """
         return picture.draw(self, Overlay(self, values, q_values, policy))
 
     def __str__(self) -> str:

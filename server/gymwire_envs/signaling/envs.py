@@ -29,10 +29,12 @@ class _Round(SlotView[SignalingDynamics]):
 
     @property
     def vocab(self) -> int:
+        """The number of tokens."""
         return self._dynamics.vocab
 
     @property
     def hidden(self) -> int:
+        """The token that is to be guessed. Setting it does what `set_hidden` does."""
         return self._read("hidden")
 
     @hidden.setter
@@ -41,11 +43,18 @@ class _Round(SlotView[SignalingDynamics]):
 
     @property
     def received(self) -> int:
-        """The token that the listener has heard, or -1."""
+        """The token that the listener has heard, or -1 if it has heard none."""
         return self._read("received")
 
     def set_hidden(self, token: int) -> None:
-        """Choose the hidden token, and make the listener forget what it heard."""
+        """Chooses the hidden token, and makes the listener forget what it has heard.
+
+        Args:
+            token: From 0 to `vocab - 1`.
+
+        Raises:
+            ValueError: The token is out of range.
+        """
         self._write(hidden=token, received=SILENCE, guess=SILENCE)
 
     def _text(self) -> str:
@@ -73,19 +82,55 @@ class _TwoAgents(_Round, Communicating):
         }
 
     def observation_space(self, agent: str) -> Space[Any]:
+        """Looks up the space of an agent's observations.
+
+        Args:
+            agent: "speaker" or "listener".
+
+        Returns:
+            A `Box`: for the speaker's one-hot token, or for the one token that the listener receives.
+
+        Raises:
+            ValueError: There is no such agent.
+        """
         return self.observation_spaces[_checks.one_of("agent", agent, AGENTS)]
 
     def action_space(self, agent: str) -> Space[Any]:
+        """Looks up the space of an agent's actions.
+
+        Args:
+            agent: "speaker" or "listener".
+
+        Returns:
+            `MultiDiscrete([vocab])`, which holds the speaker's token or the listener's guess.
+
+        Raises:
+            ValueError: There is no such agent.
+        """
         return self.action_spaces[_checks.one_of("agent", agent, AGENTS)]
 
     def observe(self, agent: str) -> Array:
-        """The agent's current observation, without a step."""
+        """Observes without taking a step.
+
+        Args:
+            agent: "speaker" or "listener".
+
+        Returns:
+            That agent's current observation.
+
+        Raises:
+            ValueError: There is no such agent.
+        """
         observations, _ = self._batch.observe_slots(self._slots)
         observation: Array = first_row(observations[_checks.one_of("agent", agent, AGENTS)])
         return observation
 
     def state(self) -> Array:
-        """The speaker's observation followed by the listener's."""
+        """Observes the whole game.
+
+        Returns:
+            The speaker's observation followed by the listener's.
+        """
         return np.concatenate([self.observe(agent) for agent in AGENTS])
 
     def close(self) -> None:
@@ -93,7 +138,17 @@ class _TwoAgents(_Round, Communicating):
 
 
 class Signaling(_TwoAgents, ParallelEnv[str, Any, Any]):
-    """Speaker and listener act at once, so the token arrives too late to help the guess."""
+    """The signaling game in which both agents act at once, so the token arrives too late to help the guess.
+
+    Args:
+        vocab: The number of tokens, from 1 to 4,096.
+        hidden: The token to be guessed, which resets keep. With "random", each reset draws a new one.
+        seed: Seeds the episodes until a reset gives another seed.
+        render_mode: "ansi" for text, "rgb_array" for a picture, or None.
+
+    Raises:
+        ValueError: An argument is invalid. The message names it.
+    """
 
     metadata: dict[str, Any] = {"name": "signaling_v0", "render_modes": RENDER_MODES, "render_fps": 1}  # noqa: RUF012
 
@@ -109,13 +164,37 @@ class Signaling(_TwoAgents, ParallelEnv[str, Any, Any]):
 
     @property
     def agents(self) -> list[str]:  # type: ignore[override]
+        """Both agents while a round is under way, and otherwise none."""
         return [] if self._read("needs_reset") or self._read("done") else list(AGENTS)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        """Starts a round, in which the listener has heard nothing yet.
+
+        Args:
+            seed: Seeds this episode and the later ones. With None, the generator goes on from where it is.
+            options: `{"hidden": k}` chooses the hidden token. Other keys are ignored.
+
+        Returns:
+            The observations and the infos, each as a dict by agent.
+
+        Raises:
+            ValueError: The seed or the hidden token is invalid.
+        """
         observations, _ = self._batch.reset_slots(self._slots, [seed], options)
         return first_info(observations), {agent: {} for agent in AGENTS}
 
     def step(self, actions: dict[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
+        """Plays the round. Both agents earn 1 if the guess is the hidden token, and both terminate.
+
+        Args:
+            actions: `{"speaker": [token], "listener": [guess]}`.
+
+        Returns:
+            The observations, rewards, terminations, truncations and infos, each as a dict by agent.
+
+        Raises:
+            ValueError: An action is missing or invalid, or no round is under way. Nothing has changed.
+        """
         if not isinstance(actions, dict):
             raise ValueError(f"actions must be a dict by agent, got {_checks.shown(actions)}")
         if not actions and self._read("done"):
@@ -129,7 +208,17 @@ class Signaling(_TwoAgents, ParallelEnv[str, Any, Any]):
 
 
 class SignalingTurns(_TwoAgents, AECEnv[str, Any, Any]):
-    """The speaker sends a token, and the listener sees it before guessing."""
+    """The signaling game in turns: the speaker sends a token, and the listener sees it before it guesses.
+
+    Args:
+        vocab: The number of tokens, from 1 to 4,096.
+        hidden: The token to be guessed, which resets keep. With "random", each reset draws a new one.
+        seed: Seeds the episodes until a reset gives another seed.
+        render_mode: "ansi" for text, "rgb_array" for a picture, or None.
+
+    Raises:
+        ValueError: An argument is invalid. The message names it.
+    """
 
     metadata: dict[str, Any] = {  # noqa: RUF012
         "name": "signaling_turns_v0",
@@ -150,10 +239,28 @@ class SignalingTurns(_TwoAgents, AECEnv[str, Any, Any]):
         self._update_attributes(won=False, retired=0)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        """Starts a round, in which the listener has heard nothing yet.
+
+        Args:
+            seed: Seeds this episode and the later ones. With None, the generator goes on from where it is.
+            options: `{"hidden": k}` chooses the hidden token. Other keys are ignored.
+
+        Raises:
+            ValueError: The seed or the hidden token is invalid.
+        """
         self._batch.reset_slots(self._slots, [seed], options)
         self._update_attributes(won=False, retired=0)
 
     def step(self, action: Any) -> None:
+        """Makes the move of the agent whose turn it is. `last()` then gives what the next agent sees.
+
+        Args:
+            action: The speaker's `[token]` or the listener's `[guess]`. Once the round is over, each agent
+                passes None.
+
+        Raises:
+            ValueError: The action is invalid, or no round is under way. Nothing has changed.
+        """
         if not self.agents:
             raise ResetNeeded("no game is under way; call reset")
         agent = self.agent_selection
@@ -173,14 +280,34 @@ class SignalingTurns(_TwoAgents, AECEnv[str, Any, Any]):
             self._update_attributes(won=bool(rewards[LISTENER][0]), retired=0)
 
     def set_hidden(self, token: int) -> None:
-        """Choose the hidden token. A token already sent is dropped, and the speaker moves again."""
+        """Chooses the hidden token. A token that has been sent is dropped, and the speaker moves again.
+
+        Args:
+            token: From 0 to `vocab - 1`.
+
+        Raises:
+            ValueError: The token is out of range.
+        """
         super().set_hidden(token)
         self._update_attributes(self._won, self._retired)
 
     def clone_state(self) -> dict[str, Any]:
+        """Saves the complete state, including the random generators.
+
+        Returns:
+            Plain data for `restore_state`. It shares no memory with the environment.
+        """
         return {"slot": super().clone_state(), "won": self._won, "retired": self._retired}
 
     def restore_state(self, state: dict[str, Any]) -> None:
+        """Returns to a saved state.
+
+        Args:
+            state: What `clone_state` returned, in an environment with the same arguments.
+
+        Raises:
+            ValueError: The state is invalid. Nothing has changed.
+        """
         _checks.record("the state", state, ["slot", "won", "retired"])
         row = self._checked_row(state["slot"])
         won = _checks.flag("won", state["won"])
@@ -208,7 +335,17 @@ class SignalingTurns(_TwoAgents, AECEnv[str, Any, Any]):
 
 
 class SignalingSolo(_Round, BatchedEnv[SignalingDynamics]):
-    """One agent sees the hidden token, and its action is both the token sent and the guess."""
+    """The signaling game for one agent. It sees the hidden token, and its action is both token and guess.
+
+    Args:
+        vocab: The number of tokens, from 1 to 4,096.
+        hidden: The token to be guessed, which resets keep. With "random", each reset draws a new one.
+        seed: Seeds the episodes until a reset gives another seed.
+        render_mode: "ansi" for text, "rgb_array" for a picture, or None.
+
+    Raises:
+        ValueError: An argument is invalid. The message names it.
+    """
 
     metadata: dict[str, Any] = {"render_modes": RENDER_MODES, "render_fps": 1}  # noqa: RUF012
 
