@@ -58,13 +58,18 @@ class AsyncClient:
     """Makes environments whose methods are awaited. It holds no connection, so it can be pickled.
 
     Args:
-        address: HOST:PORT, unix:PATH or a list of them. A name may have several DNS records.
-            By default $GYMWIRE_ADDRESS, or else an embedded server.
-        token: By default $GYMWIRE_TOKEN.
-        tls: True, the path of the authority's certificate, or a `Tls`. By default from $GYMWIRE_TLS_CA.
+        address: "HOST:PORT", "unix:PATH", or a list of those. A name may have several DNS records. By default
+            it is $GYMWIRE_ADDRESS, or else an embedded server.
+        token: The secret that the servers ask for. By default, $GYMWIRE_TOKEN.
+        tls: True, the path of the authority's certificate, or a `Tls`. By default it comes from
+            $GYMWIRE_TLS_CA.
         timeout: For how many seconds a call goes on trying to reach a server.
-        transport: "auto" steps the workers directly where it can reach them, and else uses gRPC. "direct"
-            raises `Unavailable` there, and "grpc" never tries. By default $GYMWIRE_TRANSPORT, or else "auto".
+        transport: "auto" sends steps straight to the workers if it can reach them, and otherwise uses gRPC.
+            "direct" raises `Unavailable` if it cannot reach them, and "grpc" never tries. By default it is
+            $GYMWIRE_TRANSPORT, or else "auto".
+
+    Raises:
+        InvalidRequest: An argument is invalid.
     """
 
     _io: Io = ASYNC
@@ -117,13 +122,25 @@ class AsyncClient:
         pool: PoolOptions | None = None,
         **kwargs: Any,
     ) -> AsyncEnv:
-        """Makes one Gymnasium environment. Other keywords go to its constructor, as in `gymnasium.make`.
+        """Makes one Gymnasium environment on a server.
 
         Args:
             env_id: An id that the server has. An embedded server also takes a class.
-            wrappers: Run on the server, innermost first. Each is a name, a class, or a pair with its arguments.
-            env_kwargs: Constructor arguments whose names collide with these. A pool takes one dict for each slot too.
-            pool: How the pool is run.
+            wrappers: Wrappers to run on the server, innermost first. Each is a name, a class, or a pair of
+                one of those and a dict of its arguments.
+            env_kwargs: Constructor arguments, for those whose names clash with this method's own.
+            pool: How the server runs the environment.
+            **kwargs: Arguments for the environment's constructor.
+
+        Returns:
+            The environment. Reset it before its first step.
+
+        Raises:
+            InvalidRequest: The id is unknown, or an argument is invalid.
+            EnvError: The constructor failed for another reason.
+            Denied: The token is wrong, or the server's policy forbids this id, argument or wrapper.
+            AtCapacity: The server has no room.
+            Unavailable: No server answered in time.
         """
         return await self._open(
             AsyncEnv, _one(env_pb.KIND_SINGLE_AGENT), env_id, kwargs, env_kwargs, wrappers, pool
@@ -142,7 +159,32 @@ class AsyncClient:
         pool: PoolOptions | None = None,
         **kwargs: Any,
     ) -> AsyncVectorEnv:
-        """Makes a pool that behaves as `SyncVectorEnv`, or with "vector_entry_point" as the id's own vector class."""
+        """Makes a pool of Gymnasium environments, which gives the same results as a `SyncVectorEnv`.
+
+        Args:
+            env_id: An id that the server has. An embedded server also takes a class.
+            num_envs: The number of slots, each of which holds one environment.
+            autoreset_mode: When a finished slot is reset, as in Gymnasium: on the next step, in the same
+                step, or never.
+            vectorization_mode: "vector_entry_point" runs the vector class that the id is registered with.
+                "sync" and "async" are accepted, and change nothing.
+            wrappers: Wrappers to run on the server around each environment, innermost first. Each is a name,
+                a class, or a pair of one of those and a dict of its arguments.
+            env_kwargs: Constructor arguments, as one dict for all slots, or as a list with a dict for each
+                slot.
+            pool: How the servers run the pool.
+            **kwargs: Arguments for every environment's constructor.
+
+        Returns:
+            The pool, as a vector environment. Its slots are spread over the client's servers.
+
+        Raises:
+            InvalidRequest: The id is unknown, or an argument is invalid.
+            EnvError: The constructor failed for another reason.
+            Denied: The token is wrong, or the server's policy forbids this id, argument or wrapper.
+            AtCapacity: The server has no room.
+            Unavailable: No server answered in time.
+        """
         request = _many(env_pb.KIND_SINGLE_AGENT, num_envs, autoreset_mode)
         request.spec.native_vector = is_native(vectorization_mode)
         made = await self._open(AsyncVectorEnv, request, env_id, kwargs, env_kwargs, wrappers, pool)
@@ -165,7 +207,26 @@ class AsyncClient:
         pool: PoolOptions | None = None,
         **kwargs: Any,
     ) -> AsyncParallelEnv:
-        """Makes one PettingZoo game whose agents act at once."""
+        """Makes one PettingZoo game whose agents act at the same time.
+
+        Args:
+            env_id: An id that the server has. An embedded server also takes a class.
+            wrappers: Wrappers to run on the server, innermost first. Each is a name, a class, or a pair of
+                one of those and a dict of its arguments.
+            env_kwargs: Constructor arguments, for those whose names clash with this method's own.
+            pool: How the server runs the environment.
+            **kwargs: Arguments for the environment's constructor.
+
+        Returns:
+            The game, as a parallel environment.
+
+        Raises:
+            InvalidRequest: The id is unknown, or an argument is invalid.
+            EnvError: The constructor failed for another reason.
+            Denied: The token is wrong, or the server's policy forbids this id, argument or wrapper.
+            AtCapacity: The server has no room.
+            Unavailable: No server answered in time.
+        """
         return await self._open(
             AsyncParallelEnv, _one(env_pb.KIND_PARALLEL), env_id, kwargs, env_kwargs, wrappers, pool
         )
@@ -180,7 +241,26 @@ class AsyncClient:
         pool: PoolOptions | None = None,
         **kwargs: Any,
     ) -> AsyncAECEnv:
-        """Makes one PettingZoo game whose agents take turns."""
+        """Makes one PettingZoo game whose agents take turns.
+
+        Args:
+            env_id: An id that the server has. An embedded server also takes a class.
+            wrappers: Wrappers to run on the server, innermost first. Each is a name, a class, or a pair of
+                one of those and a dict of its arguments.
+            env_kwargs: Constructor arguments, for those whose names clash with this method's own.
+            pool: How the server runs the environment.
+            **kwargs: Arguments for the environment's constructor.
+
+        Returns:
+            The game, as an AEC environment.
+
+        Raises:
+            InvalidRequest: The id is unknown, or an argument is invalid.
+            EnvError: The constructor failed for another reason.
+            Denied: The token is wrong, or the server's policy forbids this id, argument or wrapper.
+            AtCapacity: The server has no room.
+            Unavailable: No server answered in time.
+        """
         return await self._open(
             AsyncAECEnv, _one(env_pb.KIND_TURN_BASED), env_id, kwargs, env_kwargs, wrappers, pool
         )
@@ -197,7 +277,30 @@ class AsyncClient:
         pool: PoolOptions | None = None,
         **kwargs: Any,
     ) -> AsyncParallelVectorEnv:
-        """Makes a pool of parallel games, which gives a batch for each agent and resets finished games."""
+        """Makes a pool of PettingZoo games whose agents act at the same time.
+
+        Args:
+            env_id: An id that the server has. An embedded server also takes a class.
+            num_envs: The number of slots, each of which holds one environment.
+            autoreset_mode: When a finished slot is reset, as in Gymnasium: on the next step, in the same
+                step, or never.
+            wrappers: Wrappers to run on the server around each environment, innermost first. Each is a name,
+                a class, or a pair of one of those and a dict of its arguments.
+            env_kwargs: Constructor arguments, as one dict for all slots, or as a list with a dict for each
+                slot.
+            pool: How the servers run the pool.
+            **kwargs: Arguments for every environment's constructor.
+
+        Returns:
+            The pool. Its actions and results map each agent to a batch, with one row for each game.
+
+        Raises:
+            InvalidRequest: The id is unknown, or an argument is invalid.
+            EnvError: The constructor failed for another reason.
+            Denied: The token is wrong, or the server's policy forbids this id, argument or wrapper.
+            AtCapacity: The server has no room.
+            Unavailable: No server answered in time.
+        """
         request = _many(env_pb.KIND_PARALLEL, num_envs, autoreset_mode)
         return await self._open(AsyncParallelVectorEnv, request, env_id, kwargs, env_kwargs, wrappers, pool)
 
@@ -212,7 +315,28 @@ class AsyncClient:
         pool: PoolOptions | None = None,
         **kwargs: Any,
     ) -> AsyncAECVectorEnv:
-        """Makes a pool of turn-based games, in which a step makes one move in each."""
+        """Makes a pool of PettingZoo games whose agents take turns.
+
+        Args:
+            env_id: An id that the server has. An embedded server also takes a class.
+            num_envs: The number of slots, each of which holds one environment.
+            wrappers: Wrappers to run on the server around each environment, innermost first. Each is a name,
+                a class, or a pair of one of those and a dict of its arguments.
+            env_kwargs: Constructor arguments, as one dict for all slots, or as a list with a dict for each
+                slot.
+            pool: How the servers run the pool.
+            **kwargs: Arguments for every environment's constructor.
+
+        Returns:
+            The pool. One step makes one move in each game, and no game is reset automatically.
+
+        Raises:
+            InvalidRequest: The id is unknown, or an argument is invalid.
+            EnvError: The constructor failed for another reason.
+            Denied: The token is wrong, or the server's policy forbids this id, argument or wrapper.
+            AtCapacity: The server has no room.
+            Unavailable: No server answered in time.
+        """
         request = _many(env_pb.KIND_TURN_BASED, num_envs, AutoresetMode.DISABLED)
         request.encoding.batched_turns = True
         return await self._open(AsyncAECVectorEnv, request, env_id, kwargs, env_kwargs, wrappers, pool)
@@ -247,7 +371,20 @@ class AsyncClient:
         return made
 
     async def attach(self, ticket: str) -> Any:
-        """Takes over the environment of a ticket from `detach`, or the seat of one from `open_seat`."""
+        """Takes over a detached environment, or takes a seat in a game.
+
+        Args:
+            ticket: What `detach` or `open_seat` returned.
+
+        Returns:
+            An environment of the same kind as the one that gave the ticket.
+
+        Raises:
+            InvalidRequest: The ticket is malformed.
+            EnvLost: The ticket has expired, or its environment has been closed.
+            Denied: The server refuses the token.
+            Unavailable: The server did not answer in time.
+        """
         facts = read_ticket(ticket)
         kinds = {known.__name__: known for known in blocking.FACADES if issubclass(known, Snapshotting)}
         kind = kinds[facts["class"]]
@@ -272,7 +409,18 @@ class AsyncClient:
         return made
 
     async def list_environments(self, containing: str = "") -> dict[str, list[str]]:
-        """The ids that the server has, each with its kinds: "single_agent", "parallel" or "turn_based"."""
+        """Asks the first server that answers which environments it has.
+
+        Args:
+            containing: List only the ids that contain this text.
+
+        Returns:
+            For each id, a list of its kinds: "single_agent", "parallel" or "turn_based".
+
+        Raises:
+            Denied: The token is missing or wrong.
+            Unavailable: No server answered in time.
+        """
         (_, listing), *_ = await self._ask(
             "list_environments", pb.ListEnvironmentsRequest(filter=containing), first=True
         )
@@ -356,10 +504,14 @@ def _read_transport(transport: Any) -> Transport:
 
 
 def transport_of(env: Any) -> Literal["direct", "grpc", "mixed"] | None:
-    """The path that an environment's last step took: "mixed" if its servers differ, and None before any.
+    """Tells which path an environment's last step took.
 
     Args:
-        env: From any of gymwire's `make` functions, blocking or not. It may be inside wrappers.
+        env: An environment from any of gymwire's `make` functions, blocking or not. It may be inside
+            wrappers.
+
+    Returns:
+        "direct" or "grpc"; "mixed" if the path differed between its servers; or None before the first step.
 
     Raises:
         InvalidRequest: It is not a gymwire environment.
@@ -407,7 +559,24 @@ def _making(method: Callable[Concatenate[Any, P], Any], _: type[T]) -> Callable[
 
 
 class Client:
-    """Makes environments on a set of servers. Get one from `connect`. It can be pickled, with its token."""
+    """Makes environments on a set of servers. `connect` builds one, and also checks that a server answers.
+
+    It holds no connection, so it can be pickled. The pickle includes the token.
+
+    Args:
+        address: "HOST:PORT", "unix:PATH", or a list of those. A name may have several DNS records. By default
+            it is $GYMWIRE_ADDRESS, or else an embedded server.
+        token: The secret that the servers ask for. By default, $GYMWIRE_TOKEN.
+        tls: True, the path of the authority's certificate, or a `Tls`. By default it comes from
+            $GYMWIRE_TLS_CA.
+        timeout: For how many seconds a call goes on trying to reach a server.
+        transport: "auto" sends steps straight to the workers if it can reach them, and otherwise uses gRPC.
+            "direct" raises `Unavailable` if it cannot reach them, and "grpc" never tries. By default it is
+            $GYMWIRE_TRANSPORT, or else "auto".
+
+    Raises:
+        InvalidRequest: An argument is invalid.
+    """
 
     def __init__(
         self,
@@ -445,16 +614,26 @@ def connect(
     timeout: float = DEFAULT_TIMEOUT,
     transport: Transport | None = None,
 ) -> Client:
-    """Checks that a server answers, and gives a client for it.
+    """Checks that a server answers, and makes a client for it.
 
     Args:
-        address: HOST:PORT, unix:PATH or a list of them. A name may have several DNS records.
-            By default $GYMWIRE_ADDRESS, or else an embedded server.
-        token: By default $GYMWIRE_TOKEN.
-        tls: True, the path of the authority's certificate, or a `Tls`. By default from $GYMWIRE_TLS_CA.
+        address: "HOST:PORT", "unix:PATH", or a list of those. A name may have several DNS records. By default
+            it is $GYMWIRE_ADDRESS, or else an embedded server.
+        token: The secret that the servers ask for. By default, $GYMWIRE_TOKEN.
+        tls: True, the path of the authority's certificate, or a `Tls`. By default it comes from
+            $GYMWIRE_TLS_CA.
         timeout: For how many seconds a call goes on trying to reach a server.
-        transport: "auto" steps the workers directly where it can reach them, and else uses gRPC. "direct"
-            raises `Unavailable` there, and "grpc" never tries. By default $GYMWIRE_TRANSPORT, or else "auto".
+        transport: "auto" sends steps straight to the workers if it can reach them, and otherwise uses gRPC.
+            "direct" raises `Unavailable` if it cannot reach them, and "grpc" never tries. By default it is
+            $GYMWIRE_TRANSPORT, or else "auto".
+
+    Returns:
+        The client. Closing it closes the environments that it has made.
+
+    Raises:
+        InvalidRequest: An argument is invalid.
+        Denied: The token is missing or wrong, or the server's certificate is not trusted.
+        Unavailable: No server answered in time.
     """
     client = Client(address, token=token, tls=tls, timeout=timeout, transport=transport)
     finish(client._inner._check_servers())

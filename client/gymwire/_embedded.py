@@ -46,7 +46,9 @@ _guard = threading.Lock()
 
 
 class Server:
-    """A running server. It stops when it is closed, or when this program ends in any way.
+    """A server that runs as a child of this program. Get one from `serve`.
+
+    It stops when it is closed, or when this program ends in any way.
 
     Attributes:
         address: Where clients reach it.
@@ -99,6 +101,7 @@ class Server:
 
     @property
     def pid(self) -> int:
+        """The process id of the server's front."""
         return self._process.pid
 
     def close(self) -> None:
@@ -308,10 +311,20 @@ def _pickled(definition: Any, code: Any, name: str) -> bytes:
 
 
 def serve(*, config: str | os.PathLike[str] | None = None, **settings: Any) -> Server:
-    """Starts a server, which also serves whatever this program has registered.
+    """Starts a server, which also offers the environments that this program has registered.
 
-    Takes any setting of `gymwire serve`, such as `imports=["my_envs.py"]` or `workers=2`. It listens on a
-    Unix socket that only this user can reach, unless it is given a `host` or a `port`.
+    It listens on a Unix socket that only this user can reach, unless it is given a `host` or a `port`.
+
+    Args:
+        config: A TOML file of settings.
+        **settings: Any setting of `gymwire serve`, such as `imports=["my_envs.py"]` or `workers=2`.
+
+    Returns:
+        The running server. Pass its `address` to `connect` or `make`.
+
+    Raises:
+        InvalidRequest: A setting is unknown or invalid.
+        Unavailable: The server stopped while it was starting, or this is Windows, where none can run.
     """
     return Server(settings, config)
 

@@ -63,6 +63,9 @@ class PoolOptions:
         max_journal_bytes: The client also drops a server's log once it takes this much memory.
         python: Another interpreter to run the environments in, which needs only NumPy, and `gym` or
             `gymnasium`. Only for an embedded server; on any other, the operator names it in a preset.
+
+    Raises:
+        InvalidRequest: An option is invalid. The message names it.
     """
 
     process_per_slot: bool = False

@@ -25,11 +25,11 @@ Index = int | np.integer[Any] | slice | Sequence[int] | Sequence[bool] | np.ndar
 
 
 class Snapshot:
-    """The exact state of one or more slots. `snapshot[i]` is that of one.
+    """The exact state of one or more slots. Get one from an environment's `snapshot`, or from `load`.
 
-    It is either self-contained, or a handle to a state that a server keeps for as long as the
-    handle exists. Pickling it makes it self-contained. Snapshots are equal, and hash alike, if
-    they have the same `digest`.
+    `snapshot[i]` is the state of one slot. A snapshot is either self-contained, or a handle to a state that a
+    server keeps for as long as the handle exists. Pickling it makes it self-contained. Two snapshots are
+    equal, and hash alike, if they have the same `digest`.
     """
 
     def __init__(self, selections: Sequence[Selection]) -> None:
@@ -53,7 +53,13 @@ class Snapshot:
 
     @staticmethod
     def join(snapshots: Iterable[Snapshot]) -> Snapshot:
-        """Returns one snapshot with the slots of all these, in order. `a + b` joins two. Nothing is copied.
+        """Joins several snapshots into one, without copying any state. `a + b` joins two.
+
+        Args:
+            snapshots: The snapshots to join.
+
+        Returns:
+            One snapshot with the slots of them all, in order.
 
         Raises:
             SnapshotError: There are none, or one is not a `Snapshot`.
@@ -115,7 +121,8 @@ class Snapshot:
             This same snapshot, now self-contained.
 
         Raises:
-            SnapshotError: The handle belongs to an asyncio client. Use `gymwire.aio.export` for that.
+            SnapshotError: The handle has expired. Or it belongs to an asyncio client, which needs
+                `gymwire.aio.export`.
         """
         for selection in self._selections:
             if selection.data.file:
@@ -127,7 +134,14 @@ class Snapshot:
         return finish(export(self))
 
     def to_bytes(self) -> bytes:
-        """Returns the contents of a snapshot file, compressed and with a checksum. Exports a handle first."""
+        """Converts the snapshot to bytes. A handle is exported first.
+
+        Returns:
+            The contents of a snapshot file, compressed and with a checksum.
+
+        Raises:
+            SnapshotError: It is a handle that has expired, or that belongs to an asyncio client.
+        """
         first, *others = self.export()._selections
         if not others and list(first.indexes) == list(range(first.data.count)):
             return first.data.whole_file()
@@ -135,7 +149,13 @@ class Snapshot:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Snapshot:
-        """Reads a snapshot from the result of `to_bytes`.
+        """Reads a snapshot from bytes.
+
+        Args:
+            data: What `to_bytes` returned, or the contents of a file that `save` wrote.
+
+        Returns:
+            A self-contained snapshot.
 
         Raises:
             SnapshotError: The data is truncated, altered or of a newer format.
@@ -147,16 +167,26 @@ class Snapshot:
         return cls([Selection(SnapshotData(count, file), range(count))])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the snapshot to `path` atomically: the file holds its old contents or the new, never a part.
+        """Writes the snapshot to a file. If that is interrupted, the file keeps its old contents.
+
+        Args:
+            path: The file. It is replaced if it exists.
 
         Raises:
             OSError: The file cannot be written.
+            SnapshotError: It is a handle that has expired, or that belongs to an asyncio client.
         """
         write_atomically(path, self.to_bytes())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Snapshot:
-        """Reads the snapshot that `save` wrote to `path`.
+        """Reads a snapshot from a file.
+
+        Args:
+            path: A file that `save` wrote.
+
+        Returns:
+            A self-contained snapshot.
 
         Raises:
             OSError: The file cannot be read.
@@ -168,7 +198,15 @@ class Snapshot:
             raise SnapshotError(f"{path}: {error}") from None
 
     def describe(self) -> dict[str, Any]:
-        """Returns a summary as plain data. The environment and its arguments are those of the first slot."""
+        """Summarises the snapshot. A handle is exported first.
+
+        Returns:
+            A dict of plain data, with keys such as "environment", "arguments", "slots", "method" and
+            "versions". The environment and its arguments are those of the first slot.
+
+        Raises:
+            SnapshotError: It is a handle that has expired, or that belongs to an asyncio client.
+        """
         blocks = self.export()._blocks()
         origin = blocks[0].origin
         sealed = (part for block in blocks for part in (block.state.opaque, block.state.attributes))
@@ -234,7 +272,17 @@ def _checked(numbers: list[int], count: int) -> list[int]:
 
 
 async def export(snapshot: Snapshot) -> Snapshot:
-    """Fetches a handle's state from the server, so that it outlives the server. Returns the same snapshot."""
+    """Fetches a handle's state from the server, so that the snapshot outlives the server.
+
+    Args:
+        snapshot: A snapshot from an asyncio client. One that is already self-contained is left as it is.
+
+    Returns:
+        The same snapshot, now self-contained.
+
+    Raises:
+        SnapshotError: The handle has expired, or its server has gone away.
+    """
     for selection in snapshot._selections:
         await selection.data.fetch()
     return snapshot

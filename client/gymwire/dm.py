@@ -16,7 +16,20 @@ __all__ = ["Environment", "Snapshot", "make"]
 
 
 def make(env_id: Any, *, seed: int | None = None, **kwargs: Any) -> Environment:
-    """Takes the arguments of `gymwire.make`. `seed` is for the first episode."""
+    """Makes one environment on a server, with the interface of `dm_env`.
+
+    Args:
+        env_id: An id that the server has. An embedded server also takes a class.
+        seed: The seed of the first episode.
+        **kwargs: The other arguments of `gymwire.make`, including those for the environment's constructor.
+
+    Returns:
+        The environment.
+
+    Raises:
+        InvalidRequest: The id or an argument is invalid, or a space has no counterpart among dm_env's specs.
+        GymwireError: Any other error of `gymwire.make`.
+    """
     env = gymwire.make(env_id, **kwargs)
     try:
         return Environment(env, seed=seed)
@@ -26,7 +39,14 @@ def make(env_id: Any, *, seed: int | None = None, **kwargs: Any) -> Environment:
 
 
 class Snapshot(NamedTuple):
-    """A snapshot of the remote environment, and what `Environment` keeps beside it."""
+    """What `Environment.snapshot` saves.
+
+    Attributes:
+        remote: The `gymwire.Snapshot` of the remote environment.
+        needs_reset: Whether the next step starts a new episode.
+        seed: The seed of the first episode, if that had not started yet.
+        info: The info of the latest time step.
+    """
 
     remote: Any
     needs_reset: bool
@@ -35,11 +55,14 @@ class Snapshot(NamedTuple):
 
 
 class Environment(dm_env.Environment):
-    """A termination has the discount 0, and a truncation 1. A step after the last one starts a new episode.
+    """A remote Gymnasium environment behind the interface of `dm_env`.
+
+    A termination has the discount 0, and a truncation has the discount 1. A step after the last one starts a
+    new episode.
 
     Args:
-        env: From `gymwire.make` or `Client.make`. It may be inside wrappers.
-        seed: For the first episode.
+        env: An environment from `gymwire.make` or `Client.make`. It may be inside wrappers.
+        seed: The seed of the first episode.
 
     Attributes:
         env: The Gymnasium environment, with its attributes.
@@ -61,11 +84,30 @@ class Environment(dm_env.Environment):
         self.action_spec()
 
     def reset(self) -> dm_env.TimeStep:
+        """Starts a new episode.
+
+        Returns:
+            The first time step, which has no reward and no discount.
+
+        Raises:
+            GymwireError: Any error of `RemoteEnv.reset`.
+        """
         observation, self.info = self.env.reset(seed=self._seed)
         self._seed, self._needs_reset = None, False
         return dm_env.restart(_as_arrays(self.env.observation_space, observation))
 
     def step(self, action: Any) -> dm_env.TimeStep:
+        """Takes one step. If no episode is under way, it starts one and ignores the action.
+
+        Args:
+            action: An action that fits `action_spec()`.
+
+        Returns:
+            The next time step.
+
+        Raises:
+            GymwireError: Any error of `RemoteEnv.step`.
+        """
         if self._needs_reset:
             return self.reset()
         observation, reward, terminated, truncated, self.info = self.env.step(
@@ -80,26 +122,61 @@ class Environment(dm_env.Environment):
         )
 
     def snapshot(self, **options: Any) -> Snapshot:
-        """Takes the arguments of `RemoteEnv.snapshot`."""
+        """Saves the exact state of the remote environment. Wrappers on this machine are not saved.
+
+        Args:
+            **options: The arguments of `RemoteEnv.snapshot`, such as `keep="server"`.
+
+        Returns:
+            The state, for `restore`.
+
+        Raises:
+            SnapshotError: The state cannot be saved exactly.
+        """
         remote = self.env.unwrapped.snapshot(**options)
         return Snapshot(remote, self._needs_reset, self._seed, self.info)
 
     def restore(self, snapshot: Snapshot) -> None:
+        """Goes back to a saved state.
+
+        Args:
+            snapshot: What `snapshot` returned.
+
+        Raises:
+            SnapshotError: It does not fit this environment, or cannot be restored exactly.
+        """
         self.env.unwrapped.restore(snapshot.remote)
         self._needs_reset, self._seed, self.info = snapshot.needs_reset, snapshot.seed, snapshot.info
 
     def observation_spec(self) -> Any:
+        """Describes the observations.
+
+        Returns:
+            An array spec, or nested dicts and tuples of them.
+        """
         return _spec_of(self.env.observation_space, "observation")
 
     def action_spec(self) -> Any:
+        """Describes the actions.
+
+        Returns:
+            An array spec, or nested dicts and tuples of them.
+        """
         return _spec_of(self.env.action_space, "action")
 
     def reward_spec(self) -> Any:
+        """Describes the rewards.
+
+        Returns:
+            The spec of one float64; or, if the environment has a `reward_space`, of an array with its shape
+            and dtype.
+        """
         if self._reward_space is None:
             return specs.Array((), np.float64, "reward")
         return specs.Array(self._reward_space.shape, self._reward_space.dtype, "reward")
 
     def close(self) -> None:
+        """Frees the environment on the server."""
         self.env.close()
 
 

@@ -32,17 +32,26 @@ _Info = dict[Any, Any]
 
 
 class RemoteVecEnv(VecEnv):
-    """Gives what a `DummyVecEnv` of the same environments gives, at one round trip a step.
+    """A Stable-Baselines3 `VecEnv` whose environments run on servers.
 
-    Other keywords go to the environment's constructor, as in `gymwire.make_vec`.
+    It gives the same results as a `DummyVecEnv` of the same environments, and a step takes one round trip.
 
     Args:
         env_id: An id that the server has. An embedded server also takes a class.
-        num_envs: The number of slots.
-        address: Where the servers are, as in `gymwire.make_vec`; or a `Client`, for a token or TLS.
-        wrappers: Run on the server, innermost first.
-        env_kwargs: Constructor arguments: one dict, or one for each slot.
-        pool: How the pool is run.
+        num_envs: The number of slots, each of which holds one environment.
+        address: Where the servers are, as in `gymwire.make_vec`. For a token or TLS, pass a `Client` instead.
+        wrappers: Wrappers to run on the server around each environment, innermost first. Each is a name, a
+            class, or a pair of one of those and a dict of its arguments.
+        env_kwargs: Constructor arguments, as one dict for all slots, or as a list with a dict for each slot.
+        pool: How the servers run the pool.
+        **kwargs: Arguments for every environment's constructor.
+
+    Raises:
+        InvalidRequest: The id is unknown, or an argument is invalid.
+        EnvError: The constructor failed for another reason.
+        Denied: The token is wrong, or the server's policy forbids this id, argument or wrapper.
+        AtCapacity: The server has no room.
+        Unavailable: No server answered in time.
     """
 
     def __init__(
@@ -71,6 +80,14 @@ class RemoteVecEnv(VecEnv):
         self.metadata = {key: value for key, value in self._slots.metadata.items() if key != "autoreset_mode"}
 
     def reset(self) -> Any:
+        """Starts a new episode in every slot, using what `seed` and `set_options` were last given.
+
+        Returns:
+            A batch of the first observations. The infos are left in `reset_infos`.
+
+        Raises:
+            GymwireError: Any error of `RemoteVectorEnv.reset`.
+        """
         # A request carries one set of options. `set_options` gives all slots the same dict, or each its own.
         groups: dict[int | None, list[int]] = {}
         for slot in range(self.num_envs):
@@ -86,9 +103,24 @@ class RemoteVecEnv(VecEnv):
         return observations
 
     def step_async(self, actions: Array) -> None:
+        """Stores the actions of the next step. Nothing is sent until `step_wait`.
+
+        Args:
+            actions: A batch with one action for each slot.
+        """
         self._actions = actions
 
     def step_wait(self) -> tuple[Any, Array, Array, list[_Info]]:
+        """Takes the step that `step_async` prepared, and resets the slots whose episodes end.
+
+        Returns:
+            The observations, the rewards, whether each episode ended, and a list with each slot's info. Where
+            an episode ended, the info has its "terminal_observation".
+
+        Raises:
+            InvalidRequest: `step_async` was not called first, or an action is not allowed.
+            GymwireError: Any other error of `RemoteVectorEnv.step`.
+        """
         return finish(self._step())
 
     async def _step(self) -> tuple[Any, Array, Array, list[_Info]]:
@@ -109,23 +141,57 @@ class RemoteVecEnv(VecEnv):
         return observations, rewards, dones, infos
 
     def snapshot(self) -> Snapshot:
-        """Saves the exact state of every slot, to keep beside a model's checkpoint."""
+        """Saves the exact state of every slot, for example to keep beside a model's checkpoint.
+
+        Returns:
+            A self-contained snapshot.
+
+        Raises:
+            SnapshotError: A state cannot be saved exactly.
+        """
         return finish(self._slots.snapshot())
 
     def restore(self, snapshot: Snapshot, *, seed: Seed = None) -> Any:
-        """Goes back to a snapshot, and returns its observations. A `seed` draws different futures."""
+        """Puts every slot into a saved state.
+
+        Args:
+            snapshot: A state for each slot, or one for all.
+            seed: Gives different random draws from here on: slot i gets `seed + i`, or a list has a seed for
+                each.
+
+        Returns:
+            A batch of the observations in those states.
+
+        Raises:
+            SnapshotError: The snapshot does not fit this pool, or cannot be restored exactly.
+        """
         return finish(self._slots.restore(snapshot, seed=seed))[0]
 
     def close(self) -> None:
+        """Frees the environments on the servers."""
         finish(self._slots.close())
 
     def get_images(self) -> Sequence[Array | None]:
+        """Draws every slot.
+
+        Returns:
+            A picture for each slot. If `render_mode` is not "rgb_array", it warns and gives None for each.
+        """
         if self.render_mode != "rgb_array":
             gymnasium.logger.warn(f"images need render_mode='rgb_array', but it is {self.render_mode!r}")
             return [None] * self.num_envs
         return list(finish(self._slots.render()))
 
     def render(self, mode: str | None = None) -> Array | None:
+        """Draws all slots together.
+
+        Args:
+            mode: "human" shows them in a window, and "rgb_array" returns a picture. By default,
+                `render_mode`.
+
+        Returns:
+            For "rgb_array", one picture with the slots side by side. Otherwise None.
+        """
         if self.render_mode == "human" and mode in (None, "human"):
             # The window is on this side.
             finish(self._slots.render())
@@ -134,7 +200,19 @@ class RemoteVecEnv(VecEnv):
         return frame
 
     def get_attr(self, attr_name: str, indices: _Indices = None) -> list[Any]:
-        """Copies of a public attribute. A method comes as a function that calls it in its slot."""
+        """Reads a public attribute in some slots.
+
+        Args:
+            attr_name: The attribute's name.
+            indices: A slot, a list of slots, or None for all.
+
+        Returns:
+            A copy of each slot's value. A method comes as a function that calls it in its slot.
+
+        Raises:
+            AttributeError: The environment has no member of that name.
+            Denied: The name is private, or the server's policy forbids it.
+        """
         slots = self._chosen(indices)
         if attr_name == "render_mode":
             return [self._slots.render_mode for _ in slots]
@@ -147,17 +225,51 @@ class RemoteVecEnv(VecEnv):
         ]
 
     def set_attr(self, attr_name: str, value: Any, indices: _Indices = None) -> None:
-        """Sets a public attribute, on the wrapper or environment that has it."""
+        """Sets a public attribute in some slots, on the wrapper or environment that has it.
+
+        Args:
+            attr_name: The attribute's name.
+            value: The new value, the same for each slot.
+            indices: A slot, a list of slots, or None for all.
+
+        Raises:
+            Denied: The name is private, or the server's policy forbids setting it.
+            EnvError: An environment raised an exception.
+        """
         self._members(attr_name, pb.CallRequest.MODE_SET, [value], {}, self._chosen(indices))
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: _Indices = None, **method_kwargs: Any
     ) -> list[Any]:
+        """Calls a public method in some slots.
+
+        Args:
+            method_name: The method's name.
+            *method_args: Its positional arguments.
+            indices: A slot, a list of slots, or None for all.
+            **method_kwargs: Its keyword arguments.
+
+        Returns:
+            A copy of each slot's result.
+
+        Raises:
+            AttributeError: The environment has no member of that name.
+            Denied: The name is private, or the server's policy forbids it.
+            EnvError: An environment raised an exception.
+        """
         mode, slots = pb.CallRequest.MODE_UNSPECIFIED, self._chosen(indices)
         return self._members(method_name, mode, method_args, method_kwargs, slots)
 
     def env_is_wrapped(self, wrapper_class: type[Any], indices: _Indices = None) -> list[bool]:
-        """Knows of the classes in `wrappers=`, and of the step limit."""
+        """Tells whether the slots are inside a wrapper. It knows only of `wrappers=` and the step limit.
+
+        Args:
+            wrapper_class: The wrapper's class.
+            indices: A slot, a list of slots, or None for all.
+
+        Returns:
+            An answer for each of those slots. They are all the same.
+        """
         wrapped = any(
             issubclass(wrapper, wrapper_class)
             if isinstance(wrapper, type)

@@ -89,7 +89,13 @@ class Archive(MutableMapping[Any, Snapshot]):
         return Write(self._database, keys, states, notes, replace, merge).run()
 
     def read(self, keys: Iterable[Any]) -> Snapshot:
-        """Returns one self-contained snapshot, with a slot for each of these keys in order.
+        """Reads the states of several keys in one transaction.
+
+        Args:
+            keys: A list of keys.
+
+        Returns:
+            One self-contained snapshot, with a slot for each key, in order.
 
         Raises:
             KeyError: One of the keys is not in the archive.
@@ -98,7 +104,18 @@ class Archive(MutableMapping[Any, Snapshot]):
         return self._read(keys)[0]
 
     def read_with_notes(self, keys: Iterable[Any]) -> tuple[Snapshot, list[Any]]:
-        """As `read`, and also returns the notes. No writer can come between the two."""
+        """Reads states together with their notes, so that no writer can change one between the two.
+
+        Args:
+            keys: A list of keys.
+
+        Returns:
+            A snapshot with a slot for each key, and a list with the note of each.
+
+        Raises:
+            KeyError: One of the keys is not in the archive.
+            ValueError: There are no keys.
+        """
         snapshot, found = self._read(keys)
         return snapshot, [decode_note(entry.note) for entry in found]
 
@@ -114,15 +131,18 @@ class Archive(MutableMapping[Any, Snapshot]):
     def sample(
         self, count: int, seed: int | np.random.Generator | None = None, *, distinct: bool = False
     ) -> list[Any]:
-        """Returns random keys, all equally likely. It reads only those that it returns.
+        """Draws keys at random, all with the same chance. It reads only the keys that it returns.
 
         Args:
-            count: How many.
+            count: How many keys to draw.
             seed: A seed, or a generator to draw from.
-            distinct: Give no key twice.
+            distinct: Whether every key must be different.
+
+        Returns:
+            The keys.
 
         Raises:
-            ValueError: The archive is empty, or has fewer than `count` keys and `distinct` is set.
+            ValueError: `count` is negative, the archive is empty, or it has too few keys for `distinct`.
         """
         if operator.index(count) < 0:
             raise ValueError(f"count must be 0 or more, but is {count}")
@@ -136,7 +156,14 @@ class Archive(MutableMapping[Any, Snapshot]):
         return [entries.key_of(entry) for entry in found]
 
     def delete(self, keys: Iterable[Any]) -> int:
-        """Deletes those of the keys that exist, in one transaction, and returns how many that were."""
+        """Deletes keys with their states and notes, in one transaction.
+
+        Args:
+            keys: A list of keys. Those that are not in the archive are ignored.
+
+        Returns:
+            The number of keys that were deleted.
+        """
         encoded, count = encode_keys(keys), 0
         with self._database.writing() as transaction:
             for key in encoded:
@@ -146,7 +173,12 @@ class Archive(MutableMapping[Any, Snapshot]):
         return count
 
     def describe(self) -> dict[str, Any]:
-        """Returns a summary as plain data: counts, sizes, and where the states come from. It loads none."""
+        """Summarises the archive, without loading any state.
+
+        Returns:
+            A dict of plain data: "format_version", the numbers of "keys" and "states", the file's "bytes" and
+            "free_bytes", and the "sources" that the states come from.
+        """
         with self._database.reading() as transaction:
             counts = dict(transaction.run("SELECT source, count(*) FROM states GROUP BY source"))
             sources = transaction.select(layout.Source, "1 ORDER BY facts")
@@ -243,7 +275,15 @@ class Archive(MutableMapping[Any, Snapshot]):
             raise KeyError(key)
 
     def update(self, other: Any = (), /, **named: Snapshot) -> None:
-        """As a dict's `update`, in one transaction."""
+        """Writes several states in one transaction, as a dict's `update` does.
+
+        Args:
+            other: A mapping from keys to states, or pairs of a key and a state.
+            **named: More states, whose keys are these names.
+
+        Raises:
+            SnapshotError: A state is not a snapshot of one slot, or is a handle that has expired.
+        """
         given: Mapping[Any, Snapshot] = dict(other, **named)
         states = list(given.values())
         if any(isinstance(state, Snapshot) and len(state) != 1 for state in states):
@@ -251,7 +291,18 @@ class Archive(MutableMapping[Any, Snapshot]):
         self.put(list(given), states)
 
     def setdefault(self, key: Any, default: Snapshot) -> Snapshot:
-        """Writes `default` unless the key exists, atomically, and returns the key's state."""
+        """Writes a state unless its key exists. No other writer can come between the check and the write.
+
+        Args:
+            key: The key.
+            default: The state to write, of one slot.
+
+        Returns:
+            The state that the key has afterwards.
+
+        Raises:
+            SnapshotError: `default` is not a snapshot of one slot, or is a handle that has expired.
+        """
         self.put([key], [default], replace=False)
         return self[key]
 
@@ -285,8 +336,28 @@ async def put(
     replace: Replace = True,
     merge: Merge = None,
 ) -> list[bool]:
-    """`Archive.put` for an asyncio client's handles, with the same arguments, result and errors.
+    """Does what `Archive.put` does, for the handles of an asyncio client.
 
-    Compressing and writing run in a thread. If the call is cancelled, it writes all or nothing.
+    Compressing and writing run in a thread. If the call is cancelled, it writes everything or nothing.
+
+    Args:
+        archive: The archive to write to.
+        keys: A list of keys.
+        states: A snapshot, or a list of them, with one slot for each key.
+        notes: One for each key. Without them, a key keeps its note and a new key has None.
+        replace: Whether a key that exists takes the new state and note. It is True, False, or a function of
+            the old note and the new, such as `lambda old, new: new["score"] > old["score"]`.
+        merge: A function of the old note and the new, which gives the note of a replaced key. Both functions
+            may be called twice for a key, once while the archive is locked. So they must be quick, change
+            nothing, and not use the archive.
+
+    Returns:
+        For each key, whether its state was written.
+
+    Raises:
+        ArchiveError: The archive is damaged, locked, closed or read-only, or its disk is full.
+        SnapshotError: The number of slots is wrong, or a handle has expired.
+        TypeError: A key has a type that is not allowed, or a note is not plain data.
+        ValueError: The number of notes is wrong.
     """
     return await Write(archive._database, keys, states, notes, replace, merge).run_async()

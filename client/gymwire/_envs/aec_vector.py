@@ -23,17 +23,23 @@ from gymwire.wire.values import ENCODER
 
 
 class AsyncAECVectorEnv(Sending, Roster):
-    """Many turn-based games. A step makes one move in each, and gives what `last()` then would, as a batch.
+    """Many turn-based games, stepped at once. Get one from `make_aec_vec`.
 
-    The actions are a list or an array, with one for each game. As in PettingZoo, that of an agent that has
-    finished is None. No game is reset by itself. Each attribute has one entry for each game.
+    A step makes one move in each game, and returns what `last()` then would, as a batch. The actions are a
+    list or an array, with one for each game. As in PettingZoo, the action of an agent that has finished is
+    None. No game is reset automatically.
 
     Attributes:
-        agent_selection: The agent in turn; or None, once no agent is left.
-        rewards: For each agent, its reward for the last move.
-        terminations: For each agent, whether the game has ended for it.
-        truncations: For each agent, whether the game was cut short for it.
-        alive: For each agent, whether it has a turn to come, if only the one in which it passes None.
+        agent_selection: For each game, the agent whose turn it is, or None once no agent is left.
+        rewards: For each agent, its reward for the last move in each game.
+        terminations: For each agent, a mask of the games that have ended for it.
+        truncations: For each agent, a mask of the games that were cut short for it.
+        alive: For each agent, a mask of the games in which it has a turn to come. That includes the last
+            turn, in which it passes None.
+        active_agents: For each game, a list of the agents that have not finished it.
+        possible_agents: Every agent that can take part.
+        delivery: Who hears a message, if the game declares messages: "broadcast" or a list of agents. Either
+            has the method `reaches(sender, receiver)`.
     """
 
     def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
@@ -55,11 +61,31 @@ class AsyncAECVectorEnv(Sending, Roster):
         return agents_by_game(playing, self.num_envs)
 
     def single_observation_space(self, agent: Any) -> AnySpace:
-        """The space of the agent's observations in one game."""
+        """Looks up the space of an agent's observations in one game.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The space.
+
+        Raises:
+            InvalidRequest: The game has no such agent.
+        """
         return self.observation_spaces[self._known(agent)]
 
     def single_action_space(self, agent: Any) -> AnySpace:
-        """The space of the agent's actions in one game."""
+        """Looks up the space of an agent's actions in one game.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The space.
+
+        Raises:
+            InvalidRequest: The game has no such agent.
+        """
         return self.action_spaces[self._known(agent)]
 
     def _count_rows(self, actions: Any) -> int | None:

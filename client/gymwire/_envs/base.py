@@ -265,9 +265,16 @@ class Remote:
         await self._pool.io.sleep(pause)
 
     async def detach(self) -> str:
-        """Lets go of the environment without ending it, and gives a ticket for `gymwire.attach`.
+        """Lets go of the environment without ending it, so that another process can take it over.
 
-        The ticket is good for one lease of the server.
+        This object cannot be used afterwards.
+
+        Returns:
+            A ticket for `gymwire.attach`. It must be used before the server's lease on the environment ends.
+
+        Raises:
+            InvalidRequest: The environment is closed, or the results of a `send` have not been received.
+            Unavailable: No server answered in time.
         """
         async with self._pool:
             self._check_idle()
@@ -289,7 +296,7 @@ class Remote:
         return write_ticket(facts, self._pool.access, places)
 
     async def close(self) -> None:
-        """Frees the pool. It may be called twice, and always returns."""
+        """Frees the environments on the server. It is safe to call twice, or when no server answers."""
         await self._pool.close()
         if self._window is not None:
             self._window.close()

@@ -71,7 +71,7 @@ class _Facade:
     detach = blocking(Remote.detach)
 
     def close(self, **_: Any) -> None:
-        """Frees the pool. It may be called twice, and always returns.
+        """Frees the environments on the server. It is safe to call twice, or when no server answers.
 
         Options such as the `terminate` of Gymnasium's `AsyncVectorEnv` are accepted, and change nothing.
         """
@@ -103,7 +103,20 @@ class _OneSlot(_Facade):
     set_attr = blocking(OneSlot.set_attr)
 
     def fork(self, *, seed: int | None = None) -> Self:
-        """A new environment in this one's exact state."""
+        """Makes a new environment in this one's exact state. Each then goes on by itself.
+
+        Args:
+            seed: Gives the new environment different random draws from here on. With None, it has the same
+                ones.
+
+        Returns:
+            The new environment, which must be closed separately.
+
+        Raises:
+            SnapshotError: The state cannot be saved or restored exactly.
+            AtCapacity: The server has no room.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         return type(self)(finish(self._inner.fork(seed=seed)))
 
     def __getattr__(self, name: str) -> Any:
@@ -129,6 +142,7 @@ class _OneSlot(_Facade):
 class _WithSpec:
     @property
     def spec(self) -> EnvSpec | None:
+        """The `EnvSpec` from which Gymnasium can make another remote environment like this one, or None."""
         return self._spec
 
     @spec.setter
@@ -137,7 +151,10 @@ class _WithSpec:
 
 
 class RemoteEnv(_OneSlot, _WithSpec, gymnasium.Env[Any, Any]):
-    """A Gymnasium environment that runs on a server."""
+    """A Gymnasium environment that runs on a server. Get one from `gymwire.make`.
+
+    Any public attribute or method that this object lacks is looked up on the remote environment.
+    """
 
     _COPIED = (*_Facade._COPIED, "observation_space", "action_space")
 
@@ -148,6 +165,21 @@ class RemoteEnv(_OneSlot, _WithSpec, gymnasium.Env[Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        """Starts a new episode.
+
+        Args:
+            seed: Seeds the environment's random generator. With None, the generator goes on from where it is.
+            options: Passed to the environment's own `reset`.
+
+        Returns:
+            The first observation and the info.
+
+        Raises:
+            InvalidRequest: The seed is invalid, or the options cannot be sent.
+            EnvError: The environment raised an exception, crashed or hung.
+            EnvLost: Its state was lost, and could not be recovered exactly. Reset or restore it.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         return finish(self._reset(seed, options))
 
     async def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
@@ -176,16 +208,33 @@ class _ManySlots(_Facade):
     set_attr = blocking(ManySlots.set_attr)
 
     def fork(self, env_ids: EnvIds = None, *, seed: Seed = None) -> Self:
-        """A new pool in the exact state of all slots, or of some."""
+        """Makes a new pool in the exact state of some or all slots. Each pool then goes on by itself.
+
+        Args:
+            env_ids: The slot to copy for each slot of the new pool. One may be named several times. By
+                default, all.
+            seed: Gives the new slots different random draws from here on: slot i gets `seed + i`, or a list
+                has a seed for each. With None, they have the same draws as their originals.
+
+        Returns:
+            The new pool, which must be closed separately.
+
+        Raises:
+            InvalidRequest: `env_ids` or `seed` is invalid.
+            SnapshotError: A state cannot be saved or restored exactly.
+            AtCapacity: The servers have no room.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         return type(self)(finish(self._inner.fork(env_ids, seed=seed)))
 
     @property
     def closed(self) -> bool:
+        """Whether the pool has been closed or detached."""
         return bool(self._inner._pool.closed)
 
 
 class RemoteVectorEnv(_ManySlots, _WithSpec, VectorEnv[Any, Any, Any]):  # type: ignore[override]
-    """A Gymnasium vector environment whose slots run on one or more servers."""
+    """A Gymnasium vector environment that runs on one or more servers. Get one from `gymwire.make_vec`."""
 
     _COPIED = (
         *_ManySlots._COPIED,
@@ -201,7 +250,7 @@ class RemoteVectorEnv(_ManySlots, _WithSpec, VectorEnv[Any, Any, Any]):  # type:
 
     @functools.cached_property
     def reward_space(self) -> Any:
-        """That of one slot, where MO-Gymnasium's vector wrappers look for it. Most environments have none."""
+        """The reward space of one slot, for MO-Gymnasium's vector wrappers. Most environments have none."""
         try:
             return self.get_attr("reward_space")[0]
         except (Denied, InvalidRequest) as error:
@@ -209,6 +258,7 @@ class RemoteVectorEnv(_ManySlots, _WithSpec, VectorEnv[Any, Any, Any]):  # type:
 
     @property
     def np_random_seed(self) -> Any:
+        """A tuple with the seed of each slot's random generator."""
         return self.get_attr("np_random_seed")
 
 
@@ -258,14 +308,52 @@ class _OneGame(_OneSlot, _Roster):
 
 
 class RemoteParallelEnv(_OneGame, ParallelEnv[Any, Any, Any]):
-    """A PettingZoo parallel environment that runs on a server, or a seat in one."""
+    """A PettingZoo parallel environment on a server, or a seat in one. Get one from `make_parallel`.
+
+    Any public attribute or method that this object lacks is looked up on the remote environment.
+
+    Attributes:
+        agents: The agents that are in the game now.
+        possible_agents: Every agent that can take part.
+        delivery: Who hears a message, if the game declares messages: "broadcast" or a list of agents. Either
+            has the method `reaches(sender, receiver)`.
+    """
 
     def step(self, actions: dict[Any, Any]) -> Any:
+        """Takes one step. It happens exactly once, even if the connection breaks meanwhile.
+
+        Args:
+            actions: An action for each of `agents`, as a dict by agent.
+
+        Returns:
+            The observations, rewards, terminations, truncations and infos, each as a dict by agent.
+
+        Raises:
+            InvalidRequest: The action is not allowed, or the environment needs a reset. Nothing has changed.
+            SeatTimeout: This is a seat in a game, and another seat stayed silent for too long.
+            EnvError: The environment raised an exception, crashed or hung.
+            EnvLost: Its state was lost, and could not be recovered exactly. Reset or restore it.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         return finish(self._inner.step(actions))
 
 
 class RemoteAECEnv(_OneGame, AECEnv[Any, Any, Any]):
-    """A PettingZoo turn-based environment that runs on a server, or a seat in one."""
+    """A PettingZoo turn-based environment on a server, or a seat in one. Get one from `make_aec`.
+
+    Any public attribute or method that this object lacks is looked up on the remote environment.
+
+    Attributes:
+        agents: The agents that are in the game now.
+        agent_selection: The agent whose turn it is.
+        rewards: Each agent's reward for the last move.
+        terminations: For each agent, whether the game has ended for it.
+        truncations: For each agent, whether the game was cut short for it.
+        infos: Each agent's latest info.
+        possible_agents: Every agent that can take part.
+        delivery: Who hears a message, if the game declares messages: "broadcast" or a list of agents. Either
+            has the method `reaches(sender, receiver)`.
+    """
 
     observe = blocking(AsyncAECEnv.observe)
     restore = blocking(AsyncAECEnv.restore)
@@ -279,10 +367,17 @@ class RemoteAECEnv(_OneGame, AECEnv[Any, Any, Any]):
 
 
 class RemoteParallelVectorEnv(_ManySlots, _Roster):
-    """Many parallel games, stepped at once. Each result maps an agent to a batch, with one row for each game.
+    """Many parallel games, stepped at once. Get one from `make_parallel_vec`.
+
+    Actions and results map each agent to a batch, with one row for each game.
 
     Attributes:
-        alive: For each agent, the games in which it acts next.
+        alive: For each agent, a mask of the games in which it acts next. Its other rows are ignored in
+            actions, and are zero in results unless it has just finished.
+        active_agents: For each game, a list of the agents that are still playing in it.
+        possible_agents: Every agent that can take part.
+        delivery: Who hears a message, if the game declares messages: "broadcast" or a list of agents. Either
+            has the method `reaches(sender, receiver)`.
     """
 
     single_observation_space = forwarded(AsyncParallelVectorEnv.single_observation_space)
@@ -297,17 +392,23 @@ class RemoteParallelVectorEnv(_ManySlots, _Roster):
 
 
 class RemoteAECVectorEnv(_ManySlots, _Roster):
-    """Many turn-based games. A step makes one move in each, and gives what `last()` then would, as a batch.
+    """Many turn-based games, stepped at once. Get one from `make_aec_vec`.
 
-    The actions are a list or an array, with one for each game. As in PettingZoo, that of an agent that has
-    finished is None. No game is reset by itself. Each attribute has one entry for each game.
+    A step makes one move in each game, and returns what `last()` then would, as a batch. The actions are a
+    list or an array, with one for each game. As in PettingZoo, the action of an agent that has finished is
+    None. No game is reset automatically.
 
     Attributes:
-        agent_selection: The agent in turn; or None, once no agent is left.
-        rewards: For each agent, its reward for the last move.
-        terminations: For each agent, whether the game has ended for it.
-        truncations: For each agent, whether the game was cut short for it.
-        alive: For each agent, whether it has a turn to come, if only the one in which it passes None.
+        agent_selection: For each game, the agent whose turn it is, or None once no agent is left.
+        rewards: For each agent, its reward for the last move in each game.
+        terminations: For each agent, a mask of the games that have ended for it.
+        truncations: For each agent, a mask of the games that were cut short for it.
+        alive: For each agent, a mask of the games in which it has a turn to come. That includes the last
+            turn, in which it passes None.
+        active_agents: For each game, a list of the agents that have not finished it.
+        possible_agents: Every agent that can take part.
+        delivery: Who hears a message, if the game declares messages: "broadcast" or a list of agents. Either
+            has the method `reaches(sender, receiver)`.
     """
 
     single_observation_space = forwarded(AsyncAECVectorEnv.single_observation_space)

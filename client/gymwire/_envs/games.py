@@ -77,15 +77,45 @@ class Roster(Remote):
         return agent
 
     def message_vocab(self, agent: Any) -> list[int]:
-        """The vocabulary size of each message entry in the agent's actions."""
+        """Describes the part of an agent's action that is its message.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The vocabulary size of each message entry. The list is empty for an agent that does not speak.
+
+        Raises:
+            InvalidRequest: The game has no such agent.
+        """
         return list(self._specs[self._known(agent)].messages.vocabulary_sizes)
 
     def task_sizes(self, agent: Any) -> list[int]:
-        """The number of choices of each entry that comes before those."""
+        """Describes the part of an agent's action that is for its task, and comes before its message.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The number of choices in each task entry. The list is empty if the game declares no messages.
+
+        Raises:
+            InvalidRequest: The game has no such agent.
+        """
         return list(self._specs[self._known(agent)].messages.task_sizes)
 
     def message_obs_size(self, agent: Any) -> int:
-        """How many entries of the agent's observations hold received tokens."""
+        """Describes the part of an agent's observation that holds what it has heard.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The number of entries that hold received tokens.
+
+        Raises:
+            InvalidRequest: The game has no such agent.
+        """
         return self._specs[self._known(agent)].messages.received_size
 
 
@@ -117,6 +147,7 @@ class OneGame(Roster, OneSlot):
 
     @property
     def agents(self) -> list[Any]:
+        """The agents that are in the game now, as in PettingZoo."""
         return self._game.live
 
     @property
@@ -128,9 +159,31 @@ class OneGame(Roster, OneSlot):
         ]
 
     def observation_space(self, agent: Any) -> AnySpace:
+        """Looks up the space of an agent's observations.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The space.
+
+        Raises:
+            InvalidRequest: The game has no such agent.
+        """
         return self.observation_spaces[self._known(agent)]
 
     def action_space(self, agent: Any) -> AnySpace:
+        """Looks up the space of an agent's actions.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The space.
+
+        Raises:
+            InvalidRequest: The game has no such agent.
+        """
         return self.action_spaces[self._known(agent)]
 
     def _update(self, result: env_pb.SlotResult) -> Game:
@@ -139,14 +192,52 @@ class OneGame(Roster, OneSlot):
         return self._game
 
     async def state(self) -> Any:
-        """The state of the whole game."""
+        """Observes the whole game.
+
+        Returns:
+            What the game's own `state` returns.
+
+        Raises:
+            NotImplementedError: The game has no global state.
+            Denied: This is a seat, which sees only its own agents.
+            EnvError: The environment raised an exception, crashed or hung.
+            EnvLost: Its state was lost, and could not be recovered exactly. Reset or restore it.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         return await unless_unimplemented(self.call("state"))
 
     async def wait(self) -> Any:
-        """Catches up with the game after a `SeatTimeout` or an interrupted call. A seat waits for its turn."""
+        """Catches up with the game, after a `SeatTimeout` or an interrupted call. A seat waits for its turn.
+
+        Returns:
+            In a parallel game, the current observations and infos, each as a dict by agent. A turn-based game
+            returns None: call `last()`.
+
+        Raises:
+            SeatTimeout: Another seat stayed silent for too long.
+            EnvLost: The game's state was lost, and could not be recovered exactly.
+            Unavailable: No server answered in time.
+        """
         return self._read_start((await self._run(self._address("observe", None, None)))[0].results.slots[0])
 
     async def step_from(self, snapshot: Snapshot, action: Any) -> tuple[Any, Snapshot]:
+        """Restores a state, takes one step and saves the new state, all in one round trip.
+
+        Args:
+            snapshot: The state to start from.
+            action: What `step` takes.
+
+        Returns:
+            A pair: what `step` returns, and a handle to the state after the step.
+
+        Raises:
+            InvalidRequest: The action is not allowed in that state. Nothing has changed.
+            SnapshotError: The state cannot be restored. Or the step has run but its state cannot be kept, in
+                which case the error has the step's `results`.
+            EnvError: The environment raised an exception, crashed or hung.
+            EnvLost: Its state was lost, and could not be recovered exactly. Reset or restore it.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         try:
             return await super().step_from(snapshot, action)
         except InvalidRequest:
@@ -161,13 +252,20 @@ class OneGame(Roster, OneSlot):
                 await self.wait()
 
     async def open_seat(self, agents: Any, timeout: float = 60.0) -> str:
-        """Gives a ticket with which `gymwire.attach` plays one agent, or a list of them, and sees only theirs.
+        """Makes a seat, from which another client plays some of the agents and sees only what they see.
 
-        From then on only seats move the game. Reset it first to choose its seed, and keep it open.
+        From then on, only seats can move the game. Reset the game first to choose its seed, and keep it open.
 
         Args:
             agents: An agent, or a list of agents.
-            timeout: How long the other seats wait for this one before they get `SeatTimeout`.
+            timeout: How many seconds the other seats wait for this one before they get `SeatTimeout`.
+
+        Returns:
+            A ticket for `gymwire.attach`.
+
+        Raises:
+            InvalidRequest: An agent is unknown or already has a seat, or the timeout is invalid.
+            Unavailable: No server answered in time.
         """
         call = Call(pb.StreamRequest(open_seat=pb.OpenSeatRequest(timeout_seconds=timeout)), "open_seat")
         ENCODER.values(call.request.open_seat.agents, agents if isinstance(agents, list) else [agents])
@@ -181,7 +279,13 @@ class OneGame(Roster, OneSlot):
 
 
 class AsyncParallelEnv(OneGame):
-    """A PettingZoo parallel environment whose methods are awaited."""
+    """A PettingZoo parallel environment whose methods are awaited. Get one from `aio.make_parallel`.
+
+    Attributes:
+        possible_agents: Every agent that can take part.
+        delivery: Who hears a message, if the game declares messages: "broadcast" or a list of agents. Either
+            has the method `reaches(sender, receiver)`.
+    """
 
     def _write_action(self, message: env_pb.SlotAction, action: Any) -> None:
         write_agent_actions(message.agents, action)
@@ -196,7 +300,13 @@ class AsyncParallelEnv(OneGame):
 
 
 class AsyncAECEnv(OneGame):
-    """A PettingZoo turn-based environment whose methods are awaited. `last` needs no request."""
+    """A PettingZoo turn-based environment whose methods are awaited. Get one from `aio.make_aec`.
+
+    Attributes:
+        possible_agents: Every agent that can take part.
+        delivery: Who hears a message, if the game declares messages: "broadcast" or a list of agents. Either
+            has the method `reaches(sender, receiver)`.
+    """
 
     def _read_start(self, result: env_pb.SlotResult) -> None:
         self._update(result)
@@ -204,7 +314,21 @@ class AsyncAECEnv(OneGame):
     _read_step = _read_start
 
     async def restore(self, snapshot: Any, *, seed: int | None = None) -> Any:
-        """Goes back to a snapshot, and returns the observation and info of the agent in turn."""
+        """Goes back to a saved state.
+
+        Args:
+            snapshot: The state of one slot.
+            seed: Gives different random draws from here on. With None, the same actions lead to the same
+                results as they did after the snapshot.
+
+        Returns:
+            The observation and the info of the agent whose turn it is.
+
+        Raises:
+            SnapshotError: The snapshot does not fit this environment, or cannot be restored exactly. Nothing
+                has changed.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         await super().restore(snapshot, seed=seed)
         return self._own_observation(), self._game.infos.get(self._game.turn, {})
 
@@ -225,22 +349,27 @@ class AsyncAECEnv(OneGame):
 
     @property
     def agent_selection(self) -> Any:
+        """The agent whose turn it is."""
         return self._game.turn
 
     @property
     def rewards(self) -> dict[Any, Any]:
+        """Each agent's reward for the last move."""
         return self._game.rewards
 
     @property
     def terminations(self) -> dict[Any, Any]:
+        """For each agent, whether the game has ended for it."""
         return self._game.terminations
 
     @property
     def truncations(self) -> dict[Any, Any]:
+        """For each agent, whether the game was cut short for it."""
         return self._game.truncations
 
     @property
     def infos(self) -> dict[Any, Any]:
+        """Each agent's latest info."""
         return self._game.infos
 
     @property
@@ -255,13 +384,38 @@ class AsyncAECEnv(OneGame):
         return next((decode(timestep.observation) for timestep in observed), None)
 
     async def observe(self, agent: Any) -> Any:
-        """What an agent sees. For the agent in turn this costs no request."""
+        """Observes as one agent. For the agent whose turn it is, this usually needs no request.
+
+        Args:
+            agent: The agent that observes.
+
+        Returns:
+            Its current observation.
+
+        Raises:
+            InvalidRequest: The game has no such agent.
+            Denied: This is a seat, and the agent is not its own.
+            EnvError: The environment raised an exception, crashed or hung.
+            EnvLost: Its state was lost, and could not be recovered exactly. Reset or restore it.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         if agent in self._game.observations and not self._has_seats:
             return self._own_observation()
         return await self.call("observe", self._known(agent))
 
     def last(self, observe: bool = True) -> tuple[Any, ...]:
-        """The observation, cumulative reward, flags and info of the agent in turn."""
+        """Gives what the agent whose turn it is needs in order to act. It sends no request.
+
+        Args:
+            observe: Whether to include the observation. With False, None takes its place.
+
+        Returns:
+            The agent's observation, its reward since it last acted, whether it has terminated, whether it was
+            truncated, and its info.
+
+        Raises:
+            InvalidRequest: It is no agent's turn, because the game is over or has not been reset.
+        """
         game, agent = self._game, self._game.turn
         if agent not in game.live:
             raise InvalidRequest("no agent is in turn: call reset() first")
@@ -275,6 +429,13 @@ class AsyncAECEnv(OneGame):
         )
 
     def agent_iter(self, max_iter: int = 2**63) -> Iterator[Any]:
-        """Yields the agent in turn until the game is over."""
+        """Goes through the turns until the game is over. Call `step` once for each.
+
+        Args:
+            max_iter: The largest number of turns to go through.
+
+        Yields:
+            The agent whose turn it is.
+        """
         while self._game.live and (max_iter := max_iter - 1) >= 0:
             yield self._game.turn

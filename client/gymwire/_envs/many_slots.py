@@ -85,15 +85,23 @@ class ManySlots(Snapshotting):
         return False
 
     async def reset(self, *, seed: Seed = None, options: Options = None, env_ids: EnvIds = None) -> Any:
-        """Starts new episodes: in all slots, in those of `env_ids`, or in those of `options["reset_mask"]`.
+        """Starts new episodes in all slots, in those of `env_ids`, or in those of `options["reset_mask"]`.
 
         Args:
-            seed: Slot i gets `seed + i`, or a list has one for each slot that is reset.
-            options: One dict for all, or a list with one for each slot that is reset.
-            env_ids: The slots to reset. The others may have steps under way.
+            seed: With a number, slot i gets `seed + i`. A list has one seed for each slot that is reset.
+            options: One dict for all slots, or a list with one for each slot that is reset.
+            env_ids: The slots to reset. The others may have steps under way from `send`.
 
         Returns:
-            The observations and infos: with `env_ids` one row for each of those, and else one for every slot.
+            The observations and the infos. With `env_ids` they have one row for each of those slots, and
+            otherwise one for every slot.
+
+        Raises:
+            InvalidRequest: An argument is invalid, or the results of a `send` have not been received.
+            EnvError: Some environments raised an exception, crashed or hung. The error has their `slots`, and
+                the `results` of the others.
+            EnvLost: The state of some slots could not be recovered exactly. Reset or restore them.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
         """
         if env_ids is not None:
             return await self._reset_some(self._ids(env_ids) or [], seed, options)
@@ -133,7 +141,25 @@ class ManySlots(Snapshotting):
         return self._read(batches_in(messages))
 
     async def step(self, actions: Any) -> Any:
-        """Steps every slot, exactly once."""
+        """Steps every slot. Each step happens exactly once, even if a connection breaks meanwhile.
+
+        Args:
+            actions: A batch with one action for each slot. For parallel games, a dict with a batch for each
+                agent.
+
+        Returns:
+            The observations, rewards, terminations, truncations and infos, each with one row for each slot.
+            For parallel games, each is a dict by agent. For turn-based games, a row is for the agent whose
+            turn it is.
+
+        Raises:
+            InvalidRequest: An action is not allowed, a slot needs a reset, or the results of a `send` have
+                not been received. No slot has stepped.
+            EnvError: Some environments raised an exception, crashed or hung. The error has their `slots`, and
+                the `results` of the others.
+            EnvLost: The state of some slots could not be recovered exactly. Reset or restore them.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         self._check_idle()
         if self._unready is None:
             call = Call(pb.StreamRequest(), "step")
@@ -156,21 +182,24 @@ class ManySlots(Snapshotting):
     async def step_from(
         self, states: Snapshots, actions: Any, env_ids: EnvIds = None
     ) -> tuple[Any, Snapshot]:
-        """Slot i restores `states[i]`, takes `actions[i]` and keeps a snapshot, all in one round trip.
+        """Slot i restores `states[i]`, takes `actions[i]` and saves its new state, all in one round trip.
 
         Args:
-            states: One for each slot, or one for all. If there are fewer, only the first slots are used.
+            states: A state for each slot, or one for all. If there are fewer, only the first slots are used.
             actions: A batch, as `step` takes, with one row for each slot that is used.
             env_ids: The slots to use, in ascending order.
 
         Returns:
-            What `step` returns, with one row for each slot that was used; and a handle to their new states.
+            A pair: what `step` returns, with one row for each slot that was used; and a handle to their new
+            states.
 
         Raises:
-            InvalidRequest: An action does not suit its state. No slot has changed.
-            SnapshotError: A state cannot be restored, and no slot has changed. Or the step has run, and
-                its states cannot be kept: then the error has the `results`.
-            EnvError: An environment raised. The error has the other slots' results, and no handle.
+            InvalidRequest: An action is not allowed in its state. No slot has changed.
+            SnapshotError: A state cannot be restored, and no slot has changed. Or the step has run but its
+                states cannot be kept, in which case the error has the step's `results`.
+            EnvError: An environment raised an exception. The error has the other slots' results, and no
+                handle.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
         """
         self._check_idle()
         start, actions = joined(states), to_numpy(list(actions) if isinstance(actions, range) else actions)
@@ -314,21 +343,46 @@ class ManySlots(Snapshotting):
     async def snapshot(
         self, env_ids: EnvIds = None, keep: Keep = "client", *, verify: bool = False
     ) -> Snapshot:
-        """Saves the exact state of some slots, or raises `SnapshotError`.
+        """Saves the exact state of some or all slots.
 
         Args:
-            env_ids: The slots. By default, all.
-            keep: "server" gives a cheap handle, not the bytes.
-            verify: Also prove that it restores and repeats in new processes. That takes seconds.
+            env_ids: The slots to save. By default, all.
+            keep: "client" fetches the state, so that the snapshot outlives the server. "server" leaves the
+                state there and gives a handle to it, which is cheaper.
+            verify: Whether to prove, in new processes, that the state restores and repeats. That takes
+                seconds.
+
+        Returns:
+            One snapshot, with the slots in the order of `env_ids`.
+
+        Raises:
+            InvalidRequest: `env_ids` or `keep` is invalid.
+            SnapshotError: A state cannot be saved exactly.
+            AtCapacity: The server has no room to keep the states.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
         """
         slots = self._ids(env_ids)
         snapshot = await self._snapshot(slots and sorted(slots), keep, verify=verify)
         return in_order(snapshot, slots) if slots else snapshot
 
     async def restore(self, snapshot: Snapshots, env_ids: EnvIds = None, *, seed: Seed = None) -> Any:
-        """Gives each slot its state, or all the same one, and returns the whole pool's observations and infos.
+        """Puts some or all slots into saved states. Either all of them are restored, or none is.
 
-        A `seed` draws different futures: slot i gets `seed + i`, or a list has one for each restored slot.
+        Args:
+            snapshot: A snapshot, or a list of them, with a state for each slot that is restored, or one for
+                all.
+            env_ids: The slots to restore. By default, all.
+            seed: Gives different random draws from here on: slot i gets `seed + i`, or a list has a seed for
+                each slot that is restored. With None, the same actions lead to the same results as after the
+                snapshot.
+
+        Returns:
+            The observations and the infos of the whole pool.
+
+        Raises:
+            InvalidRequest: `env_ids` or `seed` is invalid, or the results of a `send` have not been received.
+            SnapshotError: The snapshot does not fit these slots, or cannot be restored exactly.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
         """
         self._check_idle()
         slots, snapshot = self._ids(env_ids), joined(snapshot)
@@ -342,7 +396,23 @@ class ManySlots(Snapshotting):
         return self._started(await self._restore(slots, snapshot, seed), slots)
 
     async def fork(self, env_ids: EnvIds = None, *, seed: Seed = None) -> Self:
-        """A new pool in the exact state of all slots, or of some. A slot may be named several times."""
+        """Makes a new pool in the exact state of some or all slots. Each pool then goes on by itself.
+
+        Args:
+            env_ids: The slot to copy for each slot of the new pool. One may be named several times. By
+                default, all.
+            seed: Gives the new slots different random draws from here on: slot i gets `seed + i`, or a list
+                has a seed for each. With None, they have the same draws as their originals.
+
+        Returns:
+            The new pool, which must be closed separately.
+
+        Raises:
+            InvalidRequest: `env_ids` or `seed` is invalid.
+            SnapshotError: A state cannot be saved or restored exactly.
+            AtCapacity: The servers have no room.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         return await self._fork(self._ids(env_ids, may_repeat=True), seed)
 
     async def _catch_up(self) -> None:
@@ -353,7 +423,16 @@ class ManySlots(Snapshotting):
                 self._unready = set(error.slots)
 
     async def render(self) -> Any:
-        """One frame for each slot."""
+        """Draws every slot in the pool's `render_mode`.
+
+        Returns:
+            A tuple with one frame for each slot. In "human" mode it draws in a window on this machine, and
+            each frame is None. An id's own vector class gives whatever its `render` returns.
+
+        Raises:
+            EnvError: An environment raised an exception, crashed or hung.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         if self._window is not None:
             await self._show()
             return (None,) * self.num_envs
@@ -363,15 +442,56 @@ class ManySlots(Snapshotting):
         return values[0] if self._description.indivisible else tuple(values)
 
     async def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        """Calls a public method in each slot, or reads the attribute if it is not one."""
+        """Calls a public method in each slot. If the name is that of a plain attribute, it reads that.
+
+        Args:
+            name: The method's name.
+            *args: Its positional arguments, the same for every slot.
+            **kwargs: Its keyword arguments, the same for every slot.
+
+        Returns:
+            A tuple with a copy of each slot's result. An id's own vector class is called once, and gives one
+            result.
+
+        Raises:
+            AttributeError: The environment has no member of that name.
+            Denied: The name is private, or the server's policy forbids it.
+            InvalidRequest: An argument cannot be sent.
+            EnvError: An environment raised an exception, crashed or hung.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         return self._each(await self._members(name, pb.CallRequest.MODE_UNSPECIFIED, args, kwargs))
 
     async def get_attr(self, name: str) -> Any:
-        """A copy of a public attribute from each slot. As in Gymnasium, a method is called."""
+        """Reads a public attribute of each slot. As in Gymnasium, a method is called with no arguments.
+
+        Args:
+            name: The attribute's name.
+
+        Returns:
+            A tuple with a copy of each slot's value. An id's own vector class gives one value.
+
+        Raises:
+            AttributeError: The environment has no member of that name.
+            Denied: The name is private, or the server's policy forbids it.
+            EnvError: An environment raised an exception, crashed or hung.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         return await self.call(name)
 
     async def set_attr(self, name: str, values: Any) -> None:
-        """Sets a public attribute: a list or tuple has one value for each slot, and anything else is for all."""
+        """Sets a public attribute in each slot.
+
+        Args:
+            name: The attribute's name.
+            values: A list or tuple has one value for each slot. Anything else is one value for all of them.
+
+        Raises:
+            InvalidRequest: The number of values is wrong, or a value cannot be sent.
+            Denied: The name is private, or the server's policy forbids setting it.
+            EnvError: An environment raised an exception, crashed or hung.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         if self._description.indivisible or not isinstance(values, list | tuple):
             values = [values]
         elif len(values) != self.num_envs:

@@ -23,11 +23,17 @@ from gymwire.wire.spaces import AnySpace
 
 
 class AsyncParallelVectorEnv(Sending, Roster):
-    """Many parallel games, stepped at once. Each result maps an agent to a batch, with one row for each game.
+    """Many parallel games, stepped at once. Get one from `make_parallel_vec`.
+
+    Actions and results map each agent to a batch, with one row for each game.
 
     Attributes:
-        alive: For each agent, the games in which it acts next. Its other rows are ignored in actions,
-            and are zero in results unless it has just finished.
+        alive: For each agent, a mask of the games in which it acts next. Its other rows are ignored in
+            actions, and are zero in results unless it has just finished.
+        active_agents: For each game, a list of the agents that are still playing in it.
+        possible_agents: Every agent that can take part.
+        delivery: Who hears a message, if the game declares messages: "broadcast" or a list of agents. Either
+            has the method `reaches(sender, receiver)`.
     """
 
     def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
@@ -51,15 +57,59 @@ class AsyncParallelVectorEnv(Sending, Roster):
         return agents_by_game(self.alive, self.num_envs)
 
     def single_observation_space(self, agent: Any) -> AnySpace:
+        """Looks up the space of an agent's observations in one game.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The space.
+
+        Raises:
+            InvalidRequest: The game has no such agent.
+        """
         return self.observation_spaces[self._known(agent)]
 
     def single_action_space(self, agent: Any) -> AnySpace:
+        """Looks up the space of an agent's actions in one game.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The space.
+
+        Raises:
+            InvalidRequest: The game has no such agent.
+        """
         return self.action_spaces[self._known(agent)]
 
     def observation_space(self, agent: Any) -> AnySpace:
+        """Looks up the space of an agent's observations in the whole pool.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The space of a batch, with one row for each game.
+
+        Raises:
+            InvalidRequest: The game has no such agent.
+        """
         return self._batched[self._known(agent)][0]
 
     def action_space(self, agent: Any) -> AnySpace:
+        """Looks up the space of an agent's actions in the whole pool.
+
+        Args:
+            agent: The agent to ask about.
+
+        Returns:
+            The space of a batch, with one row for each game.
+
+        Raises:
+            InvalidRequest: The game has no such agent.
+        """
         return self._batched[self._known(agent)][1]
 
     def _check_form(self, actions: Any, count: int) -> None:

@@ -29,7 +29,16 @@ class Sending(ManySlots):
         return self._read(batches)
 
     async def send(self, actions: Any, env_ids: EnvIds = None) -> None:
-        """Starts a step in these slots, and returns at once. `recv` gives the results."""
+        """Starts a step in some slots, and returns without waiting for it. `recv` gives the results.
+
+        Args:
+            actions: A batch, as `step` takes, with one row for each of `env_ids`.
+            env_ids: The slots to step. By default, all.
+
+        Raises:
+            InvalidRequest: An action or `env_ids` is invalid, or a slot's last `send` has not been received.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
+        """
         given = self._ids(env_ids) or range(self.num_envs)
         await self._note_unseen_step()
         calls = self._calls_to_send(await self._checked(actions, given), given)
@@ -73,13 +82,23 @@ class Sending(ManySlots):
             self._write_actions(message, self._take_actions(actions, [row]), 1)
 
     async def recv(self, min_ready: int = 1) -> tuple[Any, ...]:
-        """Waits until at least `min_ready` sent slots have stepped, and gives all that have.
+        """Waits for the steps that `send` has started, and collects all that have finished.
+
+        Args:
+            min_ready: Wait until at least this many slots have stepped.
 
         Returns:
-            What `step` gives, with one row for each of those slots, followed by their `env_ids`.
+            What `step` returns, with one row for each slot that has stepped, followed by an array of those
+            slots' numbers.
 
         Raises:
-            GymwireError: The steps of its `refused_slots` did not run. The next `recv` gives the others.
+            InvalidRequest: `min_ready` is below 1, or above the number of slots that have a step under way.
+            GymwireError: The server refused the steps of the error's `refused_slots`, which did not run. The
+                next `recv` gives the others.
+            EnvError: Some environments raised an exception, crashed or hung. The error has their `slots`, and
+                the `results` of the others.
+            EnvLost: The state of some slots could not be recovered exactly. Reset or restore them.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
         """
         async with self._pool:
             sent = self._sent.calls()

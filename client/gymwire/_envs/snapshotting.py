@@ -166,18 +166,31 @@ class Snapshotting(Remote):
         infos: bool = False,
         end_states: bool = False,
     ) -> Rollout:
-        """Plays K sequences in one request, each until its episode ends. This environment does not move.
+        """Plays K action sequences on the server in one request, without changing this environment.
+
+        A sequence stops early if its episode ends.
 
         Args:
-            snapshot: Where all sequences start, or where each does.
-            actions: `actions[k][h]`, as an array or as lists. Without it, the moves are random legal ones.
-            count: For random moves: K. By default, the number of slots in the snapshot.
-            max_steps: For random moves: the most steps in a sequence.
-            policy_seed: For random moves: makes them repeatable.
-            seeds: Gives each sequence its own future: `seeds + k`, or `seeds[k]`.
-            observations: Report the observation after each step.
-            infos: Report the info of each step.
-            end_states: Keep each sequence's last state on the server.
+            snapshot: One state from which all sequences start, or one state for each.
+            actions: `actions[k][h]` is step h of sequence k, in an array or in lists. Without it, the server
+                makes random legal moves.
+            count: For random moves, the number of sequences. By default, the number of slots in the snapshot.
+            max_steps: For random moves, the largest number of steps in a sequence.
+            policy_seed: For random moves, a seed that makes them repeatable.
+            seeds: Gives each sequence its own random draws in the environment: sequence k gets `seeds + k`,
+                or `seeds[k]` from a list.
+            observations: Whether to report the observation after each step.
+            infos: Whether to report the info of each step.
+            end_states: Whether to keep each sequence's last state on the server.
+
+        Returns:
+            The rewards, endings and lengths of the sequences, and whatever else was asked for.
+
+        Raises:
+            InvalidRequest: An argument is invalid, or an action is not allowed.
+            SnapshotError: The snapshot does not fit this environment, or cannot be restored exactly.
+            EnvError: An environment raised an exception, crashed or hung.
+            Unavailable: No server answered in time. Making the same call again does not run it twice.
         """
         start = joined(snapshot)
         call = Call(pb.StreamRequest(), "rollout", start._selections)

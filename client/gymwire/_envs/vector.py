@@ -55,7 +55,7 @@ def as_tuple(columns: Columns) -> tuple[Any, ...]:
 
 
 class AsyncVectorEnv(Sending):
-    """A Gymnasium vector environment whose methods are awaited."""
+    """A Gymnasium vector environment whose methods are awaited. Get one from `gymwire.aio.make_vec`."""
 
     _reads_packed = True
 

@@ -74,15 +74,30 @@ class Json(spaces.Space[Any]):  # noqa: PLW1641 (Gymnasium's spaces have no hash
 
     @property
     def is_np_flattenable(self) -> bool:
+        """Always False, because a JSON value has no fixed size."""
         return False
 
     def contains(self, x: Any) -> bool:
+        """Tells whether a value is in this space.
+
+        Args:
+            x: The value.
+
+        Returns:
+            Whether it is JSON, and is valid under the schema if there is one.
+        """
         return (type(x) is str and self._takes_any_text) or not self._problem(x)
 
     def check(self, value: Any, name: str = "the value") -> None:
-        """Raises `InvalidRequest`, with the path to the fault, unless this space contains `value`.
+        """Checks that a value is in this space, and says what is wrong if it is not.
 
-        `name` is what the error calls the value.
+        Args:
+            value: The value.
+            name: What the error calls the value.
+
+        Raises:
+            InvalidRequest: The value is not JSON, or breaks the schema. The message gives the path to the
+                fault.
         """
         if type(value) is str and self._takes_any_text:
             return
@@ -111,10 +126,18 @@ class Json(spaces.Space[Any]):  # noqa: PLW1641 (Gymnasium's spaces have no hash
         return _schema_compiler()(self.schema_text)
 
     def sample(self, mask: Any = None, probability: Any = None) -> Any:
-        """Returns a small random value of this space.
+        """Draws a random value.
+
+        Args:
+            mask: Must be None. It is here because Gymnasium's spaces have it.
+            probability: Must be None, likewise.
+
+        Returns:
+            A small value of this space.
 
         Raises:
-            ValueError: A mask was given, or no valid value was found, as for most schemas with a `pattern`.
+            ValueError: A mask or a probability was given. Or no valid value was found, as happens for most
+                schemas with a `pattern`.
         """
         if mask is not None or probability is not None:
             raise ValueError("a Json space cannot be sampled with a mask or a probability")
@@ -125,12 +148,31 @@ class Json(spaces.Space[Any]):  # noqa: PLW1641 (Gymnasium's spaces have no hash
         return sample_valid(self._compiled(), self.np_random)
 
     def to_jsonable(self, sample_n: Iterable[Any]) -> list[Any]:
+        """Converts values of this space to what `json.dump` takes.
+
+        Args:
+            sample_n: The values.
+
+        Returns:
+            A list of them, in which tuples, NumPy scalars, dataclasses and models have become plain data.
+
+        Raises:
+            ValueError: A value is not JSON.
+        """
         try:
             return [as_json(sample) for sample in sample_n]
         except JsonFault as fault:
             raise ValueError(f"a sample is not JSON {fault}") from None
 
     def from_jsonable(self, sample_n: list[Any]) -> list[Any]:
+        """Reverses `to_jsonable`, which needs no conversion in this space.
+
+        Args:
+            sample_n: What `to_jsonable` returned.
+
+        Returns:
+            A new list of the same values.
+        """
         return list(sample_n)
 
     def __eq__(self, other: object) -> bool:

@@ -60,7 +60,9 @@ class KeyDecoder(Protocol):
 
 
 class CustomSpace(spaces.Space[Any]):
-    """A proxy for a space whose class only the server has. `sample` and `contains` run on the server.
+    """Stands in for a space whose class only the server has. Get one from a remote environment's spaces.
+
+    `sample` and `contains` run on the server.
 
     Attributes:
         type_name: The name of the real space's class.
@@ -76,9 +78,23 @@ class CustomSpace(spaces.Space[Any]):
 
     @property
     def is_np_flattenable(self) -> bool:
+        """Always False, because the client does not know what the real space's values look like."""
         return False
 
     def sample(self, mask: Any = None, probability: Any = None) -> Any:
+        """Draws a random value from the real space, using this object's random generator.
+
+        Args:
+            mask: Passed to the real space's `sample`, unless it is None.
+            probability: Passed on likewise.
+
+        Returns:
+            The value.
+
+        Raises:
+            InvalidRequest: The space cannot reach its server: it has been pickled, it belongs to an asyncio
+                client, or its environment is closed.
+        """
         given = {"mask": mask, "probability": probability}
         keywords = {name: value for name, value in given.items() if value is not None}
         # The generator is sent to the server and back, so that seeding works as it does on the real space.
@@ -86,6 +102,18 @@ class CustomSpace(spaces.Space[Any]):
         return sample
 
     def contains(self, x: Any) -> bool:
+        """Asks the real space whether it contains a value.
+
+        Args:
+            x: The value.
+
+        Returns:
+            The real space's answer, or False if the value cannot be sent.
+
+        Raises:
+            InvalidRequest: The space cannot reach its server: it has been pickled, it belongs to an asyncio
+                client, or its environment is closed.
+        """
         try:
             return bool(self._call_server("contains", x))
         except EncodeError:

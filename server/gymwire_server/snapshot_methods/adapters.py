@@ -54,12 +54,28 @@ class Adapter(Protocol):
         """The names of the attributes that this adapter saves. A restore keeps their objects in place."""
 
     def capture(self, env: Any) -> Any:
-        """Return the state of `attributes` as bytes, arrays or other plain objects, changing nothing."""
+        """Saves the state of `attributes`, without changing anything.
+
+        Args:
+            env: The environment, without its wrappers.
+
+        Returns:
+            That state, as bytes, arrays or other plain objects.
+        """
 
     def stage(self, env: Any, saved: Any) -> Callable[[], None]:
-        """Check `saved` without changing `env`; return the call, which must not fail, that restores it.
+        """Checks a saved state and prepares to restore it, without changing the environment yet.
 
-        That call comes after the copied attributes are back.
+        Args:
+            env: The environment, without its wrappers.
+            saved: What `capture` returned.
+
+        Returns:
+            A function that does the restore, and must not fail. It is called once the copied attributes are
+            back.
+
+        Raises:
+            Exception: Raise any exception if `saved` cannot be restored. The restore is then refused.
         """
 
 
@@ -74,9 +90,13 @@ _resolved: dict[type, Adapter | None] = {}
 
 
 def register_adapter(cls: type, adapter: Adapter) -> None:
-    """Use `adapter` for the environment class `cls` and its subclasses.
+    """Has snapshots use an adapter for an environment class and its subclasses.
 
-    If several classes in an environment's MRO have an adapter, the nearest wins.
+    If several classes in an environment's method resolution order have an adapter, the nearest one wins.
+
+    Args:
+        cls: The environment's class.
+        adapter: An object with the members that `Adapter` describes.
 
     Raises:
         TypeError: `cls` is not a class, or `adapter` lacks `attributes`, `capture` or `stage`.
