@@ -22,7 +22,11 @@ _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 @dataclasses.dataclass(frozen=True)
 class Untransferable:
-    """The placeholder for a value in an info that cannot be sent. `type_name` names the value's type."""
+    """Stands in for an info entry, an attribute or a result that could not be sent, such as a lock.
+
+    Attributes:
+        type_name: The name of the real value's type.
+    """
 
     type_name: str
 
