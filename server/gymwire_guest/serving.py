@@ -1,10 +1,14 @@
-"""The guest's side of the channel. A request is a verb and its arguments, and a reply is one `_outcome`."""
+"""The guest's side of the channel. A request is a verb and its arguments, and a reply is one `_outcome`.
+
+Before its reply, the guest sends a dict for each thing that is printed, and waits until the worker has taken it.
+"""
 
 from __future__ import annotations
 
 import mmap
 import os
 import socket
+import threading
 import traceback
 from time import perf_counter
 from typing import Any, Callable
@@ -13,6 +17,7 @@ from gymwire_guest import chance, members, sharing
 from gymwire_guest.channel import Channel, pack, unpack
 from gymwire_guest.hosted import Hosted
 from gymwire_guest.making import Maker
+from gymwire_guest.streams import DESCRIPTORS, redirect_streams
 
 # After this long, a batch of steps is answered as far as it has come, so that other pools get their turn.
 _SLICE_SECONDS = 0.02
@@ -120,14 +125,42 @@ class Service:
         return result, failure, self._outside.found
 
 
+class _Output:
+    """Has the worker print for the guest, since it knows the pool and the slot.
+
+    Attributes:
+        is_heard: The worker is waiting for an answer, and so takes output too.
+    """
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._own_thread = os.getpid(), threading.get_ident()
+        self.is_heard = False
+
+    def forward(self, stream: str, data: bytes | None) -> None:
+        if self.is_heard and (os.getpid(), threading.get_ident()) == self._own_thread:
+            # A finalizer or a signal handler may print in the middle of this exchange.
+            self.is_heard = False
+            self._channel.send({"stream": stream, "data": data})
+            self._channel.receive()
+            self.is_heard = True
+        elif data:
+            os.write(DESCRIPTORS[stream], data)
+
+
 def serve(connected: socket.socket, progress_descriptor: int) -> None:
     progress = memoryview(mmap.mmap(progress_descriptor, 8)).cast("q")
     os.close(progress_descriptor)
     chance.take_over_entropy()
     channel, service = Channel(connected), Service(progress)
+    output = _Output(channel)
+    redirect_streams(output.forward)
     while True:
         try:
             request = channel.receive()
         except (EOFError, ConnectionError):
             return
-        channel.send(service.answer(*request))
+        output.is_heard = True
+        answer = service.answer(*request)
+        output.is_heard = False
+        channel.send(answer)

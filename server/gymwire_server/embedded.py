@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import base64
 import json
+import logging
 import os
 import shutil
 import socket
@@ -37,6 +38,8 @@ def main(descriptor: int) -> None:
     sys.path.extend(entry for entry in hello["path"] if entry not in sys.path)
 
     def on_ready(address: str, service: Service) -> Any:
+        # The program gets each of these errors as an exception, so by default they are not printed as well.
+        service.workers.events.error_level = logging.INFO
         parent.sendall(json.dumps({"address": address}).encode() + b"\n")
         return _take_definitions(parent, service)
 

@@ -24,8 +24,9 @@ ENDED_CONNECTIONS = 7
 PULSE_BYTES = 64
 # The front's jobs have tickets from 1. With a direct request, SHARD, EPOCH and SEQUENCE say which it is.
 IDLE, DIRECT = 0, -1
-# Messages from a worker that answer no job, in place of a ticket: it has started, or it needs watching.
-STARTED, WATCH_ME = 0, -1
+# Messages from a worker that answer no job, in place of a ticket: it has started, it needs watching,
+# or it brings an `ErrorReport`.
+STARTED, WATCH_ME, ERRORS = 0, -1, -2
 NO_SLOT, IMPORTING = -1, -2
 # The name under which an embedding program sends its adapters, beside its wrappers.
 ADAPTERS = "local/#adapters"
@@ -33,6 +34,8 @@ ADAPTERS = "local/#adapters"
 GUEST_PREFIX = "local/#guest-"
 # A worker exits with this when a call that has timed out cannot be stopped, and holds up other slots.
 STUCK_EXIT_CODE = 75
+# The most characters that an event keeps of a line, or of an error's message.
+MAX_EVENT_TEXT = 2000
 # How the slots of a pool wait at the same time, if they do.
 Concurrency = Literal["", "threads", "async"]
 
@@ -87,7 +90,12 @@ class ResolvedSpec:
     @property
     def can_be_concurrent(self) -> bool:
         """Whether each slot is an instance of its own, in the worker's process."""
-        return not (self.batched or self.traits.is_indivisible or self.interpreter)
+        return not (self.runs_as_one or self.interpreter)
+
+    @property
+    def runs_as_one(self) -> bool:
+        """Whether one object runs all slots of a shard."""
+        return self.batched or self.traits.is_indivisible
 
 
 @dataclass(frozen=True)
@@ -112,6 +120,15 @@ class ShardPlan:
     failure_records: bool = False
     core: int | None = None
     """For a pool with one shard for each core: the core on which this one's worker is to wake."""
+    label: str = ""
+    """Names the pool in the log, and to those who watch it."""
+    is_for_rollouts: bool = False
+
+    def slot_to_show(self, slot: int) -> int | None:
+        """The slot with which to label what happened in this one. None if that is no slot of the pool's own."""
+        if self.is_for_rollouts or (self.spec.runs_as_one and len(self.slots) > 1):
+            return None
+        return slot if slot in self.slots else None
 
 
 class Descriptors(NamedTuple):
@@ -119,11 +136,12 @@ class Descriptors(NamedTuple):
 
     pipe: int
     handoffs: int
-    """A datagram socket, on which the front passes clients' sockets."""
+    """A datagram socket, on which the front passes clients' sockets, and the worker sends each `Line`."""
     pulse_and_counters: int
     verdicts: int
     shard_table: int
     logs: int
+    episode_table: int
 
 
 class Verb(enum.Enum):
@@ -151,6 +169,8 @@ class Verb(enum.Enum):
     """A `Task`."""
     PROGRESS = enum.auto()
     """An empty `Task`. Gives the shard's `Progress`."""
+    PEEK = enum.auto()
+    """A slot's position in the shard. Gives an encoded `PeekResponse`, without waiting for the shard's jobs."""
     CLOSE = enum.auto()
     """None."""
     CLOSE_SPARE = enum.auto()
@@ -234,6 +254,27 @@ class Handoff(NamedTuple):
     """What the client's credentials must be."""
     epoch: int
     grant: int
+
+
+class Line(NamedTuple):
+    """What an environment has printed or logged. The fields are those of an `Event`."""
+
+    label: str
+    slot: int | None
+    time: float
+    source: str
+    level: str
+    text: str
+
+
+class ErrorReport(NamedTuple):
+    """What the environments of one shard raised in one request."""
+
+    label: str
+    operation: str
+    failures: list[tuple[int | None, SlotFailure]]
+    """The first few, each after the slot to show for it."""
+    count_in_all: int
 
 
 def request_budget(settings: WorkerSettings) -> Budget:

@@ -86,6 +86,9 @@ class SimulatedWorker(WorkerProcess):
     def _kill_process_group(self):
         self.die()
 
+    def _stop_reading_lines(self):
+        """It never began."""
+
     def hand_over(self, connected, handoff):
         super().hand_over(connected, handoff)
         self.wake()

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from gymwire.v1 import values_pb2 as gymwire_dot_v1_dot_values__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bgymwire/v1/monitoring.proto\x12\ngymwire.v1\x1a\x17gymwire/v1/values.proto\">\n\rEpisodeTotals\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12\x0f\n\x07returns\x18\x02 \x01(\x01\x12\r\n\x05steps\x18\x03 \x01(\x04\"\x98\x01\n\x0cWorkerStatus\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\r\n\x05slots\x18\x02 \x01(\r\x12\x13\n\x0bpool_labels\x18\x03 \x03(\t\x12\x19\n\x0cmemory_bytes\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x18\n\x0b\x63pu_seconds\x18\x05 \x01(\x01H\x01\x88\x01\x01\x42\x0f\n\r_memory_bytesB\x0e\n\x0c_cpu_seconds\"\xac\x01\n\x05\x45vent\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\x12\n\npool_label\x18\x03 \x01(\t\x12\x16\n\x0e\x65nvironment_id\x18\x04 \x01(\t\x12\x11\n\x04slot\x18\x05 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06source\x18\x06 \x01(\t\x12\x0c\n\x04type\x18\x07 \x01(\t\x12\x0c\n\x04text\x18\x08 \x01(\t\x12\x11\n\ttraceback\x18\t \x01(\tB\x07\n\x05_slot\"\"\n\x11ListEventsRequest\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x04\"7\n\x12ListEventsResponse\x12!\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Event\"/\n\x0bPeekRequest\x12\x12\n\npool_label\x18\x01 \x01(\t\x12\x0c\n\x04slot\x18\x02 \x01(\r\"G\n\x0cPeekResponse\x12&\n\x0bobservation\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x0f\n\x07problem\x18\x02 \x01(\tBB\n\ngymwire.v1B\x0fMonitoringProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bgymwire/v1/monitoring.proto\x12\ngymwire.v1\x1a\x17gymwire/v1/values.proto\">\n\rEpisodeTotals\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12\x0f\n\x07returns\x18\x02 \x01(\x01\x12\r\n\x05steps\x18\x03 \x01(\x04\"\x98\x01\n\x0cWorkerStatus\x12\x0e\n\x06number\x18\x01 \x01(\r\x12\r\n\x05slots\x18\x02 \x01(\r\x12\x13\n\x0bpool_labels\x18\x03 \x03(\t\x12\x19\n\x0cmemory_bytes\x18\x04 \x01(\x04H\x00\x88\x01\x01\x12\x18\n\x0b\x63pu_seconds\x18\x05 \x01(\x01H\x01\x88\x01\x01\x42\x0f\n\r_memory_bytesB\x0e\n\x0c_cpu_seconds\"\xbf\x01\n\x05\x45vent\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\x12\n\npool_label\x18\x03 \x01(\t\x12\x16\n\x0e\x65nvironment_id\x18\x04 \x01(\t\x12\x11\n\x04slot\x18\x05 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06source\x18\x06 \x01(\t\x12\x0c\n\x04type\x18\x07 \x01(\t\x12\x0c\n\x04text\x18\x08 \x01(\t\x12\x11\n\ttraceback\x18\t \x01(\t\x12\x11\n\toperation\x18\n \x01(\tB\x07\n\x05_slot\"\"\n\x11ListEventsRequest\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x04\"7\n\x12ListEventsResponse\x12!\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x11.gymwire.v1.Event\"/\n\x0bPeekRequest\x12\x12\n\npool_label\x18\x01 \x01(\t\x12\x0c\n\x04slot\x18\x02 \x01(\r\"G\n\x0cPeekResponse\x12&\n\x0bobservation\x18\x01 \x01(\x0b\x32\x11.gymwire.v1.Value\x12\x0f\n\x07problem\x18\x02 \x01(\tBB\n\ngymwire.v1B\x0fMonitoringProtoP\x01Z\x14gymwire/v1;gymwirev1\xaa\x02\nGymwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,13 +38,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WORKERSTATUS']._serialized_start=133
   _globals['_WORKERSTATUS']._serialized_end=285
   _globals['_EVENT']._serialized_start=288
-  _globals['_EVENT']._serialized_end=460
-  _globals['_LISTEVENTSREQUEST']._serialized_start=462
-  _globals['_LISTEVENTSREQUEST']._serialized_end=496
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=498
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=553
-  _globals['_PEEKREQUEST']._serialized_start=555
-  _globals['_PEEKREQUEST']._serialized_end=602
-  _globals['_PEEKRESPONSE']._serialized_start=604
-  _globals['_PEEKRESPONSE']._serialized_end=675
+  _globals['_EVENT']._serialized_end=479
+  _globals['_LISTEVENTSREQUEST']._serialized_start=481
+  _globals['_LISTEVENTSREQUEST']._serialized_end=515
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=517
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=572
+  _globals['_PEEKREQUEST']._serialized_start=574
+  _globals['_PEEKREQUEST']._serialized_end=621
+  _globals['_PEEKRESPONSE']._serialized_start=623
+  _globals['_PEEKRESPONSE']._serialized_end=694
 # @@protoc_insertion_point(module_scope)

@@ -31,7 +31,7 @@ class WorkerStatus(_message.Message):
     def __init__(self, number: _Optional[int] = ..., slots: _Optional[int] = ..., pool_labels: _Optional[_Iterable[str]] = ..., memory_bytes: _Optional[int] = ..., cpu_seconds: _Optional[float] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("number", "time", "pool_label", "environment_id", "slot", "source", "type", "text", "traceback")
+    __slots__ = ("number", "time", "pool_label", "environment_id", "slot", "source", "type", "text", "traceback", "operation")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     POOL_LABEL_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,7 @@ class Event(_message.Message):
     TYPE_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     TRACEBACK_FIELD_NUMBER: _ClassVar[int]
+    OPERATION_FIELD_NUMBER: _ClassVar[int]
     number: int
     time: float
     pool_label: str
@@ -50,7 +51,8 @@ class Event(_message.Message):
     type: str
     text: str
     traceback: str
-    def __init__(self, number: _Optional[int] = ..., time: _Optional[float] = ..., pool_label: _Optional[str] = ..., environment_id: _Optional[str] = ..., slot: _Optional[int] = ..., source: _Optional[str] = ..., type: _Optional[str] = ..., text: _Optional[str] = ..., traceback: _Optional[str] = ...) -> None: ...
+    operation: str
+    def __init__(self, number: _Optional[int] = ..., time: _Optional[float] = ..., pool_label: _Optional[str] = ..., environment_id: _Optional[str] = ..., slot: _Optional[int] = ..., source: _Optional[str] = ..., type: _Optional[str] = ..., text: _Optional[str] = ..., traceback: _Optional[str] = ..., operation: _Optional[str] = ...) -> None: ...
 
 class ListEventsRequest(_message.Message):
     __slots__ = ("after",)

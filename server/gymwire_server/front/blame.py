@@ -21,8 +21,7 @@ def culprits(plan: ShardPlan, task: Task, death: Death) -> tuple[SlotFailure, ..
     own = [slot for slot in asked if slot in plan.slots] or plan.slots
     if len(own) == 1 and not task.skip:
         return (failure(own[0], death),)
-    runs_as_one = plan.spec.batched or plan.spec.traits.is_indivisible
-    if death.slot in own and len(task.skip) < _MAX_CULPRITS and not runs_as_one:
+    if death.slot in own and len(task.skip) < _MAX_CULPRITS and not plan.spec.runs_as_one:
         return (*task.skip, failure(death.slot, death))
     known = {skipped.slot for skipped in task.skip}
     others = [failure(slot, death, "it or a neighbour failed: ") for slot in own if slot not in known]
@@ -37,6 +36,10 @@ def order_of(task: Task) -> tuple[int, int]:
     """Its epoch and sequence number, as the pulse holds them."""
     order = _request_of(task).order
     return order.epoch, order.sequence % 2**63
+
+
+def operation_of(task: Task) -> str:
+    return StreamRequest.FromString(task.request).WhichOneof("request") or ""
 
 
 def _request_of(task: Task) -> Any:

@@ -53,6 +53,7 @@ def place(
         workers.check_room(len(cuts))
     turn_based = spec.traits.takes_turns
     per_slot = request.encoding.per_slot or (turn_based and not request.encoding.batched_turns)
+    label = workers.events.new_label()
     plans = [
         ShardPlan(
             spec,
@@ -70,6 +71,7 @@ def place(
             checkpoints_in_replies=request.checkpoints_in_replies and recovery,
             failure_records=request.failure_records,
             core=None if alone else workers.core_of(index, len(cuts)),
+            label=label,
         )
         for index, own in enumerate(cuts)
     ]

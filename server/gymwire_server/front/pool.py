@@ -59,7 +59,8 @@ class Pool:
         store: Store,
         workers: Workers,
     ) -> None:
-        self.id = secrets.token_urlsafe(18)
+        self.label = shards[0].plan.label
+        self.id = self.label + secrets.token_urlsafe(18)
         self.request, self.shards, self.lease = request, shards, lease
         self.store, self.workers, self._settings = store, workers, settings
         self.ledger = Ledger(settings.max_unread_bytes)
@@ -327,7 +328,10 @@ class Pool:
         self.lease.renew()
 
     async def close(self) -> None:
-        await asyncio.gather(*(shard.close() for shard in [*self.shards, *self.rollout_shards]))
+        try:
+            await asyncio.gather(*(shard.close() for shard in [*self.shards, *self.rollout_shards]))
+        finally:
+            self.workers.events.close(self.label)
 
 
 def _with_all_contents(block: EncodedBlock, held: dict[bytes, Content]) -> EncodedBlock:

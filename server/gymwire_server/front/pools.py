@@ -155,6 +155,7 @@ class Pools:
             raise InvalidRequest("a native vector environment cannot have arguments for each slot")
         spec = dataclasses.replace(spec, batched=spec.batched and not own)
         shards = place(request, spec, own, self._settings, self._workers)
+        self._workers.events.open(shards[0].plan.label, account, spec.id)
         return Pool(
             request,
             shards,

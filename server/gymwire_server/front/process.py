@@ -20,6 +20,7 @@ import psutil
 
 from gymwire._portable import module_command
 from gymwire.errors import Unavailable
+from gymwire_server.front.events import Events
 from gymwire_server.front.outbox import Outbox
 from gymwire_server.pickled import Inbox, pipe_message
 from gymwire_server.settings import Settings
@@ -31,6 +32,7 @@ from gymwire_server.worker_protocol import (
     DIRECT,
     ENDED_CONNECTIONS,
     EPOCH,
+    ERRORS,
     IDLE,
     IMPORTING,
     IS_WATCHED,
@@ -66,6 +68,8 @@ _DEFAULT_VARIABLES = {
     "SDL_NO_SIGNAL_HANDLERS": "1",
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
 }
+# How many of a worker's lines are read at a time. Its socket holds fewer.
+_MAX_LINES_AT_ONCE = 4096
 _SECRET_VARIABLES = ("GYMWIRE_TOKEN", "GYMWIRE_TENANTS", "GYMWIRE_SNAPSHOT_KEY")
 
 
@@ -98,11 +102,13 @@ class SharedFiles(NamedTuple):
     verdicts: int
     shard_table: int
     logs: int
+    episode_table: int
 
 
 class WorkerProcess(asyncio.Protocol):
     """
     Attributes:
+        number: Tells it from the server's other workers, past and present.
         shards: Those that have a copy here, in the order in which they came. Only the keys matter.
         slots: How many those have.
         reservations: While there are any, it is kept even with no shard.
@@ -115,7 +121,10 @@ class WorkerProcess(asyncio.Protocol):
         signer: Signer,
         shared: SharedFiles,
         on_death: Callable[[WorkerProcess, str], None],
+        events: Events,
+        number: int,
     ) -> None:
+        self._events, self.number = events, number
         self._timeout = settings.step_timeout
         self._on_death = on_death
         self._loop = asyncio.get_running_loop()
@@ -159,6 +168,8 @@ class WorkerProcess(asyncio.Protocol):
         self._handoffs.setblocking(False)
         # A crowd of actors may connect while the worker is busy.
         self._handoffs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+        self._handoffs.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
+        self._loop.add_reader(self._handoffs.fileno(), self.read_lines)
         self._connecting = asyncio.ensure_future(self._loop.create_unix_connection(lambda: self, sock=pipe))
         self._watch_soon()
 
@@ -168,6 +179,27 @@ class WorkerProcess(asyncio.Protocol):
 
     def memory_bytes(self) -> int:
         return resident_bytes(self.pid)
+
+    def cpu_seconds(self) -> float:
+        try:
+            times = psutil.Process(self.pid).cpu_times()
+        except (psutil.Error, OSError):
+            return 0.0
+        return float(times.user + times.system)
+
+    def read_lines(self) -> None:
+        """Takes in what its environments have printed and logged so far."""
+        for _ in range(_MAX_LINES_AT_ONCE):
+            try:
+                datagram = self._handoffs.recv(1 << 16, socket.MSG_DONTWAIT)
+            except OSError:
+                return
+            if not datagram:
+                return
+            self._events.add_line(pickle.loads(datagram))
+
+    def _stop_reading_lines(self) -> None:
+        self._loop.remove_reader(self._handoffs.fileno())
 
     def add_shard(self, shard: ShardHandle) -> None:
         self.shards[shard] = None
@@ -234,6 +266,10 @@ class WorkerProcess(asyncio.Protocol):
             elif ticket == WATCH_ME:
                 if not self._watching:
                     self._watch_soon()
+            elif ticket == ERRORS:
+                # What the environment printed before it failed comes first.
+                self.read_lines()
+                self._events.add_errors(fields[0])
             elif (answer := self._jobs.pop(ticket, None)) is not None and not answer.cancelled():
                 answer.set_result(Outcome._make(fields))
 
@@ -297,6 +333,8 @@ class WorkerProcess(asyncio.Protocol):
             if not answer.cancelled():
                 answer.set_result(guilty if ticket == pulse[TICKET] else self.death)
         self._jobs.clear()
+        self.read_lines()
+        self._stop_reading_lines()
         self._handoffs.close()
         self._outbox.close()
         if self._transport is not None:

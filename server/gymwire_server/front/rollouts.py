@@ -92,6 +92,7 @@ def _add_shard(pool: Pool) -> ShardHandle:
         per_slot=True,
         lost="",
         checkpoints_in_replies=False,
+        is_for_rollouts=True,
         core=None if is_alone else workers.core_of(index, workers.count),
     )
     shard = ShardHandle(workers, plan, None if is_alone else workers.shared(workers.count)[index])

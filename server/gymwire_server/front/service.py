@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from gymwire.errors import Denied, GymwireError, InvalidRequest, UnknownPool
 from gymwire.v1 import service_pb2 as pb
+from gymwire.v1.monitoring_pb2 import ListEventsRequest, PeekRequest
 from gymwire.wire.status import encode_error
 from gymwire.wire.tensors import to_plain_numbers
 from gymwire_server.front.access import Account, Gate
@@ -22,6 +23,7 @@ from gymwire_server.front.lease import Caller
 from gymwire_server.front.ledger import Backlog, backlogs
 from gymwire_server.front.memory_limit import MemoryLimit, container_memory
 from gymwire_server.front.metrics import Metrics
+from gymwire_server.front.monitor import Monitor
 from gymwire_server.front.pace import Pacer
 from gymwire_server.front.pool import Pool
 from gymwire_server.front.pools import Pools
@@ -60,6 +62,7 @@ _CAPABILITIES = (
     "slot_options",
     "waiting",
     "search",
+    "monitoring",
     "failure_records",
 )
 
@@ -77,6 +80,7 @@ class Service:
         self._store = Store(settings, self.specs, self.gate.server)
         self.direct = DirectListener(has_tls=settings.tls_cert is not None)
         self.pools = Pools(settings, self.workers, self.specs, self._store, self.direct)
+        self._monitor = Monitor(self.pools, self.workers, has_tenants=bool(settings.tenants))
         server, gauge = self.gate.server, self.metrics.gauge
         gauge("pools", "Open pools and seats.", lambda: server.used["max_pools"])
         gauge("slots_used", "Slots in open pools.", lambda: server.used["max_slots"])
@@ -221,7 +225,11 @@ class Service:
                 holder = self.pools.find(account, request.pool_id)
                 return pb.GetPoolResponse(pool=holder.message(self.direct.port))
             case pb.ListPoolsRequest():
-                return self._list_pools(account)
+                return self._monitor.list_pools(account)
+            case ListEventsRequest():
+                return self._monitor.list_events(account, request)
+            case PeekRequest():
+                return await self._monitor.peek(account, request)
             case pb.ClosePoolRequest():
                 return self._close_pool(account, request)
             case pb.TakeOverRequest():
@@ -271,19 +279,6 @@ class Service:
         if request.plain_numbers:
             to_plain_numbers(description)
         return pb.DescribeEnvironmentResponse(description=description)
-
-    def _list_pools(self, account: Account) -> pb.ListPoolsResponse:
-        response = pb.ListPoolsResponse()
-        for pool in self.pools.owned(account):
-            response.pools.add(
-                label=pool.id[:6],
-                environment_id=pool.description.id,
-                num_slots=len(pool.slots),
-                steps=pool.steps,
-                idle_seconds=pool.lease.idle_seconds(),
-                direct=pool.is_stepped_directly,
-            )
-        return response
 
     def _close_pool(self, account: Account, request: pb.ClosePoolRequest) -> pb.ClosePoolResponse:
         try:

@@ -23,7 +23,13 @@ from gymwire_server.front.ledger import refuse_if_backlogged
 from gymwire_server.front.process import Answer, Death, FatalRequest, WorkerProcess
 from gymwire_server.front.workers import Workers
 from gymwire_server.shared_memory.shard_log import Checkpoint, ShardLog
-from gymwire_server.shared_memory.shard_table import GRANT, HAS_CHANGED, LAST_DIRECT_USE, NEEDS_CHECK
+from gymwire_server.shared_memory.shard_table import (
+    EPISODE_ENTRIES,
+    GRANT,
+    HAS_CHANGED,
+    LAST_DIRECT_USE,
+    NEEDS_CHECK,
+)
 from gymwire_server.worker_protocol import Handoff, Outcome, ShardPlan, Task, Verb
 
 log = logging.getLogger("gymwire")
@@ -71,6 +77,7 @@ class ShardHandle:
             raise
         self.worker.add_shard(self)
         self.row = workers.table.row(self.index)
+        self.row[EPISODE_ENTRIES] = workers.episode_table.allocate(len(plan.slots))
         self.log = ShardLog(workers.logs.fileno(), self.index, self.row)
         self.number = 0
         """Names the shard to its worker. Each rebuild gets a new one."""
@@ -130,6 +137,7 @@ class ShardHandle:
                     record_construction(
                         self.plan, self._workers.worker_settings, self._workers.signer, failure
                     )
+                    self._report_crash("build", answer)
                     raise slot_error([failure])
             elif self.worker.ready.result():
                 failed_starts += 1
@@ -186,6 +194,10 @@ class ShardHandle:
             return True
         return False
 
+    def _report_crash(self, operation: str, death: Death) -> None:
+        slot = self.plan.slots.start if len(self.plan.slots) == 1 else death.slot
+        self._workers.events.add_crash(self.plan, operation, blame.failure(slot, death))
+
     def begin(self, verb: Verb, task: Task) -> asyncio.Future[Answer] | None:
         """Starts a task at once, if the shard is in good health. Pass the result to `finish`."""
         refuse_if_backlogged()
@@ -210,6 +222,7 @@ class ShardHandle:
         if verb is Verb.RUN:
             death = self._take_earlier_death(task) or death
         crashes, is_careful = 0, False
+        reported_slots = set()
         for attempt in range(_MAX_ATTEMPTS):
             death = death or self.worker.death or Death("its worker died")
             cause, is_guilty = death.cause, self._is_known_culprit(death, is_careful)
@@ -219,7 +232,12 @@ class ShardHandle:
                 crashes += 1
                 if death.slot >= 0:
                     cause = f"in slot {death.slot}, {cause}"
-                if self._is_at_fault(death, crashes):
+                is_at_fault = self._is_at_fault(death, crashes)
+                # The same crash in a second try is no news, and a single SIGKILL is not the environment's.
+                if death.slot not in reported_slots and (is_at_fault or not death.was_killed):
+                    reported_slots.add(death.slot)
+                    self._report_crash(blame.operation_of(task), death)
+                if is_at_fault:
                     task, is_careful = task._replace(skip=blame.culprits(self.plan, task, death)), False
             # A concurrent shard may have many tasks here, of which the first rebuilds it.
             async with self._recovering:
@@ -255,7 +273,8 @@ class ShardHandle:
         return slot_error([SlotFailure(slot, LOST, self.plan.lost) for slot in self.plan.slots])
 
     def _lose(self, cause: str) -> None:
-        log.warning("slots of %s are lost: %s", self.plan.spec.id, cause)
+        self._workers.events.warn(self.plan.label, f"slots of {self.plan.spec.id} are lost: {cause}")
+        self._workers.episode_table.forget(self.row[EPISODE_ENTRIES], len(self.plan.slots))
         self.plan = dataclasses.replace(self.plan, lost=cause)
         self.log.clear()
         self._is_open = False
@@ -347,6 +366,7 @@ class ShardHandle:
         except _WorkerDied as died:
             if died.death.guilty:
                 self._is_at_fault(died.death, crashes=1)
+                self._report_crash("reset", died.death)
             raise slot_error([blame.failure(0, died.death, "in its first reset, ")]) from None
         return description
 
@@ -364,7 +384,10 @@ class ShardHandle:
             answer = await self.worker.submit(Verb.CLOSE, self.number)
             if isinstance(answer, Death) and answer.guilty:
                 self._workers.suspect(self.plan.spec)
+                self._report_crash("close", answer)
         finally:
+            self.worker.read_lines()
+            self._workers.episode_table.free(self.row[EPISODE_ENTRIES], len(self.plan.slots))
             self._workers.release(self.worker, self)
             self.log.clear()
             self._workers.table.free(self.index)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import logging
 import math
 import os
@@ -16,9 +17,11 @@ from gymwire.errors import AtCapacity, Unavailable
 from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.status import decode_error
 from gymwire_server.front.connection_limits import connection_limits, descriptor_limit
+from gymwire_server.front.events import Events
 from gymwire_server.front.metrics import Metrics
 from gymwire_server.front.process import Death, SharedFiles, WorkerProcess
 from gymwire_server.settings import Settings, SettingsError
+from gymwire_server.shared_memory.episode_table import ENTRY_BYTES, EpisodeTable
 from gymwire_server.shared_memory.files import anonymous_file
 from gymwire_server.shared_memory.shard_table import ROW_BYTES, ShardTable
 from gymwire_server.signing import Signer
@@ -32,6 +35,8 @@ _MAX_SUSPECTS = 4096
 # Each slot may be a shard of its own, and rollouts take some more. Unused rows take no memory.
 _ROLLOUT_SHARDS = 1 << 16
 _MAX_SHARDS = 1 << 20
+# Runs of entries in the episode table are rounded up, and fit only shards of about their size.
+_ENTRIES_A_SLOT, _MAX_ENTRIES = 8, 1 << 23
 # For each shared worker, the replacements that may start before a request needs one.
 _MAX_UNASKED_RESTARTS = 3
 
@@ -74,6 +79,11 @@ class Workers:
         self._table_file = anonymous_file("shards", rows * ROW_BYTES)
         self.table = ShardTable(self._table_file.fileno())
         self.logs = anonymous_file("logs")
+        entries = min(_ENTRIES_A_SLOT * settings.max_slots, _MAX_ENTRIES)
+        self._episode_file = anonymous_file("episodes", entries * ENTRY_BYTES)
+        self.episode_table = EpisodeTable(self._episode_file.fileno())
+        self.events = Events()
+        self._numbers = itertools.count(1)
 
     async def start(self) -> None:
         self._shared = [self._spawn() for _ in range(self.count)]
@@ -97,9 +107,16 @@ class Workers:
     def _spawn(self) -> WorkerProcess:
         if self._stopping:
             raise Unavailable("the server is stopping")
-        shared = SharedFiles(self._verdicts.fileno(), self._table_file.fileno(), self.logs.fileno())
+        shared = SharedFiles(
+            self._verdicts.fileno(),
+            self._table_file.fileno(),
+            self.logs.fileno(),
+            self._episode_file.fileno(),
+        )
         try:
-            worker = WorkerProcess(self._settings, self.signer, shared, self._on_death)
+            worker = WorkerProcess(
+                self._settings, self.signer, shared, self._on_death, self.events, next(self._numbers)
+            )
         except OSError as error:
             raise Unavailable(f"the server cannot start a worker: {error}") from None
         worker.on_work = self._on_work

@@ -11,8 +11,10 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -77,23 +79,39 @@ class GuestProcess:
     def ask(self, verb: str, number: int, packed: Any) -> Any:
         try:
             self._channel.send((verb, number, packed))
-            return self._channel.receive()
+            while type(reply := self._channel.receive()) is dict:
+                self._print(**reply)
+            return reply
         except (EOFError, OSError):
             self._die_too()
 
     def step_many(self, steps: Sequence[tuple[Any, ...]], on_progress: Callable[[int], object]) -> list[Any]:
-        """The outcomes of at least the first step. `on_progress` is told the position of one that takes long."""
+        """The outcomes of at least the first step. `on_progress` is told the position of one that is slow or prints."""
         position = self._progress[0] = 0
         try:
             self._channel.send(("step", 0, steps))
-            while not self._poll.poll(_LOOK_MILLISECONDS):
+            while True:
+                reply = self._channel.receive() if self._poll.poll(_LOOK_MILLISECONDS) else None
+                if type(reply) is list:
+                    return reply
                 if self._progress[0] != position:
                     on_progress(position := self._progress[0])
-            outcomes: list[Any] = self._channel.receive()
-            return outcomes
+                if reply is not None:
+                    self._print(**reply)
         except (EOFError, OSError):
             on_progress(self._progress[0])
             self._die_too()
+
+    def _print(self, stream: str, data: bytes | None) -> None:
+        """Prints as the environment would have, had it run in this process."""
+        own = getattr(sys, stream)
+        # The guest waits for the answer below, whatever has become of this process's streams.
+        with suppress(OSError, ValueError):
+            if data is None:
+                own.flush()
+            else:
+                own.write(data.decode(errors="backslashreplace"))
+        self._channel.send(None)
 
     def _die_too(self) -> NoReturn:
         """Ends as the guest did. The front then blames and recovers as if the environment had run here."""

@@ -28,8 +28,14 @@ LOG_IS_BROKEN = 10
 STEP_REQUESTS = 11
 STEP_NANOSECONDS = 12
 """How long those requests held the worker."""
+EPISODES = 13
+EPISODE_STEPS = 14
+EPISODE_RETURNS = 15
+"""A float. These three are totals over the shard's finished episodes."""
+EPISODE_ENTRIES = 16
+"""Where its entries in the `EpisodeTable` start. The front writes this once, before the shard is built."""
 
-_CELLS = 16
+_CELLS = 24
 ROW_BYTES = 8 * _CELLS
 
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gymwire_server.concurrency.routed_random import RoutedRandom
     from gymwire_server.snapshot_methods.entropy import Entropy
     from gymwire_server.snapshot_methods.footprint import Footprint
+    from gymwire_server.worker.owners import Owner
 
 
 @dataclass(slots=True)
@@ -20,6 +21,8 @@ class Running:
     footprint: "Footprint | None" = None
     random: "RoutedRandom | None" = None
     children: "Children | None" = None
+    owner: "Owner | None" = None
+    """Only for a slot with a lane."""
     loop_seconds: float = 0.0
     """For how long its code has held the shared event loop."""
 

@@ -97,6 +97,7 @@ class ConcurrentHost(ListHost):
 
     def _replace(self, row: int) -> None:
         old = self._slots[row]
+        self._pulse.beat(self.plan.slots[row])
         try:
             new = self._new_slot(row, len(self._slots))
         except GymwireError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +21,7 @@ from gymwire_server.worker.async_envs import concurrency_of_env, with_plain_meth
 from gymwire_server.worker.fitting import Differences, Fitter
 from gymwire_server.worker.knowledge import knowledge_of
 from gymwire_server.worker.pulse import Pulse
-from gymwire_server.worker_protocol import Concurrency, ResolvedSpec
+from gymwire_server.worker_protocol import Concurrency, ErrorReport, ResolvedSpec
 from gymwire_server.worker_settings import WorkerSettings
 
 METHODS: dict[str, Any] = {
@@ -39,6 +40,7 @@ class Context:
     pulse: Pulse
     trials: Trials | None = None
     """None inside a trial."""
+    send_errors: Callable[[ErrorReport], None] = lambda _: None
 
 
 class NeedsLanes(Exception):

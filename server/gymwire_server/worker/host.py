@@ -183,11 +183,19 @@ def text_of(error: BaseException) -> str:
         return "(its message cannot be read)"
 
 
+class RefusedArguments(InvalidRequest):
+    """A constructor raised what may be a refusal of its arguments, or a fault of its own."""
+
+    failure: SlotFailure
+
+
 def construction_error(plan: ShardPlan, slot: int, error: BaseException) -> GymwireError:
     """Blames the request for the errors with which constructors refuse arguments, and the slot for others."""
     if isinstance(error, TypeError | ValueError | AssertionError | StateError):
         cause = text_of(error).partition(" was raised from the environment creator")[0]
-        return InvalidRequest(f"cannot make {plan.spec.id}: {cause or repr(error)}")
+        refusal = RefusedArguments(f"cannot make {plan.spec.id}: {cause or repr(error)}")
+        refusal.failure = failure_of(slot, error)
+        return refusal
     return slot_error([failure_of(slot, error)])
 
 

@@ -18,6 +18,7 @@ from gymwire_server.snapshot_methods.footprint import Footprint
 from gymwire_server.snapshot_methods.running import Running, running_in_lane
 from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.history import Birth
+from gymwire_server.worker.owners import owners
 from gymwire_server.worker.slot import STEP, Slot
 from gymwire_server.worker_protocol import NO_SLOT, STUCK_EXIT_CODE
 
@@ -44,11 +45,15 @@ class LaneSlot(Slot):
     number = NO_SLOT
     children: Children
 
+    def __init__(self, factory: EnvFactory, birth: Birth, records: bool, share: float = 1.0) -> None:
+        self._owner = owners.current()
+        super().__init__(factory, birth, records, share)
+
     def _start(self, birth: Birth, records: bool, share: float) -> None:
         self.given_up: BaseException | None = None
         self._is_stopped = False
         self.children = Children()
-        self._running = Running(children=self.children)
+        self._running = Running(children=self.children, owner=self._owner)
         self._lane = _new_lane(self.factory, self._running)
         try:
             super()._start(birth, records, share)
@@ -126,7 +131,7 @@ class LaneSlot(Slot):
 
     def _running_after_giving_up(self) -> Running:
         """A folder with a fixed path may belong to the next instance by the time that this one is closed."""
-        running = Running(random=self._running.random, children=self.children)
+        running = Running(random=self._running.random, children=self.children, owner=self._owner)
         if self.folders is not None:
             running.footprint = Footprint()
             running.footprint.guard = Guard()

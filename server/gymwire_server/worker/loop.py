@@ -137,6 +137,8 @@ class Worker:
             work = self._jobs.work_for(verb, shard, argument)
             if verb in (Verb.CLOSE, Verb.CLOSE_SPARE):
                 self._enqueue(_Job(work, 0, ticket, closes=shard))
+            elif verb is Verb.PEEK:
+                self._enqueue(_Job(work, 0, ticket))
             else:
                 self._enqueue(_Job(work, shard, ticket, is_careful=is_careful))
 
@@ -227,7 +229,7 @@ class Worker:
 
     def _begin(self, job: _Job) -> None:
         if job.connection is None:
-            self._pulse.begin(job.ticket)
+            self._pulse.begin(job.ticket, job.shard or job.closes)
         else:
             self._pulse.begin_direct(job.connection.handoff, job.sequence)
 

@@ -40,8 +40,13 @@ class Pulse:
     def slot(self) -> int:
         return self._cells[SLOT]
 
-    def begin(self, ticket: int) -> None:
-        self._cells[TICKET] = ticket
+    @property
+    def shard(self) -> int:
+        """The shard whose job is running, or 0."""
+        return 0 if self._cells[TICKET] == IDLE else self._cells[SHARD]
+
+    def begin(self, ticket: int, shard: int = 0) -> None:
+        self._cells[TICKET], self._cells[SHARD] = ticket, shard
         self._slice_end = perf_counter() + _SLICE_SECONDS
         self.beat(NO_SLOT)
 

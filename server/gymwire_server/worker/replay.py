@@ -18,6 +18,7 @@ from gymwire_server.snapshot_methods.layers import simulator_of
 from gymwire_server.worker.factory import EnvFactory
 from gymwire_server.worker.history import Base, Birth, History
 from gymwire_server.worker.lane_slot import new_slot
+from gymwire_server.worker.owners import owners
 from gymwire_server.worker.pulse import Work
 from gymwire_server.worker.slot import Slot
 from gymwire_server.worker_protocol import request_decoder
@@ -50,19 +51,20 @@ def replay(
     """
     pulse = factory.context.pulse
     yield from pulse.enter(number)
-    slot = new_slot(factory, birth, records=True, share=math.inf)
-    try:
-        slot.recorder.history = History(birth)
-        slot.recorder.notes_episodes = notes_episodes
-        slot.recorder.keeps_history = True
-        if base is not None:
-            load_base(slot, base)
-        for encoded in operations:
-            yield from pulse.enter(number)
-            _perform(slot, encoded, resets_are_checked)
-    except BaseException:
-        slot.close()
-        raise
+    with owners.replaying(number):
+        slot = new_slot(factory, birth, records=True, share=math.inf)
+        try:
+            slot.recorder.history = History(birth)
+            slot.recorder.notes_episodes = notes_episodes
+            slot.recorder.keeps_history = True
+            if base is not None:
+                load_base(slot, base)
+            for encoded in operations:
+                yield from pulse.enter(number)
+                _perform(slot, encoded, resets_are_checked)
+        except BaseException:
+            slot.close()
+            raise
     slot.recorder.keeps_history = False
     return slot
 

@@ -54,12 +54,18 @@ class Reply:
         steps: How many slots it stepped.
         needs_checkpoint: Running the request again would not give the same state.
         is_for_upkeep: The client asked for its own needs, and will show no warning that comes with it.
+        restored: The rows that it restored, and the phase that this left each in.
+        reset: The rows that it reset, and the options.
+        stepped: What the rows that it stepped gave.
     """
 
     failures: Sequence[SlotFailure] = ()
     states: Blocks = ()
     states_after: Blocks = ()
     steps = 0
+    restored: tuple[Rows, list[int]] | None = None
+    reset: tuple[Rows, Any] | None = None
+    stepped: Report | None = None
     needs_checkpoint = is_for_upkeep = changed_nothing = False
 
     def __init__(self) -> None:
@@ -216,7 +222,9 @@ class Shard:
                     commit()
             except EnvError as error:
                 failed = error.failures
-            revives_lost_slot = self._plan.truncate_lost and PHASE_LOST in host.phases(share.rows)
+            phases = host.phases(share.rows)
+            reply.restored = share.rows, phases
+            revives_lost_slot = self._plan.truncate_lost and PHASE_LOST in phases
             own_task = task._replace(skip=(*task.skip, *failed))
             yield from self._checked_step(request, own_task, share, actions, revives_lost_slot)(reply)
 
@@ -237,7 +245,7 @@ class Shard:
             report = (yield from host.step(rows, own)) if rows else Report([], [])
             response = reply.response
             response.environment_seconds = perf_counter() - started
-            reply.steps = len(share.rows) * host.factory.count
+            reply.steps, reply.stepped = len(share.rows) * host.factory.count, report
             self._report(reply, response.step.results, report, task, request.packed_results)
             if request.snapshot_after and not (reply.failures or task.is_from_log or host.has_directories):
                 reply.states_after = yield from self._try_to_save(rows)
@@ -260,6 +268,7 @@ class Shard:
         """For a step that the caller has given to all of the host's rows."""
         reply = Reply()
         reply.steps, reply.response.environment_seconds = len(self.all_rows), seconds
+        reply.stepped = report
         self._report(reply, reply.response.step.results, report, Task(b""), may_pack=True)
         self.needs_check = self.host.needs_check()
         return reply
@@ -288,6 +297,7 @@ class Shard:
                 reply.needs_checkpoint |= PHASE_UNSPECIFIED in phases or PHASE_LOST in phases
             own_options = PerSlot([options[index] for index in kept]) if request.slot_options else options
             report = (yield from self.host.reset(rows, own, own_options)) if rows else Report([], [])
+            reply.reset = rows, own_options
             self._report(reply, reply.response.reset.results, self._widened(report, request.report_all), task)
             if any(given):
                 reply.response.reset.voucher.CopyFrom(voucher_for_options(self._context, env_id, request))
@@ -312,6 +322,8 @@ class Shard:
                 report = self.host.observe(share.rows) if share.rows else Report([], [])
             except EnvError as error:
                 report = Report([], [], error.failures)
+            if share.rows:
+                reply.restored = share.rows, self.host.phases(share.rows)
             self._report(
                 reply, reply.response.restore.results, self._widened(report, request.report_all), task
             )

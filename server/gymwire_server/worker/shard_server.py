@@ -23,6 +23,7 @@ from gymwire.wire.log import LOGGED_OPERATIONS
 from gymwire.wire.status import encode_error, slot_error
 from gymwire_server.blocks import Draft
 from gymwire_server.shared_memory.counters import Counters
+from gymwire_server.shared_memory.episode_table import EpisodeTable
 from gymwire_server.shared_memory.shard_log import Checkpoint, ShardLog
 from gymwire_server.shared_memory.shard_table import (
     FENCE,
@@ -37,6 +38,8 @@ from gymwire_server.shared_memory.shard_table import (
 )
 from gymwire_server.worker.checkpoints import Checkpoints
 from gymwire_server.worker.concurrent_host import ConcurrentHost
+from gymwire_server.worker.episode_counter import EpisodeCounter
+from gymwire_server.worker.error_reports import report_exception, report_failures
 from gymwire_server.worker.factory import Context
 from gymwire_server.worker.failure_recorder import FailureRecorder
 from gymwire_server.worker.host import Report, Rows, failure_of
@@ -87,13 +90,14 @@ class ShardServer:
         self._has_untimed_step = False
         row[NEEDS_CHECK] = 1
 
-    def build(self) -> Work[None]:
+    def build(self, episode_table: EpisodeTable | None) -> Work[None]:
         try:
             yield from self.shard.build()
         except EnvError as error:
             self._failures.record_construction(error.failures[0])
             raise
         host = self.shard.host
+        self.episodes = EpisodeCounter(host, self.row, episode_table)
         if isinstance(host, ListHost) and (self.is_concurrent or host.has_directories):
             self._slot_checkpoints = SlotCheckpoints(host, self._log)
 
@@ -219,17 +223,30 @@ class ShardServer:
             reply = yield from self.shard.run(envelope, operation, task)
         except BaseException as error:
             reraise_if_cancelled(error)
-            return self._keep_refusal(error, sequence)
+            return self._keep_refusal(error, operation, sequence)
         self._note_if_whole_step(envelope, operation, task, sequence)
         if self._slot_checkpoints is None:
             outcome = yield from self._record(reply, operation, task, sequence, started)
         else:
             reply.needs_checkpoint |= is_renewed
             outcome = yield from self._record_by_slot(reply, rows, operation, task, sequence, started)
+        self._tell_watchers(reply, operation)
         # The stored reply does without these. After a repeat, the front takes a snapshot of its own.
         return outcome._replace(states=reply.states_after) if reply.states_after else outcome
 
-    def _keep_refusal(self, error: BaseException, sequence: int) -> Outcome:
+    def _tell_watchers(self, reply: Reply, operation: str) -> None:
+        """Call it once the request is in the log. If the worker dies before that, the request runs again."""
+        if reply.restored is not None:
+            self.episodes.note_restore(*reply.restored)
+        if reply.reset is not None:
+            self.episodes.note_reset(*reply.reset)
+        if reply.stepped is not None:
+            self.episodes.note_step(reply.stepped)
+        if reply.failures:
+            report_failures(self._context, self.plan, operation, reply.failures)
+
+    def _keep_refusal(self, error: BaseException, operation: str, sequence: int) -> Outcome:
+        report_exception(self._context, self.plan, operation, error)
         refused = refusal_for(error, self._context.pulse.slot)
         self.replies.keep(sequence, 0, refused)
         if self.is_concurrent:
@@ -344,8 +361,9 @@ class ShardServer:
             reply = self.shard.reply_to_whole_step((yield from rest), perf_counter() - stepping)
         except BaseException as error:
             reraise_if_cancelled(error)
-            return self._keep_refusal(error, sequence)
+            return self._keep_refusal(error, "step", sequence)
         outcome = yield from self._record(reply, "step", Task(raw), sequence, started)
+        self._tell_watchers(reply, "step")
         self.row[LAST_DIRECT_USE] = time.monotonic_ns()
         if self._is_measured:
             self._measure((), "step", outcome, started)

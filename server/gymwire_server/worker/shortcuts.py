@@ -120,6 +120,7 @@ class Shortcut:
                 if self._response_bytes > _MAX_RESPONSE_BYTES:
                     self._start_response()
                 server.record_shortcut(raw, sequence, body, digest, seconds, queued=stepping - started)
+                server.episodes.note_timesteps(self._rows, results)
                 return body
             results = _finished(Report(self._rows, results))
         work = server.finish_shortcut(raw, sequence, results, started, stepping)
