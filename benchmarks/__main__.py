@@ -21,6 +21,7 @@ from benchmarks import (
     since_release,
     throughput,
     waiting,
+    watching,
 )
 from benchmarks.harness import FULL, QUICK, Effort
 
@@ -55,6 +56,7 @@ def main() -> None:
             "directories",
             "search",
             "archive",
+            "watching",
         ],
     )
     parser.add_argument("--work", default="", help="only the throughput rows whose label has this text")
@@ -90,6 +92,7 @@ def main() -> None:
         "directories": lambda: directories.measure(effort),
         "search": lambda: _measure_search(effort),
         "archive": lambda: archive.measure(effort),
+        "watching": lambda: watching.measure(effort),
     }
     for name in options.suite or suites:
         print(f"measuring {name}", file=sys.stderr)
