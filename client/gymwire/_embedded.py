@@ -204,7 +204,7 @@ class Server:
         if isinstance(maker, type) and "<locals>" not in maker.__qualname__:
             mark = f"{maker.__module__}:{maker.__qualname__}".encode()
         else:
-            mark = hashlib.sha256(_pickled(maker, maker, name)).digest()
+            mark = hashlib.sha256(_pickled(maker, maker, name, with_file_names=False)).digest()
         with self._lock:
             namesakes = self._namesakes.setdefault(name, {})
             number = namesakes.setdefault(mark, len(namesakes) + 1)
@@ -212,15 +212,15 @@ class Server:
 
     def _share_wrapper(self, wrapper: Any, keywords: Mapping[str, Any]) -> str:
         name = getattr(wrapper, "__qualname__", type(wrapper).__name__)
-        payload = _pickled(functools.partial(wrapper, **keywords), wrapper, name)
+        definition = functools.partial(wrapper, **keywords)
+        payload = _pickled(definition, wrapper, name)
         # The name goes into snapshots, where it must tell one function or set of arguments from another.
         if keywords or not isinstance(wrapper, type):
-            name += (
-                "#"
-                + hashlib.sha256(
-                    cloudpickle.dumps(dict(keywords)) if isinstance(wrapper, type) else payload
-                ).hexdigest()[:8]
-            )
+            if isinstance(wrapper, type):
+                mark = cloudpickle.dumps(dict(keywords))
+            else:
+                mark = _pickled(definition, wrapper, name, with_file_names=False)
+            name += f"#{hashlib.sha256(mark).hexdigest()[:8]}"
         self._share(env_pb.KIND_UNSPECIFIED, f"local/{name}", payload)
         return f"local/{name}"
 
@@ -302,10 +302,10 @@ def _send_by_value_if_private(code: Any) -> None:
             cloudpickle.register_pickle_by_value(sys.modules[module_name])
 
 
-def _pickled(definition: Any, code: Any, name: str) -> bytes:
+def _pickled(definition: Any, code: Any, name: str, with_file_names: bool = True) -> bytes:
     _send_by_value_if_private(code)
     try:
-        return pickle_definition(definition)
+        return pickle_definition(definition, with_file_names)
     except Exception as error:
         raise InvalidRequest(f"{name} cannot be sent to the embedded server: {error}") from error
 

@@ -19,8 +19,9 @@ _CACHED_FUNCTION = type(functools.cache(print))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, with_file_names: bool) -> None:
         super().__init__(file)
+        self._with_file_names = with_file_names
         self.action_globals: list[tuple[Any, dict[str, Any]]] = []
         """For each step method of an OpenEnv class, the globals that the annotation of its action names."""
 
@@ -29,6 +30,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         cls = type(obj)
         if issubclass(cls, type) and _is_pickled_by_value(obj.__module__) and _is_openenv_class(obj):
             self.action_globals += _action_globals(obj)
+        # cloudpickle drops the name of a function's file, without which tracebacks and debuggers show no source.
+        if cls is types.CodeType and self._with_file_names:
+            return _code_in_file, (*self.dispatch_table[cls](obj), obj.co_filename)
         # `from random import choice` binds a method of the global generator. A copy of that would give
         # every slot the same numbers.
         if obj is vars(random)["_inst"]:
@@ -49,6 +53,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _is_pickled_by_value(module_name: str) -> bool:
     return module_name == "__main__" or module_name in cloudpickle.list_registry_pickle_by_value()
+
+
+def _code_in_file(make: Any, arguments: tuple[Any, ...], file_name: str) -> Any:
+    return make(*arguments).replace(co_filename=file_name)
 
 
 def _with_cache(function: Any, parameters: dict[str, Any]) -> Any:
@@ -88,9 +96,10 @@ def _add_globals(definition: Any, additions: list[tuple[Any, dict[str, Any]]]) -
     return definition
 
 
-def pickle_definition(definition: Any) -> bytes:
-    pickler = _Pickler(file := io.BytesIO())
+def pickle_definition(definition: Any, with_file_names: bool = True) -> bytes:
+    """Without file names, the pickle stays the same when the script is moved."""
+    pickler = _Pickler(file := io.BytesIO(), with_file_names)
     pickler.dump(definition)
     if pickler.action_globals:
-        _Pickler(file := io.BytesIO()).dump(_WithGlobals(definition, pickler.action_globals))
+        _Pickler(file := io.BytesIO(), with_file_names).dump(_WithGlobals(definition, pickler.action_globals))
     return file.getvalue()
