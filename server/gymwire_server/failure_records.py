@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import sys
 
 from gymwire.errors import SlotFailure
 from gymwire.v1.failures_pb2 import FailureFile, FailureRecord
@@ -16,6 +17,7 @@ from gymwire_server.signing import Signer
 from gymwire_server.worker_protocol import GUEST_PREFIX, ResolvedSpec, ShardPlan
 from gymwire_server.worker_settings import WorkerSettings
 
+PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 RECOVERY_IS_OFF = (
     "recovery is off for this environment, so its operations are not kept and must not be run again"
 )
@@ -43,6 +45,7 @@ def new_record(plan: ShardPlan, settings: WorkerSettings, failure: SlotFailure) 
         truncate_lost=plan.truncate_lost,
         lost=bool(plan.lost),
         step_timeout=settings.step_timeout,
+        python_version=PYTHON_VERSION,
     )
     record.spec.ParseFromString(spec.asked)
     # A preset's own wrappers come first, and are not the client's to know.

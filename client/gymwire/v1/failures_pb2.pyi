@@ -26,7 +26,7 @@ class FailureFile(_message.Message):
     def __init__(self, format_version: _Optional[int] = ..., size: _Optional[int] = ..., zstd: _Optional[bytes] = ..., key_id: _Optional[str] = ..., signature: _Optional[bytes] = ..., definitions: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class FailureRecord(_message.Message):
-    __slots__ = ("failure", "spec", "slot_arguments", "wrapper_paths", "definition_hashes", "origin", "first_slot", "num_slots", "autoreset", "per_slot", "batched", "snapshot_method", "global_seed", "global_random", "truncate_lost", "lost", "step_timeout", "birth", "checkpoint", "entries", "observation_digest")
+    __slots__ = ("failure", "spec", "slot_arguments", "wrapper_paths", "definition_hashes", "origin", "first_slot", "num_slots", "autoreset", "per_slot", "batched", "snapshot_method", "global_seed", "global_random", "truncate_lost", "lost", "step_timeout", "birth", "checkpoint", "entries", "observation_digest", "python_version")
     class Entry(_message.Message):
         __slots__ = ("request", "state", "digest", "was_skipped")
         REQUEST_FIELD_NUMBER: _ClassVar[int]
@@ -73,6 +73,7 @@ class FailureRecord(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
     failure: _errors_pb2.SlotFailure
     spec: _environments_pb2.EnvironmentSpec
     slot_arguments: _containers.MessageMap[str, _values_pb2.Value]
@@ -94,4 +95,5 @@ class FailureRecord(_message.Message):
     checkpoint: bytes
     entries: _containers.RepeatedCompositeFieldContainer[FailureRecord.Entry]
     observation_digest: int
-    def __init__(self, failure: _Optional[_Union[_errors_pb2.SlotFailure, _Mapping]] = ..., spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., slot_arguments: _Optional[_Mapping[str, _values_pb2.Value]] = ..., wrapper_paths: _Optional[_Iterable[str]] = ..., definition_hashes: _Optional[_Mapping[str, bytes]] = ..., origin: _Optional[_Union[_snapshots_pb2.Origin, _Mapping]] = ..., first_slot: _Optional[int] = ..., num_slots: _Optional[int] = ..., autoreset: _Optional[_Union[_environments_pb2.Autoreset, str]] = ..., per_slot: bool = ..., batched: bool = ..., snapshot_method: _Optional[str] = ..., global_seed: _Optional[int] = ..., global_random: bool = ..., truncate_lost: bool = ..., lost: bool = ..., step_timeout: _Optional[float] = ..., birth: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., checkpoint: _Optional[bytes] = ..., entries: _Optional[_Iterable[_Union[FailureRecord.Entry, _Mapping]]] = ..., observation_digest: _Optional[int] = ...) -> None: ...
+    python_version: str
+    def __init__(self, failure: _Optional[_Union[_errors_pb2.SlotFailure, _Mapping]] = ..., spec: _Optional[_Union[_environments_pb2.EnvironmentSpec, _Mapping]] = ..., slot_arguments: _Optional[_Mapping[str, _values_pb2.Value]] = ..., wrapper_paths: _Optional[_Iterable[str]] = ..., definition_hashes: _Optional[_Mapping[str, bytes]] = ..., origin: _Optional[_Union[_snapshots_pb2.Origin, _Mapping]] = ..., first_slot: _Optional[int] = ..., num_slots: _Optional[int] = ..., autoreset: _Optional[_Union[_environments_pb2.Autoreset, str]] = ..., per_slot: bool = ..., batched: bool = ..., snapshot_method: _Optional[str] = ..., global_seed: _Optional[int] = ..., global_random: bool = ..., truncate_lost: bool = ..., lost: bool = ..., step_timeout: _Optional[float] = ..., birth: _Optional[_Union[_values_pb2.Value, _Mapping]] = ..., checkpoint: _Optional[bytes] = ..., entries: _Optional[_Iterable[_Union[FailureRecord.Entry, _Mapping]]] = ..., observation_digest: _Optional[int] = ..., python_version: _Optional[str] = ...) -> None: ...

@@ -24,6 +24,7 @@ from gymwire_server.cli.serve import serve as _serve
         _commands.play,
         _commands.console,
         _commands.snapshot,
+        _commands.replay,
     ],
 )
 @click.version_option(package_name="gymwire", message="gymwire %(version)s")

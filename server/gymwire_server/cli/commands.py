@@ -71,7 +71,7 @@ def describe(servers: Servers, environment: Environment, as_json: bool) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 @json_option
 def snapshot(file: Path, as_json: bool) -> None:
-    """Show what a snapshot file or an archive holds. This needs no server and no key.
+    """Show what a snapshot, an archive or a saved failure holds. This needs no server and no key.
 
     \b
     Example:
@@ -80,6 +80,49 @@ def snapshot(file: Path, as_json: bool) -> None:
     from gymwire_server.cli.inspection import describe_snapshot
 
     describe_snapshot(file, as_json)
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--pdb", "debug", is_flag=True, help="Open the debugger in the frame that raised.")
+@click.option(
+    "--import",
+    "imports",
+    multiple=True,
+    metavar="MODULE",
+    help="A module or .py file that registers or defines the environment; repeatable.",
+)
+@click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    envvar="GYMWIRE_CONFIG",
+    show_envvar=True,
+    help="The server's settings, for its presets, imports and key.",
+)
+@click.option(
+    "--snapshot-key-file",
+    "key_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Holds the server's snapshot key. By default $GYMWIRE_SNAPSHOT_KEY, else this user's own key.",
+)
+def replay(
+    file: Path, debug: bool, imports: tuple[str, ...], config: Path | None, key_file: Path | None
+) -> None:
+    """Run a failure that EnvError.save() wrote, in this process.
+
+    The exit status is 3 if the failure repeats, 4 if the replay differs from the server's run, and 0
+    if the failure does not happen.
+
+    \b
+    Examples:
+      gymwire replay bug.failure
+      gymwire replay bug.failure --import my_envs --pdb
+    """
+    from gymwire_server.cli.replay import run
+
+    raise SystemExit(run(file, imports, config, key_file, debug))
 
 
 @click.command()

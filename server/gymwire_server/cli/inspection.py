@@ -17,6 +17,7 @@ from gymwire._snapshot import method_name
 from gymwire._transport.io import finish
 from gymwire.v1 import environments_pb2 as env_pb
 from gymwire.v1.values_pb2 import Space
+from gymwire.wire import failure_files
 from gymwire.wire.spaces import AnySpace, SpaceCodec
 from gymwire.wire.values import DECODER, decode
 from gymwire_server.cli.connection import connected, describe
@@ -148,6 +149,12 @@ def describe_snapshot(path: Path, as_json: bool) -> None:
     if is_sqlite_file(path):
         _describe_archive(path, as_json)
         return
+    if _is_failure_file(path):
+        # Imported here because it loads a worker's code, which is slow.
+        from gymwire_server.cli.replay import describe_failure
+
+        describe_failure(path, as_json)
+        return
     snapshot = Snapshot.load(path)
     found = snapshot.describe()
     found["bytes"] = len(snapshot.to_bytes())
@@ -171,6 +178,14 @@ def describe_snapshot(path: Path, as_json: bool) -> None:
         "file": f"{found['bytes']:,} bytes, format version {found['format_version']}",
     }
     show(facts(rows.items()))
+
+
+def _is_failure_file(path: Path) -> bool:
+    # Looking into a pipe would use up the start of a snapshot.
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(failure_files.MAGIC)) == failure_files.MAGIC
 
 
 def _describe_archive(path: Path, as_json: bool) -> None:

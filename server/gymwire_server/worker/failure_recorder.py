@@ -21,6 +21,7 @@ from gymwire.wire.fields import field_header
 from gymwire.wire.values import EXACT_ENCODER
 from gymwire_server.failure_records import RECOVERY_IS_OFF, new_record, record_construction, row_of, seal
 from gymwire_server.shared_memory.shard_log import ShardLog
+from gymwire_server.worker.apis.driver import Result
 from gymwire_server.worker.digest import Hasher, feed
 from gymwire_server.worker.host import Host
 from gymwire_server.worker.list_host import ListHost
@@ -44,9 +45,12 @@ _TOO_OFTEN = (
 )
 
 
-def observation_digest(host: Host, row: int) -> int | None:
-    """The digest of a row's last observation, or None if it has none."""
-    (view,) = host.listed(host.observe([row]))
+def last_view(host: Host, row: int) -> Result | None:
+    """A row's last observation, as a reset would report it."""
+    return host.listed(host.observe([row]))[0]
+
+
+def digest_of_view(host: Host, view: Result | None) -> int | None:
     if view is None:
         return None
     hasher = Hasher()
@@ -195,7 +199,7 @@ class FailureRecorder:
 
     def _add_observation_digest(self, record: FailureRecord, row: int) -> None:
         try:
-            digest = observation_digest(self._host, row)
+            digest = digest_of_view(self._host, last_view(self._host, row))
         except Exception:
             # The observation may be the very thing that is wrong.
             return
