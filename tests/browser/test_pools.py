@@ -2,11 +2,12 @@ import re
 
 import pytest
 
+import gymwire
 from tests.browser.support import fact, overflows, start
 from tests.console.actor import stepping
 from tests.console.envs import MARKUP
 from tests.console.support import IMPORTS, ConsoleProcess
-from tests.support.servers import ServerProcess
+from tests.support.servers import ServerProcess, eventually
 
 pytestmark = pytest.mark.browser
 
@@ -74,6 +75,10 @@ def test_a_lost_server_shows_as_such_and_the_page_recovers(page, expect, screens
         start(page, expect, console, "gymwire/GoRight-v0")
         page.keyboard.type("dd")
         expect(fact(page, "position")).to_have_text("2")
+        with gymwire.make("console/Talker-v0", address=first.address) as env, pytest.raises(gymwire.EnvError):
+            env.reset()
+            env.step(2)
+        eventually(lambda: console.ask("overview")["errors"])
         first.kill()
         expect(page.locator("#connection")).to_contain_text(f"Lost the server at {first.address}")
         page.keyboard.press("d")
@@ -85,6 +90,7 @@ def test_a_lost_server_shows_as_such_and_the_page_recovers(page, expect, screens
         with ServerProcess(workers=1, imports=IMPORTS, port=first.port):
             expect(page.locator("#servers tr")).to_have_text([re.compile("serving")])
             expect(page.locator("#connection")).to_be_hidden()
+            expect(page.locator("#errors")).to_contain_text("ZeroDivisionError")
             page.get_by_role("link", name="Play").click()
             page.get_by_role("button", name="right", exact=True).click()
             expect(fact(page, "position")).to_have_text("3")

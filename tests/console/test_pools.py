@@ -75,7 +75,7 @@ def test_a_tenant_sees_only_its_own_pools_and_the_page_gets_no_token():
         ConsoleProcess("--address", server.address, GYMWIRE_TOKEN=tokens["first"]) as first,
         ConsoleProcess("--address", server.address, GYMWIRE_TOKEN=tokens["second"]) as second,
         ConsoleProcess("--address", server.address, GYMWIRE_TOKEN="a wrong token") as stranger,
-        gymwire.make("console/Talker-v0", address=server.address, token=tokens["second"]) as theirs,
+        gymwire.connect(server.address, token=tokens["second"]).make("console/Talker-v0") as theirs,
     ):
         theirs.reset()
         with pytest.raises(gymwire.EnvError):

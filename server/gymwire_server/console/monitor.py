@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import threading
 import time
+from collections import deque
 from typing import Any
 
 from gymwire import Denied, GymwireError, InvalidRequest
@@ -59,6 +60,8 @@ class _Address:
         self._searched = 0.0
         self.servers: dict[str, _Server] = {}
         self.state, self.problem = "connecting", ""
+        # Those of servers that are gone. They may be why.
+        self.earlier_errors: deque[Row] = deque(maxlen=_MAX_ERRORS)
 
     @property
     def name(self) -> str:
@@ -128,6 +131,7 @@ class _Address:
                 is_replaced = server.history.address in live or self._backend.is_embedded
                 is_long_gone = time.monotonic() - server.answered > _LOST_SECONDS
                 if server.link is None and (is_replaced or is_long_gone):
+                    self.earlier_errors.extend(server.history.errors)
                     del self.servers[server_id]
 
 
@@ -156,6 +160,7 @@ class Monitor:
             rows = [history.row() for history in histories]
             errors = [error for history in histories for error in history.errors]
             for address in self._addresses:
+                errors += address.earlier_errors
                 if not address.servers:
                     row = {"id": address.name, "address": address.name, "pools": [], "workers": []}
                     rows.append({**row, "state": address.state, "problem": address.problem})
