@@ -128,8 +128,11 @@ class EnvError(_SlotError):
             followed by their slot numbers. None if every slot failed.
     """
 
-    _definitions: Sequence[bytes] = ()
-    """What this program has sent to its embedded server, for it to build the environment."""
+    def __init__(self, message: str, failures: Sequence[SlotFailure] = ()) -> None:
+        super().__init__(message, failures)
+        # Not a default on the class: Ray raises a subclass that looks up what it lacks in the original error.
+        self._definitions: Sequence[bytes] = ()
+        """What this program has sent to its embedded server, for it to build the environment."""
 
     @property
     def slot(self) -> int:

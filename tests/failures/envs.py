@@ -35,6 +35,8 @@ class Walk(gymnasium.Env):
 
     def misbehave(self, action):
         position = self.position
+        if action == RAISE and mood() == "has a breakpoint":
+            breakpoint()
         if action == RAISE and mood() != "mended":
             raise (OSError if mood() == "another error" else RuntimeError)(f"fell at {position!r}")
         if action == RAISE_OTHER:

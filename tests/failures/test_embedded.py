@@ -7,7 +7,7 @@ import pytest
 
 import gymwire
 from tests.failures.envs import RAISE
-from tests.failures.support import DID_NOT_HAPPEN, REPEATED, assert_repeats, error_of, read
+from tests.failures.support import DID_NOT_HAPPEN, ENVS, REPEATED, assert_repeats, error_of, fall, read
 
 SCRIPT = """
 import multiprocessing
@@ -84,3 +84,14 @@ def test_only_the_embedding_program_has_its_definitions(command, path):
     outsiders.save(path)
     assert not read(path)[0].definitions
     command("replay", path).assert_one_line("--import")
+
+
+@pytest.mark.slow
+def test_an_environment_in_another_interpreter(command, path):
+    with gymwire.serve(workers=1) as server, gymwire.connect(server.address) as client:
+        error = fall(client.make(f"{ENVS}:Walk", pool=gymwire.PoolOptions(python=sys.executable)))
+    error.save(path)
+    result = command("replay", path)
+    assert_repeats(result, error)
+    assert "in misbehave" in result.err
+    command("replay", path, GYMWIRE_SNAPSHOT_KEY="another key").assert_one_line("--snapshot-key-file")

@@ -101,6 +101,12 @@ def test_the_debugger_stops_in_the_frame_that_raised(client, path, name, monkeyp
     assert f"('above', {RAISE})" in result.out
 
 
+def test_leaving_the_debugger_at_a_breakpoint_is_no_verdict(replay, error):
+    result = replay(error, ENVS_MOOD="has a breakpoint")
+    assert "misbehave()" in result.out
+    assert result.status not in (DID_NOT_HAPPEN, REPEATED, DIFFERED)
+
+
 def test_a_crash_ends_the_replay_and_shows_where(replay):
     with start_server(workers=1) as server, gymwire.connect(server.address) as client:
         error = fall(client.make("CopiedWalk-v0"), action=CRASH)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from bdb import BdbQuit
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
@@ -264,6 +265,9 @@ class Replay:
         return _CannotRestore(SnapshotError(f"{self._name(index)} cannot be run here: {error}"))
 
     def _raised(self, error: BaseException, failure: SlotFailure | None = None) -> Raised:
+        if isinstance(error, BdbQuit):
+            # The user has left the debugger at a breakpoint of their own.
+            raise KeyboardInterrupt
         if isinstance(error, StepTimeout):
             error.point_at_hang()
             failure = None
