@@ -89,7 +89,7 @@ test-languages test-deploy test-proxies: test-%: .venv/done
 	$(BIN)/python $(PYTEST) -m $* --transport auto
 
 test-trainers: .venv-trainers/done
-	.venv-trainers/bin/python $(PYTEST) -m trainers tests/ecosystem tests/examples
+	.venv-trainers/bin/python $(PYTEST) -m trainers tests/ecosystem tests/monitoring/test_recordings.py tests/examples
 
 test-third-party: .venv-simulators/done .venv-robots/done
 	.venv-simulators/bin/python $(PYTEST) -m simulators tests/third_party

@@ -172,7 +172,7 @@ class Verb(enum.Enum):
     PEEK = enum.auto()
     """A slot's position in the shard. Gives an encoded `PeekResponse`, without waiting for the shard's jobs."""
     CLOSE = enum.auto()
-    """None."""
+    """True if the pool is ending, and False if the shard is about to be built again."""
     CLOSE_SPARE = enum.auto()
     """None. For a shard that lives on in another worker, whose files must be left alone."""
 

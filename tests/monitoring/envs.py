@@ -115,6 +115,6 @@ def same_step_vector(num_envs):
     return SyncVectorEnv([lambda: gymnasium.make("CartPole-v1")] * num_envs, autoreset_mode="SameStep")
 
 
-gymnasium.register(TALKER, Talker, disable_env_checker=True)
+gymnasium.register(TALKER, f"{__name__}:Talker", disable_env_checker=True)
 gymnasium.register(ASYNC_TALKER, AsyncTalker, disable_env_checker=True, order_enforce=False)
 gymnasium.register("watch/SameStepVector-v0", vector_entry_point=same_step_vector)

@@ -167,7 +167,7 @@ class ShardHandle:
         self._check_not_closed()
         if self.worker.death is None:
             if self.number:
-                self.worker.submit(Verb.CLOSE, self.number)
+                self.worker.submit(Verb.CLOSE, self.number, argument=False)
         else:
             try:
                 is_alone = self._is_alone or self._workers.is_suspect(self.plan.spec)
@@ -381,7 +381,7 @@ class ShardHandle:
             if self.moving is not None:
                 # The copy on the other worker writes to the row too.
                 await asyncio.shield(self.moving)
-            answer = await self.worker.submit(Verb.CLOSE, self.number)
+            answer = await self.worker.submit(Verb.CLOSE, self.number, argument=True)
             if isinstance(answer, Death) and answer.guilty:
                 self._workers.suspect(self.plan.spec)
                 self._report_crash("close", answer)

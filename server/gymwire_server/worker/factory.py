@@ -13,6 +13,7 @@ from typing import Any
 from gymwire.v1 import environments_pb2, snapshots_pb2
 from gymwire.wire.values import ENCODER
 from gymwire_server.policy import Policy, matches
+from gymwire_server.recorders import adapt_recorders
 from gymwire_server.signing import Signer
 from gymwire_server.trial.runner import Trials
 from gymwire_server.worker import catalog, definitions, origins
@@ -79,6 +80,7 @@ class EnvFactory:
 
     def build(self) -> Any:
         env = catalog.build(self.spec, self.registration, copy.deepcopy(self.arguments), self.count)
+        adapt_recorders(env)
         if self.spec.concurrency:
             return with_plain_methods(env)
         if self.spec.can_be_concurrent and (needed := concurrency_of_env(env)):

@@ -69,6 +69,8 @@ class Jobs:
             case Verb.DESCRIBE:
                 return (yield from self._describe(number))
             case Verb.CLOSE | Verb.CLOSE_SPARE:
+                if argument and number in owners.shards:
+                    owners.shards[number].is_ending = True
                 return (yield from self._close(number, is_spare=verb is Verb.CLOSE_SPARE))
 
     def _shard(self, number: int) -> ShardServer:
@@ -113,6 +115,7 @@ class Jobs:
     def _describe(self, number: int) -> Work[Outcome]:
         server = self._shard(number)
         host = server.shard.host
+        owners.shards[number].is_throwaway = True
         with server.locks.holding_all():
             report = yield from host.reset(range(1), [0], None)
             if report.failures:

@@ -27,11 +27,15 @@ class KnownShard:
     Attributes:
         replays: How many replays are under way in each slot. The key None is for one of the whole shard.
         output: Made when one of its environments first writes something.
+        is_throwaway: It serves only for a description.
+        is_ending: It is being closed for good, and not in order to be moved or rebuilt.
     """
 
     plan: ShardPlan
     replays: Counter[int | None] = field(default_factory=Counter)
     output: ShardOutput | None = None
+    is_throwaway: bool = False
+    is_ending: bool = False
 
 
 class Owner(NamedTuple):
@@ -58,6 +62,10 @@ class Owners:
     def follow(self, pulse: Pulse) -> None:
         """Call it on the worker's own thread. Until then, as in a trial's process, no code has an owner."""
         self._pulse, self._pid, self._thread = pulse, os.getpid(), threading.get_ident()
+
+    @property
+    def is_following(self) -> bool:
+        return self._pulse is not None
 
     def current(self) -> Owner | None:
         """None outside environments, and in a thread or a process that an environment has started."""
