@@ -149,7 +149,8 @@ class Planner:
         """What an embedding program would send. The user's modules come first, since they have today's code."""
         asked, saved = self._record.spec, self._saved.definitions(self._signer)
         definitions: dict[tuple[int, str], bytes] = {}
-        for name in self._record.definition_hashes:
+        # The environment comes first, so that an error about a missing definition names it before a wrapper.
+        for name in sorted(self._record.definition_hashes, key=lambda name: (name != asked.id, name)):
             is_environment = name == asked.id
             if is_environment and self._is_registered_by_import:
                 continue
