@@ -49,6 +49,8 @@ class Walk(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.position, self.steps = self.np_random.random(), 0
+        if mood() == "starts elsewhere":
+            self.position += 1
         self.misbehave((options or {}).get("action"))
         return np.array([self.position]), {}
 
@@ -69,6 +71,8 @@ class Walk(gymnasium.Env):
 
 class PlainWalk(Walk):
     """Its state is data, which needs no key."""
+
+    gymwire_snapshot = True
 
     def clone_state(self):
         names = ("position", "steps", "stride")

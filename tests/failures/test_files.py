@@ -15,6 +15,8 @@ from gymwire.wire import failure_files
 from gymwire.wire.snapshots import read_columns
 from gymwire.wire.tensors import compress, decompress
 from gymwire.wire.values import ENCODER, decode
+from gymwire_server.failure_records import seal
+from gymwire_server.signing import Signer
 from tests.failures import envs
 from tests.failures.envs import RAISE
 from tests.failures.support import (
@@ -123,10 +125,28 @@ def test_opaque_state_opens_only_with_its_key(client, command, path, tmp_path):
 
 @pytest.mark.parametrize("name", ["PlainWalk", "Walk"])
 def test_data_and_replays_need_no_key(client, replay, name):
-    error = error_of(client.make(f"{name}-v0", note="new").reset, options={"action": RAISE})
+    error = error_of(client.make(f"{name}-v0", note="new").reset, seed=1, options={"action": RAISE})
     assert_repeats(replay(error, **OTHER_KEY), error)
     error = fall(client.make(f"{name}-v0", note="new"))
     assert_repeats(replay(error, **OTHER_KEY), error)
+
+
+def test_other_versions_stop_only_an_opaque_state(client, command, path):
+    def replay_as_if_from_an_older_server(name):
+        fall(client.make(f"{name}-v0", note="older")).save(path)
+        _, record = read(path)
+        checkpoint = Snapshot.FromString(record.checkpoint)
+        record.origin.versions["gymnasium"] = checkpoint.blocks[0].origin.versions["gymnasium"] = "0.0"
+        record.checkpoint = checkpoint.SerializeToString()
+        path.write_bytes(failure_files.pack(seal(record.SerializeToString(), Signer(SNAPSHOT_KEY.encode()))))
+        return command("replay", path, "--import", ENVS, GYMWIRE_SNAPSHOT_KEY=SNAPSHOT_KEY)
+
+    result = replay_as_if_from_an_older_server("Walk")
+    assert result.status == REPEATED
+    assert "warning: the server had version 0.0 of gymnasium" in result.err
+    replay_as_if_from_an_older_server("CopiedWalk").assert_one_line(
+        "needs version 0.0 of gymnasium, but this machine"
+    )
 
 
 def test_a_changed_file_loses_its_signature(command, plain, path):

@@ -59,11 +59,17 @@ def test_each_of_several_slots_after_a_reset_and_in_a_pickle(server, replay, tra
         replay(error, slot=2)
 
 
-def test_a_long_run_starts_from_its_last_checkpoint(client, replay, path):
-    env = client.make("PlainWalk-v0", length=10**6)
-    error = fall(env, steps=3000)
+def test_a_long_run_starts_from_its_last_checkpoint(replay, path):
+    """The log restarts between the two failures, so what the first has read of it is stale."""
+    with (
+        start_server(workers=1, max_journal_bytes="64KB") as server,
+        gymwire.connect(server.address) as client,
+    ):
+        env = client.make("PlainWalk-v0", length=1000)
+        fall(env)
+        error = fall(env, steps=300)
     assert_repeats(replay(error), error)
-    assert len(read(path)[1].entries) < 3000
+    assert len(read(path)[1].entries) < 100
 
 
 def test_later_failures_of_one_slot_go_through_the_earlier(client, replay):

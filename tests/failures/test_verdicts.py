@@ -73,8 +73,7 @@ def test_another_error_at_the_end(replay, error):
 
 
 def test_a_checkpoint_that_is_a_replay_and_differs(client, replay):
-    error = fall(client.make("ReplayedWalk-v0", length=10**6), steps=3000)
-    result = replay(error, ENVS_MOOD="drifts")
+    result = replay(fall(client.make("ReplayedWalk-v0")), ENVS_MOOD="starts elsewhere")
     assert result.status == DIFFERED
     assert "the checkpoint is itself a run of earlier operations" in result.out
 

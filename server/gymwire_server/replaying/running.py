@@ -160,8 +160,12 @@ class Replay:
         return Birth(*value)
 
     def _blocks(self, encoded: bytes) -> Blocks:
-        if encoded and not self._planner.is_signed:
-            # This copy is opaque, and is there only in case the state's own replay gives other results.
+        assert self.shard is not None
+        has_same_versions = dict(self._record.origin.versions) == dict(
+            self.shard.host.factory.origin.versions
+        )
+        if encoded and not (self._planner.is_signed and has_same_versions):
+            # This copy could not be opened here. It is only for use if the state's own replay differs.
             snapshot = Snapshot.FromString(encoded)
             if snapshot.blocks[0].HasField("state"):
                 snapshot.blocks[0].state.ClearField("fallback")
@@ -205,7 +209,7 @@ class Replay:
         except Denied:
             raise
         except GymwireError as error:
-            raise _CannotRestore(SnapshotError(f"the checkpoint cannot be restored here: {error}")) from None
+            raise _CannotRestore("the checkpoint cannot be restored here", error) from None
 
     def _note_other_results(self, index: int) -> None:
         operation = self._saved.operations[index]
@@ -262,7 +266,7 @@ class Replay:
             self._stop_at_early_failure()
         if isinstance(error, InvalidRequest):
             return self._stop(f"{self._name(index)} was refused here: {error}")
-        return _CannotRestore(SnapshotError(f"{self._name(index)} cannot be run here: {error}"))
+        return _CannotRestore(f"{self._name(index)} cannot be run here", error)
 
     def _raised(self, error: BaseException, failure: SlotFailure | None = None) -> Raised:
         if isinstance(error, BdbQuit):
@@ -336,8 +340,9 @@ class Replay:
 class _CannotRestore(Exception):
     """Carries a `SnapshotError` past the handler for the one by which `Log.replay` reports other results."""
 
-    def __init__(self, error: SnapshotError) -> None:
-        self.error = error
+    def __init__(self, problem: str, cause: GymwireError) -> None:
+        # A worker's code takes itself to be on the server.
+        self.error = SnapshotError(f"{problem}: {str(cause).replace('the server has', 'this machine has')}")
 
 
 def _last_place(traceback: str) -> tuple[str, str, str] | None:
