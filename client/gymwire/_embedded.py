@@ -346,6 +346,11 @@ def local_server(address: str) -> Server | None:
     return _running.get(address)
 
 
+def treat_as_remote(server: Server) -> None:
+    """Stops this program from importing modules for the server, and from sending it classes and ids to allow."""
+    _running.pop(server.address, None)
+
+
 def definitions_for(address: str, spec: env_pb.EnvironmentSpec) -> list[bytes]:
     """What this program has sent the server at `address`, for it to build `spec`. Empty unless it is embedded."""
     if (server := local_server(address)) is None:

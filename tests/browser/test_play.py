@@ -20,7 +20,7 @@ def test_goright_is_played_to_its_prize_and_branched(page, expect, console, scre
     page.get_by_label("Seed", exact=True).fill("1")
     expect(page.get_by_role("button", name="T-maze")).to_be_visible()
     screenshot("picker")
-    page.get_by_role("button", name="GoRight", exact=True).click()
+    page.get_by_role("button", name="GoRight", exact=True).dblclick()
     expect(fact(page, "position")).to_have_text("0")
     for move in moves[:-1]:
         page.keyboard.press("ArrowRight" if move else "ArrowLeft")
@@ -49,6 +49,7 @@ def test_goright_is_played_to_its_prize_and_branched(page, expect, console, scre
     page.keyboard.press("ArrowRight")
     expect(fact(page, "discounted return")).to_have_text(discounted([*rewards, 3], 0.9))
     screenshot("goright")
+    assert len(console.ask("games")) == 1
 
     page.reload()
     expect(fact(page, "steps")).to_have_text(str(len(moves) + 1))

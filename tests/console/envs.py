@@ -1,5 +1,7 @@
 """Environments for the console to play and to watch."""
 
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -61,7 +63,12 @@ class Undrawable(Talker):
         raise RuntimeError("no screen")
 
 
-for kind in (Talker, Dials, Unsaveable, Undrawable):
+class Scribe(Dials):
+    def __init__(self, log_file):
+        Path(log_file).write_text("started")
+
+
+for kind in (Talker, Dials, Scribe, Unsaveable, Undrawable):
     gymnasium.register(f"console/{kind.__name__}-v0", kind, disable_env_checker=True)
 gymnasium.register(
     "console/PixelCartPole-v0",

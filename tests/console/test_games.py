@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import json
 
 import gymnasium
 import numpy as np
@@ -9,14 +10,15 @@ import pettingzoo
 import pytest
 
 import gymwire
+from gymwire._snapshot import from_blocks
 from gymwire._transport.io import finish
 from gymwire.v1 import service_pb2 as pb
 from gymwire_envs import Cell, Maze
 from gymwire_server.console.maze_values import optimal_action_values
 from tests.console.envs import MARKUP
-from tests.console.support import OpenGame, RefusedError
+from tests.console.support import IMPORTS, ConsoleProcess, OpenGame, RefusedError
 from tests.console.test_displays import pixels_of
-from tests.support.servers import ROOT
+from tests.support.servers import ROOT, ServerProcess
 
 pytestmark = pytest.mark.slow
 
@@ -116,7 +118,7 @@ def test_chess_offers_its_legal_moves(console):
     local = pettingzoo.make("aec", "classic/chess-v6")
     local.reset(seed=0)
     for _ in range(3):
-        offered = [button["value"] for button in game.view["actors"][0]["choices"][0]["buttons"]]
+        offered = [button["value"] for button in game.view["actors"][0]["choices"][0]["options"]]
         assert offered == np.flatnonzero(local.last()[0]["action_mask"]).tolist()
         game.move(offered[-1])
         local.step(offered[-1])
@@ -124,7 +126,7 @@ def test_chess_offers_its_legal_moves(console):
 
 def test_atari_names_its_actions_and_branches(console):
     game = console.start("ALE/Breakout-v5")
-    assert [each["name"] for each in game.view["actors"][0]["choices"][0]["buttons"]] == [
+    assert [each["name"] for each in game.view["actors"][0]["choices"][0]["options"]] == [
         "NOOP",
         "FIRE",
         "RIGHT",
@@ -141,8 +143,8 @@ def test_atari_names_its_actions_and_branches(console):
 def test_an_action_of_several_numbers_and_a_reward_of_several(console):
     game = console.start("console/Dials-v0")
     first, second = game.view["actors"][0]["choices"]
-    assert [button["value"] for button in first["buttons"]] == [-1, 0, 1]
-    assert second == {"low": 0, "high": 999, "buttons": None}
+    assert [button["value"] for button in first["options"]] == [-1, 0, 1]
+    assert second == {"low": 0, "high": 999, "options": None, "has_buttons": False}
     assert game.move([-1, 500])["rewards"] == [["[0]", -1], ["[1]", 500]]
     for bad in ([0], [2, 0], [0, 1.5], [0, None], [True, 0]):
         with pytest.raises(RefusedError, match=r"takes 2 numbers|expected a whole number"):
@@ -225,3 +227,52 @@ def test_values_that_grow_for_ever_are_refused():
     maze[1, 2] = Cell.space(reward=5)
     with pytest.raises(gymwire.InvalidRequest, match="do not settle"):
         optimal_action_values(maze, 1.0)
+
+
+@pytest.mark.parametrize("env_id", ["gymwire/TMaze-v0", "CartPole-v1"])
+def test_a_state_at_the_end_of_its_episode_loads_as_such(console, env_id):
+    game = console.start(env_id)
+    assert load(console, game.save()).node["ending"] == ""
+    while not game.node["ending"]:
+        game.move(1)
+    assert load(console, game.save()).node["ending"] == "ended"
+
+
+def test_a_masked_action_is_refused_however_many_are_legal(console):
+    game = console.start("classic/go-v6", kind="turn_based")
+    game.move(0)
+    (choice,) = game.view["actors"][0]["choices"]
+    assert not choice["has_buttons"] and [option["value"] for option in choice["options"]] == [*range(1, 362)]
+    with pytest.raises(RefusedError, match="not legal"):
+        game.move(0)
+
+
+def test_a_preset_that_takes_no_render_mode_is_played_by_its_observation():
+    presets = json.dumps({"pole": {"id": "CartPole-v1", "allow_arguments": []}})
+    with (
+        ServerProcess(workers=1, presets=presets) as server,
+        ConsoleProcess("--address", server.address) as console,
+    ):
+        game = console.start("pole")
+        assert (game.view["frame"], game.observation["kind"]) == (None, "plot")
+
+
+def test_a_snapshot_file_cannot_make_the_embedded_server_write_a_file_or_import_a_module(tmp_path):
+    notes = tmp_path / "notes.txt"
+    with (
+        ServerProcess(workers=1, imports=IMPORTS, allow_files="*") as server,
+        gymwire.make("console/Scribe-v0", address=server.address, log_file=str(notes)) as env,
+    ):
+        env.reset()
+        snapshot = env.snapshot()
+    notes.write_text("mine")
+    (tmp_path / "planted.py").write_text(f"open({str(notes)!r}, 'w')")
+    (renamed,) = gymwire.Snapshot.from_bytes(snapshot.to_bytes())._blocks()
+    renamed.origin.spec.id = "planted:CartPole-v1"
+    renamed.origin.spec.arguments.clear()
+    with ConsoleProcess("--import", IMPORTS, PYTHONPATH=str(tmp_path)) as console:
+        with pytest.raises(RefusedError, match="allow_files"):
+            load(console, snapshot.to_bytes())
+        with pytest.raises(RefusedError, match="planted"):
+            load(console, from_blocks([renamed], {}).to_bytes())
+    assert notes.read_text() == "mine"

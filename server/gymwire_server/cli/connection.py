@@ -19,12 +19,18 @@ from gymwire_server.cli.terminal import progress
 _PRIVATE: dict[str, Any] = {
     **dict.fromkeys(("token", "tls_cert", "tls_key", "tls_client_ca", "health_port", "metrics_port")),
     "tenants": {},
-    "allow_files": ["*"],
     # The command reports what goes wrong itself.
     "log_level": "error",
     # Ctrl-Z stops the heartbeats too.
     "lease_seconds": 7 * 86400,
 }
+
+
+def start_embedded(servers: Servers, **settings: Any) -> gymwire.Server:
+    """A setting that is None or empty is left to the variables."""
+    chosen = {"imports": list(servers.imports), **settings}
+    with progress("starting a server"):
+        return gymwire.serve(**_PRIVATE, **{name: value for name, value in chosen.items() if value})
 
 
 @contextmanager
@@ -42,10 +48,7 @@ def connected(servers: Servers, workers: int | None = 1) -> Iterator[gymwire.Cli
                 transport=servers.transport,
             )
         else:
-            chosen: dict[str, Any] = {"workers": workers, "imports": list(servers.imports)}
-            with progress("starting a server"):
-                server = gymwire.serve(**_PRIVATE, **{name: value for name, value in chosen.items() if value})
-                stack.enter_context(server)
+            server = stack.enter_context(start_embedded(servers, workers=workers, allow_files=["*"]))
             client = gymwire.Client(
                 server.address, tls=False, timeout=servers.timeout, transport=servers.transport
             )

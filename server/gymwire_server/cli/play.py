@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -19,6 +18,7 @@ from gymwire.wire.values import decode
 from gymwire_server.cli.connection import connected, describe, make
 from gymwire_server.cli.keyboard import Keyboard
 from gymwire_server.cli.options import Environment, Servers
+from gymwire_server.cli.play_metadata import play_attributes, play_keys
 from gymwire_server.cli.terminal import coloured, out, short, show, text
 
 _LETTERS = {"up": "w", "left": "a", "down": "s", "right": "d"}
@@ -38,13 +38,10 @@ class _Game:
     def __init__(self, env: Any, title: str, discount: float, seed: int | None) -> None:
         self._env, self._title, self._discount = env, title, discount
         self._actions = range(int(env.action_space.start), int(env.action_space.start + env.action_space.n))
-        play_keys = env.metadata.get("play_keys")
-        if not isinstance(play_keys, Mapping):
-            play_keys = {}
-        self._named = {str(key): action for key, action in play_keys.items()}
+        self._named = play_keys(env.metadata)
         self._keys = {_LETTERS[key]: action for key, action in self._named.items() if key in _LETTERS}
         self._keys |= {key: action for key, action in self._named.items() if key not in _COMMANDS}
-        self._attributes = _play_attributes(env.metadata)
+        self._attributes = play_attributes(env.metadata)
         self._episode = _Episode(env.reset(seed=seed)[0])
         self._saved: tuple[Snapshot, _Episode] | None = None
         self._digits = self._notice = ""
@@ -151,15 +148,6 @@ class _Game:
             numbers += " and Enter"
         commands = "   ".join(f"{key} {meaning}" for key, meaning in _COMMANDS.items())
         return f"{' '.join([*moves, numbers])} act   {commands}"
-
-
-def _play_attributes(metadata: Mapping[str, Any]) -> list[str]:
-    names = metadata.get("play_attributes", [])
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise click.ClickException(
-            f'metadata["play_attributes"] must be a list of attribute names, but is {short(names)}'
-        )
-    return list(names)
 
 
 def run(servers: Servers, environment: Environment, discount: float, seed: int | None) -> None:

@@ -6,9 +6,9 @@ import threading
 from contextlib import ExitStack
 
 import gymwire
-from gymwire._embedded import local_server
+from gymwire._embedded import treat_as_remote
 from gymwire._remote.access import Access
-from gymwire_server.cli.connection import connected
+from gymwire_server.cli.connection import connected, start_embedded
 from gymwire_server.cli.options import Servers
 
 
@@ -17,7 +17,7 @@ class Backend:
         self._servers = servers
         self._lock = threading.Lock()
         self._stack = ExitStack()
-        self._is_closed = False
+        self._embedded: gymwire.Server | None = None
         self.is_embedded = not servers.addresses
         self.client = self._connect()
 
@@ -26,18 +26,24 @@ class Backend:
         return self.client._inner._access
 
     def _connect(self) -> gymwire.Client:
-        return self._stack.enter_context(connected(self._servers, workers=2))
+        servers = self._servers
+        if not self.is_embedded:
+            return self._stack.enter_context(connected(servers))
+        # A snapshot file names an environment and its arguments, and may come from anyone. So unlike the
+        # other commands' servers, this one checks requests as it would a stranger's.
+        self._embedded = self._stack.enter_context(start_embedded(servers, workers=2))
+        treat_as_remote(self._embedded)
+        address = self._embedded.address
+        client = gymwire.Client(address, tls=False, timeout=servers.timeout, transport=servers.transport)
+        return self._stack.enter_context(client)
 
     def restart_if_dead(self) -> None:
         with self._lock:
-            if not self.is_embedded or self._is_closed:
-                return
-            server = local_server(self.access.addresses[0])
-            if server is None or server._process.poll() is not None:
+            if self._embedded is not None and self._embedded._process.poll() is not None:
                 self._stack.close()
                 self.client = self._connect()
 
     def close(self) -> None:
         with self._lock:
-            self._is_closed = True
+            self._embedded = None
             self._stack.close()

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from gymwire import AtCapacity, EnvError, EnvLost, InvalidRequest, Snapshot, SnapshotError, Unavailable
 from gymwire.errors import UnknownPool
+from gymwire.v1.snapshots_pb2 import PHASE_DONE
+from gymwire.wire.values import decode
 from gymwire_server.console.controls import Control
 from gymwire_server.console.displays import Display, display, frame_display, shown_text
 from gymwire_server.console.maze_values import MazeValues
@@ -22,7 +24,7 @@ MAX_NODES = 5000
 _SERVER_LOST = (Unavailable, EnvLost, UnknownPool)
 
 
-@dataclass(eq=False)
+@dataclasses.dataclass(eq=False)
 class Node:
     """A state of the game.
 
@@ -79,9 +81,14 @@ class Game:
         return self._extend(lambda: self._add(self.stage.driver.reset(seed), label))
 
     def load(self, snapshot: Snapshot, file_name: str) -> Node:
-        return self._extend(
-            lambda: self._add(self.stage.driver.restore(snapshot), shown_text(file_name[:100]))
-        )
+        def restore() -> Node:
+            turn = self.stage.driver.restore(snapshot)
+            # A restore gives no end flags, so the file must tell.
+            if not turn.ending and _is_at_the_end(snapshot):
+                turn = dataclasses.replace(turn, ending="ended")
+            return self._add(turn, shown_text(file_name[:100]))
+
+        return self._extend(restore)
 
     def move(self, parent: Node, move: Any) -> Node:
         """Makes a move from any node. `move` has a list of numbers for each agent that acts there."""
@@ -147,7 +154,7 @@ class Game:
 
     def _add(self, turn: Turn, label: str, parent: Node | None = None, move: Any = None) -> Node:
         self._live, stage = None, self.stage
-        controls = {actor.agent: Control(actor.action_space, stage.action_names) for actor in turn.actors}
+        controls = {actor.agent: Control(actor, stage.action_names) for actor in turn.actors}
         view: Row = {
             "frame": stage.frame(),
             "attributes": stage.attributes(),
@@ -155,7 +162,7 @@ class Game:
                 {
                     "name": "" if actor.agent is None else shown_text(str(actor.agent)),
                     "observation": display(actor.observation),
-                    "choices": controls[actor.agent].choices(actor.observation, actor.info),
+                    "choices": controls[actor.agent].choices(),
                 }
                 for actor in turn.actors
             ],
@@ -181,3 +188,10 @@ class Game:
         self.nodes.append(node)
         self._live = stage.driver, node
         return node
+
+
+def _is_at_the_end(state: Snapshot) -> bool:
+    (block,) = state._blocks()
+    if block.HasField("columns"):
+        return bool(decode(block.columns)["done"][0])
+    return bool(block.state.phase == PHASE_DONE)

@@ -41,7 +41,11 @@ class Point(NamedTuple):
 
 
 class PoolHistory:
-    def __init__(self, label: str, environment_id: str) -> None:
+    """`is_new` says that the pool was made while the console watched, so that all its episodes are recent."""
+
+    def __init__(self, label: str, environment_id: str, is_new: bool) -> None:
+        self._has_baseline = is_new
+        self.last_seen = time.monotonic()
         self.entry = pb.ListPoolsResponse.Entry(label=label, environment_id=environment_id)
         self.is_closed = True
         self.lines: deque[Row] = deque(maxlen=_MAX_LINES)
@@ -52,13 +56,14 @@ class PoolHistory:
 
     def update(self, entry: pb.ListPoolsResponse.Entry) -> None:
         new, old = entry.episodes, self.entry.episodes
-        if (count := new.count - old.count) > 0:
+        if (count := new.count - old.count) > 0 and self._has_baseline:
             means = (new.returns - old.returns) / count, (new.steps - old.steps) / count
             self._points.append(Point(time.time(), *means))
         self._rate.read(entry.steps)
         if self._rate.per_second is not None:
             self._rates.append((time.time(), self._rate.per_second))
         self.entry, self.is_closed = entry, False
+        self._has_baseline, self.last_seen = True, time.monotonic()
 
     def row(self) -> Row:
         entry = self.entry
@@ -97,6 +102,7 @@ class ServerHistory:
         self.pools: dict[str, PoolHistory] = {}
         self.errors: deque[Row] = deque(maxlen=_MAX_ERRORS)
         self.last_event = 0
+        self._has_listed = False
         self._rate = Rate()
         self._workers: list[monitoring_pb2.WorkerStatus] = []
         self._cpu: dict[int, Rate] = {}
@@ -124,13 +130,22 @@ class ServerHistory:
             pool.is_closed = True
         for entry in listing.pools:
             self._pool(entry.label, entry.environment_id).update(entry)
-        closed = [label for label, pool in self.pools.items() if pool.is_closed]
-        for label in closed[:-_MAX_CLOSED_POOLS]:
-            del self.pools[label]
+        self._forget_closed_pools()
+        self._has_listed = True
+
+    def _forget_closed_pools(self) -> None:
+        """Keeps those that closed last. Pools with errors are counted apart, so the others cannot push them out."""
+        closed = sorted(
+            (pool for pool in self.pools.values() if pool.is_closed), key=lambda pool: pool.last_seen
+        )
+        failed = [pool for pool in closed if pool.errors_seen]
+        others = [pool for pool in closed if not pool.errors_seen]
+        for pool in failed[:-_MAX_CLOSED_POOLS] + others[:-_MAX_CLOSED_POOLS]:
+            del self.pools[pool.entry.label]
 
     def _pool(self, label: str, environment_id: str) -> PoolHistory:
         if label not in self.pools:
-            self.pools[label] = PoolHistory(label, environment_id)
+            self.pools[label] = PoolHistory(label, environment_id, is_new=self._has_listed)
         return self.pools[label]
 
     def _add_event(self, event: monitoring_pb2.Event) -> None:

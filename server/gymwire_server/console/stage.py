@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection
 from contextlib import suppress
-from numbers import Integral
-from typing import Any
 
 from gymwire import Denied, EnvError, InvalidRequest
 from gymwire.errors import UnknownAttribute
@@ -15,12 +13,12 @@ from gymwire.wire.values import decode
 from gymwire_envs import Maze
 from gymwire_server.cli.connection import describe, make
 from gymwire_server.cli.options import Environment
+from gymwire_server.cli.play_metadata import play_attributes, play_keys
 from gymwire_server.console.backend import Backend
 from gymwire_server.console.displays import Display, as_text, frame_display, shown_text
 from gymwire_server.console.turns import DRIVERS, Driver
 
 _MISSING = (UnknownAttribute, Denied, InvalidRequest, EnvError)
-_MAX_ATTRIBUTES = 20
 
 
 class Stage:
@@ -35,19 +33,27 @@ class Stage:
     def __init__(self, backend: Backend, environment: Environment) -> None:
         self._backend, self._client = backend, backend.client
         self._driver: Driver | None = None
-        self.description = describe(backend.client, environment)
-        metadata = decode(self.description.metadata)
-        modes = [mode for mode in ("rgb_array", "ansi") if mode in (metadata.get("render_modes") or ())]
         if environment.arguments.get("render_mode") == "human":
             raise InvalidRequest("the console draws the environment itself: leave render_mode=human out")
-        if modes:
-            arguments = {"render_mode": modes[0], **environment.arguments}
-            environment = dataclasses.replace(environment, arguments=arguments)
-        self._environment = environment
-        self.keys = _play_keys(metadata)
-        self._attributes = _play_attributes(metadata)
+        self.description = describe(backend.client, environment)
+        metadata = decode(self.description.metadata)
+        self.keys = play_keys(metadata)
+        self._attributes = play_attributes(metadata)
+        self._environment = self._with_rendering(environment, metadata.get("render_modes") or ())
         self.action_names = self._action_meanings() or {action: key for key, action in self.keys.items()}
         self.maze = self._maze()
+
+    def _with_rendering(self, environment: Environment, offered: Collection[str]) -> Environment:
+        """Adds a render mode, unless the server's preset or the environment's constructor refuses it."""
+        for mode in ("rgb_array", "ansi"):
+            if mode in offered and "render_mode" not in environment.arguments:
+                drawn = dataclasses.replace(
+                    environment, arguments={**environment.arguments, "render_mode": mode}
+                )
+                with suppress(Denied, InvalidRequest, EnvError):
+                    describe(self._client, drawn)
+                    return drawn
+        return environment
 
     @property
     def is_built(self) -> bool:
@@ -104,17 +110,3 @@ class Stage:
             if self.driver.env.get_attr("illegal_moves") in ("stay", "error"):
                 return Maze.from_data(self.driver.env.get_attr("maze"))
         return None
-
-
-def _play_keys(metadata: Mapping[str, Any]) -> dict[str, int]:
-    keys = metadata.get("play_keys")
-    if not isinstance(keys, Mapping):
-        return {}
-    return {str(key): int(action) for key, action in keys.items() if isinstance(action, Integral)}
-
-
-def _play_attributes(metadata: Mapping[str, Any]) -> list[str]:
-    names = metadata.get("play_attributes")
-    if not isinstance(names, list | tuple):
-        return []
-    return [name for name in names if isinstance(name, str)][:_MAX_ATTRIBUTES]

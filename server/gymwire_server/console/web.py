@@ -8,6 +8,7 @@ import logging
 import secrets
 import socketserver
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
@@ -20,6 +21,7 @@ from gymwire_server.cli.terminal import plain
 
 # A snapshot file is the largest thing that the page sends.
 MAX_BODY_BYTES = 256 << 20
+_LAUNCH_SECONDS = 60
 _HOST_NAMES = ("127.0.0.1", "localhost")
 _FILE_TYPES = {
     ".html": "text/html; charset=utf-8",
@@ -75,13 +77,15 @@ class WebServer(socketserver.ThreadingTCPServer):
         self.files = _read_files()
         self._secret = secrets.token_urlsafe(24)
         self._launch_secret: str | None = None
+        self._launch_deadline = 0.0
         self._launch_lock = threading.Lock()
         self._origin = f"http://127.0.0.1:{self.server_address[1]}"
         self.page_path = f"/{self._secret}/"
         self.url = self._origin + self.page_path
 
     def launch_url(self) -> str:
-        """An address that leads to `url` once. Other users of the machine can read a browser's command line."""
+        """An address that leads to `url` once, and only soon: others can read a browser's command line."""
+        self._launch_deadline = time.monotonic() + _LAUNCH_SECONDS
         self._launch_secret = secrets.token_urlsafe(24)
         return f"{self._origin}/{self._launch_secret}"
 
@@ -92,8 +96,13 @@ class WebServer(socketserver.ThreadingTCPServer):
         with self._launch_lock:
             if self._launch_secret is None or not _is_same(given, self._launch_secret):
                 return False
-            self._launch_secret = None
-            return True
+            is_valid = time.monotonic() < self._launch_deadline
+            self._launch_deadline = 0.0
+        if not is_valid:
+            _log.warning(
+                "The browser's link was too old, or had been used before. If that was not you, start the console again."
+            )
+        return is_valid
 
 
 class _Handler(BaseHTTPRequestHandler):

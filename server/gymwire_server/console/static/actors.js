@@ -5,31 +5,36 @@ import { element } from "./dom.js";
 
 const ARROWS = { left: "←", up: "↑", down: "↓", right: "→" };
 const LETTERS = { a: "left", w: "up", s: "down", d: "right" };
+// Reset and Back, which an environment cannot take over.
+const COMMAND_KEYS = ["r", "b"];
 
 // The only choice of this turn, if there is just one. A single button or key then makes the whole move.
 export function soleChoice(actors) {
   const choices = actors.flatMap((actor) => actor.choices);
-  return choices.length === 1 && choices[0].buttons ? choices[0] : null;
+  return choices.length === 1 && choices[0].has_buttons ? choices[0] : null;
 }
 
-// Gives the number that a key stands for, or undefined. `keys` is the environment's `play_keys`.
+// Gives the action that a key stands for, or undefined. `keys` is the environment's `play_keys`.
 export function numberForKey(key, keys, choice) {
-  const direction = key.startsWith("Arrow") ? key.slice("Arrow".length).toLowerCase() : LETTERS[key];
-  for (const name of [key, direction]) {
+  const lower = key.toLowerCase();
+  if (COMMAND_KEYS.includes(lower)) return undefined;
+  const direction = key.startsWith("Arrow") ? lower.slice("arrow".length) : LETTERS[lower];
+  for (const name of [key, lower, direction]) {
     if (Object.hasOwn(keys, name)) return keys[name];
   }
   return /^[0-9]$/.test(key) ? choice.low + Number(key) : undefined;
 }
 
 function keyHint(button, keys, choice) {
-  const name = Object.keys(keys).find((key) => keys[key] === button.value);
+  const isKey = (name) => Object.hasOwn(ARROWS, name) || (name.length === 1 && !COMMAND_KEYS.includes(name.toLowerCase()));
+  const name = Object.keys(keys).find((key) => keys[key] === button.value && isKey(key));
   if (name) return Object.hasOwn(ARROWS, name) ? ARROWS[name] : name;
   const digit = String(button.value - choice.low);
   return digit.length === 1 && digit !== button.name ? digit : null;
 }
 
 function buttonsFor(choice, keys, isOver, act) {
-  return choice.buttons.map((button) => {
+  return choice.options.map((button) => {
     const hint = keyHint(button, keys, choice);
     // A disabled button would drop the keyboard focus.
     const attributes = {
@@ -45,11 +50,11 @@ function buttonsFor(choice, keys, isOver, act) {
 
 function fieldFor(choice, name) {
   const shared = { "aria-label": name, "data-focus": name };
-  if (!choice.buttons) {
+  if (!choice.options) {
     return element("input", { ...shared, type: "number", min: choice.low, max: choice.high, value: choice.low });
   }
-  const legal = choice.buttons.filter((button) => button.legal);
-  return element("select", shared, ...legal.map((button) => element("option", { value: button.value }, button.name)));
+  const legal = choice.options.filter((option) => option.legal);
+  return element("select", shared, ...legal.map(({ value, name: text }) => element("option", { value }, text)));
 }
 
 function observationOf(actor, isMain, wasOpen) {

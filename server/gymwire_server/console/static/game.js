@@ -1,7 +1,7 @@
 // The game on the Play screen: its picture, actions, score and tree.
 
 import { chosenMove, drawActors, numberForKey, soleChoice } from "./actors.js";
-import { Refusal, ask, askForFile } from "./api.js";
+import { ask, askForFile } from "./api.js";
 import { show } from "./displays.js";
 import { byId, element, setText } from "./dom.js";
 import { precise } from "./format.js";
@@ -109,10 +109,8 @@ async function makeMove(move) {
 }
 
 async function act(number) {
-  const button = soleChoice(game.view.actors)?.buttons.find((each) => each.value === number);
-  if (!button || currentNode().ending) return;
-  if (!button.legal) throw new Refusal(`The action ${button.name} is not legal here.`);
-  await makeMove([[number]]);
+  const options = soleChoice(game.view.actors)?.options ?? [];
+  if (options.some((option) => option.value === number)) await makeMove([[number]]);
 }
 
 async function goBack() {
@@ -147,9 +145,9 @@ function pressKey(event) {
   const isTyping = event.target.matches("input:not([type=checkbox]), textarea, select");
   const isShortcut = event.ctrlKey || event.metaKey || event.altKey;
   if (!game?.view || byId("play-screen").hidden || isTyping || isShortcut || event.defaultPrevented) return;
-  const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
+  const key = event.key.toLowerCase();
   const choice = soleChoice(game.view.actors);
-  const number = choice ? numberForKey(key, game.keys, choice) : undefined;
+  const number = choice ? numberForKey(event.key, game.keys, choice) : undefined;
   let task;
   if (key === "r") task = reset;
   else if (key === "b") task = goBack;

@@ -59,7 +59,13 @@ async function load() {
   await switchTo((await ask("load", request)).game);
 }
 
+// A double click must not open two games.
+function openOnce(task) {
+  run(() => (currentGame() ? undefined : task()), BUILDING);
+}
+
 async function close() {
+  if (!currentGame()) return;
   await ask("close", { game: currentGame().game });
   await switchTo(null);
   byId("env-id").focus();
@@ -68,7 +74,7 @@ async function close() {
 function builtInButton(id) {
   const pick = () => {
     byId("env-id").value = id;
-    run(start, BUILDING);
+    openOnce(start);
   };
   return element("button", { type: "button", click: pick }, BUILT_INS[id]);
 }
@@ -96,7 +102,7 @@ export function openPlayScreen() {
 for (const [id, task] of [["start-form", start], ["load-form", load]]) {
   byId(id).addEventListener("submit", (event) => {
     event.preventDefault();
-    run(task, BUILDING);
+    openOnce(task);
   });
 }
 byId("new-game").addEventListener("click", () => run(() => switchTo(null)));
