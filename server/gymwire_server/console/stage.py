@@ -40,7 +40,9 @@ class Stage:
         self.keys = play_keys(metadata)
         self._attributes = play_attributes(metadata)
         self._environment = self._with_rendering(environment, metadata.get("render_modes") or ())
-        self.action_names = self._action_meanings() or {action: key for key, action in self.keys.items()}
+        self.action_names = self._action_meanings() or {
+            action: key for key, action in self.keys.items() if len(key) > 1
+        }
         self.maze = self._maze()
 
     def _with_rendering(self, environment: Environment, offered: Collection[str]) -> Environment:

@@ -28,6 +28,7 @@ export function numberForKey(key, keys, choice) {
 function keyHint(button, keys, choice) {
   const isKey = (name) => Object.hasOwn(ARROWS, name) || (name.length === 1 && !COMMAND_KEYS.includes(name.toLowerCase()));
   const name = Object.keys(keys).find((key) => keys[key] === button.value && isKey(key));
+  if (name === " ") return "space";
   if (name) return Object.hasOwn(ARROWS, name) ? ARROWS[name] : name;
   const digit = String(button.value - choice.low);
   return digit.length === 1 && digit !== button.name ? digit : null;

@@ -5,8 +5,11 @@ import { ask, askForFile } from "./api.js";
 import { show } from "./displays.js";
 import { byId, element, setText } from "./dom.js";
 import { precise } from "./format.js";
-import { run } from "./tasks.js";
+import { IllegalMove, run } from "./tasks.js";
 import { Tree, pathTo } from "./tree.js";
+
+// A picture that is narrower than this many pixels is enlarged.
+const SMALL_PICTURE = 400;
 
 // What the console said of the game, with its `nodes`, the `current` node's number and that node's `view`.
 let game = null;
@@ -27,6 +30,7 @@ export async function enterGame(summary) {
   byId("show-values").checked = false;
   byId("seat-option").hidden = !game.has_agents;
   byId("seat-only").checked = game.has_secrets;
+  byId("reset-seed").value = "";
   byId("actors").replaceChildren();
   await request("show", { node: game.last_node });
 }
@@ -48,6 +52,7 @@ async function draw() {
   const { view } = game;
   const { ending } = currentNode();
   const frame = showsOnlySeats() ? null : view.frame;
+  byId("frame").replaceChildren(await pictureOf(frame));
   byId("game").hidden = false;
   setText(byId("ending"), ending && `The episode has ${ending}. Reset, or go back to an earlier move.`);
   drawActors(byId("actors"), view.actors, {
@@ -62,24 +67,26 @@ async function draw() {
   setText(byId("no-snapshot"), view.no_snapshot && `This state cannot be saved or returned to: ${view.no_snapshot}`);
   drawFacts();
   tree.draw(game.nodes, game.current);
-  await drawFrame(frame);
 }
 
-async function drawFrame(frame) {
+async function pictureOf(frame) {
   let shown = frame;
-  try {
-    if (byId("show-values").checked) {
+  if (byId("show-values").checked) {
+    try {
       shown = await ask("maze_values", { game: game.game, node: game.current, discount });
+    } catch (error) {
+      shown = { kind: "problem", text: error.message };
     }
-  } catch (error) {
-    byId("show-values").checked = false;
-    throw error;
-  } finally {
-    const content = shown && show(shown, `A picture of ${game.title}`);
-    // A picture has no height until it is decoded, which would make the buttons below it jump.
-    await content?.querySelector("img")?.decode();
-    byId("frame").replaceChildren(content ?? "");
   }
+  if (!shown) return "";
+  const content = show(shown, `A picture of ${game.title}`);
+  const image = content.querySelector("img");
+  if (image) {
+    // A picture has no size until it is decoded, which would make the buttons below it jump.
+    await image.decode();
+    if (image.naturalWidth < SMALL_PICTURE) image.classList.add("pixels");
+  }
+  return content;
 }
 
 // Infinities and NaN arrive as Python writes them.
@@ -109,8 +116,10 @@ async function makeMove(move) {
 }
 
 async function act(number) {
-  const options = soleChoice(game.view.actors)?.options ?? [];
-  if (options.some((option) => option.value === number)) await makeMove([[number]]);
+  const option = soleChoice(game.view.actors)?.options.find((each) => each.value === number);
+  if (!option || currentNode().ending) return;
+  if (!option.legal) throw new IllegalMove(`The action ${option.name} is not legal here.`);
+  await makeMove([[number]]);
 }
 
 async function goBack() {
@@ -167,5 +176,9 @@ byId("reset").addEventListener("click", () => run(reset));
 byId("reset-seed").addEventListener("keydown", (event) => event.key === "Enter" && run(reset));
 byId("save").addEventListener("click", () => run(save));
 byId("discount").addEventListener("input", changeDiscount);
+byId("discount").addEventListener("keydown", (event) => {
+  // The keys make moves again once the field has lost the focus.
+  if (event.key === "Enter" || event.key === "Escape") event.target.blur();
+});
 byId("show-values").addEventListener("change", () => run(draw));
 byId("seat-only").addEventListener("change", () => run(draw));

@@ -1,7 +1,7 @@
 // The Play screen: starts, loads, lists and closes games.
 
 import { Refusal, ask, readAsBase64 } from "./api.js";
-import { byId, element, syncChildren } from "./dom.js";
+import { byId, element, setText, syncChildren } from "./dom.js";
 import { currentGame, enterGame, leaveGame } from "./game.js";
 import { run } from "./tasks.js";
 
@@ -22,10 +22,11 @@ async function switchTo(key) {
   const games = await ask("games");
   const summary = games.find((each) => each.game === key);
   const create = (each) =>
-    element("button", { type: "button", click: () => run(() => switchTo(each.game)) }, each.title);
-  syncChildren(byId("games"), games, (each) => each.game, create, (button, each) =>
-    button.setAttribute("aria-pressed", each === summary),
-  );
+    element("button", { type: "button", click: () => run(() => switchTo(each.game)) });
+  syncChildren(byId("games"), games, (each) => each.game, create, (button, each) => {
+    setText(button, `${games.indexOf(each) + 1}. ${each.title}`);
+    button.setAttribute("aria-pressed", each === summary);
+  });
   byId("game-bar").hidden = !games.length;
   byId("new-game").setAttribute("aria-pressed", !summary);
   byId("picker").hidden = Boolean(summary);

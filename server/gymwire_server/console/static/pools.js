@@ -42,7 +42,7 @@ function noteOnPools(overview, count) {
   if (count > MAX_POOL_ROWS) return `These are the ${MAX_POOL_ROWS} busiest of ${whole(count)} pools.`;
   if (count) return "";
   if (!overview.embedded) return "There are no pools.";
-  return "There are no pools. To watch your own server, start the console with --address HOST:PORT.";
+  return `There are no pools. To watch a program's pools here, run it with GYMWIRE_ADDRESS=${overview.servers[0].address}`;
 }
 
 function showPools(overview, nameOf) {
@@ -52,6 +52,8 @@ function showPools(overview, nameOf) {
   const busiest = new Set(pools.toSorted((a, b) => b.steps_per_second - a.steps_per_second).slice(0, MAX_POOL_ROWS));
   const listed = pools.filter((pool) => busiest.has(pool)).sort((a, b) => a.closed - b.closed);
   setText(byId("no-pools"), noteOnPools(overview, pools.length));
+  const closed = pools.filter((pool) => pool.closed).length;
+  setText(byId("pool-count"), pools.length ? `${whole(pools.length - closed)} open, ${closed} closed` : "");
   byId("pools-table").hidden = !pools.length;
 
   const create = (pool) => {

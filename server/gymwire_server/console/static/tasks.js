@@ -5,12 +5,15 @@ import { byId, element, setText } from "./dom.js";
 
 const BUSY_AFTER_MS = 400;
 
+// Walking into a wall is part of playing, so the keys that follow it still count.
+export class IllegalMove extends Refusal {}
+
 let last = Promise.resolve();
 let failures = 0;
 
 function showNotice(message, traceback) {
-  const details = traceback ? [element("pre", {}, traceback)] : [];
-  byId("notice").replaceChildren(message, ...details);
+  const details = element("details", {}, element("summary", {}, "Traceback"), element("pre", {}, traceback));
+  byId("notice").replaceChildren(message, traceback ? details : "");
   byId("notice").hidden = false;
   byId("notice").scrollIntoView({ block: "nearest" });
 }
@@ -25,7 +28,7 @@ export function run(task, busyText = "Waiting for the server…") {
       await task();
       byId("notice").hidden = true;
     } catch (error) {
-      failures += 1;
+      if (!(error instanceof IllegalMove)) failures += 1;
       showNotice(error.message, error.traceback);
       if (!(error instanceof Refusal)) console.error(error);
     } finally {
