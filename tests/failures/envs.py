@@ -118,6 +118,24 @@ class InPlaceWalk(CopiedWalk):
         return self.buffer, *rest
 
 
+class LateWalk(CopiedWalk):
+    """Its step returns, and the failure comes after that: from its result, or from the reset that follows."""
+
+    is_doomed = False
+
+    def reset(self, **arguments):
+        if self.is_doomed:
+            self.misbehave(RAISE)
+        return super().reset(**arguments)
+
+    def step(self, action):
+        observation, reward, _, _, info = super().step(1)
+        self.is_doomed = action == RAISE
+        if action == RAISE_OTHER and mood() != "mended":
+            observation = np.zeros(3)
+        return observation, reward, self.is_doomed, False, info
+
+
 class AsyncWalk(CopiedWalk):
     async def reset(self, **arguments):
         return super().reset(**arguments)
@@ -216,6 +234,7 @@ for walk in (
     UnsavedWalk,
     UncopyableWalk,
     InPlaceWalk,
+    LateWalk,
     AsyncWalk,
     DiaryWalk,
     WordWalk,

@@ -210,6 +210,13 @@ def test_a_strangers_file_runs_no_code_of_its_own(command, plain, path, tmp_path
     assert not (tmp_path / "mark").exists()
 
 
+def test_a_strangers_file_has_no_more_slots_than_a_client_may(client, replay):
+    pool = client.make_vec("CartPole-v1", 3, vectorization_mode="vector_entry_point")
+    error = error_of(pool.reset, options={"low": 1, "high": 0})
+    replay(error, GYMWIRE_MAX_SLOTS="2", **OTHER_KEY).assert_one_line("3 slots", "max_slots")
+    assert_repeats(replay(error, GYMWIRE_MAX_SLOTS="2"), error)
+
+
 def test_a_file_does_not_import_its_environment(command, plain, path):
     command("replay", path, GYMWIRE_SNAPSHOT_KEY=SNAPSHOT_KEY).assert_one_line("PlainWalk-v0", "--import")
     command("replay", path, "--import", "no_such_module").assert_one_line("cannot import 'no_such_module'")

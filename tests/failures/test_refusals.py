@@ -92,6 +92,16 @@ def test_frequent_failures_are_skipped_but_a_new_kind_is_not(client, replay, pat
     assert_repeats(replay(rare), rare)
 
 
+def test_the_time_limit_holds_within_one_call(client, path):
+    """Each record has four megabytes that do not compress, so seven of them use up the allowance."""
+    pool = client.make_vec("CopiedWalk-v0", 12, pool=PoolOptions(shards=1))
+    pool.reset(seed=1)
+    pool.set_attr("ballast", np.random.default_rng(0).bytes(4 << 20))
+    error = fall_in(pool, *range(12))
+    assert_refused(error, path, "used up the time", slot=11)
+    error.save(path, slot=0)
+
+
 @pytest.mark.slow
 def test_the_released_server(path, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", unpack_release(tmp_path / "release"))

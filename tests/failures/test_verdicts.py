@@ -2,12 +2,14 @@
 
 import signal
 
+import numpy as np
 import pytest
+from gymnasium.vector import AutoresetMode
 
 import gymwire
 from gymwire import PoolOptions
 from tests.cli.support import run_process
-from tests.failures.envs import CRASH, HANG, RAISE
+from tests.failures.envs import CRASH, HANG, RAISE, RAISE_OTHER
 from tests.failures.support import (
     DID_NOT_HAPPEN,
     DIFFERED,
@@ -83,6 +85,16 @@ def test_an_observation_that_the_failing_step_changes_is_no_difference(client, r
     pool.reset(seed=1)
     walk_on(pool, 3)
     error = fall_in(pool, 0)
+    assert replay(error).status == REPEATED
+    assert replay(error, ENVS_MOOD="mended").status == DID_NOT_HAPPEN
+
+
+@pytest.mark.parametrize("action", [RAISE, RAISE_OTHER], ids=["autoreset", "bad observation"])
+def test_a_failure_after_the_step_has_returned_is_no_difference(client, replay, action):
+    pool = client.make_vec("LateWalk-v0", 4, autoreset_mode=AutoresetMode.SAME_STEP)
+    pool.reset(seed=1)
+    walk_on(pool, 3)
+    error = error_of(pool.step, np.array([0, 0, 0, action]))
     assert replay(error).status == REPEATED
     assert replay(error, ENVS_MOOD="mended").status == DID_NOT_HAPPEN
 

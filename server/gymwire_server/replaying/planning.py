@@ -109,6 +109,8 @@ class Planner:
         own = checker.arguments(record.spec, record.slot_arguments, request_decoder(self.context.settings))
         if record.num_slots > 1 and not spec.traits.is_indivisible:
             raise SnapshotError(f"the file is of a native vector environment, and {spec.id} is none here")
+        if record.num_slots > self._settings.max_slots and not self.is_signed:
+            raise Denied(f"it has {record.num_slots:,} slots, and max_slots is {self._settings.max_slots:,}")
         spec = dataclasses.replace(
             spec, batched=spec.batched and record.batched, snapshot_method=record.snapshot_method
         )

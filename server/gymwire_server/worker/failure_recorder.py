@@ -26,6 +26,7 @@ from gymwire_server.worker.digest import Hasher, feed
 from gymwire_server.worker.host import Host
 from gymwire_server.worker.list_host import ListHost
 from gymwire_server.worker.pulse import Work
+from gymwire_server.worker.reporter import CANNOT_BE_SENT
 from gymwire_server.worker.slot_requests import entry_for, state_at
 from gymwire_server.worker_protocol import NO_SLOT, Task
 
@@ -43,6 +44,7 @@ _TOO_OFTEN = (
     "this pool fails so often that recording every failure would slow it down, so the server skipped this "
     "one. Save the first error of this kind, or one that comes after a pause"
 )
+_NO_TIME_LEFT = "other slots failed in the same call, and recording those used up the time. Save one of them"
 
 
 def last_view(host: Host, row: int) -> Result | None:
@@ -129,9 +131,7 @@ class FailureRecorder:
         plan, response = self._host.plan, StreamResponse()
         if not plan.failure_records:
             return b""
-        # A rare failure must not go unrecorded because a frequent one has used up the allowance.
-        new_kinds = self._note_kinds(failures[:_MAX_SLOTS_A_REPLY])
-        is_too_often = self._allowance.is_used_up()
+        was_used_up = self._allowance.is_used_up()
         room = self._max_bytes
         for index, failure in enumerate(failures):
             record = response.error.records.add(slot=failure.slot)
@@ -139,11 +139,12 @@ class FailureRecorder:
                 record.problem = RECOVERY_IS_OFF
             elif index >= _MAX_SLOTS_A_REPLY:
                 record.problem = _TOO_MANY
-            elif is_too_often and _kind_of(failure) not in new_kinds:
-                record.problem = _TOO_OFTEN
-            else:
+            # A rare failure must not go unrecorded because a frequent one has used up the allowance.
+            elif self._note_kind(failure) or not self._allowance.is_used_up():
                 yield from self._fill(record, failure, task, room)
                 room -= len(record.file)
+            else:
+                record.problem = _TOO_OFTEN if was_used_up else _NO_TIME_LEFT
         return response.SerializeToString()
 
     def record_construction(self, failure: SlotFailure) -> None:
@@ -152,13 +153,13 @@ class FailureRecorder:
             birth = host.failed_births.get(row_of(host.plan, failure.slot))
         record_construction(host.plan, self._context.settings, self._context.signer, failure, birth)
 
-    def _note_kinds(self, failures: Sequence[SlotFailure]) -> set[int]:
-        """Gives the kinds of failure that have not been seen before."""
-        if len(self._kinds) >= _MAX_KINDS:
-            return set()
-        new_kinds = set(map(_kind_of, failures)) - self._kinds
-        self._kinds |= new_kinds
-        return new_kinds
+    def _note_kind(self, failure: SlotFailure) -> bool:
+        """True if this is the first failure of its kind."""
+        kind = _kind_of(failure)
+        if kind in self._kinds or len(self._kinds) >= _MAX_KINDS:
+            return False
+        self._kinds.add(kind)
+        return True
 
     def _fill(self, record: SlotRecord, failure: SlotFailure, task: Task, room: int) -> Work[None]:
         """The request has run, and its reply must go out, so this raises nothing."""
@@ -183,7 +184,8 @@ class FailureRecorder:
             # A step from a state depends on nothing before it.
             entries = b""
         else:
-            self._add_observation_digest(record, row)
+            if not self._has_replaced_observation(failure, row):
+                self._add_observation_digest(record, row)
             row_log = yield from self._read_row(row)
             record.checkpoint, entries = row_log.checkpoint, bytes(row_log.entries)
             if not row_log.has_start and isinstance(host, ListHost):
@@ -196,6 +198,12 @@ class FailureRecorder:
                 "of records in all"
             )
         return file
+
+    def _has_replaced_observation(self, failure: SlotFailure, row: int) -> bool:
+        """Whether the environment gave a result before the failure, so that the earlier observation is gone."""
+        if failure.message.startswith(CANNOT_BE_SENT):
+            return True
+        return isinstance(self._host, ListHost) and self._host.has_failed_in_autoreset(row)
 
     def _add_observation_digest(self, record: FailureRecord, row: int) -> None:
         try:

@@ -96,6 +96,13 @@ class ListHost:
             slot.phase = pb.PHASE_LOST
         return slot
 
+    def has_failed_in_autoreset(self, row: int) -> bool:
+        """Whether a step has ended the episode, and the reset that belongs to the same step has raised."""
+        slot = self._slots[row]
+        if self._autoreset != env_pb.AUTORESET_SAME_STEP or slot.last is None:
+            return False
+        return slot.phase == pb.PHASE_FAILED and slot.driver.is_over(slot.last)
+
     def birth(self, row: int) -> Birth:
         return self._slots[row].birth
 

@@ -9,6 +9,8 @@ from gymwire.wire.values import Encoder
 from gymwire_server.worker.digest import Hasher
 from gymwire_server.worker.host import Host, Report, failure_of
 
+CANNOT_BE_SENT = "its result cannot be sent"
+
 
 class Reporter:
     def __init__(self, host: Host) -> None:
@@ -49,7 +51,7 @@ class Reporter:
                 kept[row] = result
             except BaseException as error:
                 failure = failure_of(self._plan.slots[row], error)
-                message_text = f"its result cannot be sent: {failure.message}"
+                message_text = f"{CANNOT_BE_SENT}: {failure.message}"
                 report.failures.append(failure._replace(message=message_text))
                 self._host.fail([row])
         return self._write(message, Report(list(kept), list(kept.values())))
