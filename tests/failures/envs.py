@@ -166,6 +166,22 @@ class DiaryWalk(Walk):
         return super().step(action)
 
 
+class FiledWalk(Walk):
+    """Keeps state outside its process, in a file whose name is not UTF-8."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.file = Path(folder, os.fsdecode(b"state\xff"))
+
+    def reset(self, **arguments):
+        self.file.write_text("0")
+        return super().reset(**arguments)
+
+    def step(self, action):
+        self.file.write_text(f"{self.file.read_text()}{action}")
+        return super().step(action)
+
+
 class WordWalk(CopiedWalk):
     action_space = spaces.Dict(move=spaces.Discrete(6), word=spaces.Text(40))
 
@@ -237,6 +253,7 @@ for walk in (
     LateWalk,
     AsyncWalk,
     DiaryWalk,
+    FiledWalk,
     WordWalk,
 ):
     gymnasium.register(f"{walk.__name__}-v0", walk, disable_env_checker=True)

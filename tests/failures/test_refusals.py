@@ -37,6 +37,15 @@ def test_operations_that_must_not_run_again(client, path):
     assert_refused(fall(client.make("UnsavedWalk-v0", pool=threads)), path, "could not be saved")
 
 
+def test_a_cause_that_is_not_utf8_does_not_replace_the_error(path, tmp_path):
+    with start_server(workers=1, allow_files="folder") as server, gymwire.connect(server.address) as client:
+        env = client.make("FiledWalk-v0", folder=str(tmp_path))
+        with pytest.warns(UserWarning, match="keeps state in the file"):
+            error = fall(env)
+    assert error.type == "RuntimeError"
+    assert_refused(error, path, r"keeps state in the file .*state\\udcff")
+
+
 def test_a_rollout(client, path):
     env = client.make("CopiedWalk-v0")
     env.reset(seed=1)

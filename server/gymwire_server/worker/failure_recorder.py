@@ -18,6 +18,7 @@ from gymwire.v1.failures_pb2 import FailureRecord
 from gymwire.v1.service_pb2 import StreamRequest, StreamResponse
 from gymwire.v1.snapshots_pb2 import Snapshot
 from gymwire.wire.fields import field_header
+from gymwire.wire.status import printable
 from gymwire.wire.values import EXACT_ENCODER
 from gymwire_server.failure_records import RECOVERY_IS_OFF, new_record, record_construction, row_of, seal
 from gymwire_server.shared_memory.shard_log import ShardLog
@@ -167,7 +168,7 @@ class FailureRecorder:
         try:
             record.file = yield from self._file_for(failure, task, room)
         except SnapshotError as error:
-            record.problem = str(error)
+            record.problem = printable(str(error))
         except Exception as error:
             log.warning("a failure of %s cannot be recorded", self._host.plan.spec.id, exc_info=error)
             record.problem = f"recording it raised {type(error).__name__} on the server"

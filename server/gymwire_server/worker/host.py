@@ -11,7 +11,7 @@ from gymwire.errors import GymwireError, InvalidRequest, SlotFailure
 from gymwire.v1 import snapshots_pb2 as pb
 from gymwire.v1.environments_pb2 import SlotSpaces
 from gymwire.wire.batches import Columns
-from gymwire.wire.status import LOST, name_slots, slot_error
+from gymwire.wire.status import LOST, name_slots, printable, slot_error
 from gymwire_server.blocks import Draft, Payloads
 from gymwire_server.snapshot_methods import StateError
 from gymwire_server.worker.apis.driver import Result
@@ -75,7 +75,8 @@ class Warnings:
     def add(self, warning: str) -> None:
         if warning not in self._given and len(self._given) < _MAX_WARNINGS:
             self._given.add(warning)
-            self.unsent.append(warning)
+            # It may name a file whose name is not UTF-8, and such text cannot be put into a reply.
+            self.unsent.append(printable(warning))
 
 
 class Host(Protocol):
