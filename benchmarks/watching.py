@@ -1,13 +1,16 @@
-"""What it costs a pool to be watched, as the console does it, from another process."""
+"""What it costs a pool to be watched by a real `gymwire console`, which is frozen in the other rounds."""
 
-import select
+import http.client
+import json
+import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
+from urllib.parse import urlsplit
 
-import gymwire
 from benchmarks.contenders import Work, stepping_at
 from benchmarks.harness import (
     Effort,
@@ -19,11 +22,7 @@ from benchmarks.harness import (
     ratio_row,
     table,
 )
-from gymwire._transport.io import finish
-from gymwire.v1.monitoring_pb2 import ListEventsRequest, PeekRequest
-from gymwire.v1.service_pb2 import ListPoolsRequest
 
-_SECONDS_BETWEEN_LOOKS = 0.5
 _WORK = (
     Work("CartPole-v1", 1, "1 x CartPole"),
     Work("CartPole-v1", 64, "64 x CartPole"),
@@ -32,47 +31,51 @@ _WORK = (
 )
 
 
-def _look(client: gymwire.Client) -> None:
-    def ask(name: str, request: Any) -> Any:
-        return finish(client._inner._ask(name, request))[0][1]
+def _ask(url: str, name: str, request: dict[str, Any]) -> Any:
+    parts = urlsplit(url)
+    connection = http.client.HTTPConnection(parts.netloc, timeout=30)
+    connection.request(
+        "POST", f"{parts.path}api/{name}", json.dumps(request), {"Origin": f"http://{parts.netloc}"}
+    )
+    with connection.getresponse() as response:
+        return json.load(response)
 
-    (pool,) = ask("list_pools", ListPoolsRequest()).pools
-    ask("list_events", ListEventsRequest())
-    if problem := ask("peek", PeekRequest(pool_label=pool.label)).problem:
-        raise RuntimeError(problem)
 
-
-def _watch(address: str) -> None:
-    """One line of input starts the watching, and the next stops it. Then it prints how often it looked."""
-    with gymwire.connect(address) as client:
-        print("ready", flush=True)
-        while sys.stdin.readline():
-            started, looks, wait = time.monotonic(), 0, 0.0
-            while not (looks and select.select([sys.stdin], [], [], wait)[0]):
-                _look(client)
-                looks += 1
-                wait = max(started + looks * _SECONDS_BETWEEN_LOOKS - time.monotonic(), 0)
-            sys.stdin.readline()
-            print(looks, flush=True)
+def _refresh_page(url: str) -> bool:
+    """Asks what the Pools screen asks once a second, with a pool chosen. False if there is nothing to see yet."""
+    (server,) = _ask(url, "overview", {})["servers"]
+    if not server["pools"]:
+        return False
+    chosen = {"server": server["id"], "label": server["pools"][0]["label"]}
+    _ask(url, "pool", chosen)
+    return bool(_ask(url, "observation", {**chosen, "slot": 0})["kind"] in ("plot", "picture"))
 
 
 def _row(work: Work, effort: Effort) -> list[str]:
     with ExitStack() as stack:
         address = stack.enter_context(gymwire_server()).address
         step = stepping_at(address, work, stack)
-        command = [sys.executable, "-m", "benchmarks.watching", address]
-        watcher = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        stack.enter_context(watcher)
-        assert watcher.stdout is not None
-        watcher.stdout.readline()
+        command = [sys.executable, "-m", "gymwire_server", "console", "--no-browser", "--address", address]
+        console = stack.enter_context(
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+        )
+        stack.callback(console.kill)
+        assert console.stdout is not None
+        url = console.stdout.readline().strip()
+        deadline = time.monotonic() + 30
+        while not _refresh_page(url):
+            if time.monotonic() > deadline:
+                raise RuntimeError("the console does not see the pool")
+            time.sleep(0.1)
+        page = stack.enter_context(ThreadPoolExecutor(1))
 
         def rate_while_watched(seconds: float) -> float:
-            assert watcher.stdout is not None
-            print("start", file=watcher.stdin, flush=True)
+            console.send_signal(signal.SIGCONT)
+            refreshed = page.submit(_refresh_page, url)
             rate = calls_a_second(step, seconds)
-            print("stop", file=watcher.stdin, flush=True)
-            if not watcher.stdout.readline():
-                raise RuntimeError("the watcher has failed")
+            if not refreshed.result():
+                raise RuntimeError("the console has shown no observation")
+            console.send_signal(signal.SIGSTOP)
             return rate
 
         rates = interleave({"watched": Timed(rate_while_watched), "unwatched": step}, effort)
@@ -81,11 +84,7 @@ def _row(work: Work, effort: Effort) -> list[str]:
 
 def measure(effort: Effort) -> str:
     if effort.scale == 1:
-        # A round is just short enough for two looks, and a difference of 3% takes many rounds to show.
-        effort = Effort(rounds=21, seconds=1.95 * _SECONDS_BETWEEN_LOOKS, scale=1)
+        # A round holds one refresh of the page, and a difference of 3% takes many rounds to show.
+        effort = Effort(rounds=31, seconds=1.0, scale=1)
     rows = [_row(work, effort) for work in effort.cases(_WORK, in_quick_run=[0])]
     return table(["steps a second", "measured", "target", ""], rows)
-
-
-if __name__ == "__main__":
-    _watch(sys.argv[1])

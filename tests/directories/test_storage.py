@@ -124,6 +124,7 @@ def test_an_export_gives_no_content_of_another_snapshot(client, server):
             stream.ask(export_snapshot={"snapshot_id": own, "content_names": name})
 
 
+@pytest.mark.slow
 def test_the_released_client_gets_whole_files(server, tmp_path):
     variables = os.environ | {"PYTHONPATH": unpack_release(tmp_path / "release")}
     subprocess.run(

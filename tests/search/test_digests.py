@@ -19,7 +19,7 @@ GRID = "search/Grid-v0"
 COPY = gymwire.PoolOptions(snapshot_method="copy")
 SINGLES = [
     "CartPole-v1",
-    "Taxi-v4",
+    TAXI,
     "gymwire/GoRight-v0",
     "ALE/Breakout-v5",
     "Ant-v5",
