@@ -14,6 +14,7 @@ from tests.search.envs import DRAWING
 from tests.search.support import start_server
 from tests.snapshots.envs import BY_METHOD
 from tests.snapshots.support import frozen, play, started
+from tests.support.versions import TAXI
 
 GRID = "search/Grid-v0"
 COPY = gymwire.PoolOptions(snapshot_method="copy")
