@@ -17,7 +17,7 @@ from gymwire_guest import chance, members, sharing
 from gymwire_guest.channel import Channel, pack, unpack
 from gymwire_guest.hosted import Hosted
 from gymwire_guest.making import Maker
-from gymwire_guest.streams import DESCRIPTORS, redirect_streams
+from gymwire_guest.streams import DESCRIPTORS, redirect_streams, stop_buffering
 
 # After this long, a batch of steps is answered as far as it has come, so that other pools get their turn.
 _SLICE_SECONDS = 0.02
@@ -162,5 +162,6 @@ def serve(connected: socket.socket, progress_descriptor: int) -> None:
             return
         output.is_heard = True
         answer = service.answer(*request)
+        stop_buffering()
         output.is_heard = False
         channel.send(answer)

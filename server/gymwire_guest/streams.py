@@ -9,8 +9,6 @@ from typing import Any, Callable
 DESCRIPTORS = {"stdout": 1, "stderr": 2}
 # Gets the stream's name, and the bytes that were written or None for a flush.
 Receiver = Callable[[str, "bytes | None"], None]
-# Code that puts a stream of its own in their place may still use their buffers.
-_installed: list[Any] = []
 
 
 class _Buffer(io.BufferedIOBase):
@@ -46,5 +44,16 @@ def redirect_streams(receive: Receiver) -> None:
         buffer: Any = _Buffer(stream, receive)
         text: Any = io.TextIOWrapper(buffer, "utf-8", "backslashreplace", write_through=True)
         text.mode = "w"
-        _installed.append(text)
         setattr(sys, stream, text)
+        # Code that has silenced a stream often puts this one back.
+        setattr(sys, f"__{stream}__", text)
+
+
+def stop_buffering() -> None:
+    """Undoes the buffering that comes with `sys.stdout = io.TextIOWrapper(sys.stdout.buffer)`.
+
+    Text that such a stream held back would later pass for that of another slot, or of another pool.
+    """
+    for text in (sys.stdout, sys.stderr):
+        if type(text) is io.TextIOWrapper and not text.write_through and isinstance(text.buffer, _Buffer):
+            text.reconfigure(write_through=True)

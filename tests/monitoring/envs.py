@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import io
 import logging
 import multiprocessing
 import os
@@ -20,6 +21,7 @@ from gymnasium.vector import SyncVectorEnv
 import tests.support.envs  # noqa: F401
 
 TALKER, ASYNC_TALKER = "watch/Talker-v0", "watch/AsyncTalker-v0"
+MEDDLER, DIRECTOR = "watch/Meddler-v0", "watch/Director-v0"
 QUIET, SPEAK, RAISE, CRASH, HANG, WAIT = range(6)
 REWARDS = {
     "float32": np.float32(0.5),
@@ -111,10 +113,55 @@ class AsyncTalker(Talker):
         return super().step(action)
 
 
+class Meddler(Talker):
+    """Does to `sys.stdout` what scripts often do, in its constructor or in its reset."""
+
+    def __init__(self, how, when):
+        self.how, self.when = how, when
+        if when == "build":
+            self.meddle()
+        super().__init__()
+
+    def reset(self, *, seed=None, options=None):
+        if self.when == "reset":
+            self.meddle()
+        return super().reset(seed=seed)
+
+    def meddle(self):
+        if self.how == "wrap":
+            sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8")
+        elif self.how == "detach":
+            sys.stdout = io.TextIOWrapper(sys.stdout.detach(), encoding="utf-8")
+        elif self.how == "put back":
+            sys.stdout = sys.__stdout__
+        else:
+            sys.stdout.close()
+
+
+class Director(Talker):
+    """Records an environment of its own in a forked process, as a vector of processes does."""
+
+    def film(self, folder):
+        child = multiprocessing.get_context("fork").Process(target=_film, args=(folder,))
+        child.start()
+        child.join()
+        return child.exitcode
+
+
+def _film(folder):
+    with gymnasium.wrappers.RecordVideo(
+        gymnasium.make("CartPole-v1", render_mode="rgb_array"), folder
+    ) as env:
+        env.reset()
+        env.step(0)
+
+
 def same_step_vector(num_envs):
     return SyncVectorEnv([lambda: gymnasium.make("CartPole-v1")] * num_envs, autoreset_mode="SameStep")
 
 
 gymnasium.register(TALKER, f"{__name__}:Talker", disable_env_checker=True)
 gymnasium.register(ASYNC_TALKER, AsyncTalker, disable_env_checker=True, order_enforce=False)
+gymnasium.register(MEDDLER, f"{__name__}:Meddler", disable_env_checker=True)
+gymnasium.register(DIRECTOR, f"{__name__}:Director", disable_env_checker=True)
 gymnasium.register("watch/SameStepVector-v0", vector_entry_point=same_step_vector)

@@ -9,8 +9,8 @@ import pytest
 import gymwire
 from gymwire.v1.monitoring_pb2 import Event
 from gymwire_server.front.event_store import EventStore
-from tests.monitoring.envs import ASYNC_TALKER, QUIET, RAISE, SPEAK, TALKER
-from tests.monitoring.support import Watcher
+from tests.monitoring.envs import ASYNC_TALKER, MEDDLER, QUIET, RAISE, SPEAK, TALKER
+from tests.monitoring.support import Watcher, start_server
 from tests.support.servers import ROOT, eventually
 
 
@@ -32,6 +32,27 @@ def test_a_print_carries_its_pool_and_slot(server, client, watcher, env_id, opti
     envs.step(np.array([QUIET, QUIET, QUIET, SPEAK]))
     assert watcher.printed()[4:] == [(1, "at step 1"), (3, "at step 2")]
     assert f"info    [pool {watcher.pool().label} slot 3 stdout] at step 2\n" in server.log()
+
+
+@pytest.mark.slow
+def test_an_environment_that_meddles_with_stdout_mixes_up_no_lines():
+    cases = [
+        ("close", "build"),
+        ("put back", "build"),
+        ("wrap", "build"),
+        ("wrap", "reset"),
+        ("detach", "build"),
+    ]
+    with start_server(workers=1) as server, gymwire.connect(server.address) as client:
+        for how, when in cases:
+            with Watcher(server.address) as watcher:
+                meddler, neighbour = client.make(MEDDLER, how=how, when=when), client.make(TALKER)
+                meddler.reset()
+                meddler.step(SPEAK)
+                neighbour.call("say", "next door\n", None)
+                first, second = (pool.label for pool in watcher.pools())
+                lines = [(event.pool_label, event.text) for event in watcher.events("stdout")]
+                assert lines == [(first, "at step 1"), (second, "next door")], (how, when)
 
 
 def test_records_and_warnings_are_labelled_and_native_output_still_appears(server, client, watcher):
@@ -143,7 +164,9 @@ def test_a_guest_labels_its_prints():
     with (
         gymwire.serve(workers=1) as server,
         Watcher(server.address) as watcher,
-        gymwire.make_vec("tests.monitoring.envs:Talker", 3, address=server.address, pool=pool) as envs,
+        gymwire.make_vec(
+            "tests.monitoring.envs:Meddler", 3, how="wrap", when="build", address=server.address, pool=pool
+        ) as envs,
     ):
         envs.reset(seed=0)
         envs.step(np.array([SPEAK, QUIET, SPEAK]))

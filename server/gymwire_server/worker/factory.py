@@ -12,6 +12,7 @@ from typing import Any
 
 from gymwire.v1 import environments_pb2, snapshots_pb2
 from gymwire.wire.values import ENCODER
+from gymwire_guest.streams import stop_buffering
 from gymwire_server.policy import Policy, matches
 from gymwire_server.recorders import adapt_recorders
 from gymwire_server.signing import Signer
@@ -81,6 +82,7 @@ class EnvFactory:
     def build(self) -> Any:
         env = catalog.build(self.spec, self.registration, copy.deepcopy(self.arguments), self.count)
         adapt_recorders(env)
+        stop_buffering()
         if self.spec.concurrency:
             return with_plain_methods(env)
         if self.spec.can_be_concurrent and (needed := concurrency_of_env(env)):

@@ -21,6 +21,7 @@ from gymwire.v1.errors_pb2 import Error
 from gymwire.wire.fanout import check_slots
 from gymwire.wire.log import LOGGED_OPERATIONS
 from gymwire.wire.status import encode_error, slot_error
+from gymwire_guest.streams import stop_buffering
 from gymwire_server.blocks import Draft
 from gymwire_server.shared_memory.counters import Counters
 from gymwire_server.shared_memory.episode_table import EpisodeTable
@@ -236,6 +237,7 @@ class ShardServer:
 
     def _tell_watchers(self, reply: Reply, operation: str) -> None:
         """Call it once the request is in the log. If the worker dies before that, the request runs again."""
+        stop_buffering()
         if reply.restored is not None:
             self.episodes.note_restore(*reply.restored)
         if reply.reset is not None:
