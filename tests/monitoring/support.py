@@ -4,7 +4,12 @@ from tests.support.servers import ServerProcess
 
 
 def start_server(**settings):
-    defaults = {"imports": "tests.monitoring.envs", "workers": 2, "allow_methods": "*", "allow_files": "gate"}
+    defaults = {
+        "imports": "tests.monitoring.envs",
+        "workers": 2,
+        "allow_methods": "*",
+        "allow_files": "gate,film",
+    }
     return ServerProcess(**defaults | settings)
 
 

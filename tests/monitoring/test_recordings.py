@@ -8,7 +8,7 @@ import pytest
 
 import gymwire
 from tests.faults.support import kill
-from tests.monitoring.envs import CRASH, QUIET, SPEAK, TALKER
+from tests.monitoring.envs import CRASH, DIRECTOR, QUIET, SPEAK, TALKER
 from tests.monitoring.support import Watcher, start_server
 from tests.support.servers import eventually
 
@@ -80,9 +80,25 @@ def test_a_game_saves_its_last_video_when_it_is_closed_and_a_description_saves_n
         with recording.client.make_aec("recorded") as game:
             game.reset()
             game.step(0)
-            (label,) = recording.labels()
-        name = f"rl-video-episode-0-pool-{label}-slot-0.mp4"
-        eventually(lambda: [path.name for path in tmp_path.iterdir()] == [name])
+        eventually(lambda: [path.name for path in tmp_path.iterdir()] == ["rl-video-episode-0.mp4"])
+
+
+@pytest.mark.slow
+def test_a_video_keeps_its_usual_name_if_no_other_slot_needs_that(tmp_path):
+    preset, own = tmp_path / "preset", tmp_path / "own"
+    wrapper = ["RecordVideo", {"video_folder": str(preset)}]
+    with Recording("CartPole-v1", wrapper, render_mode="rgb_array") as recording:
+        envs = [recording.client.make("recorded") for _ in range(2)]
+        for seed, env in enumerate(envs):
+            env.reset(seed=seed)
+            env.step(0)
+            env.reset()
+        names = {"rl-video-episode-0.mp4", f"rl-video-episode-0-pool-{recording.labels()[1]}-slot-0.mp4"}
+        assert {path.name for path in preset.iterdir()} == names
+
+        # By now the worker has changed the wrapper's class, which a forked process inherits.
+        assert recording.client.make(DIRECTOR).call("film", str(own)) == 0
+        assert frames_by_name(own) == {"rl-video-episode-0.mp4": 2}
 
 
 @pytest.mark.trainers

@@ -7,23 +7,25 @@ episodes again, and a restore would lose some. So they go to a folder of the slo
 from __future__ import annotations
 
 import dataclasses
-import fcntl
-import functools
 import hashlib
 import logging
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gymwire_server.recorders.destination import is_pool_closing, recording_name
+from gymwire_server.recorders.destination import (
+    is_pool_closing,
+    is_single_environment,
+    locked,
+    recording_name,
+    replace_method,
+)
 from gymwire_server.snapshot_methods.footprint import unobserved
-from gymwire_server.worker.owners import owners
 
 # The records of any logger but "gymwire" itself are labelled with the pool and the slot.
 log = logging.getLogger("gymwire.recorders")
@@ -75,21 +77,18 @@ class _Diversion:
 def adapt(cls: Any) -> None:
     original_reset, original_create, original_close = cls.reset, cls.create_dataset, cls.close
 
-    @functools.wraps(original_reset)
     def reset(self: Any, *, seed: int | None = None, options: Any = None) -> Any:
         if seed is None and (not options or options.get("minari_autoseed", True)):
             # Minari would take one from the system. This comes from the slot's entropy, so a replay repeats it.
             seed = int(np.random.SeedSequence().generate_state(1, np.uint64)[0])
         return original_reset(self, seed=seed, options=options)
 
-    @functools.wraps(original_create)
     def create_dataset(self: Any, dataset_id: str, *arguments: Any, **keywords: Any) -> Any:
         own_id = _own_dataset_id(self, dataset_id)
         dataset = original_create(self, own_id, *arguments, **keywords)
         log.info("saved the Minari dataset %s", own_id)
         return dataset
 
-    @functools.wraps(original_close)
     def close(self: Any) -> None:
         original_close(self)
         if is_pool_closing() and (name := recording_name()) is not None:
@@ -97,15 +96,16 @@ def adapt(cls: Any) -> None:
                 _SlotFolder(self, name).remove()
 
     flush = _diverted(cls._flush_to_storage)
-    cls.step, cls.reset, cls.close = _diverted(cls.step), _diverted(reset), close
-    cls.create_dataset = _on_slots_episodes(create_dataset, flush)
-    cls.add_to_dataset = _on_slots_episodes(cls.add_to_dataset, flush)
+    replace_method(cls, "step", _diverted(cls.step))
+    replace_method(cls, "reset", _diverted(reset))
+    replace_method(cls, "close", close)
+    replace_method(cls, "create_dataset", _on_slots_episodes(create_dataset, flush))
+    replace_method(cls, "add_to_dataset", _on_slots_episodes(cls.add_to_dataset, flush))
 
 
 def _diverted(method: Callable[..., Any]) -> Callable[..., Any]:
     """For a method that may finish an episode."""
 
-    @functools.wraps(method)
     def diverted(self: Any, *arguments: Any, **keywords: Any) -> Any:
         own, self._storage = self._storage, _Diversion(self)
         try:
@@ -119,14 +119,14 @@ def _diverted(method: Callable[..., Any]) -> Callable[..., Any]:
 def _on_slots_episodes(method: Callable[..., Any], flush: Callable[[Any], None]) -> Callable[..., Any]:
     """For a method that moves the finished episodes into a dataset. A replay of it writes nothing."""
 
-    @functools.wraps(method)
     def on_slots_episodes(self: Any, *arguments: Any, **keywords: Any) -> Any:
         flush(self)
         self._episode_id = 0
         if (name := recording_name()) is None:
             return None
         folder, own_directory, own_storage = _SlotFolder(self, name), self._tmp_dir, self._storage
-        with unobserved(), _locked(self.datasets_path):
+        # Minari raises if another worker creates a namespace just after it has looked for it.
+        with unobserved(), locked(self.datasets_path):
             self._storage = folder.storage(own_storage)
             try:
                 result = method(self, *arguments, **keywords)
@@ -140,21 +140,8 @@ def _on_slots_episodes(method: Callable[..., Any], flush: Callable[[Any], None])
     return on_slots_episodes
 
 
-@contextmanager
-def _locked(folder: str) -> Iterator[None]:
-    """Minari raises if another worker creates a namespace just after it has looked for it."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def _own_dataset_id(collector: Any, asked: str) -> str:
     """A single environment gets the id that it asks for, unless that is taken."""
-    owner = owners.current()
-    is_single = owner is None or owner.shard.plan.pool_slots == range(1)
-    if is_single and not os.path.exists(os.path.join(collector.datasets_path, asked)):
+    if is_single_environment() and not os.path.exists(os.path.join(collector.datasets_path, asked)):
         return asked
     return _VERSION.sub(rf"-{recording_name()}\g<0>", asked, count=1)
