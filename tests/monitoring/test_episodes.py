@@ -56,7 +56,8 @@ def play(env, steps):
 )
 def test_a_pool_counts_its_episodes(server, watcher, env_id, options, mode, transport):
     with gymwire.connect(server.address, transport=transport) as client:
-        expected = play_vector(client.make_vec(env_id, 5, autoreset_mode=mode, **options), mode)
+        envs = client.make_vec(env_id, 5, autoreset_mode=mode, **options)
+        expected = play_vector(envs, mode)
         assert watcher.totals() == expected
 
 
@@ -64,7 +65,8 @@ def test_a_pool_counts_its_episodes(server, watcher, env_id, options, mode, tran
     ("env_id", "mode"), [("CartPole-v1", "NextStep"), ("watch/SameStepVector-v0", "SameStep")]
 )
 def test_a_native_vector_counts_its_episodes(client, watcher, env_id, mode):
-    expected = play_vector(client.make_vec(env_id, 6, **NATIVE), mode)
+    envs = client.make_vec(env_id, 6, **NATIVE)
+    expected = play_vector(envs, mode)
     assert watcher.totals() == expected
 
 
