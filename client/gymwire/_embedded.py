@@ -40,6 +40,8 @@ _GUEST_PREFIX = "local/#guest-"
 _ADAPTERS = "local/#adapters"
 # Each is the name of a package and a slash. What follows is an id of that package, and may hold a colon.
 _BRIDGED_PREFIXES = ("gem/", "textarena/")
+# A server stops within a few seconds, but gives videos a minute more to be written.
+_STOP_SECONDS = 65
 _running: dict[str, Server] = {}
 _implicit: Server | None = None
 _guard = threading.Lock()
@@ -111,7 +113,7 @@ class Server:
         if self._owner == os.getpid():
             self._process.send_signal(signal.SIGINT if self.address else signal.SIGKILL)
             try:
-                self._process.wait(5)
+                self._process.wait(_STOP_SECONDS)
             except subprocess.TimeoutExpired:
                 self._process.kill()
                 self._process.wait()

@@ -27,6 +27,7 @@ from gymwire_server.settings import Settings
 from gymwire_server.worker_protocol import request_decoder
 
 log = logging.getLogger("gymwire")
+_VIDEO_SECONDS = 60
 _MAX_KEY_LENGTH = 128
 _DRAINING = "the server is draining, and takes no new pools"
 
@@ -44,7 +45,7 @@ class Pools:
         """By the id of a pool, which may be closed while its snapshots live on."""
         self._creations: dict[tuple[Account, str], tuple[asyncio.Future[Pool], list[Caller]]] = {}
         self._admission = Admission()
-        self._closing: set[asyncio.Future[None]] = set()
+        self._closing: dict[asyncio.Future[None], Pool] = {}
         self.draining = asyncio.Event()
 
     def find(self, account: Account, pool_id: str) -> Pool | Seat:
@@ -247,14 +248,21 @@ class Pools:
         pool.shut()
         self._admission.note_room()
         closing = asyncio.ensure_future(pool.close())
-        self._closing.add(closing)
-        closing.add_done_callback(self._closing.discard)
+        self._closing[closing] = pool
+        closing.add_done_callback(self._closing.pop)
 
     async def close_all(self, timeout: float) -> None:
         for holder in list(self._open.values()):
             self.close(holder)
         if self._closing:
             await asyncio.wait(self._closing, timeout=timeout)
+        # A video is encoded when its environment is closed, and would be lost if its worker were stopped first.
+        if filming := [closing for closing, pool in self._closing.items() if _records_videos(pool)]:
+            log.info("waiting for videos to be written")
+            await asyncio.wait(filming, timeout=_VIDEO_SECONDS)
+        for closing, pool in self._closing.items():
+            if not closing.done():
+                log.warning("the server stops before the environments of pool %s have closed", pool.label)
 
     async def expire_leases(self) -> None:
         seconds = self._settings.lease_seconds
@@ -272,6 +280,10 @@ class Pools:
                         self.close(pool)
                     self._store.delete(lease.account, list(lease.snapshot_ids))
                     self._leases.pop(pool_id, None)
+
+
+def _records_videos(pool: Pool) -> bool:
+    return any("RecordVideo" in name for name, _ in pool.shards[0].plan.spec.wrappers)
 
 
 def _common_description(opened: list[bytes | BaseException]) -> env_pb.Description:

@@ -177,10 +177,13 @@ class Saver:
         self._trimmer.note(written.size)
         if written.size > _LARGE_BYTES and not self._has_warned_of_size:
             self._has_warned_of_size = True
+            largest = inspection.largest_attribute(slot.env)
+            advice = "if that never changes, name it in the class's gymwire_shared"
+            if largest.endswith("recorded_frames"):
+                advice = "RecordVideo keeps the video under way there, and its video_length limits that"
             self._warn(
                 f"the state of {self._plan.spec.id} is over 10 MB, which every snapshot and checkpoint "
-                f"copies. Its largest attribute is `{inspection.largest_attribute(slot.env)}`: if that never "
-                "changes, name it in the class's gymwire_shared"
+                f"copies. Its largest attribute is `{largest}`: {advice}"
             )
         return written
 
