@@ -67,7 +67,8 @@ def test_a_scripts_class_from_another_process(command, path, tmp_path):
     script.write_text(SCRIPT.replace("1 / self.left", "1 / max(self.left, 1)"))
     old_code = command("replay", path)
     assert old_code.status == REPEATED
-    assert "the code of Double and Cliff comes from the file" in old_code.err
+    assert "the code of Cliff, with" in old_code.err
+    assert "the code of Double, with" in old_code.err
     assert command("replay", path, "--import", script).status == DID_NOT_HAPPEN
 
 

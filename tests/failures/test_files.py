@@ -238,9 +238,12 @@ def test_bad_files_get_clear_errors(client, command, plain, path, tmp_path):
     envelope.format_version = 2
     env = client.make("CartPole-v1")
     env.reset()
+    gymwire.Archive(tmp_path / "states.archive").close()
     cases = {
         b"": "not a file that EnvError.save() wrote",
-        env.snapshot().to_bytes(): "not a file that EnvError.save() wrote",
+        env.snapshot().to_bytes(): "this is a snapshot",
+        (tmp_path / "states.archive").read_bytes(): "this is an archive",
+        b"SQLite format 3\0".ljust(100): "does not start with GYMWIRE FAILURE",
         good[:20]: "truncated",
         good[:-1]: "truncated",
         good[:60] + bytes([good[60] ^ 1]) + good[61:]: "damaged",

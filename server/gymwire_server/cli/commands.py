@@ -93,6 +93,13 @@ def snapshot(file: Path, as_json: bool) -> None:
     help="A module or .py file that registers or defines the environment; repeatable.",
 )
 @click.option(
+    "--maker",
+    "makers",
+    multiple=True,
+    metavar="[WRAPPER=]NAME",
+    help="The function in an imported module that makes the environment, or that wrapper; repeatable.",
+)
+@click.option(
     "--config",
     type=click.Path(path_type=Path),
     metavar="FILE",
@@ -108,7 +115,12 @@ def snapshot(file: Path, as_json: bool) -> None:
     help="Holds the server's snapshot key. By default $GYMWIRE_SNAPSHOT_KEY, else this user's own key.",
 )
 def replay(
-    file: Path, debug: bool, imports: tuple[str, ...], config: Path | None, key_file: Path | None
+    file: Path,
+    debug: bool,
+    imports: tuple[str, ...],
+    makers: tuple[str, ...],
+    config: Path | None,
+    key_file: Path | None,
 ) -> None:
     """Run a failure that EnvError.save() wrote, in this process.
 
@@ -122,7 +134,7 @@ def replay(
     """
     from gymwire_server.cli.replay import run
 
-    raise SystemExit(run(file, imports, config, key_file, debug))
+    raise SystemExit(run(file, imports, makers, config, key_file, debug))
 
 
 @click.command()

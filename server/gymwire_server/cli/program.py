@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import signal
 import sys
 import warnings
@@ -12,6 +13,7 @@ from typing import Any, NoReturn
 import click
 
 _MAX_LINE = 1500
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def one_line(text: object) -> str:
@@ -20,6 +22,11 @@ def one_line(text: object) -> str:
     if len(line) > _MAX_LINE:
         line = f"{line[: _MAX_LINE // 2]} ... {line[-_MAX_LINE // 2 :]}"
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def _warning_line(message: object) -> str:
+    # Gymnasium colours its warnings, wherever they go.
+    return f"warning: {one_line(_COLOUR.sub('', str(message)))}\n"
 
 
 def _fail(message: object, status: int = 1) -> NoReturn:
@@ -42,7 +49,7 @@ class Program(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        warnings.formatwarning = lambda message, *_, **__: f"warning: {one_line(message)}\n"
+        warnings.formatwarning = lambda message, *_, **__: _warning_line(message)
         # Exit by an exception, so that the terminal is restored and pools are closed. A running server
         # replaces this handler.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import faulthandler
 import os
 import pdb
@@ -23,19 +24,25 @@ from gymwire.wire.status import CRASHED, TIMED_OUT, printable
 from gymwire.wire.tensors import Budget
 from gymwire.wire.values import Decoder
 from gymwire_server.cli.terminal import count, facts, pairs, show, show_json, text
+from gymwire_server.replaying.old_source import hide_changed_sources
 from gymwire_server.replaying.planning import Planner
 from gymwire_server.replaying.running import Findings, Replay
 from gymwire_server.replaying.saved_failure import SavedFailure
 from gymwire_server.settings import load_settings
-from gymwire_server.snapshot_methods.layers import all_layers
-from gymwire_server.worker.list_host import ListHost
 
 # The exit statuses. Every command uses 1 for an error of its own, and 2 for a mistake in its arguments.
 DID_NOT_HAPPEN, REPEATED, DIFFERED = 0, 3, 4
 _MAX_ARGUMENT_BYTES = 1 << 26
 
 
-def run(path: Path, imports: Sequence[str], config: Path | None, key_file: Path | None, debug: bool) -> int:
+def run(
+    path: Path,
+    imports: Sequence[str],
+    makers: Sequence[str],
+    config: Path | None,
+    key_file: Path | None,
+    debug: bool,
+) -> int:
     """Replays the file, reports on it, and gives the exit status."""
     settings = load_settings(config, os.environ, {})
     changes: dict[str, Any] = {"imports": [*settings.imports, *imports]}
@@ -43,18 +50,66 @@ def run(path: Path, imports: Sequence[str], config: Path | None, key_file: Path 
         changes |= {"snapshot_key": None, "snapshot_key_file": key_file}
     settings = settings.model_copy(update=changes)
     saved = SavedFailure(path, settings.max_decompressed_bytes)
-    planner = Planner(saved, settings)
+    planner = Planner(saved, settings, _by_what_they_make(makers))
     try:
         replay = Replay(saved, planner, before_last=lambda: _warn_of_crash_or_hang(saved))
         show(facts(_summary(saved).items()), "")
+        _warn_of_old_code(planner, settings.imports)
         try:
             with _as_in_a_worker():
                 findings = replay.run()
-            return _report(saved, replay, findings, debug)
+            status = _report(
+                saved, replay, findings, has_present_code=bool(settings.imports) or not planner.old_code
+            )
+            if debug and findings.raised is not None:
+                _debug(findings.raised.error, replay.environment())
+            return status
         finally:
             replay.close()
     except Denied as error:
         raise planner.explain_denial(error) from None
+
+
+def _by_what_they_make(makers: Sequence[str]) -> dict[str, str]:
+    """Reads each `NAME` or `WRAPPER=NAME`. The environment's maker gets the key ""."""
+    found: dict[str, str] = {}
+    for option in makers:
+        wrapper, _, maker = option.rpartition("=")
+        if wrapper in found:
+            raise click.UsageError(f"--maker is given twice for {wrapper or 'the environment'}")
+        found[wrapper] = maker
+    return found
+
+
+def _warn_of_old_code(planner: Planner, imports: Sequence[str]) -> None:
+    """This comes before the run, which may stop at a breakpoint or crash."""
+    for name, old in planner.old_code.items():
+        names = list(dict.fromkeys(code.__qualname__ for code in old))
+        replace = f"give a function that makes {name} with {planner.maker_option(name)}"
+        if any("<lambda>" in own or "<locals>" in own for own in names):
+            advice = (
+                "Its present code cannot be found, because a lambda, or whatever is defined inside a function, "
+                f"has no name in its module. To run present code, {replace}"
+            )
+            if not imports:
+                advice += ", and its script with --import"
+        elif imports:
+            advice = (
+                f"Its present code was not found in {' or '.join(imports)}. To run present code, {replace}"
+            )
+        else:
+            advice = "To run its present code, give its script with --import"
+        warnings.warn(
+            f"the code of {' and '.join(names)}, with the script's code that it uses, comes from the file, "
+            f"as it was when it failed. {advice}",
+            stacklevel=1,
+        )
+    for path in hide_changed_sources([code for old in planner.old_code.values() for code in old]):
+        warnings.warn(
+            f"{path} has changed since the failure, so tracebacks and the debugger show none of its lines. "
+            "`gymwire snapshot FILE` shows the server's traceback, which has the old lines",
+            stacklevel=1,
+        )
 
 
 @contextmanager
@@ -77,7 +132,7 @@ def _warn_of_crash_or_hang(saved: SavedFailure) -> None:
         click.echo(f"What comes next hung. It gets {record.step_timeout:g} s, as it did on the server.")
 
 
-def _report(saved: SavedFailure, replay: Replay, findings: Findings, debug: bool) -> int:
+def _report(saved: SavedFailure, replay: Replay, findings: Findings, has_present_code: bool) -> int:
     for note in _notes(saved, replay):
         warnings.warn(note, stacklevel=1)
     raised = findings.raised
@@ -91,9 +146,25 @@ def _report(saved: SavedFailure, replay: Replay, findings: Findings, debug: bool
         show(text(_comparisons(findings)))
     if status == DID_NOT_HAPPEN and saved.record.batched:
         show("The slots of this pool ran as one batch and failed together, so another slot may be the cause.")
-    if debug and raised is not None:
-        pdb.post_mortem(_traceback_to_debug(raised.error))
+    has_old_attributes = saved.starts_from_saved_attributes or findings.has_used_fallback
+    if findings.has_used_fallback:
+        show("The checkpoint's operations gave other results here, so its copy of the state was restored.")
+    if findings.is_same_failure and has_present_code and has_old_attributes:
+        show(
+            "The attributes in the saved state come from the file, and replace those that the constructor set "
+            "here. So a fix in __init__ may not show in this replay: to test one, run your program again."
+        )
     return status
+
+
+def _debug(error: BaseException, env: Any) -> None:
+    if env is not None:
+        # The error may come from a check of the environment's results, when none of its frames is left.
+        vars(builtins)["failed_env"] = env
+        show(
+            "In any frame, `failed_env` is the environment, and `failed_env.unwrapped` is it without wrappers."
+        )
+    pdb.post_mortem(_traceback_to_debug(error))
 
 
 def _verdict(saved: SavedFailure, findings: Findings) -> tuple[int, str]:
@@ -137,13 +208,6 @@ def _notes(saved: SavedFailure, replay: Replay) -> list[str]:
     for name, version in sorted(theirs.versions.items()):
         if ours.versions.get(name, version) != version:
             notes.append(f"the server had version {version} of {name}, and this is {ours.versions[name]}")
-    if isinstance(host, ListHost) and replay.plan.spec.definitions:
-        classes = [type(layer) for layer in all_layers(host.env(0))]
-        if pickled := [cls.__name__ for cls in classes if cls.__module__ == "__main__"]:
-            notes.append(
-                f"the code of {' and '.join(pickled)} comes from the file, as it was when it failed. "
-                "To run its present code, give its script with --import"
-            )
     return notes
 
 
@@ -198,7 +262,16 @@ def _summary(saved: SavedFailure) -> dict[str, Any]:
         "failure": f"{found['type']}: {found['message']}",
         "in": found["failed_in"],
         "to replay": f"{count(found['operations'], 'operation')} from {start}" if saved.operations else None,
+        "starts from": _start(saved) if saved.operations else None,
     }
+
+
+def _start(saved: SavedFailure) -> str:
+    if saved.starts_from_saved_attributes:
+        return "a state that was saved after the constructor ran"
+    if saved.states:
+        return "a new environment, which first repeats the operations that led to that state"
+    return "a new environment"
 
 
 def describe_failure(path: Path, as_json: bool) -> None:

@@ -8,39 +8,45 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
-import os
-import pickle
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-import gymnasium
-import pettingzoo
 from gymnasium.envs.registration import EnvSpec
 from pettingzoo.env_registry.spec import EnvSpec as GameSpec
 
 from gymwire.errors import Denied, GymwireError, InvalidRequest, SnapshotError
-from gymwire.v1.environments_pb2 import KIND_SINGLE_AGENT, KIND_UNSPECIFIED, EnvironmentSpec
+from gymwire.v1.environments_pb2 import KIND_SINGLE_AGENT, KIND_UNSPECIFIED
 from gymwire_server.failure_records import PYTHON_VERSION
 from gymwire_server.front.specs import SpecChecker
 from gymwire_server.imports import importable
 from gymwire_server.policy import Policy
+from gymwire_server.replaying.present_code import PresentCode, as_definition
 from gymwire_server.replaying.saved_failure import SavedFailure
 from gymwire_server.settings import Settings, SettingsError
 from gymwire_server.signing import Signer, load_key
+from gymwire_server.snapshot_methods.definitions import treat_as_script
 from gymwire_server.worker import catalog
 from gymwire_server.worker.apis import APIS
+from gymwire_server.worker.definitions import load_definition
 from gymwire_server.worker.factory import Context
 from gymwire_server.worker.pulse import Pulse
-from gymwire_server.worker_protocol import ADAPTERS, PULSE_BYTES, ResolvedSpec, ShardPlan, request_decoder
+from gymwire_server.worker_protocol import (
+    ADAPTERS,
+    GUEST_PREFIX,
+    PULSE_BYTES,
+    ResolvedSpec,
+    ShardPlan,
+    request_decoder,
+)
 
 # The replay may sit at a breakpoint for as long as its user likes.
 _NO_TIMEOUT = 1e9
 _LOCAL = "local/"
 # The id that an embedded server gives a class, such as "local/Maze-v0" or "local/Maze.2-v0".
 _LOCAL_ID = re.compile(r"local/(\w+)(\.\d+)?-v0")
-_ENVIRONMENT_CLASSES = (gymnasium.Env, pettingzoo.AECEnv, pettingzoo.ParallelEnv)
 
 
 class _TrustingPolicy(Policy):
@@ -53,13 +59,20 @@ class _TrustingPolicy(Policy):
 class Planner:
     """Checks the file's signature, and then imports the modules that the settings name.
 
+    Args:
+        makers: The function or class that the user has named for a wrapper, or under "" for the environment.
+
     Attributes:
         is_signed: The file was signed with the user's key.
         context: For the shard.
+        old_code: After `plan`, the pickled classes and functions that will run, by the name of the
+            environment or wrapper that needs them.
     """
 
-    def __init__(self, saved: SavedFailure, settings: Settings) -> None:
+    def __init__(self, saved: SavedFailure, settings: Settings, makers: Mapping[str, str]) -> None:
         self._saved, self._record = saved, saved.record
+        self._makers = {name or saved.record.spec.id: maker for name, maker in makers.items()}
+        self.old_code: dict[str, list[Any]] = {}
         self._signer = Signer(load_key(settings))
         self.is_signed = saved.is_signed_by(self._signer)
         if saved.has_opaque_state and not self.is_signed:
@@ -78,6 +91,7 @@ class Planner:
 
         before = self._registration()
         self._modules = _import_all(settings.imports)
+        self._present = PresentCode(self._modules)
         self._is_registered_by_import = self._registration() is not before
 
     def _how_to_give_the_key(self) -> str:
@@ -105,6 +119,10 @@ class Planner:
         """Raises a `GymwireError` if the environment cannot be found here, or is not allowed."""
         record, checker = self._record, SpecChecker(self._settings)
         checker.definitions = self._definitions()
+        if self.is_signed and record.definition_hashes:
+            # A pickled state may hold instances of the script's classes, which are now those of a module.
+            for module in self._modules:
+                treat_as_script(module.__name__)
         spec = self._resolve(checker.check(record.spec))
         own = checker.arguments(record.spec, record.slot_arguments, request_decoder(self.context.settings))
         if record.num_slots > 1 and not spec.traits.is_indivisible:
@@ -150,51 +168,90 @@ class Planner:
     def _definitions(self) -> dict[tuple[int, str], bytes]:
         """What an embedding program would send. The user's modules come first, since they have today's code."""
         asked, saved = self._record.spec, self._saved.definitions(self._signer)
-        definitions: dict[tuple[int, str], bytes] = {}
         # The environment comes first, so that an error about a missing definition names it before a wrapper.
-        for name in sorted(self._record.definition_hashes, key=lambda name: (name != asked.id, name)):
-            is_environment = name == asked.id
-            if is_environment and self._is_registered_by_import:
-                continue
-            imported = self._imported_environment(asked) if is_environment else self._imported_wrapper(name)
-            if imported is not None:
-                definition = pickle.dumps(([], os.getcwd(), pickle.dumps(imported)))
-            elif name in saved:
-                definition = saved[name]
-            elif name.startswith(_LOCAL) and name != ADAPTERS:
-                raise self._missing_definition(name)
-            else:
-                continue
-            definitions[asked.kind if is_environment else KIND_UNSPECIFIED, name] = definition
+        names = sorted(self._record.definition_hashes, key=lambda name: (name != asked.id, name))
+        self._check_makers([name for name in names if _is_code(name)])
+        definitions: dict[tuple[int, str], bytes] = {}
+        for name in names:
+            if (definition := self._definition(name, saved.get(name))) is not None:
+                definitions[asked.kind if name == asked.id else KIND_UNSPECIFIED, name] = definition
         return definitions
 
+    def _check_makers(self, names: Sequence[str]) -> None:
+        for name in self._makers:
+            if name not in names:
+                raise InvalidRequest(
+                    "--maker replaces what a program sent to its embedded server, and this file has "
+                    f"{', '.join(names) or 'nothing of that kind'}, not {name}"
+                )
+
+    def _definition(self, name: str, pickled: bytes | None) -> bytes | None:
+        """Gives None if a registry here is to supply it."""
+        is_environment = name == self._record.spec.id
+        if name in self._makers:
+            maker = self._present.named_by_user(self._makers[name])
+            return as_definition(self._registration_of(maker, pickled) if is_environment else maker)
+        if is_environment and self._is_registered_by_import:
+            return None
+        if not is_environment:
+            if wrapper := self._present.environment_class(name.removeprefix(_LOCAL)):
+                return as_definition(wrapper)
+        elif (match := _LOCAL_ID.fullmatch(name)) and (found := self._present.environment_class(match[1])):
+            return as_definition(self._registration_of(found, None))
+        if pickled is None:
+            if name.startswith(_LOCAL) and name != ADAPTERS:
+                raise self._missing_definition(name)
+            return None
+        if not _is_code(name):
+            return pickled
+        old: list[Any] = []
+        definition = self._present.updated(_load(name, pickled), old)
+        if old:
+            self.old_code[name] = old
+        return as_definition(definition)
+
+    def _registration_of(self, maker: Any, pickled: bytes | None) -> Any:
+        asked = self._record.spec
+        if pickled is not None and not _LOCAL_ID.fullmatch(asked.id):
+            # The program registered this id, perhaps with arguments and a step limit.
+            registration = _load(asked.id, pickled)
+            if isinstance(registration, EnvSpec | GameSpec):
+                return dataclasses.replace(registration, entry_point=maker)
+        return (EnvSpec if asked.kind == KIND_SINGLE_AGENT else GameSpec)(asked.id, maker)
+
+    def maker_option(self, name: str) -> str:
+        """The option that replaces the environment or wrapper of this name, as it is typed."""
+        return "--maker NAME" if name == self._record.spec.id else f"--maker {shlex.quote(name)}=NAME"
+
     def _missing_definition(self, name: str) -> SnapshotError:
-        problem = (
-            f"{name} was defined by the program that ran the server. If it is a class, give its module or "
-            "script with --import"
-        )
+        problem = f"{name} was defined by the program that ran the server"
+        if self._settings.imports:
+            problem += (
+                f", and is no class in {' or '.join(self._settings.imports)}. If a function there makes it, "
+                f"name that with {self.maker_option(name)}"
+            )
+        else:
+            problem += (
+                ". Give its module or script with --import. If a function makes it, also name that with "
+                f"{self.maker_option(name)}"
+            )
         if self._saved.envelope.definitions and not self.is_signed:
             problem += f". The file has a pickle of it, but {self._how_to_give_the_key()}"
         elif self._saved.envelope.definitions and self._record.python_version != PYTHON_VERSION:
             problem += f". The file has a pickle of it, but that needs Python {self._record.python_version}"
         return SnapshotError(problem)
 
-    def _imported_environment(self, asked: EnvironmentSpec) -> Any:
-        match = _LOCAL_ID.fullmatch(asked.id)
-        if match is None or (found := self._imported_class(match[1])) is None:
-            return None
-        return (EnvSpec if asked.kind == KIND_SINGLE_AGENT else GameSpec)(asked.id, found)
 
-    def _imported_wrapper(self, name: str) -> Any:
-        return self._imported_class(name.removeprefix(_LOCAL))
+def _is_code(name: str) -> bool:
+    """Whether the definition of this name is an environment or a wrapper that runs in this process."""
+    return name != ADAPTERS and not name.startswith(GUEST_PREFIX)
 
-    def _imported_class(self, name: str) -> Any:
-        """Only an environment or a wrapper will do, or the file could have any function called."""
-        for module in self._modules:
-            found = vars(module).get(name)
-            if isinstance(found, type) and issubclass(found, _ENVIRONMENT_CLASSES):
-                return found
-        return None
+
+def _load(name: str, pickled: bytes) -> Any:
+    try:
+        return load_definition(pickled)
+    except Exception as error:
+        raise InvalidRequest(f"cannot load {name}: {type(error).__name__}: {error}") from None
 
 
 def _import_all(names: Sequence[str]) -> list[ModuleType]:

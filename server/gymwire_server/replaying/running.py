@@ -34,7 +34,7 @@ from gymwire_server.worker.shard import Shard
 from gymwire_server.worker.staging import DifferentReplayError
 from gymwire_server.worker_protocol import Task, request_decoder
 
-_PLACE = re.compile(r'^  File "(.*)", line \d+, in (.*)\n(?:    (.*))?', re.MULTILINE)
+_PLACE = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    (.*))?', re.MULTILINE)
 
 
 class Raised(NamedTuple):
@@ -54,6 +54,7 @@ class Findings:
         is_same_failure: It is the one that the server saw.
         compared: How many operations' results were compared with the server's.
         has_compared_observation: The last observation before the failure was.
+        has_used_fallback: The checkpoint's operations gave other results, so its copy was restored instead.
     """
 
     difference: str = ""
@@ -62,6 +63,7 @@ class Findings:
     is_same_failure: bool = False
     compared: int = 0
     has_compared_observation: bool = False
+    has_used_fallback: bool = False
 
 
 class _Stopped(Exception):
@@ -109,6 +111,12 @@ class Replay:
             if isinstance(self.shard.host, ConcurrentHost):
                 self.shard.host.cancel()
             finish(self.shard.host.close())
+
+    def environment(self) -> Any:
+        """The slot's environment inside its wrappers, or None if it has not been built."""
+        if self.shard is None or not self.is_built:
+            return None
+        return self.shard.host.env(0)
 
     def _differ(self, text: str) -> None:
         self.findings.difference = self.findings.difference or text
@@ -200,6 +208,7 @@ class Replay:
 
     def _load(self, checkpoint: bytes) -> None:
         assert self.shard is not None
+        built = self.environment()
         try:
             finish(self.shard.load(self._blocks(checkpoint), self.shard.all_rows))
         except DifferentReplayError:
@@ -210,6 +219,9 @@ class Replay:
             raise
         except GymwireError as error:
             raise _CannotRestore("the checkpoint cannot be restored here", error) from None
+        # Operations run on a new instance, while a copy is loaded into the one that is there.
+        if self._saved.states[0].blocks[0].state.HasField("fallback") and self.environment() is built:
+            self.findings.has_used_fallback = True
 
     def _note_other_results(self, index: int) -> None:
         operation = self._saved.operations[index]
@@ -327,9 +339,7 @@ class Replay:
             return
         ours, theirs = encode_failure(raised.failure), self._record.failure
         # A message may hold an address or a temporary path, so the line that raised counts as well.
-        is_same_place = bool(theirs.traceback) and _last_place(ours.traceback) == _last_place(
-            theirs.traceback
-        )
+        is_same_place = _end_in_same_place(ours.traceback, theirs.traceback)
         is_same_cause = is_same_place or ours.message == theirs.message or ours.type == TIMED_OUT
         findings.is_same_failure = ours.type == theirs.type and is_same_cause
         if not findings.is_same_failure:
@@ -345,10 +355,14 @@ class _CannotRestore(Exception):
         self.error = SnapshotError(f"{problem}: {str(cause).replace('the server has', 'this machine has')}")
 
 
-def _last_place(traceback: str) -> tuple[str, str, str] | None:
-    """The name of the file, the function and the code that raised. Paths and line numbers may differ here."""
-    places = _PLACE.findall(traceback)
-    if not places:
-        return None
-    file, function, code = places[-1]
-    return PurePath(file).name, function, code
+def _end_in_same_place(ours: str, theirs: str) -> bool:
+    """Whether two tracebacks end in the same code. Folders and line numbers may differ here."""
+    our_places, their_places = _PLACE.findall(ours), _PLACE.findall(theirs)
+    if not our_places or not their_places:
+        return False
+    our_file, our_line, our_function, our_code = our_places[-1]
+    their_file, their_line, their_function, their_code = their_places[-1]
+    if PurePath(our_file).name != PurePath(their_file).name or our_function != their_function:
+        return False
+    # Pickled code has no source once its script has changed or gone, but it has its old line numbers.
+    return bool(our_code == their_code if our_code else our_line == their_line)

@@ -12,12 +12,16 @@ from google.protobuf.message import DecodeError
 from gymwire.errors import SnapshotError
 from gymwire.v1.failures_pb2 import FailureRecord
 from gymwire.v1.service_pb2 import CallRequest, StreamRequest
-from gymwire.v1.snapshots_pb2 import SlotState, Snapshot
-from gymwire.wire import failure_files
+from gymwire.v1.snapshots_pb2 import Block, SlotState, Snapshot
+from gymwire.wire import failure_files, snapshots
 from gymwire.wire.log import LOGGED_OPERATIONS
 from gymwire.wire.snapshots import DEFAULT_MAX_BYTES, SNAPSHOT_METHODS
 from gymwire_server.failure_records import PYTHON_VERSION
 from gymwire_server.signing import Signer
+
+# An archive is an SQLite database with its own `application_id`, which is at this place in the header.
+_SQLITE_MAGIC, _ARCHIVE_ID = b"SQLite format 3\0", b"GYMW"
+_APPLICATION_ID = slice(68, 72)
 
 
 class Operation(NamedTuple):
@@ -53,8 +57,9 @@ class SavedFailure:
         try:
             with path.open("rb") as file:
                 # A foreign file may be huge, or endless.
-                start = file.read(len(failure_files.MAGIC))
-                contents = start + file.read() if start == failure_files.MAGIC else start
+                start = file.read(_APPLICATION_ID.stop)
+                contents = start + file.read() if start.startswith(failure_files.MAGIC) else start
+            _refuse_other_gymwire_file(start)
             self.size = len(contents)
             self.envelope, self.record = failure_files.unpack(contents, max_bytes)
             self._decode()
@@ -87,6 +92,11 @@ class SavedFailure:
         """Whether a state cannot be restored without the key. A replay can do without its `fallback`."""
         return any(_is_opaque(state.blocks[0].state) for state in self.states)
 
+    @property
+    def starts_from_saved_attributes(self) -> bool:
+        """False if the environment gets its attributes from its constructor and from operations that run here."""
+        return any(_holds_attributes(state.blocks[0]) for state in self.states)
+
     def is_signed_by(self, signer: Signer) -> bool:
         """False if it names another key. Raises `SnapshotError` if it names this one, and has been altered."""
         if self.envelope.key_id != signer.key_id:
@@ -101,6 +111,24 @@ class SavedFailure:
             return {}
         by_hash = {hashlib.sha256(own).digest(): own for own in self.envelope.definitions}
         return {name: by_hash[own] for name, own in self.record.definition_hashes.items() if own in by_hash}
+
+
+def _refuse_other_gymwire_file(start: bytes) -> None:
+    if start.startswith(snapshots.MAGIC):
+        kind = "a snapshot"
+    elif start.startswith(_SQLITE_MAGIC) and start[_APPLICATION_ID] == _ARCHIVE_ID:
+        kind = "an archive"
+    else:
+        return
+    raise SnapshotError(
+        f"this is {kind}, not a file that EnvError.save() wrote, so it has no failure to replay. "
+        "`gymwire snapshot FILE` shows what it holds"
+    )
+
+
+def _holds_attributes(block: Block) -> bool:
+    """A state of the method `replay` may be only a list of operations for a new environment."""
+    return not block.HasField("state") or block.state.HasField("data") or _is_opaque(block.state)
 
 
 def _is_opaque(state: SlotState) -> bool:

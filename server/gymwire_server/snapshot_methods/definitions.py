@@ -14,13 +14,19 @@ from typing import Any
 
 # A name, and a number that tells apart the definitions which share it.
 Key = tuple[str, int]
+# `__main__` does not count as importable, because it is a different module in each process.
+_scripts = {"__main__"}
+
+
+def treat_as_script(module_name: str) -> None:
+    """Lets a state that was saved while this module ran as `__main__` find the module's definitions."""
+    _scripts.add(module_name)
 
 
 def is_importable(definition: Any) -> bool:
     """Whether another process can find this class or function by its module and name."""
-    # `__main__` does not count, because it is a different module in each process.
     module = getattr(definition, "__module__", "__main__")
-    found: Any = None if module == "__main__" else sys.modules.get(module)
+    found: Any = None if module in _scripts else sys.modules.get(module)
     for part in definition.__qualname__.split("."):
         found = getattr(found, part, None)
     return found is definition
