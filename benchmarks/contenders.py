@@ -51,7 +51,11 @@ def stepping_one(env: Any, actions: Iterator[Any]) -> Step:
 
     def step() -> None:
         nonlocal over
-        over = env.reset() is None if over else any(env.step(next(actions))[2:4])
+        if over:
+            env.reset()
+            over = False
+        else:
+            over = any(env.step(next(actions))[2:4])
 
     env.reset(seed=0)
     return step

@@ -387,6 +387,9 @@ class AsyncClient:
         """
         facts = read_ticket(ticket)
         kinds = {known.__name__: known for known in blocking.FACADES if issubclass(known, Snapshotting)}
+        known_options = {field.name for field in dataclasses.fields(PoolOptions)}
+        if facts["class"] not in kinds or facts["options"].keys() - known_options:
+            raise InvalidRequest("this ticket is damaged, or comes from a newer gymwire")
         kind = kinds[facts["class"]]
         options, access = (
             PoolOptions(**facts["options"]),

@@ -120,7 +120,7 @@ def make_aec(env_id: Any, *, address: Address = None, **kwargs: Any) -> RemoteAE
 
 
 def make_aec_vec(
-    env_id: Any, /, num_envs: int = 1, *, address: Address = None, **kwargs: Any
+    env_id: Any, num_envs: int = 1, *, address: Address = None, **kwargs: Any
 ) -> RemoteAECVectorEnv:
     """Makes a pool of PettingZoo games whose agents take turns.
 

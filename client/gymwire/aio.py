@@ -165,7 +165,7 @@ async def make_aec(env_id: Any, *, address: Address = None, **kwargs: Any) -> As
 
 
 async def make_aec_vec(
-    env_id: Any, /, num_envs: int = 1, *, address: Address = None, **kwargs: Any
+    env_id: Any, num_envs: int = 1, *, address: Address = None, **kwargs: Any
 ) -> AsyncAECVectorEnv:
     """Makes a pool of PettingZoo games whose agents take turns.
 

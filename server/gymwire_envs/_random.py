@@ -51,7 +51,8 @@ def uniform(state: State, rows: Array | slice = slice(None)) -> Array:
 def uniforms(state: State, count: int) -> Array:
     """The next `count` numbers of every row."""
     counters = state["random_counter"][:, None] + np.arange(1, count + 1, dtype=np.uint64) * _STRIDE
-    state["random_counter"][:] = counters[:, -1]
+    if count:
+        state["random_counter"][:] = counters[:, -1]
     return _hash(state["random_key"][:, None], counters)
 
 

@@ -28,7 +28,7 @@ class _PartialCartPole(Rendered, gymnasium.Wrapper[Any, Any, Any, Any]):
         "render_fps": 50,
         "play_keys": {"left": 0, "right": 1},
     }
-    # These replace the wrapper's read-only properties, which would ask the CartPole.
+    # This replaces the wrapper's read-only property, which would ask the CartPole.
     render_mode: str | None = None
     _title: str
     _visible: tuple[int, ...]

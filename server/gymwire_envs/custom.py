@@ -82,7 +82,13 @@ class _Guarded(Dynamics):
         self.refusal = rules.refusal  # type: ignore[method-assign]
 
     def start(self, state: State) -> None:
-        self._run(lambda own: self._rules.start(own) or (), state)
+        def start(own: State) -> tuple[()]:
+            method: Callable[[State], Any] = self._rules.start
+            if method(own) is not None:
+                raise ValueError("start() must change the state that it is given, and return None")
+            return ()
+
+        self._run(start, state)
 
     def advance(self, state: State, actions: Array) -> tuple[Array, Array]:
         results = self._run(self._rules.advance, state, actions)

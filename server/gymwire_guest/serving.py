@@ -41,7 +41,12 @@ class Service:
             env_id, keywords, states, entropy = arguments
             self._chances[number] = chance.Chance(states, entropy)
             loaded = self._outcome(self._load, env_id)
-            return loaded if loaded[1] else self._run(number, self._make, number, env_id, keywords)
+            made = loaded if loaded[1] else self._run(number, self._make, number, env_id, keywords)
+            if made[1]:
+                # The worker sends no "close" for an environment that could not be made.
+                del self._chances[number]
+                self._hosted.pop(number, None)
+            return made
         hosted = self._hosted[number]
         if verb == "inspect":
             return self._outcome(self._inspect, number)

@@ -19,10 +19,11 @@ _DATA = (bool, int, float, str, list, dict, set, np.ndarray, np.generic, type(No
 _GENERATORS = (np.random.RandomState, np.random.Generator, random.Random)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _MAX_DEPTH = 3
+_PRUNE_EVERY = 256
 
 
 class OutsideUse:
-    """Hears which files are written and which services are called. Python 3.7 cannot tell it."""
+    """Records file writes and socket connections, through an audit hook. Python 3.7 has no such hooks."""
 
     def __init__(self) -> None:
         self.found = ""
@@ -32,6 +33,9 @@ class OutsideUse:
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
+            # Some environments make one at every step.
+            if len(self._temporary) % _PRUNE_EVERY == 0:
+                self._temporary = [path for path in self._temporary if os.path.lexists(path)]
             self._temporary.append(os.fsdecode(arguments[0]))
         elif event == "socket.connect" and "X11" not in str(arguments[1]):
             self.found = f"it talks to {arguments[1]}"

@@ -16,7 +16,7 @@ def describe_space(space: Any) -> dict[str, Any]:
         bounded = [space.bounded_below, space.bounded_above]
         facts = {"low": space.low, "high": space.high, "dtype": space.dtype.str, "bounded": bounded}
     elif kind == "Discrete":
-        facts = {"n": int(space.n), "start": int(getattr(space, "start", 0))}
+        facts = {"n": int(space.n), "start": int(getattr(space, "start", 0)), "dtype": space.dtype.str}
     elif kind == "MultiDiscrete":
         facts = {"nvec": space.nvec, "start": getattr(space, "start", None)}
     elif kind == "MultiBinary":

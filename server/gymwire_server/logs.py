@@ -1,4 +1,4 @@
-"""The log: one line for each record on standard error, as text or as JSON."""
+"""The log on standard error: as text, with a record's later lines indented, or as one JSON line for each."""
 
 from __future__ import annotations
 

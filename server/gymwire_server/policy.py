@@ -237,7 +237,7 @@ class Policy:
     def _file_denied(self, names: list[str], reason: str) -> Denied:
         return Denied(
             f"{_listed(names)} {reason}. {self._remedy('allow_files', names)}. "
-            "A call with no address skips this check; gymwire.serve() starts a local server that makes it"
+            "A call with no address skips this check; a local server from gymwire.serve() applies it"
         )
 
     def _remedy(self, setting: str, names: list[str]) -> str:

@@ -98,10 +98,13 @@ def load_key(settings: Settings) -> bytes:
     """Returns the snapshot key: from the settings, from their key file, or from a file kept for this user.
 
     Raises:
-        SettingsError: The key file is unreadable or empty.
+        SettingsError: The key is blank, or its file is unreadable or empty.
     """
     if settings.snapshot_key:
-        return settings.snapshot_key.get_secret_value().strip().encode()
+        text = settings.snapshot_key.get_secret_value().strip()
+        if not text:
+            raise SettingsError("snapshot_key holds only white space")
+        return text.encode()
     path = settings.snapshot_key_file
     if path is None:
         try:

@@ -103,3 +103,12 @@ class Showy(Loud):
 for kind in (Faulty, Forgetful, Loud, Sleepy, Showy):
     gymnasium.register(f"cli/{kind.__name__}-v0", kind, disable_env_checker=True)
 pettingzoo.register("parallel", "cli/Lottery-v0", Lottery)
+
+
+class TwoGoals(Faulty):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, np.array([1.0, 2.0]), *rest
+
+
+gymnasium.register("cli/TwoGoals-v0", TwoGoals, disable_env_checker=True)

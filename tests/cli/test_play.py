@@ -111,3 +111,7 @@ def test_in_a_terminal(cli_server, monkeypatch):
         assert screen.getecho()
         screen.expect(pexpect.EOF)
         assert screen.wait() == 130
+
+
+def test_a_reward_with_several_objectives_counts_as_their_sum(ask):
+    assert scores(ask("play", "cli/TwoGoals-v0", keys="1")) == [(0, "-", 0), (1, "3", 3)]

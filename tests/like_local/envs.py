@@ -117,11 +117,14 @@ class GrowingGame(ParallelEnv):
     possible_agents = ["a", "b"]  # noqa: RUF012
     size = 2
 
+    def __init__(self, grows_actions=True):
+        self.grows_actions = grows_actions
+
     def observation_space(self, agent):
         return spaces.Box(0, 1, (self.size,))
 
     def action_space(self, agent):
-        return spaces.Discrete(self.size)
+        return spaces.Discrete(self.size if self.grows_actions else 2)
 
     def reset(self, seed=None, options=None):
         self.size, self.agents = (options or {}).get("size", 2), list(self.possible_agents)

@@ -150,3 +150,23 @@ def test_a_state_outside_its_own_bounds_is_not_saved(embedded):
     with pytest.raises(gymwire.SnapshotError, match=r"refuse to restore: moves must be from .* to 14"):
         envs.snapshot()
     assert envs.get_attr("dynamics.flaw") == ("", "")
+
+
+def test_a_rollout_blames_the_sequence_that_was_still_running(embedded):
+    envs = embedded.make_vec("own/Walk-v0", 1, flaw="late")
+    envs.reset(seed=0)
+    with pytest.raises(EnvError, match="too far") as raised:
+        envs.rollout(envs.snapshot(), [[[1, 1]] * 2, [[1, 1]] * 15])
+    assert raised.value.slots == [1]
+
+
+class Returning(Walk):
+    def start(self, state):
+        state["place"][:] = self.uniform(state, 0).sum()
+        return state
+
+
+def test_a_start_that_returns_its_state_is_named():
+    register_batched("own/Returning-v0", Returning)
+    with pytest.raises(ValueError, match=r"start\(\) must change"):
+        gymnasium.make("own/Returning-v0").reset()

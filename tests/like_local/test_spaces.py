@@ -1,11 +1,15 @@
 """Spaces that change, and actions that do not count."""
 
+import base64
+import json
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
 import gymwire
 from gymwire import EnvError, GymwireError, InvalidRequest, PoolOptions
+from gymwire._remote import opening
 from tests.faults.support import kill, local_vec
 from tests.support.equality import assert_same
 
@@ -64,6 +68,24 @@ def test_a_games_spaces_follow(client):
     assert game.action_space("b") == Discrete(4)
     assert games.reset(options={"size": 4})[0]["a"] in games.observation_space("a")
     assert games.single_observation_space("a").shape == (4,)
+
+
+def test_a_batched_space_keeps_its_generator_when_another_space_changes(client):
+    games = client.make_parallel_vec("like/Growing-v0", 3, grows_actions=False)
+    seeded = games.action_space("a")
+    games.reset(options={"size": 4})
+    assert games.observation_space("a").shape == (3, 4) and games.action_space("a") is seeded
+
+
+def test_slots_from_an_iterator_and_a_ticket_from_a_newer_version_are_refused(client):
+    envs = client.make_vec("CartPole-v1", 2)
+    with pytest.raises(InvalidRequest, match="env_ids"):
+        envs.reset(env_ids=iter([0]))
+    prefix = opening._TICKET_PREFIX
+    facts = json.loads(base64.urlsafe_b64decode(envs.detach().removeprefix(prefix)))
+    newer = base64.urlsafe_b64encode(json.dumps({**facts, "options": {"warp": 9}}).encode()).decode()
+    with pytest.raises(InvalidRequest, match="newer gymwire"):
+        client.attach(prefix + newer)
 
 
 @pytest.mark.parametrize("env_id", [COUNTDOWN, "CartPole-v1", "gymwire/TMaze-v0"])

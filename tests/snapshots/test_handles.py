@@ -196,3 +196,8 @@ def test_with_no_state_folder_the_key_lasts_for_one_run(tmp_path, monkeypatch, c
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
     assert load_key(Settings()) != load_key(Settings())
     assert "will not outlive this server" in caplog.text
+
+
+def test_a_blank_key_is_refused():
+    with pytest.raises(ValueError, match="only white space"):
+        load_key(Settings(snapshot_key=" "))

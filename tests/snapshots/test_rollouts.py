@@ -1,5 +1,6 @@
 """A rollout gives what restore and step calls would."""
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -180,3 +181,11 @@ def test_starts_that_do_not_fit_or_that_raise_are_reported(client):
             env.rollout([good, good, env.snapshot()], [[0]] * 3)
         assert caught.value.slot == 2
         assert env.rollout(good, [[0]] * 3).lengths.tolist() == [1] * 3
+
+
+def test_text_counts_towards_the_limit_on_observations(tight):
+    text = gymnasium.spaces.Text(5000, min_length=5000)
+    env = tight.make("test/Echo-v0", observation_space=text)
+    env.reset(seed=0)
+    with pytest.raises(gymwire.AtCapacity, match="max_tensor_bytes"):
+        env.rollout(env.snapshot(), [[0] * 250], observations=True)

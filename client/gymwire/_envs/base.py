@@ -69,7 +69,7 @@ class Remote:
         self._spaces = CurrentSpaces(description, pool.size)
         self._shown_spaces = self._spaces.of(0)
         self._on_new_spaces: Callable[[], Callable[[], None] | None] = lambda: None
-        """A weak reference to a method that is to be told."""
+        """A weak reference to the method that is called when the spaces change."""
         weakref.finalize(self, setattr, pool, "abandoned", True).atexit = False
 
     @classmethod
@@ -186,10 +186,10 @@ class Remote:
         raise error
 
     async def _note_unseen_step(self) -> None:
-        """A pool of one has nothing to note."""
+        """Takes in the results of an interrupted step. Only pools of many slots need to."""
 
     def _add_partial_results(self, error: EnvError | EnvLost, messages: list[Any]) -> None:
-        """A pool of one has none."""
+        """Gives the error the results of the slots that did not fail. A pool of one slot has none."""
 
     def _warn(self, texts: Iterable[str]) -> None:
         for text in texts:

@@ -334,7 +334,8 @@ class ManySlots(Snapshotting):
                     "env_ids is empty: name at least one slot, or skip the call if there is none"
                 )
         count = len(slots if may_repeat else set(slots))
-        if not slots or count < len(env_ids) or min(slots) < 0 or max(slots) >= self.num_envs:
+        is_complete = isinstance(env_ids, Sized) and count == len(env_ids)
+        if not slots or not is_complete or min(slots) < 0 or max(slots) >= self.num_envs:
             raise InvalidRequest(
                 f"env_ids must be distinct slot numbers from 0 to {self.num_envs - 1}, but are {env_ids!r:.100}"
             )

@@ -42,8 +42,18 @@ class AsyncParallelVectorEnv(Sending, Roster):
         self._batch_spaces()
 
     def _take_up_spaces(self, new: env_pb.SlotSpaces, old: env_pb.SlotSpaces) -> None:
+        observed, acted = dict(self.observation_spaces), dict(self.action_spaces)
+        earlier = self._batched
         super()._take_up_spaces(new, old)
         self._batch_spaces()
+        # A space that has not changed keeps its batched form, which the user may have seeded.
+        for agent in earlier:
+            observations, actions = earlier[agent]
+            if self.observation_spaces[agent] is not observed[agent]:
+                observations = self._batched[agent][0]
+            if self.action_spaces[agent] is not acted[agent]:
+                actions = self._batched[agent][1]
+            self._batched[agent] = observations, actions
 
     def _batch_spaces(self) -> None:
         self._batched = {

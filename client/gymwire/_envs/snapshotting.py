@@ -53,8 +53,8 @@ class Snapshotting(Remote):
 
     @asynccontextmanager
     async def _all_or_none(self, slots: Slots, calls: list[Addressed]) -> AsyncIterator[None]:
-        """Each server restores all or nothing. Across several, that takes a way back."""
-        # A server of gymwire 0.1 restores before it checks a step, so there even a refusal needs the way back.
+        """Each server restores all its slots or none. Over several, a snapshot is taken to roll back to."""
+        # A server of gymwire 0.1 restores before it checks a step, so even a refused step is rolled back.
         links = [self._pool.parts[index].link for index, call in calls if call.name == "step"]
         is_old = any("search" not in link.info.capabilities for link in links)
         before = None

@@ -102,7 +102,7 @@ class AsyncVectorEnv(Sending):
         return {slot for reply in replies for slot in reply.finished_slots}
 
     def _needs_check_by_slot(self, actions: Any, count: int) -> bool:
-        """Whether this is a batch of the right form, which the space that the pool began with cannot vouch for."""
+        """Whether a well-formed batch must be checked slot by slot, since the pool's first space cannot tell."""
         if self._spaces.changed and self._spaces.has_new_action_space() and not self._description.indivisible:
             check_batch(self.single_action_space, actions, count, str, values=False)
             return True

@@ -15,8 +15,8 @@ class Call:
     Attributes:
         name: The operation.
         selections: The snapshot slots that it restores, which another server would have to be sent.
-        slots: Those that it needs, for a step from `send` or any call to a concurrent pool. Empty for all.
-        is_apart: No call that was unanswered when it was sent needs any of those.
+        slots: The slots that it uses, for a step from `send` or any call to a concurrent pool. Empty for all.
+        is_apart: When it was sent, no unanswered call used any of its slots.
         is_checked: The actions of a game have been checked against the agents that are alive.
         is_direct: It was last sent straight to the workers.
         is_posted: It has been sent, or will be whatever happens.

@@ -46,7 +46,7 @@ class FailoverLog(Log[SnapshotData, LoggedCall]):
         self.salvage: SnapshotData | None = None
         """Once the log is given up: what the slots are to keep if they are lost."""
         self.is_exact = True
-        """False from something that cannot be run again until the next checkpoint."""
+        """False after an operation that cannot be replayed, until the next checkpoint."""
         self._slots = slots
         self._urgent = False
         self._schedule = CheckpointSchedule(min_operations=4096, min_seconds=1.0)
@@ -107,7 +107,7 @@ class FailoverLog(Log[SnapshotData, LoggedCall]):
         self._urgent |= urgent
 
     def begin_lost(self) -> None:
-        """The slots are new and lost. As truncations, they start again by themselves within two steps."""
+        """The slots were made anew as lost. With on_lost="truncate" they reset within two steps."""
         self.interrupt(urgent=True)
         self._doubtful_steps = 2
 

@@ -112,7 +112,7 @@ class Migration:
         except BaseException as error:
             await release([new])
             if new.server_losses and isinstance(error, GymwireError):
-                # That says nothing against the log.
+                # The new server lost the slots, which does not show that the log is wrong.
                 raise Unavailable("it lost the slots while they were being rebuilt") from None
             raise
         if log is not None:

@@ -117,7 +117,7 @@ async def _create_shares(
     wait_seconds: float,
     parts: list[Part],
 ) -> dict[str, Exception]:
-    """Adds each part to `parts` as soon as it exists. Gives the servers that would not have theirs."""
+    """Adds each part to `parts` as soon as it exists. Gives the error of each server that made none."""
 
     async def create(link: Link, first: int, size: int) -> None:
         parts.append(

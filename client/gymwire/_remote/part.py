@@ -185,7 +185,7 @@ class Part:
 
     async def _send_again(self, call: Call) -> None:
         if self.failovers >= _MAX_FAILOVERS:
-            # It may be what ends them, say by using up a container's memory.
+            # The request itself may be killing the servers, as by using up a container's memory.
             raise Unavailable(f"{_MAX_FAILOVERS} servers in a row were lost over this request")
         if call.selections:
             await self.name_sources(call)

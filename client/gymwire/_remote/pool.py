@@ -330,7 +330,7 @@ class RemotePool(Failover):
             await fetch_kept(part)
 
     def shut(self, why: str, free: bool) -> None:
-        """Ends all use of the pool, which moves no more. `close` does the rest."""
+        """Refuses all further calls, and stops failovers. `close` does the rest."""
         if not self.closed:
             self._free, self.closed = free, why
             self._restores = ()

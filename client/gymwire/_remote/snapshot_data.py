@@ -150,7 +150,7 @@ class SnapshotData:
 
 
 class Selection:
-    """Some slots of a data. A server keeps a handle's slot for as long as some selection has it."""
+    """Some slots of a `SnapshotData`. A server keeps a handle's slot for as long as a selection has it."""
 
     __slots__ = ("_use", "data", "indexes")
 

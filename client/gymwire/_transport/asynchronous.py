@@ -1,4 +1,4 @@
-"""The same I/O on an asyncio event loop."""
+"""The `Io` of the asyncio client: sockets, locks and background tasks on an event loop."""
 
 from __future__ import annotations
 

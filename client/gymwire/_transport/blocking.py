@@ -218,10 +218,8 @@ class BlockingIo:
                 finish(tended.close())
 
 
-def _start(function: Callable[..., Any], *arguments: Any) -> threading.Thread:
-    thread = threading.Thread(target=function, args=arguments, name="gymwire", daemon=True)
-    thread.start()
-    return thread
+def _start(function: Callable[..., Any], *arguments: Any) -> None:
+    threading.Thread(target=function, args=arguments, name="gymwire", daemon=True).start()
 
 
 BLOCKING = BlockingIo()

@@ -60,7 +60,8 @@ class Leaf:
 
 
 class Layout:
-    """
+    """The compiled form of one row's layout.
+
     Attributes:
         encoded: As `Packed.layout` holds it.
         row: Reads and writes one row. Arrays and NumPy scalars are bytes to it.

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import click
+import numpy as np
 from gymnasium.spaces import Discrete
 from rich.console import Group
 from rich.live import Live
@@ -83,14 +84,16 @@ class _Game:
         if before.ending:
             return
         observation, reward, terminated, truncated, _ = self._env.step(action)
-        discounted = before.discounted + self._discount**before.steps * float(reward)
+        # A reward with several objectives counts as their sum.
+        reward = float(np.sum(reward))
+        discounted = before.discounted + self._discount**before.steps * reward
         ending = ""
         if terminated:
             ending = "terminated"
         elif truncated:
             ending = "truncated"
         self._episode = _Episode(
-            observation, steps=before.steps + 1, reward=float(reward), discounted=discounted, ending=ending
+            observation, steps=before.steps + 1, reward=reward, discounted=discounted, ending=ending
         )
 
     def _restore(self) -> None:

@@ -33,7 +33,8 @@ _TASK_NAME = "gymwire slot"
 
 
 class _SharedLoop:
-    """
+    """The event loop that all async slots of a worker share, on a thread of its own.
+
     Attributes:
         last_stuck: When it was last found stuck, by `time.monotonic`.
     """

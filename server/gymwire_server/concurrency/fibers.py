@@ -28,7 +28,8 @@ _MAX_SPARE_FIBERS = 2048
 
 
 class Fiber(greenlet):
-    """
+    """A greenlet that the scheduler reuses for one function after another.
+
     Attributes:
         on_resume: Is called each time before it runs.
         blocks: Its waits hold up the whole worker, so that a crash meanwhile is known to be its own.

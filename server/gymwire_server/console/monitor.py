@@ -60,7 +60,7 @@ class _Address:
         self._searched = 0.0
         self.servers: dict[str, _Server] = {}
         self.state, self.problem = "connecting", ""
-        # Those of servers that are gone. They may be why.
+        # The errors of servers that are gone, kept because they may explain why those ended.
         self.earlier_errors: deque[Row] = deque(maxlen=_MAX_ERRORS)
 
     @property

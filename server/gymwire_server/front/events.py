@@ -38,7 +38,7 @@ class _OfToken:
         self.lines = EventStore(most_for_a_pool=500, max_bytes=2 << 20)
         self.allowance = Allowance(_ERRORS_OF_A_TOKEN, _PERIOD_SECONDS)
         self.left_out = 0
-        """Errors of closed pools that have yet to be owned up to."""
+        """How many errors of closed pools were not logged. Their count has yet to be logged."""
 
 
 @dataclass

@@ -31,7 +31,7 @@ class Need(enum.Enum):
     OPTIONAL = enum.auto()
     """The move only gains speed. It needs an exact snapshot, and slots that have written no files."""
     URGENT = enum.auto()
-    """The worker would die sooner or later. So whatever could rebuild the shard then will do now."""
+    """The worker would die sooner or later, so the move may use any means that crash recovery would."""
 
 
 class OldCopy(NamedTuple):
@@ -72,7 +72,7 @@ class _Move:
         self, shard: ShardHandle, target: WorkerProcess, need: Need, reason_to_stop: ReasonToStop
     ) -> None:
         self._shard, self._target, self._need, self._reason_to_stop = shard, target, need, reason_to_stop
-        self._number = new_shard_number()
+        self._number = 0
         self._building_since: float | None = None
 
     async def run(self) -> None:

@@ -77,7 +77,16 @@ def place(
     ]
     homes = [None] * len(plans) if alone else workers.shared(len(plans))
     workers.table.check_room(len(plans))
-    return [ShardHandle(workers, plan, home) for plan, home in zip(plans, homes, strict=True)]
+    shards: list[ShardHandle] = []
+    try:
+        for plan, home in zip(plans, homes, strict=True):
+            shards.append(ShardHandle(workers, plan, home))
+    except BaseException:
+        # Some may have started processes of their own.
+        for shard in shards:
+            shard.release()
+        raise
+    return shards
 
 
 def _with_threads(

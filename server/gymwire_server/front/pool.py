@@ -185,7 +185,7 @@ class Pool:
         return [new_task(raw, states.part(fanout.positions_in(slots, own.plan.slots))) for own in shards]
 
     def _may_disagree(self, request: pb.StepRequest, shards: list[ShardHandle]) -> bool:
-        """Whether one shard might refuse this step while another takes it. A client asks this in `DirectPath`."""
+        """Whether one shard might refuse this step while another takes it. `DirectPath` has the same test."""
         # Which actions a game accepts depends on its state, and each shard reads only its own slot_actions.
         if self.plan.spec.traits.has_agents or request.slot_actions or request.restore_first:
             return True
@@ -261,7 +261,7 @@ class Pool:
 
     async def take_snapshot(self, request: pb.TakeSnapshotRequest) -> bytes:
         saved, response = await self.save(request), pb.TakeSnapshotResponse()
-        # Nothing shrinks a thousandfold, so what is that much too large is not even packed.
+        # States seldom compress a thousandfold, so larger ones are kept without trying to pack them.
         if saved.states.size < request.inline_bytes * 1000:
             file = await write_file(saved.states)
             if len(file) <= request.inline_bytes:

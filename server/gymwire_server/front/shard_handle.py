@@ -387,10 +387,14 @@ class ShardHandle:
                 self._report_crash("close", answer)
         finally:
             self.worker.read_lines()
-            self._workers.episode_table.free(self.row[EPISODE_ENTRIES], len(self.plan.slots))
-            self._workers.release(self.worker, self)
-            self.log.clear()
-            self._workers.table.free(self.index)
+            self.release()
+
+    def release(self) -> None:
+        """Gives back its worker and its shared memory. For a shard that has been opened, use `close`."""
+        self._workers.episode_table.free(self.row[EPISODE_ENTRIES], len(self.plan.slots))
+        self._workers.release(self.worker, self)
+        self.log.clear()
+        self._workers.table.free(self.index)
 
 
 def body_of(outcome: Outcome) -> Any:

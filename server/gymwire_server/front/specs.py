@@ -110,7 +110,7 @@ class SpecResolver(SpecChecker):
         return spec
 
     async def check_presets(self) -> None:
-        """A misspelt preset should stop a rollout, and not be left for the first client to find."""
+        """A misspelt preset should stop the server from starting, and not be left for a client to find."""
         for name in self._settings.presets:
             try:
                 await self.resolve(pb.EnvironmentSpec(id=name))

@@ -22,7 +22,11 @@ def build_space(facts: dict[str, Any], path: SpacePath, use: UseSpace) -> AnySpa
             box.bounded_below, box.bounded_above = map(np.asarray, facts["bounded"])
             return box
         case "Discrete":
-            return spaces.Discrete(facts["n"], start=facts["start"])
+            discrete = spaces.Discrete(facts["n"], start=facts["start"])
+            # Older versions of Gymnasium take no dtype in the constructor.
+            discrete.dtype = np.dtype(facts["dtype"])
+            discrete.n, discrete.start = discrete.dtype.type(discrete.n), discrete.dtype.type(discrete.start)
+            return discrete
         case "MultiDiscrete":
             return spaces.MultiDiscrete(facts["nvec"], facts["nvec"].dtype, start=facts["start"])
         case "MultiBinary":

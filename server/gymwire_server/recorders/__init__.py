@@ -1,4 +1,4 @@
-"""Makes wrappers that record an environment write apart for each pool and slot, and only once.
+"""Adapts recording wrappers, so that each pool and slot has its own output and a replay writes nothing.
 
 Their classes are changed in place. A subclass would look to snapshots like a wrapper that nobody has tested.
 """

@@ -13,7 +13,10 @@ from gymwire_server.worker.owners import owners
 
 
 def replace_method(cls: type, name: str, for_slots: Callable[..., Any]) -> None:
-    """A thread or a process that an environment has started belongs to no slot, and keeps the original."""
+    """Makes a slot's calls of the method `name` of `cls` go to `for_slots`.
+
+    A thread or a process that an environment has started belongs to no slot, and keeps the original.
+    """
     original = getattr(cls, name)
 
     @functools.wraps(original)

@@ -20,7 +20,7 @@ from gymwire_server.recorders.destination import (
 )
 from gymwire_server.snapshot_methods.footprint import unobserved
 
-# Every instance after the first would give this warning, and it is no longer true.
+# Every instance after the first would give this warning, but gymwire never overwrites a video.
 warnings.filterwarnings("ignore", message=".*Overwriting existing videos")
 
 

@@ -46,7 +46,8 @@ class Raised(NamedTuple):
 
 @dataclass
 class Findings:
-    """
+    """What a replay showed, compared with the server's run.
+
     Attributes:
         difference: Where the replay first left the server's run, and how. Empty if it never did.
         has_reached_end: The operation that failed on the server has run here.
@@ -348,7 +349,7 @@ class Replay:
 
 
 class _CannotRestore(Exception):
-    """Carries a `SnapshotError` past the handler for the one by which `Log.replay` reports other results."""
+    """Wraps a `SnapshotError`, to tell it from the one that `Log.replay` raises when results differ."""
 
     def __init__(self, problem: str, cause: GymwireError) -> None:
         # A worker's code takes itself to be on the server.

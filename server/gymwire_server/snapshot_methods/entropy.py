@@ -1,6 +1,6 @@
 """Gives each slot its own source for the entropy that NumPy takes when a generator has no seed.
 
-The source starts from the system's entropy, so results are as random as before. But it is one number,
+The source starts from the system's entropy, so results are as random as without it. But it is one number,
 which a snapshot can hold, and so a restore or a replay makes the same generators again.
 """
 

@@ -1,8 +1,8 @@
 """Reads and writes the memory of an `MjModel` and an `MjData`.
 
 MuJoCo's own pickling writes the whole model with each `MjData`. For a robot with meshes that is tens
-of megabytes, and the time of hundreds of steps. Before `mj_copyData` came to the bindings, there was
-also no way to restore one in place.
+of megabytes, and the time of hundreds of steps. Versions of the bindings without `mj_copyData` also
+cannot restore one in place.
 
 Both are C structs of one shape: plain numbers, a pointer to one buffer that holds all arrays, and then
 only pointers. `MjData` also has an arena, where contacts and constraints are laid out anew at each step.

@@ -62,8 +62,8 @@ def _wrapped_as_source(slot: Slot, differences: Differences) -> Any:
     inner = env.env if type(env) is TimeLimit and differences.our_limit is not None else env
     if has_wrappers or (differences.our_limit is not None and inner is env):
         raise StateError(
-            "of it and this environment, only one has a max_episode_steps, and there are wrappers around "
-            "that limit. Give both a limit, if need be a large one"
+            "only one of the snapshot and this environment has a max_episode_steps, and there are wrappers "
+            "around that limit. Give both a limit, even a large one"
         )
     return inner if differences.their_limit is None else TimeLimit(inner, differences.their_limit)
 
@@ -92,7 +92,7 @@ def adapted_base(slot: Slot, base: Base | None, differences: Differences) -> Bas
     """The base of a replay, as it would be under the target's limit."""
     if differences.neutral_arguments:
         raise StateError(
-            f"it is a replay, which its observations prove, and has another {_names(differences)}"
+            f"it has another {_names(differences)}, and is a replay, which is checked by its observations"
         )
     wrappers = [] if base is None else base.state.data["wrappers"]
     if wrappers is None or slot.factory.spec.wrappers:

@@ -74,7 +74,7 @@ class Checkpoints:
                 or schedule.total_seconds > settings.max_replay_seconds
             )
             if is_full or not self.has_log:
-                trouble = Trouble(f"the log is full, and {error}", unrepeatable=False)
+                trouble = Trouble(f"the log is full, and {error}", unrepeatable=False, is_log_full=True)
                 return (yield from self._give_up(trouble))
             return None
         schedule.restart(perf_counter() - started)
@@ -94,5 +94,5 @@ class Checkpoints:
             reraise_if_cancelled(error)
             salvage = Draft()
         self.schedule.postpone(perf_counter() - started)
-        cause = trouble.cause if trouble.unrepeatable else "its log was full"
+        cause = "its log was full" if trouble.is_log_full else trouble.cause
         return Checkpoint(salvage.encode(), unrecoverable=cause)

@@ -87,8 +87,10 @@ def _check_present(check: CutCheck, replay_episode: Callable[[PlayedEpisode], Wo
             if _differences(check.fingerprints, seen) - evidence.own_paths:
                 # The first is still open, so the two cannot get the same handle or path by chance.
                 second = yield from replay_episode(present)
-                evidence.own_paths |= _differences(seen, fingerprint_slot(second))
-                second.close()
+                try:
+                    evidence.own_paths |= _differences(seen, fingerprint_slot(second))
+                finally:
+                    second.close()
             differences = _differences(check.fingerprints, seen) - evidence.own_paths
             has_same_generators = snapshot_methods.generator_digest(instance.env) == check.generator_digest
             if has_same_generators and _repeats(instance, present) and not differences:

@@ -39,7 +39,7 @@ def _cut_if_repeated(slot: Slot, number: int, history: History) -> Work[None]:
         return
     *complete, current = history.episodes
     # A call or an option may have a lasting effect on a native simulator. Only a whole episode after it
-    # can show that it has none, so until then its episode episode is kept too.
+    # can show that it has none, so until then its episode is kept too.
     start = complete[-1] if _may_have_lasting_effect(history, complete[-1], current) else current
     if start.first == 0:
         return

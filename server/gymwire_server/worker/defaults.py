@@ -14,7 +14,7 @@ from gymwire_server.worker.origins import encoded
 
 
 def without_defaults(code: Any, arguments: dict[str, Any], any_number_type: bool) -> dict[str, Any]:
-    """Gives the arguments that are not defaults. What a signature does not show is none.
+    """Gives the arguments that differ from their defaults. Only defaults in the signature count.
 
     Args:
         code: A class or a function, or its import path.

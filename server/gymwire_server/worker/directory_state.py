@@ -26,8 +26,8 @@ from gymwire_server.worker.slot import Slot
 from gymwire_server.worker.slot_folders import SlotFolders, spellings_of
 from gymwire_server.worker_settings import WorkerSettings
 
-# What is sealed is this, and then the name of the content that holds the manifest. A signature does not say
-# which field it was made for, and this is no valid pickle, so it is of no use in any other.
+# The sealed bytes are this header, and then the name of the content that holds the manifest. A signature does
+# not say which field it was made for. The header is no valid pickle, so no other field accepts these bytes.
 SEAL_HEADER = b"gymwire folders 1\n"
 
 

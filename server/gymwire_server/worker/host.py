@@ -63,6 +63,7 @@ class Trouble(NamedTuple):
     unrepeatable: bool
     """True if the operations must never be run again, and False if there are only too many of them."""
     was_asked_for: bool = False
+    is_log_full: bool = False
 
 
 class Warnings:

@@ -172,7 +172,7 @@ class ListHost:
             if slot.unrepeatable:
                 trouble = Trouble(slot.unrepeatable, unrepeatable=True)
             elif slot.recorder.overflowed and trouble is None:
-                trouble = Trouble(why_no_history(slot), unrepeatable=False)
+                trouble = Trouble(why_no_history(slot), unrepeatable=False, is_log_full=True)
         return trouble
 
     def addresses(self) -> set[str]:

@@ -51,7 +51,7 @@ def difference(
     theirs: environments_pb2.EnvironmentSpec,
     harmless: Collection[str] = (),
 ) -> str:
-    """What a state that does not fit is of. It does not name the `harmless` arguments."""
+    """Completes "the snapshot is of ..." for a state that does not fit. Leaves out `harmless` arguments."""
     is_other_kind = theirs.kind != 0 and ours.kind not in (0, theirs.kind)
     if is_other_kind and theirs.id == ours.id:
         return f"another environment: the other interface (parallel or turn-based) of {ours.id}"

@@ -149,7 +149,10 @@ class Rollout:
             self._check(sequences, rows, actions, step)
             report = yield from host.step(rows, actions)
             if report.failures:
-                raise slot_error([failure._replace(slot=sequences[0].number) for failure in report.failures])
+                numbers = dict(zip(host.plan.slots, (each.number for each in sequences), strict=False))
+                raise slot_error(
+                    [failure._replace(slot=numbers[failure.slot]) for failure in report.failures]
+                )
             for row, result in zip(rows, host.listed(report), strict=True):
                 self._note(sequences[row], result)
             if self._takes_turns:
@@ -219,4 +222,6 @@ def _size(value: Any) -> int:
     """A rough count of the bytes that a value takes."""
     if isinstance(value, dict | list | tuple):
         return 64 + sum(map(_size, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, str | bytes):
+        return 16 + len(value)
     return 16 + getattr(value, "nbytes", 0)

@@ -217,7 +217,7 @@ class ShardServer:
             if task.is_direct:
                 self._check_direct(envelope, operation)
             rows = rows_used_by(self.plan, getattr(envelope, operation)) if self.is_saved_by_slot else ()
-            # An earlier try at building it anew has failed.
+            # A slot that timed out may still lack a new environment, if building one failed then.
             is_renewed = isinstance(host, ConcurrentHost) and host.replace_given_up(rows)
             if is_renewed:
                 self.shard.needs_check = True

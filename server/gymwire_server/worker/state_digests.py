@@ -50,7 +50,8 @@ def write_digest(slot: Slot, block: pb.Block, source: State | History, last_dige
     if _generators_matter(slot):
         parts += generators
     block.digest = _digest_of(parts)
-    # One block stands in for another only if that is exact even where reading the code has misled.
+    # Blocks with equal keys stand in for each other. So the key covers the generators even where they seem
+    # not to matter, since that is a guess from reading the environment's code.
     unused = [] if slot.globals is None else generators
     block.key = _digest_of(
         [block.digest, sharing, block.origin.SerializeToString(deterministic=True), *unused]

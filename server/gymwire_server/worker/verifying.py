@@ -1,4 +1,4 @@
-"""A worker's side of `snapshot(verify=True)`, and of the like check that a guest's first snapshot gets."""
+"""A worker's side of `snapshot(verify=True)`, and of the similar check that a guest's first snapshot gets."""
 
 from __future__ import annotations
 

@@ -155,7 +155,7 @@ class GameApi(Api):
     wrong_classes: tuple[type, ...]
     """The base classes of other APIs. A game need not derive from its own, so only these are refused."""
     writer_class = GameWriter
-    # Some of PettingZoo's card games and particle worlds do.
+    # Some of PettingZoo's card games and particle worlds draw from the global generators.
     may_use_global_random = True
 
     def check_spec(self, spec: ResolvedSpec, registration: Any) -> None:

@@ -76,7 +76,9 @@ class NativeVectorApi(GymnasiumApi):
         if spec.wrappers:
             raise InvalidRequest(f"a native vector ({mode}, or EnvPool) takes no wrappers")
         if registration.vector_entry_point is None:
-            raise InvalidRequest(f"{mode} is not something that {registration.id} has")
+            raise InvalidRequest(
+                f"{registration.id} has no vector_entry_point, so it cannot be made with {mode}"
+            )
 
     def entry_point(self, registration: Any) -> Any:
         return registration.vector_entry_point
