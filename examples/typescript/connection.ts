@@ -107,7 +107,7 @@ export class Pool {
   async send(build: (header: { poolId: string; order: Order }) => Request): Promise<StreamResponse> {
     const sequence = ++this.lastSequence;
     const [oldest] = this.unanswered.add(sequence);
-    const order = { epoch: 0n, sequence, acknowledged: oldest - 1n };
+    const order = { epoch: 0n, sequence, acknowledged: oldest - 1n, received: 0n, awaited: [] };
     try {
       return await this.connection.send(build({ poolId: this.id, order }));
     } finally {
