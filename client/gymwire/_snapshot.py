@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gymwire._archive.layout import starts_like_archive
 from gymwire._files import write_atomically
 from gymwire._remote.snapshot_data import Selection, SnapshotData, take
 from gymwire._transport.io import finish
@@ -161,7 +162,7 @@ class Snapshot:
             SnapshotError: The data is truncated, altered or of a newer format.
         """
         file = bytes(memoryview(data))
-        if file.startswith(b"SQLite format 3\0") and file[68:72] == b"GYMW":
+        if starts_like_archive(file):
             raise SnapshotError("this is an archive of many states: open it with gymwire.Archive")
         count = snapshots.count_slots(snapshots.unpack(file))
         return cls([Selection(SnapshotData(count, file), range(count))])

@@ -5,15 +5,14 @@ from __future__ import annotations
 import json
 import logging
 import os
-import re
 import traceback
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
-from gymwire.wire.status import printable
+from gymwire.wire.status import printable, shortened
+from gymwire_server.colours import without_colours
 from gymwire_server.worker_settings import WorkerSettings
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _MAX_MESSAGE = 16_000
 
 
@@ -68,16 +67,6 @@ def message_of(record: logging.LogRecord) -> str:
     if record.exc_info:
         message += "\n" + "".join(traceback.format_exception(*record.exc_info)).rstrip()
     return shortened(message, _MAX_MESSAGE)
-
-
-def shortened(text: str, limit: int) -> str:
-    """Leaves out the middle of a long text, since a traceback's end matters most."""
-    return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-(limit // 2) :]}"
-
-
-def without_colours(text: str) -> str:
-    """Gymnasium colours its warnings, and many environments their boards."""
-    return _COLOUR.sub("", text)
 
 
 def configure_logging(settings: WorkerSettings) -> None:

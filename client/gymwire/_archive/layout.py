@@ -14,6 +14,8 @@ FORMAT_VERSION = 1
 # What is left of a page after its last row is wasted, and a compressed state takes only a few KB.
 PAGE_BYTES = 2048
 _SQLITE_MAGIC = b"SQLite format 3\0"
+# Where SQLite's header holds the application id.
+APPLICATION_ID_BYTES = slice(68, 72)
 
 # Opening a file compares these with its own, character for character. So any edit makes a new format.
 SCHEMA = (
@@ -150,3 +152,10 @@ def check_format(path: Path, application_id: int, version: int) -> None:
 def _header(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(100)
+
+
+def starts_like_archive(start: bytes) -> bool:
+    """Tells an archive from other files by its first bytes, which must include the application id."""
+    return start.startswith(_SQLITE_MAGIC) and start[APPLICATION_ID_BYTES] == APPLICATION_ID.to_bytes(
+        4, "big"
+    )

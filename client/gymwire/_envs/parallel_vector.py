@@ -39,27 +39,25 @@ class AsyncParallelVectorEnv(Sending, Roster):
     def __init__(self, pool: RemotePool, pool_spec: PoolSpec) -> None:
         super().__init__(pool, pool_spec)
         self.alive = {agent: np.zeros(self.num_envs, bool) for agent in self.possible_agents}
-        self._batch_spaces()
+        self._batched_observations: dict[Any, AnySpace] = {}
+        self._batched_actions: dict[Any, AnySpace] = {}
+        self._batch_new_spaces({}, {})
 
     def _take_up_spaces(self, new: env_pb.SlotSpaces, old: env_pb.SlotSpaces) -> None:
-        observed, acted = dict(self.observation_spaces), dict(self.action_spaces)
-        earlier = self._batched
+        earlier = dict(self.observation_spaces), dict(self.action_spaces)
         super()._take_up_spaces(new, old)
-        self._batch_spaces()
-        # A space that has not changed keeps its batched form, which the user may have seeded.
-        for agent in earlier:
-            observations, actions = earlier[agent]
-            if self.observation_spaces[agent] is not observed[agent]:
-                observations = self._batched[agent][0]
-            if self.action_spaces[agent] is not acted[agent]:
-                actions = self._batched[agent][1]
-            self._batched[agent] = observations, actions
+        self._batch_new_spaces(*earlier)
 
-    def _batch_spaces(self) -> None:
-        self._batched = {
-            agent: (batch_space(space, self.num_envs), batch_space(self.action_spaces[agent], self.num_envs))
-            for agent, space in self.observation_spaces.items()
-        }
+    def _batch_new_spaces(
+        self, earlier_observations: dict[Any, Any], earlier_actions: dict[Any, Any]
+    ) -> None:
+        """A space that has not changed keeps its batched form, which the user may have seeded."""
+        for agent, space in self.observation_spaces.items():
+            if space is not earlier_observations.get(agent):
+                self._batched_observations[agent] = batch_space(space, self.num_envs)
+        for agent, space in self.action_spaces.items():
+            if space is not earlier_actions.get(agent):
+                self._batched_actions[agent] = batch_space(space, self.num_envs)
 
     @property
     def active_agents(self) -> list[list[Any]]:
@@ -106,7 +104,7 @@ class AsyncParallelVectorEnv(Sending, Roster):
         Raises:
             InvalidRequest: The game has no such agent.
         """
-        return self._batched[self._known(agent)][0]
+        return self._batched_observations[self._known(agent)]
 
     def action_space(self, agent: Any) -> AnySpace:
         """Looks up the space of an agent's actions in the whole pool.
@@ -120,7 +118,7 @@ class AsyncParallelVectorEnv(Sending, Roster):
         Raises:
             InvalidRequest: The game has no such agent.
         """
-        return self._batched[self._known(agent)][1]
+        return self._batched_actions[self._known(agent)]
 
     def _check_form(self, actions: Any, count: int) -> None:
         _require_mapping(actions)

@@ -43,9 +43,12 @@ _MAX_NAMED_SLOTS = 16
 
 def printable(text: str, limit: int = _MAX_TEXT) -> str:
     """Cuts `text` to `limit` and escapes control characters, to be safe in a message, log or terminal."""
-    if len(text) > limit:
-        text = f"{text[: limit // 2]} ... {text[-(limit // 2) :]}"
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in shortened(text, limit))
+
+
+def shortened(text: str, limit: int) -> str:
+    """Keeps the start and the end of a text that is longer than `limit`."""
+    return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-(limit // 2) :]}"
 
 
 def encode_error(error: errors.GymwireError) -> pb.Error:

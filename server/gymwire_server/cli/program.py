@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import re
 import signal
 import sys
 import warnings
@@ -12,8 +11,9 @@ from typing import Any, NoReturn
 
 import click
 
+from gymwire_server.colours import without_colours
+
 _MAX_LINE = 1500
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def one_line(text: object) -> str:
@@ -25,8 +25,7 @@ def one_line(text: object) -> str:
 
 
 def _warning_line(message: object) -> str:
-    # Gymnasium colours its warnings, wherever they go.
-    return f"warning: {one_line(_COLOUR.sub('', str(message)))}\n"
+    return f"warning: {one_line(without_colours(str(message)))}\n"
 
 
 def _fail(message: object, status: int = 1) -> NoReturn:

@@ -101,16 +101,24 @@ class Survey:
         past, has_monitoring = self._past_of(info.server_id), "monitoring" in info.capabilities
         return {
             "address": str(link.endpoint),
-            "state": "draining" if info.draining else "serving",
+            "state": state_of(info),
             "version": info.version,
             "workers": info.workers,
-            # An older server does not tell a token's slots from the others'.
-            "used_slots": info.own_slots if info.HasField("own_slots") else info.used_slots,
+            "used_slots": own_slots(info),
             "free_slots": info.free_slots,
             **past.progress(info.steps),
             "pools": [_pool(own, self._past_of(info.server_id, own.label), has_monitoring) for own in pools],
             "latest_errors": _latest_errors(link, past) if has_monitoring else None,
         }
+
+
+def state_of(info: pb.GetServerInfoResponse) -> str:
+    return "draining" if info.draining else "serving"
+
+
+def own_slots(info: pb.GetServerInfoResponse) -> int:
+    """The slots of the caller's token. An older server gives only the total of all tokens."""
+    return info.own_slots if info.HasField("own_slots") else info.used_slots
 
 
 def _pool(pool: pb.ListPoolsResponse.Entry, past: _Past, has_monitoring: bool) -> Row:

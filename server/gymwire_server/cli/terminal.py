@@ -20,7 +20,7 @@ from rich.text import Text
 
 from gymwire.wire.status import printable
 
-_COLOUR = re.compile(r"(\x1b\[[0-9;]{0,32}m)")
+COLOUR_CODE = re.compile(r"(\x1b\[[0-9;]{0,32}m)")
 _LOG_SECONDS = 5
 _UNWRAPPED = 10_000
 
@@ -34,7 +34,7 @@ def text(value: object, style: str = "") -> Text:
 
 def coloured(frame: str) -> Text:
     """An `ansi` rendering, made safe to print. It keeps its colours, which some games rely on."""
-    pieces = _COLOUR.split(frame.replace("\r\n", "\n").expandtabs().strip("\n"))
+    pieces = COLOUR_CODE.split(frame.replace("\r\n", "\n").expandtabs().strip("\n"))
     # The split puts text at the even indexes, and colour codes at the odd ones.
     pieces[::2] = [printable(piece) for piece in pieces[::2]]
     return Text.from_ansi("".join(pieces))

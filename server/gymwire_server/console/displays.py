@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import io
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from gymwire.wire.status import printable
+from gymwire_server.cli.terminal import COLOUR_CODE
 
 Display = dict[str, Any]
 Array = np.ndarray[Any, Any]
@@ -25,7 +25,6 @@ _MAX_PLANES = 128
 _MAX_SIDE = 1024
 # Bytes below this are codes, such as MiniGrid's object types, and would look black as colours.
 _DARK = 32
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]{0,32}m")
 
 
 def display(value: Any, depth: int = 0) -> Display:
@@ -54,9 +53,7 @@ def text_display(text: str) -> Display:
 
 def shown_text(text: str) -> str:
     """Drops colour codes, and spells out other control characters."""
-    return printable(
-        _COLOUR_CODE.sub("", text[: 2 * _MAX_TEXT]).replace("\r\n", "\n").expandtabs(), _MAX_TEXT
-    )
+    return printable(COLOUR_CODE.sub("", text[: 2 * _MAX_TEXT]).replace("\r\n", "\n").expandtabs(), _MAX_TEXT)
 
 
 def as_text(value: Any) -> str:

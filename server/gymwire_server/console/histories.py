@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gymwire.v1 import monitoring_pb2
 from gymwire.v1 import service_pb2 as pb
+from gymwire_server.cli.survey import Row, own_slots, state_of
 from gymwire_server.console.displays import shown_text
-
-Row = dict[str, Any]
 
 _MAX_POINTS = 600
 _MAX_LINES = 300
@@ -176,10 +175,9 @@ class ServerHistory:
             return {**row, "state": "lost", "problem": self.problem, "pools": pools, "workers": []}
         return {
             **row,
-            "state": "draining" if info.draining else "serving",
+            "state": state_of(info),
             "has_monitoring": self.has_monitoring,
-            # An older server does not tell a token's slots from the others'.
-            "used_slots": info.own_slots if info.HasField("own_slots") else info.used_slots,
+            "used_slots": own_slots(info),
             "free_slots": info.free_slots,
             "steps_per_second": self._rate.per_second,
             "pools": pools,

@@ -17,9 +17,10 @@ from gymwire._transport.stream import Broken
 from gymwire.v1 import monitoring_pb2
 from gymwire.v1 import service_pb2 as pb
 from gymwire.wire.values import decode
+from gymwire_server.cli.survey import Row
 from gymwire_server.console.backend import Backend
 from gymwire_server.console.displays import Display, display, shown_text
-from gymwire_server.console.histories import Row, ServerHistory
+from gymwire_server.console.histories import ServerHistory
 
 _INTERVAL_SECONDS = 1.0
 # A name may lead to several replicas, and to new ones later.

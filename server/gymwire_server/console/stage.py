@@ -59,7 +59,7 @@ class Stage:
 
     @property
     def is_built(self) -> bool:
-        # An embedded server that is started again has a new client.
+        # If the embedded server has been started again, the client is new and the old environment is gone.
         return self._driver is not None and self._client is self._backend.client
 
     @property

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 
 from gymwire.errors import SlotFailure
 from gymwire.v1.monitoring_pb2 import Event, ListEventsResponse
-from gymwire.wire.status import printable
+from gymwire.wire.status import printable, shortened
 from gymwire_server.allowance import Allowance
 from gymwire_server.front.access import Account
 from gymwire_server.front.event_store import EventStore
-from gymwire_server.logs import Labels, shortened
+from gymwire_server.logs import Labels
 from gymwire_server.worker_protocol import MAX_EVENT_TEXT, ErrorReport, Line, ShardPlan
 
 log = logging.getLogger("gymwire")

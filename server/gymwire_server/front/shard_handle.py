@@ -233,7 +233,7 @@ class ShardHandle:
                 if death.slot >= 0:
                     cause = f"in slot {death.slot}, {cause}"
                 is_at_fault = self._is_at_fault(death, crashes)
-                # The same crash in a second try is no news, and a single SIGKILL is not the environment's.
+                # Report each slot's crash once. A single SIGKILL is not reported: it may have come from outside.
                 if death.slot not in reported_slots and (is_at_fault or not death.was_killed):
                     reported_slots.add(death.slot)
                     self._report_crash(blame.operation_of(task), death)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from gymwire._archive.layout import APPLICATION_ID_BYTES, starts_like_archive
 from gymwire.errors import SnapshotError
 from gymwire.v1.failures_pb2 import FailureRecord
 from gymwire.v1.service_pb2 import CallRequest, StreamRequest
@@ -18,10 +19,6 @@ from gymwire.wire.log import LOGGED_OPERATIONS
 from gymwire.wire.snapshots import DEFAULT_MAX_BYTES, SNAPSHOT_METHODS
 from gymwire_server.failure_records import PYTHON_VERSION
 from gymwire_server.signing import Signer
-
-# An archive is an SQLite database with its own `application_id`, which is at this place in the header.
-_SQLITE_MAGIC, _ARCHIVE_ID = b"SQLite format 3\0", b"GYMW"
-_APPLICATION_ID = slice(68, 72)
 
 
 class Operation(NamedTuple):
@@ -57,7 +54,7 @@ class SavedFailure:
         try:
             with path.open("rb") as file:
                 # A foreign file may be huge, or endless.
-                start = file.read(_APPLICATION_ID.stop)
+                start = file.read(APPLICATION_ID_BYTES.stop)
                 contents = start + file.read() if start.startswith(failure_files.MAGIC) else start
             _refuse_other_gymwire_file(start)
             self.size = len(contents)
@@ -116,7 +113,7 @@ class SavedFailure:
 def _refuse_other_gymwire_file(start: bytes) -> None:
     if start.startswith(snapshots.MAGIC):
         kind = "a snapshot"
-    elif start.startswith(_SQLITE_MAGIC) and start[_APPLICATION_ID] == _ARCHIVE_ID:
+    elif starts_like_archive(start):
         kind = "an archive"
     else:
         return

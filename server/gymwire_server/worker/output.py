@@ -15,7 +15,8 @@ from contextlib import suppress
 
 from gymwire_guest.streams import DESCRIPTORS, redirect_streams
 from gymwire_server.allowance import Allowance
-from gymwire_server.logs import Formatter, Labels, message_of, without_colours
+from gymwire_server.colours import without_colours
+from gymwire_server.logs import Formatter, Labels, message_of
 from gymwire_server.worker.owners import KnownShard, Owner, owners
 from gymwire_server.worker_protocol import MAX_EVENT_TEXT, Line
 from gymwire_server.worker_settings import WorkerSettings

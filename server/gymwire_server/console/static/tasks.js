@@ -21,7 +21,7 @@ function showNotice(message, traceback) {
 export function run(task, busyText = "Waiting for the server…") {
   const failuresBefore = failures;
   last = last.then(async () => {
-    // Keys that were pressed before an error showed were meant for a state that never came.
+    // After an error, drop the tasks that were already waiting: they assumed that the failed one would succeed.
     if (failures !== failuresBefore) return;
     const timer = setTimeout(() => setText(byId("busy"), busyText), BUSY_AFTER_MS);
     try {
